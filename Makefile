@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h)
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-slow lint bench schema clean
+
+demo: .venv/installed
+	$(BIN)/python examples/make_model.py build/demo.onnx
+	$(BIN)/ortperf run build/demo.onnx
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m slow -rs
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+schema: .venv/installed
+	$(BIN)/python -m ortperf.schema.json_schema > docs/result.schema.json
+
+clean:
+	rm -rf .venv .tools build dist src/*.egg-info src/ortperf/runtime/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[cpu,hub]"
+	touch $@
+
+.venv/installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@ .venv/installed

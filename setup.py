@@ -1,0 +1,22 @@
+"""Builds the Cython modules. Everything else about the package is in pyproject.toml."""
+
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+NATIVE = Path("src/ortperf/runtime")
+
+extensions = [
+    Extension(
+        f"ortperf.runtime.{source.stem}",
+        [source.as_posix()],
+        include_dirs=[NATIVE.as_posix(), numpy.get_include()],
+        depends=[(NATIVE / "native.h").as_posix()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION")],
+    )
+    for source in sorted(NATIVE.glob("*.pyx"))
+]
+directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True, "auto_pickle": False}
+setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives))

@@ -1,0 +1,5 @@
+"""`python -m ortperf`."""
+
+from ortperf.cli.main import main
+
+main()

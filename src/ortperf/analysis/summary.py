@@ -1,0 +1,37 @@
+"""A Measurement's whole Summary."""
+
+from ortperf.analysis import trust
+from ortperf.analysis.figures import summarise_case
+from ortperf.analysis.samples import timed
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.summary import Finding, Summary
+from ortperf.schema.units import plural
+
+
+def _notes(seen: trust.Evidence) -> list[str]:
+    machine, threads = seen.rounds[0].machine, seen.rounds[0].threads or 1
+    if seen.case.session.threads is not None or machine.usable_cpus >= machine.logical_cpus:
+        return []
+    cause = "affinity mask" if machine.usable_cpus == machine.allowed_cpus else "CPU quota"
+    return [
+        f"Using {plural(threads, 'thread')}: the {cause} allows {machine.usable_cpus} of {machine.logical_cpus} CPUs. "
+        "ONNX Runtime's own default ignores that limit, so set the threads where you deploy too."
+    ]
+
+
+def summarise(measurement: Measurement) -> Summary:
+    plan, summary = measurement.plan, Summary(cases=[])
+    for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
+        summary.cases.append(summarise_case(case, replicates))
+        summary.notes += case.workload.notes
+        if rounds := timed(replicates):
+            seen = trust.Evidence(plan, case, rounds, summary.cases[-1])
+            summary.notes += _notes(seen)
+            messages = {code: check(seen) for code, check in trust.CHECKS.items()}
+            summary.findings += [
+                Finding(code=code, message=text, case=index) for code, text in messages.items() if text
+            ]
+    if plan.study.interrupted:
+        summary.notes.append("Interrupted: this is what had been measured by then.")
+    summary.notes = list(dict.fromkeys(summary.notes))
+    return summary

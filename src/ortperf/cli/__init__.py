@@ -1,0 +1,1 @@
+"""The commands: flags in, a study called, reports out."""

@@ -1,0 +1,46 @@
+"""The subcommands of `ortperf`."""
+
+from typing import Any
+
+import click
+
+from ortperf.cli.flags import command, flags_of, output_flags
+from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
+
+_MODEL = click.Argument(["model"], type=click.Path(readable=False))
+
+
+@command(_MODEL, *flags_of(InputOptions, SessionOptions, Traffic, Stopping), *output_flags())
+def run(model: str, **options: Any) -> int:
+    """Measure how fast one model runs.
+
+    MODEL is an .onnx or .ort file, a folder holding one, or hf://OWNER/REPO/PATH.
+
+    \b
+    Example:
+      ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.run import run as study
+
+    return conduct(study, model, options)
+
+
+@command(click.Argument(["result"], type=click.Path(readable=False)), *output_flags())
+def show(result: str, **options: Any) -> int:
+    """Show a saved result again, in any output format.
+
+    \b
+    Example:
+      ortperf show result.json --markdown -
+    """
+    from ortperf.cli.presenting import Outputs
+    from ortperf.studies.result import Result
+
+    outputs = Outputs(options)
+    loaded = Result.load(result)
+    outputs.protect([result, *(file for case in loaded.plan.cases for file in case.source_files())])
+    return outputs.present(loaded)
+
+
+ALL = [run, show]

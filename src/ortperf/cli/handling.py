@@ -1,0 +1,68 @@
+"""The one place where errors and signals become messages and exit codes."""
+
+import io
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from ortperf.errors import OrtperfError
+
+STARTED_S = time.monotonic()
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """The first signal ends the measuring; later ones must not spoil the saving."""
+    for each in _stop_signals():
+        signal.signal(each, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _stop_signals() -> list[int]:
+    names = ["SIGINT", "SIGTERM"]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        names.append("SIGHUP")
+    return [getattr(signal, name) for name in names]
+
+
+def complain(message: str, tag: str = "error") -> None:
+    from ortperf.report.document import printable
+
+    print(f"{tag}: {printable(message, lines=True)}", file=sys.stderr)
+
+
+def exit_with(command: Callable[[], int], failure_code: int | None = None) -> NoReturn:
+    """Runs a command and exits. `failure_code` replaces the code of every error."""
+    # NumPy's BLAS threads would spin beside the first round.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for number in _stop_signals():
+        signal.signal(number, _interrupt)
+    try:
+        code = command()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        code = 0
+        silence_stdout()
+    except OrtperfError as error:
+        complain(str(error))
+        code = failure_code or error.exit_code
+    except MemoryError:
+        complain("Out of memory. Try smaller inputs (--dim, --shape).")
+        code = failure_code or 1
+    except OSError as error:
+        complain(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+        code = failure_code or 1
+        silence_stdout()
+    sys.exit(code)
+
+
+def silence_stdout() -> None:
+    """After its reader has gone, so that Python does not complain while it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,77 @@
+"""Runs a study with a progress display, then prints and saves its Result."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ortperf.cli.flags import FORMATS
+from ortperf.cli.handling import complain, silence_stdout
+from ortperf.cli.progress import ProgressDisplay
+from ortperf.errors import OrtperfError, UsageError
+from ortperf.report import terminal
+from ortperf.report.document import Document
+from ortperf.report.layout import document_for, remarks
+from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
+from ortperf.studies.result import Interrupted, MeasurementError, Result
+
+
+class Outputs:
+    """Where a command's result goes. Paths are checked at once, before anything is measured."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        """Takes the output options out of `options`."""
+        self._targets: dict[str, str] = {name: options.pop(name) for name in FORMATS if name in options}
+        places = [target if target == "-" else os.path.realpath(target) for target in self._targets.values()]
+        if any(places.count(place) > 1 for place in places if place != os.devnull):
+            raise UsageError("Two outputs go to the same place. Give each a file of its own.")
+        self._files = {name: Path(target) for name, target in self._targets.items() if target != "-"}
+        for path in self._files.values():
+            check_writable(path)
+
+    def protect(self, sources: Iterable[str]) -> None:
+        refuse_overwriting(self._files.values(), sources)
+
+    def emit(self, document: Document, render: Callable[[str], bytes]) -> int:
+        """Files come first, and one that fails does not stop the others. Returns 1 if any did."""
+        code = 0
+        for name, path in self._files.items():
+            try:
+                write_whole(path, render(name))
+            except OrtperfError as error:
+                complain(str(error))
+                code = 1
+        piped = [name for name in self._targets if name not in self._files]
+        try:
+            if piped:
+                sys.stdout.buffer.write(render(piped[0]))
+            else:
+                out = terminal.console()
+                with out.capture() as captured:
+                    terminal.print_document(document, out)
+                sys.stdout.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+            sys.stdout.flush()
+        except BrokenPipeError:
+            silence_stdout()
+        return code
+
+    def present(self, result: Result) -> int:
+        code = self.emit(document_for(result, result.summary), lambda name: getattr(result, f"to_{name}")().encode())
+        with contextlib.suppress(BrokenPipeError):
+            terminal.print_remarks(remarks(result.summary), terminal.console(stderr=True))
+        return code
+
+
+def conduct(study: Callable[..., Result], models: object, options: dict[str, Any]) -> int:
+    outputs = Outputs(options)
+    try:
+        with ProgressDisplay(outputs.protect) as display:
+            result = study(models, watcher=display, **options)
+    except (Interrupted, MeasurementError) as stopped:
+        result = stopped.result
+    if result.plan.study.interrupted and not result.replicates:
+        complain("Interrupted before anything was timed.", "note")
+        return result.exit_code
+    return outputs.present(result) or result.exit_code

@@ -1,0 +1,75 @@
+"""The progress display. It has no thread: it redraws between Blocks, when nothing is being timed."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ortperf.cli.handling import STARTED_S
+from ortperf.engine.measure import Watcher
+from ortperf.report import terminal
+from ortperf.schema.measurement import Block, Measurement
+from ortperf.schema.units import duration, percent, plural
+
+_REDRAW_S = 0.2
+
+
+class Bar:
+    """A bar and a line of text on standard error, if that is a terminal."""
+
+    def __init__(self) -> None:
+        out = terminal.console(stderr=True)
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        self._progress = Progress(
+            *columns, console=out, auto_refresh=False, transient=True, disable=not out.is_terminal
+        )
+        self._task = self._progress.add_task("preparing", total=1)
+        self._drawn_s = 0.0
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def show(self, share: float, text: str) -> None:
+        if time.monotonic() - self._drawn_s >= _REDRAW_S:
+            self._progress.update(self._task, completed=min(share, 1), description=text, refresh=True)
+            self._drawn_s = time.monotonic()
+
+
+class ProgressDisplay(Bar, Watcher):
+    started_s = STARTED_S
+
+    def __init__(self, protect: Callable[[Iterable[str]], None]) -> None:
+        """`protect` gets the files that a Plan reads, before it is measured."""
+        super().__init__()
+        self._protect = protect
+
+    def begin(self, measurement: Measurement) -> None:
+        self._plan, self._start_s = measurement.plan, time.monotonic()
+        self._protect({file for case in self._plan.cases for file in case.source_files()})
+        self._runs = self._timed_ns = self._rounds = 0
+        self._precision = ""
+        self.show(0, "loading")
+
+    def block(self, case: int, block: Block) -> None:
+        self._runs += block.count
+        self._timed_ns += block.wall_ns
+        stopping, cases, spent_s = self._plan.stopping, len(self._plan.cases), time.monotonic() - self._start_s
+        if stopping.runs:
+            share = self._runs / stopping.runs / cases
+        elif stopping.duration:
+            share = self._timed_ns / 1e9 / stopping.duration / cases
+        else:
+            share = spent_s / stopping.max_time / len(self._plan.groups)
+        left_s = max(0.0, spent_s / max(share, 1e-9) - spent_s)
+        latency = f"{duration(block.total_ns / block.count / 1e9)}{self._precision}, " if cases == 1 else ""
+        self.show(share, f"{latency}round {self._rounds + 1}, {plural(self._runs, 'run')}, up to {left_s:.0f} s left")
+
+    def round(self, half_width: float | None, groups_left: int) -> None:
+        self._rounds += 1
+        self._precision = f" ±{percent(half_width)}" if half_width else ""

@@ -1,0 +1,1 @@
+"""Turns a Plan into Replicates: rounds of fresh worker processes."""

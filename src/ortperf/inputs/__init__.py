@@ -1,0 +1,1 @@
+"""Finds models, learns what their graphs demand, and makes or reads their inputs."""

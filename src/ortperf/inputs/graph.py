@@ -1,0 +1,110 @@
+"""A model's graph without its weights, and its inputs as Ports."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortperf.errors import ModelError
+from ortperf.inputs.skeleton import Malformed, Truncated, skeleton
+from ortperf.runtime.elements import BY_ONNX_NUMBER
+from ortperf.runtime.ports import Dimension, Port
+
+
+def _unreadable(path: Path, error: Exception) -> ModelError:
+    with path.open("rb") as file:
+        start = file.read(200).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not start:
+        cause = "is empty. Download or export it again"
+    elif start.startswith(b"version https://git-lfs"):
+        cause = "is a Git LFS pointer, not the model. Fetch the real file with 'git lfs pull'"
+    elif start.startswith(b"<"):
+        cause = "is an HTML page, not a model. Download the raw file: on Hugging Face, /resolve/ and not /blob/"
+    elif start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        cause = "is an archive or a PyTorch checkpoint, not an ONNX model. Unpack it, or export it to ONNX"
+    elif isinstance(error, Truncated) and start[0] == 8:
+        cause = "is truncated: it ends in the middle of the model. Download or copy it again"
+    else:
+        cause = f"is not an ONNX model ({str(error) or 'it does not parse'}). Export or download it again"
+    return ModelError(f"{path} {cause}.")
+
+
+def read_graph(path: Path) -> onnx.ModelProto:
+    """Large tensors keep their type and shape, and lose their data."""
+    try:
+        with path.open("rb") as file:
+            model: onnx.ModelProto = onnx.ModelProto.FromString(skeleton(file, path.stat().st_size))
+        if not model.HasField("graph"):
+            raise Truncated if model.ir_version else Malformed("it has no graph")
+        if not model.opset_import and model.ir_version >= 3:
+            raise Truncated
+    except (Malformed, DecodeError) as error:
+        raise _unreadable(path, error) from None
+    return model
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    def in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        for node in nodes:
+            for attribute in node.attribute:
+                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for graph in subgraphs(node):
+                yield from in_graph(graph)
+
+    def in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+        yield from in_nodes(graph.node)
+
+    yield from in_graph(model.graph)
+    for function in model.functions:
+        yield from in_nodes(function.node)
+
+
+def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return int(dimension.dim_value)
+    return str(dimension.dim_param) or None
+
+
+def port_of(value: onnx.ValueInfoProto) -> Port:
+    port, inner = Port(value.name, "unknown", None), value.type
+    while (kind := inner.WhichOneof("value")) != "tensor_type":
+        if kind == "optional_type":
+            port.optional, inner = True, inner.optional_type.elem_type
+        elif kind == "sequence_type":
+            port.kind, inner = "sequence", inner.sequence_type.elem_type
+        elif kind == "map_type":
+            port.kind = "sequence of maps" if port.kind == "sequence" else "map"
+            port.key_dtype, inner = BY_ONNX_NUMBER.get(inner.map_type.key_type, "unknown"), inner.map_type.value_type
+        else:
+            port.kind = "unsupported"
+            return port
+    port.dtype = BY_ONNX_NUMBER.get(inner.tensor_type.elem_type, "unknown")
+    if inner.tensor_type.HasField("shape"):
+        port.shape = tuple(map(_dimension, inner.tensor_type.shape.dim))
+    return port
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that are not initializers."""
+    stored = {each.name for each in model.graph.initializer} | {
+        each.values.name for each in model.graph.sparse_initializer
+    }
+    return [value for value in model.graph.input if value.name not in stored]
+
+
+def denotations(model: onnx.ModelProto) -> dict[str, list[tuple[str, int]]]:
+    """The input and axis of each free dimension that has a denotation, such as DATA_BATCH."""
+    found: dict[str, list[tuple[str, int]]] = {}
+    for value in fed_inputs(model):
+        for axis, dimension in enumerate(value.type.tensor_type.shape.dim):
+            if dimension.denotation and not isinstance(_dimension(dimension), int):
+                found.setdefault(dimension.denotation, []).append((value.name, axis))
+    return found

@@ -1,0 +1,1 @@
+"""Presents a Summary. Nothing is computed here."""

@@ -1,0 +1,63 @@
+"""A Summary as flat rows, one for each Case, for CSV and DataFrames."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from ortperf.errors import MissingExtra
+from ortperf.report.document import printable
+from ortperf.schema.summary import Estimate, Summary
+
+Row = dict[str, object]
+
+_PLAIN = ("status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
+_ESTIMATES = (
+    "throughput_per_s",
+    "load_s",
+    "first_run_s",
+    "start_rss_bytes",
+    "load_rss_bytes",
+    "peak_rss_bytes",
+    "busy_cores",
+)
+
+
+def _columns(name: str, estimate: Estimate | None) -> Row:
+    value, low, high = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
+def case_rows(summary: Summary) -> list[Row]:
+    rows = []
+    for index, case in enumerate(summary.cases):
+        row: Row = {"label": case.label} | {name: case[name] for name in _PLAIN} | case.settings
+        for name in case.latency_s.__struct_fields__:
+            row |= _columns(f"{name}_s", case.latency_s[name])
+        for name in _ESTIMATES:
+            row |= _columns(name, case[name])
+        row["findings"] = " ".join(each.code for each in summary.findings if each.case in (index, None))
+        rows.append(row)
+    return rows
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = printable(value, lines=True).replace("\n", " ")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # Never a spreadsheet formula.
+
+
+def to_csv(rows: Sequence[Row]) -> str:
+    columns, out = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerows([map(_cell, columns), *([_cell(row.get(name)) for name in columns] for row in rows)])
+    return out.getvalue()
+
+
+def to_dataframe(rows: Sequence[Row]) -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise MissingExtra("A DataFrame", "pandas") from None
+    return pandas.DataFrame(rows)

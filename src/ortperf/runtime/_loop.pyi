@@ -1,0 +1,30 @@
+from ortperf.runtime.api import Api
+
+def stop_on_signal() -> None: ...
+
+class Tally:
+    stride: int
+    count: int
+    total_ns: int
+    min_ns: int
+    max_ns: int
+    end_ns: int
+    def __init__(self, capacity: int, seed: int) -> None: ...
+    def samples(self, stride: int) -> list[int]: ...
+
+class Pace:
+    start_ns: int
+    def __init__(self, first_run: int, runs: int | None, duration_ns: int | None) -> None: ...
+
+class Caller:
+    reusing: bool
+    def __init__(
+        self,
+        api: Api,
+        session: int,
+        run_options: int,
+        feeds: list[tuple[dict[bytes, int], int]],
+        outputs: list[tuple[bytes, bool, int]],
+    ) -> None: ...
+    def time(self, pace: Pace, tally: Tally, spool: int = -1) -> None: ...
+    def outputs(self, data_set: int) -> list[int]: ...

@@ -1,0 +1,53 @@
+"""The scratch file that carries data sets to a worker and outputs back: a small index, then aligned raw buffers."""
+
+from __future__ import annotations
+
+import ctypes
+import marshal
+import os
+
+from ortperf.runtime.values import RawTensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ortperf.runtime.values import Raw
+
+_ALIGNMENT = 64
+_MARSHAL_VERSION = 2  # The newest whose bytes depend on the values alone, so that equal data has an equal hash.
+
+
+def write_sets(path: str, sets: list[dict[str, Raw]]) -> None:
+    with open(path, "wb") as file:
+
+        def store(raw: Any) -> object:
+            if not isinstance(raw, RawTensor):
+                return raw and type(raw)(store(part) for part in raw)
+            if isinstance(raw.data, list):
+                return {"dtype": raw.dtype, "shape": raw.shape, "texts": raw.data}
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            return {"dtype": raw.dtype, "shape": raw.shape, "start": file.tell(), "length": file.write(raw.data)}
+
+        index: Any = [{name: store(raw) for name, raw in values.items()} for values in sets]
+        packed = marshal.dumps(index, _MARSHAL_VERSION)
+        file.write(packed + len(packed).to_bytes(8, "little"))
+
+
+def read_sets(path: str) -> list[dict[str, Raw]]:
+    """The tensors are views of one buffer, so the data is in memory once."""
+    size = os.path.getsize(path)
+    buffer = bytearray(size + _ALIGNMENT)
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % _ALIGNMENT
+    content = memoryview(buffer)[skip : skip + size]
+    with open(path, "rb") as file:
+        file.readinto(content)
+
+    def restore(entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry and type(entry)(restore(part) for part in entry)
+        data = entry["texts"] if "texts" in entry else content[entry["start"] :][: entry["length"]]
+        return RawTensor(entry["dtype"], entry["shape"], data)
+
+    index = marshal.loads(content[-8 - int.from_bytes(content[-8:], "little") : -8])
+    return [{name: restore(entry) for name, entry in values.items()} for values in index]

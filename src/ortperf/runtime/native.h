@@ -1,0 +1,48 @@
+/* What the Cython modules need from the operating system: a clock, sleep, atomics and a stop signal. */
+#ifndef ORTPERF_NATIVE_H
+#define ORTPERF_NATIVE_H
+
+#include <signal.h>
+#include <stdint.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+static inline int64_t now_ns(void) {
+  static LARGE_INTEGER rate;
+  LARGE_INTEGER ticks;
+  if (!rate.QuadPart) QueryPerformanceFrequency(&rate);
+  QueryPerformanceCounter(&ticks);
+  return ticks.QuadPart / rate.QuadPart * 1000000000 + ticks.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart;
+}
+
+static inline int64_t fetch_add(volatile int64_t *at, int64_t step) { return InterlockedExchangeAdd64(at, step); }
+
+#else
+#include <time.h>
+
+static inline int64_t now_ns(void) {
+#ifdef __APPLE__
+  return (int64_t)clock_gettime_nsec_np(CLOCK_UPTIME_RAW);
+#else
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+#endif
+}
+
+static inline int64_t fetch_add(volatile int64_t *at, int64_t step) {
+  return __atomic_fetch_add(at, step, __ATOMIC_RELAXED);
+}
+#endif
+
+/* Python's signal handlers wait for the loop to return, so the request to stop is taken in C. */
+static volatile sig_atomic_t stop_asked;
+static inline void note_stop(int number) { stop_asked = number; }
+static inline void listen_for_stop(void) {
+#ifdef SIGUSR1
+  signal(SIGUSR1, note_stop);
+#endif
+}
+
+#endif

@@ -1,0 +1,96 @@
+"""A model's inputs and outputs: their names, types and shapes."""
+
+from __future__ import annotations
+
+import ctypes
+
+from ortperf.runtime.api import Api
+from ortperf.runtime.elements import BY_API_NUMBER
+
+TENSOR, SEQUENCE, MAP, OPTIONAL = 1, 2, 3, 6
+
+Dimension = int | str | None
+
+
+class Port:
+    """One input or output.
+
+    `kind` is "tensor", "sequence", "map" or "sequence of maps"; `dtype` and `shape` are those of the tensors inside.
+    A dimension is a size, a name or None, and `shape` is None where even the rank is unknown.
+    """
+
+    __slots__ = ("dtype", "key_dtype", "kind", "name", "optional", "shape")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: str,
+        shape: tuple[Dimension, ...] | None,
+        kind: str = "tensor",
+        optional: bool = False,
+        key_dtype: str = "",
+    ) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+        self.kind, self.optional, self.key_dtype = kind, optional, key_dtype
+
+    def fields(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    @property
+    def type(self) -> str:
+        inner = f"map({self.key_dtype}, {self.dtype})" if self.key_dtype else self.dtype
+        inner = f"sequence({inner})" if self.kind.startswith("sequence") else inner
+        return f"optional({inner})" if self.optional else inner
+
+    def __repr__(self) -> str:
+        return f"Port(name={self.name!r}, type={self.type!r}, shape={self.shape!r})"
+
+
+def tensor_layout(api: Api, info: int) -> tuple[str, tuple[int, ...]]:
+    """The element type and the sizes in a tensor's type information. A free size is -1."""
+    rank = api.new("GetDimensionsCount", info)
+    sizes = (ctypes.c_int64 * rank)()
+    api.call("GetDimensions", info, sizes, rank)
+    return BY_API_NUMBER.get(api.number("GetTensorElementType", info), "unknown"), tuple(sizes)
+
+
+def _fill_tensor(api: Api, info: int, port: Port) -> None:
+    port.dtype, sizes = tensor_layout(api, info)
+    names = (ctypes.c_char_p * len(sizes))()
+    api.call("GetSymbolicDimensions", info, names, len(sizes))
+    # Older runtimes describe an unknown rank as they do a scalar, so there neither is taken for a scalar.
+    if sizes or (api.has("TensorTypeAndShape_HasShape") and api.call("TensorTypeAndShape_HasShape", info)):
+        port.shape = tuple(
+            size if size >= 0 else (name or b"").decode(errors="replace") or None
+            for size, name in zip(sizes, names, strict=True)
+        )
+
+
+def _fill(api: Api, info: int, port: Port) -> None:
+    """Consumes the type information."""
+    kind = api.number("GetOnnxTypeFromTypeInfo", info)
+    if kind == TENSOR:
+        _fill_tensor(api, api.new("CastTypeInfoToTensorInfo", info), port)
+    elif kind == SEQUENCE:
+        port.kind = "sequence"
+        _fill(api, api.new("GetSequenceElementType", api.new("CastTypeInfoToSequenceTypeInfo", info)), port)
+    elif kind == MAP:
+        mapping = api.new("CastTypeInfoToMapTypeInfo", info)
+        port.kind = "sequence of maps" if port.kind == "sequence" else "map"
+        port.key_dtype = BY_API_NUMBER[api.number("GetMapKeyType", mapping)]
+        _fill(api, api.new("GetMapValueType", mapping), port)
+    elif kind == OPTIONAL:
+        port.optional = True
+        _fill(api, api.new("GetOptionalContainedTypeInfo", api.new("CastTypeInfoToOptionalTypeInfo", info)), port)
+    else:
+        port.kind = "unsupported"
+    api.call("ReleaseTypeInfo", info)
+
+
+def session_ports(api: Api, session: int, side: str) -> list[Port]:
+    """`side` is "Input", "Output" or "OverridableInitializer"."""
+    ports = []
+    for index in range(api.new(f"SessionGet{side}Count", session)):
+        ports.append(Port(api.allocated_text(f"SessionGet{side}Name", session, index), "unknown", None))
+        _fill(api, api.new(f"SessionGet{side}TypeInfo", session, index), ports[-1])
+    return ports

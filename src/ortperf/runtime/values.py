@@ -1,0 +1,90 @@
+"""Values as raw buffers, and their conversion to and from the runtime's. No NumPy: see arrays.py for that."""
+
+from __future__ import annotations
+
+import ctypes
+
+from ortperf.errors import InputError, RuntimeFailure
+from ortperf.runtime.api import Api, pointers
+from ortperf.runtime.elements import api_number, byte_count, element_count
+from ortperf.runtime.ports import MAP, SEQUENCE, TENSOR, tensor_layout
+
+
+class RawTensor:
+    """`data` is packed as the runtime stores it; for strings it is a list of UTF-8 texts."""
+
+    __slots__ = ("data", "dtype", "shape")
+
+    def __init__(self, dtype: str, shape: tuple[int, ...], data: memoryview | list[bytes]) -> None:
+        self.dtype, self.shape, self.data = dtype, shape, data
+
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    # A list is a sequence, a pair is a map's keys and values, and None is an absent optional.
+    Raw: TypeAlias = RawTensor | list["Raw"] | tuple["Raw", "Raw"] | None
+
+
+def _create_tensor(api: Api, tensor: RawTensor, borrow: bool) -> int:
+    layout = (ctypes.c_int64 * len(tensor.shape))(*tensor.shape), len(tensor.shape), api_number(tensor.dtype)
+    data = tensor.data
+    if borrow and isinstance(data, memoryview) and data.nbytes:
+        start = ctypes.byref(ctypes.c_char.from_buffer(data))
+        return api.new("CreateTensorWithDataAsValue", api.cpu_memory, start, data.nbytes, *layout)
+    value = api.new("CreateTensorAsValue", api.allocator, *layout)
+    if isinstance(data, list):
+        for index, text in enumerate(data):
+            ctypes.memmove(api.new("GetResizedStringTensorElementBuffer", value, index, len(text)), text, len(text))
+    elif data.nbytes:
+        ctypes.memmove(api.new("GetTensorMutableData", value), bytes(data), data.nbytes)
+    return value
+
+
+def create_value(api: Api, raw: Raw, borrow: bool = False) -> int:
+    """A new runtime value. With `borrow`, tensors point into their buffers, which must outlive them."""
+    if isinstance(raw, RawTensor):
+        return _create_tensor(api, raw, borrow)
+    if not raw:
+        raise InputError("ONNX Runtime's C API cannot create an empty sequence")
+    parts: list[int] = []
+    try:
+        parts.extend(create_value(api, part, borrow) for part in raw)
+        return api.new("CreateValue", pointers(parts), len(parts), SEQUENCE if isinstance(raw, list) else MAP)
+    finally:
+        for part in parts:
+            api.call("ReleaseValue", part)
+
+
+def _read_tensor(api: Api, value: int) -> RawTensor:
+    info = api.new("GetTensorTypeAndShape", value)
+    dtype, shape = tensor_layout(api, info)
+    api.call("ReleaseTensorTypeAndShapeInfo", info)
+    if dtype == "string":
+        count, length = element_count(shape), api.new("GetStringTensorDataLength", value)
+        content, starts = ctypes.create_string_buffer(length + 1), (ctypes.c_size_t * count)()
+        api.call("GetStringTensorContent", value, content, length, starts, count)
+        joined, edges = content.raw, [*starts, length]
+        return RawTensor(dtype, shape, [joined[edges[index] : edges[index + 1]] for index in range(count)])
+    data = bytearray(byte_count(dtype, shape))
+    if data:
+        ctypes.memmove(ctypes.byref(ctypes.c_char.from_buffer(data)), api.new("GetTensorMutableData", value), len(data))
+    return RawTensor(dtype, shape, memoryview(data))
+
+
+def read_value(api: Api, value: int) -> Raw:
+    """A copy of a runtime value that lies in CPU memory."""
+    if not value or not api.number("HasValue", value):
+        return None
+    kind = api.number("GetValueType", value)
+    if kind == TENSOR:
+        return _read_tensor(api, value)
+    if kind not in (SEQUENCE, MAP):
+        raise RuntimeFailure("Sparse and opaque values cannot be read.")
+    parts = []
+    for index in range(api.new("GetValueCount", value)):
+        part = api.new("GetValue", value, index, api.allocator)
+        parts.append(read_value(api, part))
+        api.call("ReleaseValue", part)
+    return parts if kind == SEQUENCE else (parts[0], parts[1])

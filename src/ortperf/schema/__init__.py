@@ -1,0 +1,1 @@
+"""The data that is saved: options, Plan, Replicates and Summary."""

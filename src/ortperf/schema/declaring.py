@@ -1,0 +1,89 @@
+"""How an option is declared once, on a field, and reached from flags and Python keywords."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from ortperf.errors import UsageError, unknown_name
+from ortperf.schema.readers import Reader, switch
+
+S = TypeVar("S", bound=Struct)
+
+
+class Option(NamedTuple):
+    """Annotates a field that users can set. Without a `metavar` it is a switch."""
+
+    help: str
+    metavar: str = ""
+    read: Reader[Any] = switch
+    name: str = ""  # The flag, where it is not the field's own name.
+    repeats: bool = False
+
+
+class Declared(NamedTuple):
+    field: str
+    option: Option
+
+    @property
+    def name(self) -> str:
+        return self.option.name or self.field.replace("_", "-")
+
+    @property
+    def spellings(self) -> set[str]:
+        return {self.field, self.name.replace("-", "_")}
+
+    def read(self, given: Any) -> Any:
+        try:
+            return self.option.read(given)
+        except ValueError as error:
+            raise UsageError(f"--{self.name}: {error}.") from None
+
+
+@cache
+def declared(group: type[Struct]) -> list[Declared]:
+    notes = {field: getattr(hint, "__metadata__", ()) for field, hint in group.__annotations__.items()}
+    return [Declared(field, note) for field in notes for note in notes[field] if isinstance(note, Option)]
+
+
+class Keywords:
+    """A user's keyword arguments, handed out to the groups of options that declare them. None means the default."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._left = dict(given)
+        self._known: list[str] = []
+
+    def take(self, group: type[S], **defaults: Any) -> S:
+        values = defaults
+        for each in declared(group):
+            self._known.append(each.field)
+            for spelling in each.spellings:
+                if (given := self._left.pop(spelling, None)) is not None:
+                    values[each.field] = each.read(given)
+        return group(**values)
+
+    def refuse_the_rest(self) -> None:
+        for name in self._left:
+            raise unknown_name("option", name, self._known)
+
+
+def as_flags(options: Struct) -> list[str]:
+    """The command-line words that set whatever differs from the defaults."""
+    words, defaults = [], type(options)()
+    for each in declared(type(options)):
+        value, flag = getattr(options, each.field), f"--{each.name}"
+        if value == getattr(defaults, each.field):
+            continue
+        if isinstance(value, dict):
+            entries = [f"{name}={_word(entry)}" for name, entry in value.items()]
+        else:
+            entries = [_word(entry) for entry in (value if each.option.repeats else [value])]
+        words += [word for entry in entries for word in (flag, entry)] if each.option.metavar else [flag]
+    return words
+
+
+def _word(value: object) -> str:
+    if isinstance(value, list):
+        return "x".join(map(str, value)) or "scalar"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,13 @@
+"""Every limit on what users may ask for. Past one, the refusal is immediate."""
+
+THREADS = 1024
+CALLERS = 1024
+RUNS = 10**12
+SECONDS = 30 * 24 * 3600
+RANK = 32
+DIMENSION = 2**40
+SEED = 2**63 - 1
+# The share of available memory that the inputs may take: they are held here and in the worker.
+INPUT_MEMORY_SHARE = 0.4
+# Messages inside messages in a model file. Protobuf itself stops at 100.
+NESTING = 100

@@ -1,0 +1,71 @@
+"""What was measured: the raw half of a result file."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ortperf.schema.plan import Plan
+
+FORMAT = 1
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+
+
+class Machine(Struct, kw_only=True):
+    cpu: str
+    instruction_sets: list[str]
+    physical_cores: int
+    logical_cpus: int
+    allowed_cpus: int  # In the affinity mask.
+    cpu_quota: float | None  # In cores.
+    usable_cpus: int
+    memory_bytes: int
+    system: str
+
+
+class Block(Struct, kw_only=True):
+    """One uninterrupted stretch of runs. All is exact but `samples_ns`, which is thinned uniformly past a cap."""
+
+    count: Positive
+    total_ns: Count
+    min_ns: Count
+    max_ns: Count
+    wall_ns: Count
+    cpu_ns: Count
+    samples_ns: Annotated[list[Count], Meta(min_length=1)]
+    at_ns: Count = 0  # Since the round began.
+
+
+class Replicate(Struct, kw_only=True):
+    """One Case in one fresh process. A figure is None if the process did not get that far."""
+
+    case: Count
+    round: Count
+    machine: Machine
+    model_sha256: str
+    at_ns: Count = 0  # When the round began, since the measurement did.
+    round_ns: Count = 0
+    runtime_version: str | None = None
+    threads: int | None = None
+    load_ns: Count | None = None
+    first_run_ns: Count | None = None
+    start_rss_bytes: Count | None = None
+    load_rss_bytes: Count | None = None
+    peak_rss_bytes: Count | None = None
+    other_cores: float | None = None  # What other processes took of the allowed CPUs while the round was timed.
+    warmup: list[Block] = []
+    blocks: list[Block] = []
+    error: str | None = None
+
+
+class Measurement(Struct, kw_only=True):
+    format: int = FORMAT
+    plan: Plan
+    replicates: list[Replicate]
+
+    def by_case(self) -> list[list[Replicate]]:
+        found: list[list[Replicate]] = [[] for _ in self.plan.cases]
+        for replicate in self.replicates:
+            found[replicate.case].append(replicate)
+        return found

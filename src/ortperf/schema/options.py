@@ -1,0 +1,76 @@
+"""Every option that says what to measure and for how long. Flags and Python keywords are derived from these fields."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from ortperf.schema import limits
+from ortperf.schema import readers as read
+from ortperf.schema.declaring import Option
+
+_threads = read.whole(0, limits.THREADS)
+
+
+class InputOptions(Struct, kw_only=True):
+    dims: Annotated[
+        dict[str, int],
+        Option("Size of a free dimension, by name or denotation.", "NAME=N", read.pairs(read.size, True), "dim", True),
+    ] = {}
+    shapes: Annotated[
+        dict[str, list[int]],
+        Option(
+            "Shape of one input, such as x=1x3x224x224.", "INPUT=SHAPE", read.pairs(read.shape, True), "shape", True
+        ),
+    ] = {}
+    seed: Annotated[int, Option("Seed of the inputs and the order. [default: 0]", "N", read.whole(0, limits.SEED))] = 0
+    fix_dims: Annotated[bool, Option("Also tell the runtime the sizes, so that it can optimise for them.")] = False
+
+
+class SessionOptions(Struct, kw_only=True):
+    threads: Annotated[
+        int | None,
+        Option("Threads for one run; 0 leaves it to the runtime. [default: the usable cores]", "N", _threads),
+    ] = None
+    inter_threads: Annotated[int | None, Option("Threads across nodes, with --parallel.", "N", _threads)] = None
+    parallel: Annotated[bool, Option("Run independent nodes at the same time.")] = False
+    opt_level: Annotated[
+        str,
+        Option(
+            "Graph optimisation: none, basic, extended, layout or all. [default: all]",
+            "LEVEL",
+            read.choice("none", "basic", "extended", "layout", "all"),
+        ),
+    ] = "all"
+    no_arena: Annotated[bool, Option("Do not pool CPU memory.")] = False
+    no_memory_pattern: Annotated[bool, Option("Do not plan memory from the previous run.")] = False
+    flush_denormals: Annotated[bool, Option("Treat denormal floats as zero.")] = False
+    no_spin: Annotated[bool, Option("Let idle threads sleep instead of spinning.")] = False
+    config: Annotated[
+        dict[str, str], Option("A session configuration entry.", "K=V", read.pairs(read.text), repeats=True)
+    ] = {}
+    # Sizes told to the runtime, by dimension name.
+    fixed_dims: dict[str, int] = {}
+
+
+class Traffic(Struct, kw_only=True):
+    callers: Annotated[
+        int, Option("Threads that call one session at once. [default: 1]", "N", read.whole(1, limits.CALLERS))
+    ] = 1
+
+
+class Stopping(Struct, kw_only=True):
+    precision: Annotated[
+        float, Option("Stop when the 95% interval is this narrow. [default: 2%]", "PERCENT", read.share)
+    ] = 0.02
+    max_time: Annotated[float, Option("Stop after this long in any case. [default: 10]", "SECONDS", read.seconds)] = (
+        10.0
+    )
+    runs: Annotated[int | None, Option("Time exactly this many runs.", "N", read.whole(1, limits.RUNS))] = None
+    duration: Annotated[float | None, Option("Time runs for exactly this long.", "SECONDS", read.seconds)] = None
+    timeout: Annotated[
+        float | None, Option("Give up on one inference after this long. [default: 60]", "SECONDS", read.seconds)
+    ] = 60.0
+    # The most rounds that a fixed count or duration is spread over.
+    rounds: int = 5
+    # Untimed runs after the first. None detects warm-up.
+    warmup_runs: int | None = None

@@ -1,0 +1,65 @@
+"""What is to be measured."""
+
+import os
+
+from msgspec import Struct, field
+
+from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
+
+
+class ModelFile(Struct, kw_only=True):
+    source: str  # As the user gave it.
+    path: str
+    sha256: str  # Of the model file, without its external data.
+    size_bytes: int  # With its external data.
+    external_files: list[str] = []  # Relative to the model's folder.
+
+
+class InputInfo(Struct, kw_only=True):
+    dtype: str
+    shape: list[int]
+    values: str = ""
+    reason: str = ""
+
+
+class Workload(Struct, kw_only=True):
+    """The inputs that a Case's options came to."""
+
+    inputs: dict[str, InputInfo] = {}  # Of the first data set.
+    dims: dict[str, int] = {}
+    sets: int = 1
+    notes: list[str] = []
+    file: str = ""  # The scratch file that holds the data while the Plan runs.
+
+
+class Case(Struct, kw_only=True):
+    label: str
+    model: ModelFile
+    settings: dict[str, bool | int | float | str] = {}  # What sets this Case apart from the others.
+    input_options: InputOptions = field(default_factory=InputOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
+    traffic: Traffic = field(default_factory=Traffic)
+    workload: Workload = field(default_factory=Workload)
+
+    def source_files(self) -> list[str]:
+        """The user's files that this Case reads, which no output may replace."""
+        folder = os.path.dirname(self.model.path)
+        return [self.model.path, *(os.path.join(folder, name) for name in self.model.external_files)]
+
+
+class Study(Struct, kw_only=True):
+    """Who asked, and what for. The engine does not read it."""
+
+    kind: str = "run"
+    command: list[str] = []  # Repeats the study.
+    ortperf_version: str = ""
+    started_at: str = ""
+    interrupted: bool = False
+
+
+class Plan(Struct, kw_only=True):
+    cases: list[Case]
+    groups: list[list[int]]  # Indexes into `cases`. The Cases of a group share a machine and are interleaved.
+    stopping: Stopping = field(default_factory=Stopping)  # Its times are for each group.
+    seed: int = 0
+    study: Study = field(default_factory=Study)

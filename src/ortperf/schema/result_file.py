@@ -1,0 +1,51 @@
+"""The result file: a Measurement with its Summary, as one JSON object."""
+
+import msgspec
+
+from ortperf.errors import ResultFileError
+from ortperf.schema.measurement import FORMAT, Measurement
+from ortperf.schema.summary import Summary
+
+
+class ResultFile(Measurement, kw_only=True):
+    """An ortperf result. The summary is derived: loading ignores it and computes it again."""
+
+    summary: Summary
+
+
+class _Header(msgspec.Struct):
+    format: int
+    plan: msgspec.Raw
+    replicates: msgspec.Raw
+
+
+def encode(measurement: Measurement, summary: Summary) -> bytes:
+    return msgspec.json.encode(ResultFile(plan=measurement.plan, replicates=measurement.replicates, summary=summary))
+
+
+def decode(content: bytes, name: str) -> Measurement:
+    try:
+        version = msgspec.json.decode(content, type=_Header).format
+    except msgspec.ValidationError as error:
+        raise ResultFileError(f"{name} is not an ortperf result ({error}). Save one with --json.") from None
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        cause = "is cut short or damaged" if content.lstrip().startswith(b"{") else "is not an ortperf result"
+        raise ResultFileError(f"{name} {cause} ({error}). Save it again with --json.") from None
+    if version > FORMAT:
+        raise ResultFileError(
+            f"{name} has format {version}, newer than this ortperf reads ({FORMAT}). Upgrade ortperf."
+        )
+    try:
+        measurement = msgspec.json.decode(content, type=Measurement)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ResultFileError(f"{name} is damaged: {error}.") from None
+    plan = measurement.plan
+    indexes = [each.case for each in measurement.replicates] + [index for group in plan.groups for index in group]
+    if (
+        version < 1
+        or not plan.cases
+        or not all(plan.groups)
+        or any(not 0 <= each < len(plan.cases) for each in indexes)
+    ):
+        raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
+    return measurement

@@ -1,0 +1,103 @@
+"""What a Measurement comes to: the derived half of a result file."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from ortperf.schema.plan import InputInfo
+
+
+class Record(Struct, kw_only=True):
+    """Its fields read as attributes or, as in the JSON, by key."""
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.__struct_fields__:
+            raise KeyError(key)
+        return getattr(self, key)
+
+
+class Estimate(Record, kw_only=True):
+    """A value with its 95% interval, where there is one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def half_width(self) -> float | None:
+        """Relative to the value."""
+        if self.low is None or self.high is None or self.value == 0:
+            return None
+        return (self.high - self.low) / 2 / self.value
+
+
+class Latency(Record, kw_only=True):
+    """Each is None where the samples cannot support it."""
+
+    min: Estimate | None = None
+    median: Estimate | None = None
+    mean: Estimate | None = None
+    p75: Estimate | None = None
+    p90: Estimate | None = None
+    p95: Estimate | None = None
+    p99: Estimate | None = None
+    p999: Estimate | None = None
+    max: Estimate | None = None
+
+
+PERCENTILES = {"p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
+
+
+class Histogram(Record, kw_only=True):
+    edges_s: list[float]
+    shares: list[float]  # What lies outside the edges is left out.
+
+
+class OperatorShare(Record, kw_only=True):
+    op_type: str
+    share: float
+    seconds_per_run: float
+
+
+class CaseSummary(Record, kw_only=True):
+    label: str
+    status: Literal["ok", "failed"]
+    error: str | None = None
+    settings: dict[str, bool | int | float | str] = {}
+    runtime_version: str | None = None
+    threads: int | None = None
+    inputs: dict[str, InputInfo] = {}
+    runs: int = 0
+    rounds: int = 0
+    outputs: Literal["match", "differ", "unchecked"] = "unchecked"
+    latency_s: Latency = field(default_factory=Latency)
+    throughput_per_s: Estimate | None = None
+    load_s: Estimate | None = None
+    first_run_s: Estimate | None = None
+    start_rss_bytes: Estimate | None = None
+    load_rss_bytes: Estimate | None = None
+    peak_rss_bytes: Estimate | None = None
+    busy_cores: Estimate | None = None
+    histogram: Histogram | None = None
+    operators: list[OperatorShare] = []
+
+
+class Comparison(Record, kw_only=True):
+    base: int
+    case: int
+    ratio: Estimate | None
+    verdict: Literal["faster", "slower", "same", "unclear"]
+
+
+class Finding(Record, kw_only=True):
+    code: str
+    message: str
+    case: int | None = None
+
+
+class Summary(Record, kw_only=True):
+    cases: list[CaseSummary]
+    comparisons: list[Comparison] = []
+    best: int | None = None
+    findings: list[Finding] = []
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""Each study builds Plans for the engine and returns a Result."""

@@ -1,0 +1,94 @@
+"""The Result that every study returns."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ortperf.analysis.summary import summarise
+from ortperf.errors import OrtperfError, ResultFileError
+from ortperf.report import rows
+from ortperf.report.layout import document_for, remarks
+from ortperf.report.markdown import to_markdown
+from ortperf.report.saving import refuse_overwriting, write_whole
+from ortperf.schema import result_file
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.summary import Summary
+
+
+class Result(Measurement, kw_only=True, dict=True):
+    """A Plan and its Replicates. Everything shown is computed from those two."""
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self)
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> "Result":
+        return cls(plan=measurement.plan, replicates=measurement.replicates)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Result":
+        try:
+            content = Path(path).read_bytes()
+        except OSError as error:
+            raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
+        return cls.of(result_file.decode(content, os.fspath(path)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the JSON file, replacing any old one atomically."""
+        refuse_overwriting([Path(path)], [file for case in self.plan.cases for file in case.source_files()])
+        write_whole(Path(path), self.to_json().encode())
+
+    def to_json(self) -> str:
+        return result_file.encode(self, self.summary).decode() + "\n"
+
+    def to_csv(self) -> str:
+        return rows.to_csv(rows.case_rows(self.summary))
+
+    def to_markdown(self) -> str:
+        return to_markdown(document_for(self, self.summary), remarks(self.summary))
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each Case."""
+        return rows.to_dataframe(rows.case_rows(self.summary))
+
+    @property
+    def failed(self) -> bool:
+        return any(case.status == "failed" for case in self.summary.cases)
+
+    @property
+    def exit_code(self) -> int:
+        """What the command exits with."""
+        if self.plan.study.interrupted:
+            return 130
+        return 1 if self.failed else 0
+
+    def __repr__(self) -> str:
+        document = document_for(self, self.summary)
+        return f"<ortperf.Result {document.title!r}: {' '.join(document.conclusions)}>"
+
+
+class MeasurementError(OrtperfError):
+    """A model failed to load or run. `result` holds whatever had been measured."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__("\n".join(text for tag, text in remarks(result.summary) if tag == "error"))
+        self.result = result
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a study. `result` holds what had been measured."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def concluded(measurement: Measurement) -> Result:
+    result = Result.of(measurement)
+    if result.plan.study.interrupted:
+        raise Interrupted(result)
+    if result.failed:
+        raise MeasurementError(result)
+    return result

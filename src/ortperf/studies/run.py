@@ -1,0 +1,26 @@
+"""How fast is one model?"""
+
+import os
+from typing import Any
+
+from ortperf.engine.measure import Watcher, measure
+from ortperf.inputs.models import Source
+from ortperf.schema.plan import Plan
+from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.result import Result, concluded
+from ortperf.studies.scratch import scratch_folder
+
+
+def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Result:
+    """Measures one model's latency, throughput, load time, first run, memory and CPU use.
+
+    The keywords are the command's options with underscores: `run("m.onnx", dims={"batch": 8}, threads=1)`.
+    Raises MeasurementError if the model fails, and Interrupted on Ctrl-C; both carry the Result so far.
+    """
+    chosen = Options.read(options)
+    with scratch_folder() as scratch:
+        preparer = Preparer(scratch, watcher)
+        case = preparer.case(preparer.model(model), chosen, os.fspath(model))
+        study = chosen.study("run", [model])
+        plan = Plan(cases=[case], groups=[[0]], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
+        return concluded(measure(plan, watcher=watcher, spent_s=preparer.spent_s))

@@ -1,0 +1,1 @@
+"""The measured process. It decides nothing, and imports neither NumPy nor typing, so that it starts fast."""

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import zoo
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def add(tmp_path):
+    return zoo.save(zoo.add(), tmp_path / "add.onnx")
+
+
+@pytest.fixture
+def chain(tmp_path):
+    return zoo.save(zoo.chain(4), tmp_path / "chain.onnx")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = os.environ.get("ORTPERF_CORPUS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("ORTPERF_CORPUS does not name the folder of outside models and operator tests")
+    return Path(folder)

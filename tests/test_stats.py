@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.stats
+from fakes import MS, World
+
+from ortperf.stats.intervals import ratio_of_totals
+from ortperf.stats.quantiles import Weighted, pool, quantile_interval, samples_needed
+from ortperf.stats.student import critical_value
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 9, 30, 501])
+@pytest.mark.parametrize("confidence", [0.9, 0.95, 0.999])
+def test_critical_values_are_scipys(degrees, confidence):
+    assert critical_value(degrees, confidence) == pytest.approx(scipy.stats.t.ppf((1 + confidence) / 2, degrees))
+
+
+def test_tail_percentiles_need_mlperfs_counts():
+    assert [samples_needed(level) for level in (0.9, 0.99, 0.999)] == [64, 662, 6636]
+
+
+def test_a_thinned_round_weighs_as_its_runs():
+    samples = pool([Weighted(np.full(10, 1.0), np.full(10, 100.0)), Weighted(np.full(100, 2.0), np.ones(100))])
+    assert samples.all.quantile(0.5) == 1
+
+
+def simulate(chance, rounds, runs, spread):
+    """Each process has a speed of its own; within it, noise is skewed and now and then there is a spike."""
+    noise = (
+        1
+        + chance.gamma(2, 0.02, (rounds, runs))
+        + (chance.random((rounds, runs)) < 0.03) * chance.exponential(0.5, (rounds, runs))
+    )
+    return np.exp(chance.normal(0, spread, (rounds, 1))) * noise
+
+
+@pytest.mark.parametrize(("rounds", "spread"), [(5, 0.03), (12, 0.03), (5, 0.0), (8, 0.1)])
+def test_intervals_cover_the_truth(rounds, spread):
+    chance, levels, trials = np.random.default_rng(1), (0.5, 0.9, 0.99), 600
+    population = simulate(chance, 400_000, 5, spread)
+    truths, hits = [*np.quantile(population, levels), population.mean()], np.zeros(4)
+    for _ in range(trials):
+        times = simulate(chance, rounds, 200, spread)
+        samples = pool([Weighted(each, np.ones(200)) for each in times])
+        found = [
+            *(quantile_interval(samples, level) for level in levels),
+            ratio_of_totals(times.sum(1), [200] * rounds),
+        ]
+        hits += [each.low <= truth <= each.high for each, truth in zip(found, truths, strict=True)]
+    assert (hits / trials >= 0.93).all(), hits / trials
+    assert hits[0] / trials < 0.995, "the median's interval is needlessly wide"
+
+
+def test_stopping_on_precision_keeps_the_coverage():
+    def latency(worker):
+        return 20 * MS * (1 + worker.world.chance.gamma(2, 0.02))
+
+    chance = np.random.default_rng(0)
+    truth = np.median(0.02 * (1 + chance.gamma(2, 0.02, 10**6)) * np.exp(chance.normal(0, 0.03, 10**6)))
+    medians = [World(latency, seed, 0.03).measure().summary.cases[0].latency_s.median for seed in range(200)]
+    assert np.mean([each.low <= truth <= each.high for each in medians]) >= 0.93

@@ -1,0 +1,51 @@
+"""Small models, written in ONNX's text syntax. The benchmarks use them too."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+MINILM_INT8 = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
+PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+def parse(text, opset=18, ir=9, domains="", **weights):
+    """`text` is a graph without its name. The opset and IR version are old enough for every supported runtime."""
+    model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}{domains}]> g {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
+    return model
+
+
+def save(model, path, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path, **options)
+    return path
+
+
+def floats(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
+
+
+def add(shape="10, 10", constant=1):
+    return parse(f"(float[{shape}] X) => (float[{shape}] Y) {{ Y = Add(X, one) }}", one=np.float32(constant))
+
+
+def chain(layers, width=128, rows="16"):
+    """Equal MatMul+Tanh layers, so that time is proportional to their number."""
+    body = " ".join(f"m{n} = MatMul(h{n}, w{n}) h{n + 1} = Tanh(m{n})" for n in range(layers))
+    weights = {f"w{n}": floats(width, width, seed=n, scale=width**-0.5) for n in range(layers)}
+    return parse(f"(float[{rows}, {width}] h0) => (float[{rows}, {width}] h{layers}) {{ {body} }}", **weights)
+
+
+def loop(count):
+    return parse(
+        """(float[4] x) => (float[4] y) {
+          y = Loop(count, yes, x) <body = b (int64 i, bool go, float[4] v) => (bool more, float[4] w) {
+            more = Identity(go)
+            w = Sin(v) }> }""",
+        count=np.int64(count),
+        yes=np.bool_(True),
+    )
