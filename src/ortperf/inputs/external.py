@@ -3,18 +3,17 @@
 import os
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-import onnx
-
 from ortperf.errors import ModelError
 from ortperf.inputs.graph import all_tensors
+from ortperf.inputs.proto import pb
 from ortperf.runtime.elements import BY_ONNX_NUMBER, byte_count
 
 
-def external_needs(model: onnx.ModelProto, path: Path) -> dict[str, int]:
+def external_needs(model: pb.ModelProto, path: Path) -> dict[str, int]:
     """Each file's name, relative to the model's folder, and the size that it must have at least."""
     needs: dict[str, int] = {}
     for tensor in all_tensors(model):
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        if tensor.data_location != pb.TensorProto.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         name = entries.get("location", "")

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from ortperf.errors import ModelError
+from ortperf.inputs.proto import pb
 from ortperf.inputs.skeleton import Malformed, Truncated, skeleton
 from ortperf.runtime.elements import BY_ONNX_NUMBER
 from ortperf.runtime.ports import Dimension, Port
@@ -30,11 +30,11 @@ def _unreadable(path: Path, error: Exception) -> ModelError:
     return ModelError(f"{path} {cause}.")
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read_graph(path: Path) -> pb.ModelProto:
     """Large tensors keep their type and shape, and lose their data."""
     try:
         with path.open("rb") as file:
-            model: onnx.ModelProto = onnx.ModelProto.FromString(skeleton(file, path.stat().st_size))
+            model: pb.ModelProto = pb.ModelProto.FromString(skeleton(file, path.stat().st_size))
         if not model.HasField("graph"):
             raise Truncated if model.ir_version else Malformed("it has no graph")
         if not model.opset_import and model.ir_version >= 3:
@@ -44,20 +44,20 @@ def read_graph(path: Path) -> onnx.ModelProto:
     return model
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def subgraphs(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    def in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+def all_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
+    def in_nodes(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.TensorProto]:
         for node in nodes:
             for attribute in node.attribute:
                 yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
             for graph in subgraphs(node):
                 yield from in_graph(graph)
 
-    def in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    def in_graph(graph: pb.GraphProto) -> Iterator[pb.TensorProto]:
         yield from graph.initializer
         yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
         yield from in_nodes(graph.node)
@@ -67,13 +67,13 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from in_nodes(function.node)
 
 
-def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
+def _dimension(dimension: pb.TensorShapeProto.Dimension) -> Dimension:
     if dimension.HasField("dim_value") and dimension.dim_value >= 0:
         return int(dimension.dim_value)
     return str(dimension.dim_param) or None
 
 
-def port_of(value: onnx.ValueInfoProto) -> Port:
+def port_of(value: pb.ValueInfoProto) -> Port:
     port, inner = Port(value.name, "unknown", None), value.type
     while (kind := inner.WhichOneof("value")) != "tensor_type":
         if kind == "optional_type":
@@ -92,7 +92,7 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     return port
 
 
-def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+def fed_inputs(model: pb.ModelProto) -> list[pb.ValueInfoProto]:
     """The inputs that are not initializers."""
     stored = {each.name for each in model.graph.initializer} | {
         each.values.name for each in model.graph.sparse_initializer
@@ -100,7 +100,7 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in stored]
 
 
-def denotations(model: onnx.ModelProto) -> dict[str, list[tuple[str, int]]]:
+def denotations(model: pb.ModelProto) -> dict[str, list[tuple[str, int]]]:
     """The input and axis of each free dimension that has a denotation, such as DATA_BATCH."""
     found: dict[str, list[tuple[str, int]]] = {}
     for value in fed_inputs(model):

@@ -5,12 +5,11 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import onnx
-
 from ortperf.errors import ModelError
 from ortperf.inputs import hub
 from ortperf.inputs.external import check_external, external_needs
 from ortperf.inputs.graph import fed_inputs, port_of, read_graph
+from ortperf.inputs.proto import pb
 from ortperf.runtime.ports import Port
 from ortperf.schema.plan import ModelFile
 
@@ -19,7 +18,7 @@ Source = str | os.PathLike[str]
 
 class Model(NamedTuple):
     file: ModelFile
-    graph: onnx.ModelProto  # Without weights.
+    graph: pb.ModelProto  # Without weights.
     inputs: list[Port]
     outputs: list[Port]
 

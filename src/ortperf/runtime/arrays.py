@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +19,11 @@ Value: TypeAlias = Array | list[Any] | dict[Any, Any] | None
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    return np.dtype(object if dtype == "string" else getattr(ml_dtypes, dtype, dtype))
+    if dtype in ("string", "bool") or hasattr(np, dtype):
+        return np.dtype(object if dtype == "string" else dtype)
+    import ml_dtypes  # Slow to import, and seldom needed.
+
+    return np.dtype(getattr(ml_dtypes, dtype))
 
 
 def dtype_name(array: Array) -> str:
