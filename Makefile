@@ -30,6 +30,12 @@ schema: .venv/installed
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info src/ortperf/runtime/*.so
 
+# Needs micromamba. The slow tests that use these are skipped without them.
+.tools/installed:
+	micromamba create -y -q -p $(CURDIR)/.tools/vulkan -c conda-forge mesa-lavapipe libvulkan-loader
+	micromamba create -y -q -p $(CURDIR)/.tools/headers -c conda-forge --no-deps onnxruntime-cpp=1.24.2
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

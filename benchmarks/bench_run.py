@@ -49,8 +49,8 @@ def _loop(folder: Path, model: Path) -> Iterator[Figure]:
 
 
 def _start(folder: Path, model: Path) -> Iterator[Figure]:
-    preparer = Preparer(folder)
-    case, machine = preparer.case(preparer.model(model), Options.read({"threads": 1}), "add"), describe_machine()
+    preparer, options = Preparer(folder), Options.read({"threads": 1})
+    case, machine = preparer.case(preparer.model(model, options.session), options, "add"), describe_machine()
 
     def ready() -> float:
         start_s = time.perf_counter()

@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
   CALL(CreateSession, env, argv[2], options, &session);
   CALL(CreateRunOptions, &run_options);
   CALL(CreateCpuMemoryInfo, 0, 0, &memory);
-  CALL(CreateTensorWithDataAsValue, memory, data, sizeof data, shape, (size_t)2, 1, &x);
+  CALL(CreateTensorWithDataAsOrtValue, memory, data, sizeof data, shape, (size_t)2, 1, &x);
   for (int run = -runs; run < runs; run++) {
     int64_t start = now();
     CALL(Run, session, run_options, &input, &x, (size_t)1, &output, (size_t)1, &y);

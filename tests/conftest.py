@@ -28,3 +28,22 @@ def corpus():
     if not folder or not Path(folder).is_dir():
         pytest.skip("ORTPERF_CORPUS does not name the folder of outside models and operator tests")
     return Path(folder)
+
+
+def _tool(pattern):
+    found = list((Path(__file__).parent.parent / ".tools").glob(pattern))
+    if not found:
+        pytest.skip("needs 'make .tools/installed'")
+    return found[0]
+
+
+@pytest.fixture
+def header():
+    return _tool("headers/include/**/onnxruntime_c_api.h")
+
+
+@pytest.fixture
+def vulkan(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(_tool("vulkan/share/vulkan/icd.d/lvp*")))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(_tool("vulkan/lib")))
+    monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")

@@ -62,3 +62,7 @@ def gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def perf_test(*words, code=0, **options):
+    return ortperf(*words, program="onnxruntime_perf_test", code=code, **options)

@@ -90,6 +90,7 @@ class FakeWorker:
 
     def inspect(self, *arguments):
         self._event("inspect")
+        return []
 
     def finish(self):
         self._event("finish")

@@ -49,3 +49,12 @@ def loop(count):
         count=np.int64(count),
         yes=np.bool_(True),
     )
+
+
+def save_set(folder, **files):
+    """Each keyword is a file's stem. Its value is an array, a list of them, or a pair of a name and either."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for stem, entry in files.items():
+        name, value = entry if isinstance(entry, tuple) else (None, entry)
+        message = (numpy_helper.from_list if isinstance(value, list) else numpy_helper.from_array)(value, name)
+        Path(folder, f"{stem}.pb").write_bytes(message.SerializeToString())

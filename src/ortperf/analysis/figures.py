@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortperf.analysis.outputs import describe
 from ortperf.analysis.samples import estimate, pooled, run_count, timed
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
@@ -70,6 +71,12 @@ def summarise_case(case: Case, replicates: Sequence[Replicate]) -> CaseSummary:
         peak_rss_bytes=_once_a_round(rounds, "peak_rss_bytes"),
     )
     if rounds:
+        summary.nodes_by_provider = rounds[0].nodes_by_provider
+        checked = {each.name: each.from_expected for each in rounds[0].outputs if each.from_expected}
+        summary.differences = [
+            describe(name, each, "the expected one", case) for name, each in checked.items() if each.exceeded
+        ]
+        summary.outputs = "differ" if summary.differences else "match" if checked else "unchecked"
         samples, walls_s = pooled(rounds), _totals(rounds, "wall_ns", 1e-9)
         summary.latency_s = _latency(rounds, samples)
         summary.histogram = _histogram(samples.all)

@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from ortperf.cli.flags import command, flags_of, output_flags
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
+from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 _MODEL = click.Argument(["model"], type=click.Path(readable=False))
 
 
-@command(_MODEL, *flags_of(InputOptions, SessionOptions, Traffic, Stopping), *output_flags())
+@command(_MODEL, *flags_of(InputOptions, SessionOptions, Compilation, Traffic, Stopping, Tolerance), *output_flags())
 def run(model: str, **options: Any) -> int:
     """Measure how fast one model runs.
 
@@ -43,4 +43,23 @@ def show(result: str, **options: Any) -> int:
     return outputs.present(loaded)
 
 
-ALL = [run, show]
+@command(*flags_of(SessionOptions, only=["runtime", "plugins"]), *output_flags("json"))
+def providers(**options: Any) -> int:
+    """Show the runtime in use, and which providers really load.
+
+    \b
+    Example:
+      ortperf providers --runtime onnxruntime-openvino
+    """
+    import msgspec
+
+    from ortperf.cli.presenting import Outputs
+    from ortperf.report.providers import providers_document
+    from ortperf.studies.providers import survey_providers
+
+    outputs = Outputs(options)
+    survey = survey_providers(**options)
+    return outputs.emit(providers_document(survey), lambda name: msgspec.json.encode(survey) + b"\n")
+
+
+ALL = [run, show, providers]

@@ -7,13 +7,15 @@ import click
 from msgspec import Struct
 
 from ortperf.schema.declaring import declared
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
+from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 _HEADINGS: dict[type[Struct], str] = {
     InputOptions: "Inputs",
     SessionOptions: "Session",
     Traffic: "Traffic",
     Stopping: "Stopping",
+    Tolerance: "Checking",
+    Compilation: "Session",
 }
 FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
@@ -39,7 +41,7 @@ class Command(click.Command):
                 formatter.write_dl(records)
 
 
-def flags_of(*groups: type[Struct], without: Sequence[str] = ()) -> list[click.Parameter]:
+def flags_of(*groups: type[Struct], without: Sequence[str] = (), only: Sequence[str] = ()) -> list[click.Parameter]:
     return [
         Flag(
             _HEADINGS[group],
@@ -52,7 +54,7 @@ def flags_of(*groups: type[Struct], without: Sequence[str] = ()) -> list[click.P
         )
         for group in groups
         for each in declared(group)
-        if each.field not in without
+        if each.field not in without and (not only or each.field in only)
     ]
 
 

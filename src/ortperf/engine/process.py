@@ -30,7 +30,7 @@ class Hung(RuntimeFailure):
 
 
 class WorkerProcess:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in kill()
         # Skipping `site` saves a tenth of the start. Outside Linux the worker needs psutil from there.
         flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *(["-S"] if sys.platform == "linux" else [])]
@@ -41,7 +41,6 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=os.environ | environment,
                 **system.own_process_group(),
             )
         except OSError as error:

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 
+from ortperf.analysis.outputs import check_outputs
 from ortperf.engine import thinning
 from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
@@ -90,6 +91,14 @@ class _RoundRunner:
         other_cores = others.cores(sum(block.cpu_ns for seat in self.seats for block in seat.replicate.blocks))
         for seat in self.seats:
             seat.replicate.other_cores = other_cores
+            with self._failing_alone(seat):
+                self._look_back(seat)
+
+    def _look_back(self, seat: _Seat) -> None:
+        if seat.worker:
+            seat.worker.finish()
+            if self._job.round == 0:
+                seat.replicate.outputs = check_outputs(seat.member.case, seat.worker.inspect())
 
     def _stamped(self, block: Block) -> Block:
         block.at_ns = max(0, self.elapsed_ns() - block.wall_ns)

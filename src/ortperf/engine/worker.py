@@ -1,17 +1,18 @@
 """The engine's end of a worker: one Case in one fresh process, filling in its Replicate."""
 
+import tempfile
 from typing import Any
 
-import msgspec
-
+from ortperf.analysis.traces import nodes_by_provider
 from ortperf.engine.host import choose_threads
-from ortperf.engine.process import Hung, WorkerProcess
+from ortperf.engine.process import Hung
+from ortperf.engine.remote import Remote
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.locate import find_library
+from ortperf.runtime.arrays import Value, read_arrays
+from ortperf.runtime.opening import RECORD_PLACEMENT
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.plan import Case
 
-_LOAD_TIMEOUTS = 10  # Loading may take this many times --timeout, since providers compile then.
 _REPLY_SLACK_S = 0.5
 
 
@@ -22,39 +23,24 @@ class Worker:
 
     def __init__(self, case: Case, replicate: Replicate, timeout_s: float | None) -> None:
         self.case, self.replicate, self._timeout_s = case, replicate, timeout_s
-        library = find_library()
-        self._process = WorkerProcess({"ORT_DISABLE_TELEMETRY": "1"})
-        self._process.send("start", library=library)
-
-    def _wait(self, doing: str) -> Any:
-        limit_s = self._timeout_s and max(10, _LOAD_TIMEOUTS * self._timeout_s)
-        try:
-            return self._process.receive(limit_s)
-        except Hung as log:
-            raise RuntimeFailure(
-                f"{doing} took over {limit_s:g} s. If it needs longer, raise --timeout.{log}"
-            ) from None
-
-    def _ask(self, doing: str, method: str, **arguments: object) -> Any:
-        self._process.send(method, **arguments)
-        return self._wait(doing)
+        self._process = Remote(case.session, timeout_s)
 
     def _note(self, facts: dict[str, object]) -> None:
         for name, value in facts.items():
             setattr(self.replicate, name, value)
 
     def wait_until_started(self) -> None:
-        self._note(self._wait("Starting the runtime"))
+        self._note(self._process.started())
 
     def open(self) -> None:
-        threads, self.replicate.threads = choose_threads(self.case.session.threads, self.replicate.machine)
-        settings = msgspec.to_builtins(self.case.session) | {"threads": threads}
-        self._note(self._ask("Loading the model", "open", model=self.case.model.path, settings=settings))
+        self._threads, self.replicate.threads = choose_threads(self.case.session.threads, self.replicate.machine)
+        config = ({RECORD_PLACEMENT: "1"} if self.replicate.round == 0 else {}) | self.case.session.config
+        self._note(self._process.open(self.case.model.path, threads=self._threads, config=config))
 
     def feed(self, first_run: int) -> None:
         """`first_run` says which data set comes first."""
         data, callers = self.case.workload.file, self.case.traffic.callers
-        self._ask("Reading the inputs", "feed", data=data, callers=callers, first_run=first_run)
+        self._process.ask("Reading the inputs", "feed", data=data, callers=callers, first_run=first_run)
 
     def time(self, runs: int | None, duration_ns: int, capacity: int, skip: int = 0, spool: str | None = None) -> Block:
         """Times until `runs` are done or `duration_ns` has passed, and at least once, after `skip` untimed runs."""
@@ -83,6 +69,26 @@ class Worker:
             f"One inference passed the timeout of {self._timeout_s:g} s. If the model is that slow, raise --timeout; "
             f"if it loops, check the inputs that control the loop (--value).{log}"
         )
+
+    def finish(self) -> None:
+        """Ends the timed part. The runtime writes its profile now."""
+        if self.case.session.profile_prefix:
+            self.replicate.profile_file = self._process.ask("Writing the profile", "end_profile")
+
+    def inspect(self) -> list[dict[str, Value]]:
+        """Notes where the nodes ran, and returns the outputs for each data set."""
+        self._note(self._process.ask("Reading the nodes' placement", "placement"))
+        with tempfile.TemporaryDirectory(prefix="ortperf-") as folder:
+            self._process.ask("Reading the outputs", "save_outputs", path=f"{folder}/outputs")
+            outputs = read_arrays(f"{folder}/outputs")
+            if not self.replicate.nodes_by_provider and self.case.session.provider != "cpu":
+                # Before 1.24 only a profile tells, so a second session makes one.
+                self._process.open(
+                    self.case.model.path, threads=self._threads, profile_prefix=f"{folder}/", optimised_path=None
+                )
+                self._process.ask("Profiling one run", "run_once")
+                self.replicate.nodes_by_provider = nodes_by_provider(self._process.ask("Profiling", "end_profile"))
+        return outputs
 
     def set_suspended(self, suspended: bool) -> None:
         self._process.set_suspended(suspended)

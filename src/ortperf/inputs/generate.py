@@ -17,7 +17,7 @@ def _key(port: Port, axis: int) -> str:
     return str((port.shape or ())[axis] or f"{port.name}[{axis}]")
 
 
-def _given_sizes(model: Model, options: InputOptions) -> dict[str, int]:
+def given_sizes(model: Model, options: InputOptions) -> dict[str, int]:
     ports = {port.name: port for port in model.inputs}
     denoted = denotations(model.graph)
     names = [size for port in model.inputs for size in port.shape or () if isinstance(size, str)]
@@ -60,7 +60,7 @@ def _tensor(port: Port, shape: list[int], chance: np.random.Generator) -> Array:
 
 def generate(model: Model, options: InputOptions, free: int | None = None) -> tuple[Workload, dict[str, Value]]:
     """`free` is the size of the dimensions that the options leave free, in place of the usual ones."""
-    sizes, chance = _given_sizes(model, options), np.random.default_rng(options.seed)
+    sizes, chance = given_sizes(model, options), np.random.default_rng(options.seed)
     workload, values = Workload(), dict[str, Value]()
     for port in model.inputs:
         shape = options.shapes.get(port.name) or [

@@ -18,7 +18,7 @@ Source = str | os.PathLike[str]
 
 class Model(NamedTuple):
     file: ModelFile
-    graph: pb.ModelProto  # Without weights.
+    graph: pb.ModelProto  # Without weights. Empty for an .ort file, whose ports only the runtime can tell.
     inputs: list[Port]
     outputs: list[Port]
 
@@ -49,7 +49,7 @@ def locate_model(source: Source) -> Path:
 
 def read_model(source: Source, path: Path) -> Model:
     try:
-        graph = read_graph(path)
+        graph = pb.ModelProto() if path.suffix == ".ort" else read_graph(path)
         needs = external_needs(graph, path)
         check_external(path, needs)
         with path.open("rb") as content:

@@ -17,6 +17,8 @@ def remarks(summary: Summary) -> list[tuple[str, str]]:
         labels = about.setdefault((finding.code, finding.message), [])
         labels += [] if finding.case is None else [summary.cases[finding.case].label]
     for case in summary.cases:
+        for difference in case.differences:
+            about.setdefault(("differs", difference), []).append(case.label)
         if case.error:
             about.setdefault(("error", case.error), []).append(case.label)
     return [

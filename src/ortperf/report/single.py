@@ -34,4 +34,8 @@ def single_document(measurement: Measurement, summary: Summary) -> Document:
         ("Range", f"min {wording.value(latency.min, duration)}, max {wording.value(latency.max, duration)}"),
         ("Memory", ", ".join(f"{wording.value(size, byte_size)} {when}" for when, size in memory.items())),
     ]
+    if case.outputs != "unchecked":
+        document.facts.insert(
+            0, ("Outputs", "match the expected ones" if case.outputs == "match" else "DIFFER from the expected ones")
+        )
     return document

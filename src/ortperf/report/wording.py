@@ -42,6 +42,9 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[tuple[str,
             for planned, case in zip(measurement.plan.cases, summary.cases, strict=True)
             if case.runtime_version and case.threads
         ],
+        "Nodes": [
+            ", ".join(f"{count} on {name}" for name, count in case.nodes_by_provider.items()) for case in summary.cases
+        ],
         "Machine": [f"{each.cpu}, {plural(each.usable_cpus, 'usable CPU')}, {each.system}" for each in machines],
     }
-    return [(name, texts[0]) for name, texts in found.items() if len(set(texts)) == 1]
+    return [(name, texts[0]) for name, texts in found.items() if len(set(texts)) == 1 and texts[0]]

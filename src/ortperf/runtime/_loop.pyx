@@ -116,7 +116,8 @@ cdef class Caller:
     cdef BindCall bind_output
     cdef SynchronizeCall synchronize
     cdef ReleaseCall release_value, release_status
-    cdef Handle session, options
+    cdef CopyCall copy
+    cdef Handle session, options, env, fence_source, fence_target
     cdef size_t feed_count, output_count
     cdef Feed* feeds
     cdef const char** output_names
@@ -126,7 +127,7 @@ cdef class Caller:
     cdef object api, names
     cdef readonly bint reusing
 
-    def __cinit__(self, api, size_t session, size_t run_options, list feeds, list outputs):
+    def __cinit__(self, api, size_t session, size_t run_options, list feeds, list outputs, fence=None):
         """`feeds` holds ({input name: value}, binding or 0), and `outputs` holds (name, is a tensor, device or 0)."""
         self.api, self.names = api, (feeds, outputs)
         self.run = <RunCall>address(api, "Run")
@@ -136,6 +137,9 @@ cdef class Caller:
         self.release_value = <ReleaseCall>address(api, "ReleaseValue")
         self.release_status = <ReleaseCall>address(api, "ReleaseStatus")
         self.session, self.options, self.reusing = <Handle>session, <Handle>run_options, True
+        if fence:
+            self.copy, self.env = <CopyCall>address(api, "CopyTensors"), <Handle><size_t>api.env
+            self.fence_source, self.fence_target = <Handle><size_t>fence[0], <Handle><size_t>fence[1]
         self.output_count = len(outputs)
         self.output_names = <const char**>zeroed(self.output_count, sizeof(char*))
         self.output_devices = <Handle*>zeroed(self.output_count, sizeof(Handle))
@@ -197,6 +201,8 @@ cdef class Caller:
             submitted[0] = now_ns()
             if status == NULL:
                 status = self.synchronize(feed.binding)
+            if status == NULL and self.copy != NULL:
+                status = self.copy(self.env, &self.fence_source, &self.fence_target, NULL, 1)
             end[0] = now_ns()
         return status
 

@@ -51,10 +51,14 @@ def pointers(addresses: Iterable[int]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(items))(*items)
 
 
+def texts(words: Iterable[str]) -> ctypes.Array[c_char_p]:
+    items = [encoded(word) for word in words]
+    return (c_char_p * len(items))(*items)
+
+
 def key_values(entries: Mapping[str, str]) -> tuple[object, object, int]:
     """The three arguments with which the C API takes a dictionary."""
-    texts = c_char_p * len(entries)
-    return texts(*map(encoded, entries)), texts(*map(encoded, entries.values())), len(entries)
+    return texts(entries), texts(entries.values()), len(entries)
 
 
 class Api:
@@ -62,7 +66,7 @@ class Api:
 
     def __init__(self, path: str, telemetry: bool) -> None:
         if not telemetry:
-            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+            os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Only this, before the library loads, stops all of it.
         self.path = path
         try:
             self.library = ctypes.CDLL(path)

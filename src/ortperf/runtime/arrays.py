@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ortperf.runtime.datafile import read_sets, write_sets
 from ortperf.runtime.elements import bits, element_count
+from ortperf.runtime.ports import Port
 from ortperf.runtime.values import RawTensor
 
 if TYPE_CHECKING:
@@ -23,7 +25,8 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         return np.dtype(object if dtype == "string" else dtype)
     import ml_dtypes  # Slow to import, and seldom needed.
 
-    return np.dtype(getattr(ml_dtypes, dtype))
+    scalar: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar)
 
 
 def dtype_name(array: Array) -> str:
@@ -78,3 +81,12 @@ def from_raw(raw: Raw) -> Any:
         spread = data[:, None] >> np.arange(0, 8, width, dtype=np.uint8) & (1 << width) - 1
         data = spread.astype(np.uint8).reshape(-1)[: element_count(raw.shape)]
     return data.view(numpy_dtype(raw.dtype)).reshape(raw.shape)
+
+
+def read_arrays(path: str) -> list[dict[str, Value]]:
+    return [{name: from_raw(raw) for name, raw in values.items()} for values in read_sets(path)]
+
+
+def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> None:
+    types = {port.name: (port.key_dtype, port.dtype) for port in ports}
+    write_sets(path, [{name: to_raw(value, *types.get(name, ())) for name, value in each.items()} for each in sets])

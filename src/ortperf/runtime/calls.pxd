@@ -9,6 +9,7 @@ ctypedef Status (*RunCall)(Handle, Handle, const char**, Handle*, size_t, const 
 ctypedef Status (*RunBoundCall)(Handle, Handle, Handle) noexcept nogil
 ctypedef Status (*BindCall)(Handle, const char*, Handle) noexcept nogil
 ctypedef Status (*SynchronizeCall)(Handle) noexcept nogil
+ctypedef Status (*CopyCall)(Handle, Handle*, Handle*, Handle, size_t) noexcept nogil
 ctypedef void (*ReleaseCall)(Handle) noexcept nogil
 
 cdef extern from "native.h" nogil:

@@ -1,11 +1,23 @@
 """Finds the runtime's C library without importing onnxruntime, whose extension is a second copy of it."""
 
+import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
 from ortperf.errors import RuntimeFailure
+from ortperf.runtime.fetching import fetch, wheel_folder
 
 _PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
+_PLACES = (
+    "onnxruntime/capi",
+    "lib*/python*/site-packages/onnxruntime/capi",
+    "Lib/site-packages/onnxruntime/capi",
+    "capi",
+    "lib",
+    "",
+)
+_REQUIREMENT = re.compile(r"(onnxruntime|ort)([-_][a-z0-9]+)*([<>=!~]=?[\w.*+]+,?)*", re.IGNORECASE)
 
 
 def library_in(folder: Path) -> Path | None:
@@ -22,8 +34,28 @@ def installed_library() -> Path | None:
     return library
 
 
-def find_library() -> str:
-    library = installed_library()
-    if library is None:
-        raise RuntimeFailure('ONNX Runtime is not installed: pip install "ortperf[cpu]"')
-    return str(library)
+def _library_under(folder: Path) -> Path:
+    for pattern in _PLACES:
+        for place in sorted(folder.glob(pattern)) if pattern else [folder]:
+            if library := library_in(place):
+                return library
+    raise RuntimeFailure(f"{folder} holds no ONNX Runtime C library. Its wheels have one from 1.20.")
+
+
+def find_library(spec: str | None = None) -> str:
+    """`spec` is a library file, an environment or a requirement. By default the installed runtime, else a fetch."""
+    spec = spec or os.environ.get("ORTPERF_RUNTIME")
+    if not spec and (installed := installed_library()):
+        return str(installed)
+    if spec and os.path.isfile(spec):
+        return os.path.abspath(spec)
+    if spec and os.path.isdir(spec):
+        return str(_library_under(Path(spec).absolute()))
+    requirement = re.sub(r"^(?=\d+\.\d)", "onnxruntime==", (spec or "onnxruntime").replace(" ", ""))
+    if not _REQUIREMENT.fullmatch(requirement):
+        raise RuntimeFailure(
+            f"The runtime '{spec}' is no library file, no environment, and no requirement such as onnxruntime==1.24.4."
+        )
+    if not wheel_folder(requirement).is_dir():
+        fetch(requirement)
+    return str(_library_under(wheel_folder(requirement)))

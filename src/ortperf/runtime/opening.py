@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
 
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime import _log
-from ortperf.runtime.api import Api, encoded
+from ortperf.runtime.api import Api, encoded, pointers, text_at, texts
+from ortperf.runtime.devices import append_providers
 from ortperf.runtime.ports import session_ports
+from ortperf.runtime.providers import short_name
+from ortperf.runtime.values import create_value, read_value
 from ortperf.system import native_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ortperf.runtime.settings import Settings
+    from ortperf.runtime.values import Raw
 
 _OPT_LEVELS = {"none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 _LOG_FATAL = 4
+RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 
 
 def config_entries(settings: Settings) -> dict[str, str]:
@@ -45,6 +53,59 @@ def _configure(api: Api, options: int, settings: Settings) -> None:
         api.call("AddSessionConfigEntry", options, encoded(key), encoded(value))
     for name, size in settings.fixed_dims.items():
         api.call("AddFreeDimensionOverrideByName", options, encoded(name), size)
+    for name, size in settings.fixed_denotations.items():
+        api.call("AddFreeDimensionOverride", options, encoded(name), size)
+    if settings.optimised_path:
+        api.call("SetOptimizedModelFilePath", options, native_path(settings.optimised_path))
+    if settings.profile_prefix:
+        api.call("EnableProfiling", options, native_path(settings.profile_prefix))
+    for library in settings.custom_ops:
+        api.call("RegisterCustomOpsLibrary_V2", options, native_path(library))
+    append_providers(api, options, settings)
+
+
+def _preload(libraries: list[str]) -> None:
+    """Loads what can be loaded, in whatever order their dependencies allow. The provider reports what it lacks."""
+    waiting = []
+    for library in libraries:
+        try:
+            ctypes.CDLL(library)
+        except OSError:
+            waiting.append(library)
+    if 0 < len(waiting) < len(libraries):
+        _preload(waiting)
+
+
+def with_options(api: Api, settings: Settings, use: Callable[[int], int]) -> tuple[int, int]:
+    """What `use` makes of the session options, and the nanoseconds that took. An error gains the log's cause."""
+    _preload(settings.preload)
+    logged, options = _log.position(), api.new("CreateSessionOptions")
+    try:
+        start_ns = time.perf_counter_ns()
+        _configure(api, options, settings)
+        return use(options), time.perf_counter_ns() - start_ns
+    except RuntimeFailure as error:
+        causes = [line for line in _log.since(logged) if line[-80:] not in str(error) and str(error) not in line]
+        raise RuntimeFailure("\n".join([str(error), *(f"The runtime's log: {line}" for line in causes)])) from None
+    finally:
+        api.call("ReleaseSessionOptions", options)
+
+
+def compile_model(api: Api, model: str, settings: Settings, target: str, embed: bool) -> int:
+    """Writes a context model, and returns the nanoseconds that took."""
+
+    def use(options: int) -> int:
+        job = api.new("CreateModelCompilationOptionsFromSessionOptions", api.env, options)
+        try:
+            api.call("ModelCompilationOptions_SetInputModelPath", job, native_path(model))
+            api.call("ModelCompilationOptions_SetOutputModelPath", job, native_path(target))
+            api.call("ModelCompilationOptions_SetEpContextEmbedMode", job, embed)
+            api.call("CompileModel", api.env, job)
+        finally:
+            api.call("ReleaseModelCompilationOptions", job)
+        return 0
+
+    return with_options(api, settings, use)[1]
 
 
 class OpenSession:
@@ -53,27 +114,44 @@ class OpenSession:
     handle = run_options = 0
 
     def __init__(self, api: Api, model: str | bytes, settings: Settings) -> None:
-        self.api = api
-        logged = _log.position()
-        options = api.new("CreateSessionOptions")
-        try:
-            start_ns = time.perf_counter_ns()
-            _configure(api, options, settings)
+        def create(options: int) -> int:
             if isinstance(model, bytes):
-                self.handle = api.new("CreateSessionFromArray", api.env, model, len(model), options)
-            else:
-                self.handle = api.new("CreateSession", api.env, native_path(model), options)
-            self.load_ns = time.perf_counter_ns() - start_ns
-        except RuntimeFailure as error:
-            causes = [line for line in _log.since(logged) if line[-80:] not in str(error) and str(error) not in line]
-            raise RuntimeFailure("\n".join([str(error), *(f"The runtime's log: {line}" for line in causes)])) from None
-        finally:
-            api.call("ReleaseSessionOptions", options)
+                return api.new("CreateSessionFromArray", api.env, model, len(model), options)
+            return api.new("CreateSession", api.env, native_path(model), options)
+
+        self.api = api
+        self.handle, self.load_ns = with_options(api, settings, create)
         self.inputs = session_ports(api, self.handle, "Input")
         self.outputs = session_ports(api, self.handle, "Output")
         self.run_options = api.new("CreateRunOptions")
         # A failed run returns its message, so logging it as well would only cost time.
         api.call("RunOptionsSetRunLogSeverityLevel", self.run_options, _LOG_FATAL)
+        # With a binding the caller synchronises, so the time to submit can be told from the whole.
+        deferred = {"disable_synchronize_execution_providers": "1"} if settings.io_binding else {}
+        for key, value in (deferred | settings.run_config).items():
+            api.call("AddRunConfigEntry", self.run_options, encoded(key), encoded(value))
+
+    def run(self, inputs: dict[str, Raw], outputs: list[str]) -> list[Raw]:
+        """One run, with every value copied. Nothing that is timed comes this way."""
+        api, values, results = self.api, {}, pointers([0] * len(outputs))
+        try:
+            for name, raw in inputs.items():
+                if raw is not None:
+                    values[name] = create_value(api, raw)
+            feed = texts(values), pointers(values.values()), len(values)
+            api.call("Run", self.handle, None, *feed, texts(outputs), len(outputs), results)
+            return [read_value(api, value or 0) for value in results]
+        finally:
+            for value in (*values.values(), *results):
+                api.call("ReleaseValue", value)
+
+    def nodes_by_provider(self) -> dict[str, int]:
+        """Needs API 24, and RECORD_PLACEMENT among the configuration entries."""
+        api, counts = self.api, dict[str, int]()
+        for part in api.listing("Session_GetEpGraphAssignmentInfo", self.handle):
+            name = short_name(text_at(api.new("EpAssignedSubgraph_GetEpName", part)))
+            counts[name] = counts.get(name, 0) + len(api.listing("EpAssignedSubgraph_GetNodes", part))
+        return counts
 
     def __del__(self) -> None:
         if self.run_options:

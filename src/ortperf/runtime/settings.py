@@ -7,6 +7,19 @@ from typing import Protocol
 
 
 class Settings(Protocol):
+    provider: str
+    provider_options: dict[str, str]
+    more_providers: dict[str, dict[str, str]]
+    plugins: dict[str, str]
+    devices: list[int]
+    device_filter: dict[str, str]
+    io_binding: bool
+    custom_ops: list[str]
+    run_config: dict[str, str]
+    fixed_denotations: dict[str, int]
+    optimised_path: str | None
+    profile_prefix: str | None
+    preload: list[str]
     threads: int | None
     inter_threads: int | None
     parallel: bool

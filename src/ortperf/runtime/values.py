@@ -32,8 +32,8 @@ def _create_tensor(api: Api, tensor: RawTensor, borrow: bool) -> int:
     data = tensor.data
     if borrow and isinstance(data, memoryview) and data.nbytes:
         start = ctypes.byref(ctypes.c_char.from_buffer(data))
-        return api.new("CreateTensorWithDataAsValue", api.cpu_memory, start, data.nbytes, *layout)
-    value = api.new("CreateTensorAsValue", api.allocator, *layout)
+        return api.new("CreateTensorWithDataAsOrtValue", api.cpu_memory, start, data.nbytes, *layout)
+    value = api.new("CreateTensorAsOrtValue", api.allocator, *layout)
     if isinstance(data, list):
         for index, text in enumerate(data):
             ctypes.memmove(api.new("GetResizedStringTensorElementBuffer", value, index, len(text)), text, len(text))

@@ -37,6 +37,30 @@ class Block(Struct, kw_only=True):
     at_ns: Count = 0  # Since the round began.
 
 
+class Difference(Struct, kw_only=True):
+    """How an output departs from a reference. With several data sets, in the one where most elements do."""
+
+    data_set: int = 0
+    mismatch: str | None = None  # Of kind or shape, so that no elements were compared.
+    elements: int = 0
+    differing: int = 0  # Beyond the tolerance.
+    worst: str = ""  # The worst element's place and both of its values.
+    max_abs: float | None = None
+    max_rel: float | None = None
+    cosine: float | None = None
+
+    @property
+    def exceeded(self) -> bool:
+        return bool(self.mismatch or self.differing)
+
+
+class OutputCheck(Struct, kw_only=True):
+    """What one output held, over all data sets."""
+
+    name: str
+    from_expected: Difference | None = None
+
+
 class Replicate(Struct, kw_only=True):
     """One Case in one fresh process. A figure is None if the process did not get that far."""
 
@@ -56,6 +80,11 @@ class Replicate(Struct, kw_only=True):
     other_cores: float | None = None  # What other processes took of the allowed CPUs while the round was timed.
     warmup: list[Block] = []
     blocks: list[Block] = []
+    # The first round also looks at what was computed, and where.
+    outputs: list[OutputCheck] = []
+    nodes_by_provider: dict[str, int] = {}
+    bound_memories: list[str] = []
+    profile_file: str | None = None
     error: str | None = None
 
 

@@ -24,9 +24,20 @@ class InputOptions(Struct, kw_only=True):
     ] = {}
     seed: Annotated[int, Option("Seed of the inputs and the order. [default: 0]", "N", read.whole(0, limits.SEED))] = 0
     fix_dims: Annotated[bool, Option("Also tell the runtime the sizes, so that it can optimise for them.")] = False
+    generate: Annotated[bool, Option("Generate inputs even if test data lies beside the model.")] = False
+
+    # For the drop-in command.
+    free_size: int | None = None  # Replaces the usual sizes of the dimensions left free.
+    shape_sets: list[dict[str, list[int]]] = []  # Several `shapes`, a data set for each.
 
 
 class SessionOptions(Struct, kw_only=True):
+    provider: Annotated[
+        str, Option("Execution provider; see 'ortperf providers'. [default: cpu]", "NAME", read.text)
+    ] = "cpu"
+    provider_options: Annotated[
+        dict[str, str], Option("An option of that provider.", "K=V", read.pairs(read.text), "provider-option", True)
+    ] = {}
     threads: Annotated[
         int | None,
         Option("Threads for one run; 0 leaves it to the runtime. [default: the usable cores]", "N", _threads),
@@ -48,8 +59,50 @@ class SessionOptions(Struct, kw_only=True):
     config: Annotated[
         dict[str, str], Option("A session configuration entry.", "K=V", read.pairs(read.text), repeats=True)
     ] = {}
-    # Sizes told to the runtime, by dimension name.
+    io_binding: Annotated[bool, Option("Keep inputs and outputs on the provider's device.")] = False
+    custom_ops: Annotated[
+        list[str],
+        Option(
+            "A custom operator library, or 'extensions' for onnxruntime-extensions.",
+            "LIB",
+            read.several(read.text),
+            repeats=True,
+        ),
+    ] = []
+    runtime: Annotated[
+        str | None, Option("A library file, an environment, or a requirement: onnxruntime==1.24.4.", "SPEC", read.text)
+    ] = None
+    plugins: Annotated[
+        dict[str, str],
+        Option("Register a plugin provider's library.", "NAME=LIB", read.pairs(read.text), "plugin", True),
+    ] = {}
+    devices: Annotated[
+        list[int], Option("A device's index in 'ortperf providers'.", "N", read.several(read.size), "device", True)
+    ] = []
+
+    # The rest have no flag of their own: the studies and the drop-in command set them.
+    device_filter: dict[str, str] = {}  # Picks the devices whose metadata has one of these entries.
+    more_providers: dict[str, dict[str, str]] = {}  # With their options, for the nodes that `provider` leaves.
     fixed_dims: dict[str, int] = {}
+    fixed_denotations: dict[str, int] = {}
+    run_config: dict[str, str] = {}
+    optimised_path: str | None = None
+    profile_prefix: str | None = None
+    from_bytes: bool = False
+    telemetry: bool = False
+    preload: list[str] = []  # Libraries that a provider needs and would not find.
+
+
+class Compilation(Struct, kw_only=True):
+    compile_to: Annotated[
+        str | None, Option("Compile to this context model first, and measure that.", "FILE", read.text, "compile")
+    ] = None
+    compile_embed: Annotated[bool, Option("Keep the compiled binary inside the context model.")] = False
+
+
+class Tolerance(Struct, kw_only=True):
+    atol: Annotated[float | None, Option("Absolute difference allowed in an output.", "X", read.real)] = None
+    rtol: Annotated[float | None, Option("Relative difference allowed, on top of that.", "X", read.real)] = None
 
 
 class Traffic(Struct, kw_only=True):

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct, field
 
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
+from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 
 class ModelFile(Struct, kw_only=True):
@@ -30,6 +30,9 @@ class Workload(Struct, kw_only=True):
     sets: int = 1
     notes: list[str] = []
     file: str = ""  # The scratch file that holds the data while the Plan runs.
+    expected_file: str = ""  # Likewise the expected outputs, if there are any.
+    set_names: list[str] = []
+    read_files: list[str] = []
 
 
 class Case(Struct, kw_only=True):
@@ -39,12 +42,15 @@ class Case(Struct, kw_only=True):
     input_options: InputOptions = field(default_factory=InputOptions)
     session: SessionOptions = field(default_factory=SessionOptions)
     traffic: Traffic = field(default_factory=Traffic)
+    tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
 
     def source_files(self) -> list[str]:
         """The user's files that this Case reads, which no output may replace."""
         folder = os.path.dirname(self.model.path)
-        return [self.model.path, *(os.path.join(folder, name) for name in self.model.external_files)]
+        external = [os.path.join(folder, name) for name in self.model.external_files]
+        libraries = [*self.session.custom_ops, *self.session.plugins.values(), *filter(None, [self.session.runtime])]
+        return [self.model.path, self.model.source, *external, *libraries, *self.workload.read_files]
 
 
 class Study(Struct, kw_only=True):

@@ -70,6 +70,8 @@ class CaseSummary(Record, kw_only=True):
     runs: int = 0
     rounds: int = 0
     outputs: Literal["match", "differ", "unchecked"] = "unchecked"
+    differences: list[str] = []
+    nodes_by_provider: dict[str, int] = {}
     latency_s: Latency = field(default_factory=Latency)
     throughput_per_s: Estimate | None = None
     load_s: Estimate | None = None

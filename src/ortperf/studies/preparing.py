@@ -1,25 +1,33 @@
 """What every study does before it measures: reads the options, finds the models and makes their inputs."""
 
+import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 import ortperf
+from ortperf.engine import probing
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.generate import generate
+from ortperf.inputs.gathering import gather
+from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source, locate_model, read_model
-from ortperf.runtime.arrays import to_raw
-from ortperf.runtime.datafile import write_sets
+from ortperf.inputs.testdata import folder_tolerance
+from ortperf.report.saving import check_writable, refuse_overwriting
+from ortperf.runtime.arrays import Value, write_arrays
+from ortperf.runtime.locate import find_library
+from ortperf.runtime.ports import Port
 from ortperf.schema.declaring import Keywords, as_flags
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Traffic
-from ortperf.schema.plan import Case, Study
+from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.plan import Case, Study, Workload
+from ortperf.schema.units import duration
+from ortperf.studies.settling import settled
 
 
 class Options(Struct):
@@ -29,6 +37,8 @@ class Options(Struct):
     session: SessionOptions
     traffic: Traffic
     stopping: Stopping
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    compilation: Compilation = field(default_factory=Compilation)
 
     @classmethod
     def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
@@ -38,6 +48,8 @@ class Options(Struct):
             keywords.take(SessionOptions),
             keywords.take(Traffic),
             keywords.take(Stopping, **stopping_defaults),
+            keywords.take(Tolerance),
+            keywords.take(Compilation),
         )
         keywords.refuse_the_rest()
         if options.stopping.runs and options.stopping.duration:
@@ -66,22 +78,65 @@ class Preparer:
     def spent_s(self) -> float:
         return time.monotonic() - self._start_s
 
-    def model(self, source: Source) -> Model:
+    @contextlib.contextmanager
+    def _downloading(self) -> Iterator[None]:
         before_s = time.monotonic()
-        path = locate_model(source)
+        yield
         self._start_s += time.monotonic() - before_s
-        return read_model(source, path)
 
-    def case(self, model: Model, options: Options, label: str) -> Case:
-        workload, values = generate(model, options.inputs)
+    def _write(self, sets: list[dict[str, Value]], ports: list[Port]) -> str:
         self._files += 1
-        workload.file = str(self._scratch / f"inputs-{self._files}")
-        write_sets(workload.file, [{name: to_raw(value) for name, value in values.items()}])
+        path = str(self._scratch / f"data-{self._files}")
+        write_arrays(path, sets, ports)
+        return path
+
+    def model(self, source: Source, session: SessionOptions) -> Model:
+        with self._downloading():
+            path = locate_model(source)
+            find_library(session.runtime)
+        model = read_model(source, path)
+        if path.suffix == ".ort":
+            inputs, outputs = probing.ports(str(path), settled(session)[0])
+            return model._replace(inputs=inputs, outputs=outputs)
+        return model
+
+    def bare_case(self, model: Model, options: Options, label: str) -> Case:
+        """A Case without inputs yet."""
+        with self._downloading():
+            find_library(options.session.runtime)
+        session, notes = settled(options.session)
         return Case(
             label=label,
             model=model.file,
             input_options=options.inputs,
-            session=replace(options.session, fixed_dims=workload.dims) if options.inputs.fix_dims else options.session,
+            session=session,
             traffic=options.traffic,
-            workload=workload,
+            tolerance=options.tolerance,
+            workload=Workload(notes=notes),
         )
+
+    def case(self, model: Model, options: Options, label: str) -> Case:
+        case, data = self.bare_case(model, options, label), gather(model, options.inputs)
+        data.workload.notes[:0] = case.workload.notes
+        case.workload = data.workload
+        case.workload.file = self._write(data.sets, model.inputs)
+        if any(data.expected):
+            case.workload.expected_file = self._write(data.expected, model.outputs)
+            case.tolerance = folder_tolerance(Path(model.file.path).parent, options.tolerance)
+        if options.inputs.fix_dims:
+            denoted = {name: size for name, size in options.inputs.dims.items() if name in denotations(model.graph)}
+            case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=denoted)
+        return case
+
+
+def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) -> None:
+    """Points the Case at its compiled model, if one is asked for."""
+    if not compilation.compile_to:
+        return
+    target = Path(compilation.compile_to).absolute()
+    refuse_overwriting([target], case.source_files())
+    check_writable(target)
+    took_ns = probing.compile_model(case.model.path, case.session, target, compilation.compile_embed, timeout_s)
+    case.workload.notes.append(f"Compiled to {compilation.compile_to} in {duration(took_ns / 1e9)}.")
+    case.workload.read_files += case.source_files()
+    case.model = read_model(compilation.compile_to, target).file

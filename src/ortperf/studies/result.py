@@ -62,7 +62,9 @@ class Result(Measurement, kw_only=True, dict=True):
         """What the command exits with."""
         if self.plan.study.interrupted:
             return 130
-        return 1 if self.failed else 0
+        if self.failed:
+            return 1
+        return 4 if any(case.outputs == "differ" for case in self.summary.cases) else 0
 
     def __repr__(self) -> str:
         document = document_for(self, self.summary)

@@ -6,7 +6,7 @@ from typing import Any
 from ortperf.engine.measure import Watcher, measure
 from ortperf.inputs.models import Source
 from ortperf.schema.plan import Plan
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.preparing import Options, Preparer, compile_case
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.scratch import scratch_folder
 
@@ -20,7 +20,8 @@ def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Res
     chosen = Options.read(options)
     with scratch_folder() as scratch:
         preparer = Preparer(scratch, watcher)
-        case = preparer.case(preparer.model(model), chosen, os.fspath(model))
+        case = preparer.case(preparer.model(model, chosen.session), chosen, os.fspath(model))
+        compile_case(case, chosen.compilation, chosen.stopping.timeout)
         study = chosen.study("run", [model])
         plan = Plan(cases=[case], groups=[[0]], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
         return concluded(measure(plan, watcher=watcher, spent_s=preparer.spent_s))
