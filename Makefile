@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow lint bench schema clean
+.PHONY: demo test test-slow lint asan bench schema clean
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo.onnx
@@ -23,6 +23,13 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+asan: .venv/installed-dev
+	rm -rf build/asan build/lib.* build/temp.*
+	CFLAGS="-fsanitize=address -g -O1" LDFLAGS=-fsanitize=address $(BIN)/python -m pip install -q --no-deps --target build/asan .
+	PYTHONPATH=build/asan PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/test_session.py -k "not memory"
+	rm -rf build/lib.* build/temp.*
 
 schema: .venv/installed
 	$(BIN)/python -m ortperf.schema.json_schema > docs/result.schema.json

@@ -15,8 +15,8 @@ from driving import codes, ortperf, perf_test, summary_of
 
 import ortperf as library
 from ortperf.runtime import locate
+from ortperf.runtime.settling import installed_plugin
 from ortperf.runtime.slots import COMPILE_SLOTS, SLOTS
-from ortperf.studies.settling import installed_plugin
 
 OPENVINO = "onnxruntime-openvino==1.24.1"
 

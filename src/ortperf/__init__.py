@@ -8,15 +8,23 @@ _HOMES = {
     "MeasurementError": "studies.result",
     "OrtperfError": "errors",
     "Result": "studies.result",
+    "Session": "runtime.session",
+    "bindings": "studies.bindings",
+    "measure_time": "studies.timing",
     "run": "studies.run",
 }
-__all__ = ["Interrupted", "MeasurementError", "OrtperfError", "Result", "run"]
+__all__ = list(_HOMES)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ortperf.errors import OrtperfError
-    from ortperf.studies.result import Interrupted, MeasurementError, Result
-    from ortperf.studies.run import run
+    from ortperf.errors import OrtperfError as OrtperfError
+    from ortperf.runtime.session import Session as Session
+    from ortperf.studies.bindings import bindings as bindings
+    from ortperf.studies.result import Interrupted as Interrupted
+    from ortperf.studies.result import MeasurementError as MeasurementError
+    from ortperf.studies.result import Result as Result
+    from ortperf.studies.run import run as run
+    from ortperf.studies.timing import measure_time as measure_time
 else:
 
     def __getattr__(name: str) -> object:

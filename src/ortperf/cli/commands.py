@@ -59,7 +59,27 @@ def providers(**options: Any) -> int:
 
     outputs = Outputs(options)
     survey = survey_providers(**options)
-    return outputs.emit(providers_document(survey), lambda name: msgspec.json.encode(survey) + b"\n")
+    return outputs.emit(providers_document(survey), lambda name, target: msgspec.json.encode(survey) + b"\n")
 
 
-ALL = [run, show, providers]
+@command(
+    click.Argument(["model"], required=False, type=click.Path(readable=False)),
+    *flags_of(InputOptions, without=["fix_dims"]),
+    *flags_of(SessionOptions, Stopping, only=["threads", "runtime", "max_time"]),
+    *output_flags("json", "csv", "markdown", "plot"),
+)
+def bindings(model: str | None = None, **options: Any) -> int:
+    """Measure what each Python binding costs per call.
+
+    Without a MODEL it is Y = X + 1, on squares of side 1, 10, 100 and 1000. --threads is 1 unless given.
+
+    \b
+    Example:
+      ortperf bindings --plot bindings.png
+    """
+    from ortperf.cli.bindings import present_bindings
+
+    return present_bindings(model, options)
+
+
+ALL = [run, bindings, show, providers]

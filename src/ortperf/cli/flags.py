@@ -21,6 +21,7 @@ FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
     "csv": "Save a row for each case.",
     "markdown": "Save the report as Markdown.",
+    "plot": "Save the main chart, as .png or .svg.",
 }
 
 
@@ -62,7 +63,7 @@ def output_flags(*names: str) -> list[click.Parameter]:
     path = click.Path(allow_dash=True, readable=False)
     return [
         Flag("Output (- is standard output)", f"--{name}", metavar="FILE", type=path, help=FORMATS[name])
-        for name in names or FORMATS
+        for name in names or ("json", "csv", "markdown")
     ]
 
 

@@ -14,12 +14,12 @@ from ortperf.errors import UsageError
 from ortperf.report import perf_test as text
 from ortperf.report.layout import remarks
 from ortperf.report.saving import check_writable, refuse_overwriting
+from ortperf.runtime.settling import settled
 from ortperf.schema.plan import Case
 from ortperf.studies.perf_test import measure_once, prepare_case, read_spool
 from ortperf.studies.preparing import Options
 from ortperf.studies.result import Result
 from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.settling import settled
 
 _FAILURE = 255
 

@@ -14,6 +14,7 @@ from ortperf.errors import OrtperfError, UsageError
 from ortperf.report import terminal
 from ortperf.report.document import Document
 from ortperf.report.layout import document_for, remarks
+from ortperf.report.plotting import check_plot_path
 from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
@@ -28,25 +29,28 @@ class Outputs:
         if any(places.count(place) > 1 for place in places if place != os.devnull):
             raise UsageError("Two outputs go to the same place. Give each a file of its own.")
         self._files = {name: Path(target) for name, target in self._targets.items() if target != "-"}
+        self.piped = len(self._files) < len(self._targets)
+        if "plot" in self._targets:
+            check_plot_path(self._targets["plot"])
         for path in self._files.values():
             check_writable(path)
 
     def protect(self, sources: Iterable[str]) -> None:
         refuse_overwriting(self._files.values(), sources)
 
-    def emit(self, document: Document, render: Callable[[str], bytes]) -> int:
+    def emit(self, document: Document, render: Callable[[str, str], bytes]) -> int:
         """Files come first, and one that fails does not stop the others. Returns 1 if any did."""
         code = 0
         for name, path in self._files.items():
             try:
-                write_whole(path, render(name))
+                write_whole(path, render(name, str(path)))
             except OrtperfError as error:
                 complain(str(error))
                 code = 1
         piped = [name for name in self._targets if name not in self._files]
         try:
             if piped:
-                sys.stdout.buffer.write(render(piped[0]))
+                sys.stdout.buffer.write(render(piped[0], "-"))
             else:
                 out = terminal.console()
                 with out.capture() as captured:
@@ -58,7 +62,9 @@ class Outputs:
         return code
 
     def present(self, result: Result) -> int:
-        code = self.emit(document_for(result, result.summary), lambda name: getattr(result, f"to_{name}")().encode())
+        code = self.emit(
+            document_for(result, result.summary), lambda name, target: getattr(result, f"to_{name}")().encode()
+        )
         with contextlib.suppress(BrokenPipeError):
             terminal.print_remarks(remarks(result.summary), terminal.console(stderr=True))
         return code

@@ -5,15 +5,8 @@ import numpy as np
 from ortperf.errors import InputError
 from ortperf.runtime.arrays import Array, Value, dtype_name, numpy_dtype
 from ortperf.runtime.elements import is_float
-from ortperf.runtime.ports import Port
+from ortperf.runtime.ports import Port, fits
 from ortperf.schema.units import shape_text
-
-
-def fits(shape: tuple[int, ...] | list[int], port: Port) -> bool:
-    return port.shape is None or (
-        len(shape) == len(port.shape)
-        and all(size == wanted for size, wanted in zip(shape, port.shape, strict=True) if isinstance(wanted, int))
-    )
 
 
 def cast(array: Array, dtype: str) -> Array | None:

@@ -1,6 +1,7 @@
 """What onnxruntime_perf_test prints, in its three wordings, and its result file."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TextIO
 
 import numpy as np
@@ -56,9 +57,11 @@ class Report:
         )
         self._cpu_percent = int(100 * cpu_s / self._wall_s / replicate.machine.physical_cores)
 
-    def _seconds(self, column: str) -> Iterator[float]:
+    def _texts(self, column: str) -> Iterator[list[str]]:
+        """A column in seconds, in pieces. Formatting is most of the cost, and a tiny model's times repeat."""
         for start in range(0, len(self._runs), _ROWS_AT_ONCE):
-            yield from (self._runs[column][start : start + _ROWS_AT_ONCE].astype(float) / 1e9).tolist()
+            distinct, places = np.unique(self._runs[column][start : start + _ROWS_AT_ONCE], return_inverse=True)
+            yield np.array([f"{each / 1e9:g}" for each in distinct.tolist()], object)[places].tolist()
 
     def _totals(self, on_device: bool) -> list[str]:
         count, total_s, wall_s, replicate = len(self._runs), self._total_s, self._wall_s, self._replicate
@@ -112,14 +115,17 @@ class Report:
         if file:
             with file:
                 rest = f"{peak},{self._cpu_percent}"
-                file.writelines(
-                    f"{name},{seconds:g},{rest},{index}\n" for index, seconds in enumerate(self._seconds("latency_ns"))
-                )
+                for piece, texts in enumerate(self._texts("latency_ns")):
+                    numbered = enumerate(texts, piece * _ROWS_AT_ONCE)
+                    file.write("".join([f"{name},{seconds},{rest},{index}\n" for index, seconds in numbered]))
                 file.writelines(f"{line}\n" for line in (["", *ranked] if ranked else []))
         if verbose:
-            pairs = enumerate(zip(self._seconds("submission_ns"), self._seconds("latency_ns"), strict=True), 1)
+            pairs = enumerate(
+                zip(*(chain.from_iterable(self._texts(each)) for each in ("submission_ns", "latency_ns")), strict=True),
+                1,
+            )
             out.writelines(
-                f"iteration:{number},time_cost_submission:{sent:g},time_cost_total:{total:g}\n"
+                f"iteration:{number},time_cost_submission:{sent},time_cost_total:{total}\n"
                 for number, (sent, total) in pairs
             )
         lines = self._totals(on_device)

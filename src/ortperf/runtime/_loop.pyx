@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdio cimport FILE, fclose, fwrite
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport free
 
 from ortperf.runtime.calls cimport *
 
@@ -21,13 +21,6 @@ ctypedef struct Feed:
     Handle* inputs
     Handle* outputs
     Handle binding
-
-
-cdef void* zeroed(size_t count, size_t size) except NULL:
-    cdef void* memory = calloc(count + 1, size)
-    if memory == NULL:
-        raise MemoryError()
-    return memory
 
 
 cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:

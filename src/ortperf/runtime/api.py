@@ -61,6 +61,15 @@ def key_values(entries: Mapping[str, str]) -> tuple[object, object, int]:
     return texts(entries), texts(entries.values()), len(entries)
 
 
+def _base(library: ctypes.CDLL) -> int:
+    return int(CFUNCTYPE(c_void_p)(("OrtGetApiBase", library))())
+
+
+def release_behind(library: ctypes.CDLL) -> str:
+    """The version of the runtime that a library is, or links to."""
+    return str(_function(_entry(_base(library), 1), "t:")().decode())
+
+
 class Api:
     """One loaded runtime and its environment. Both live as long as the process."""
 
@@ -70,10 +79,10 @@ class Api:
         self.path = path
         try:
             self.library = ctypes.CDLL(path)
-            base = CFUNCTYPE(c_void_p)(("OrtGetApiBase", self.library))()
+            base = _base(self.library)
         except (OSError, AttributeError) as error:
             raise RuntimeFailure(f"{path} does not load as an ONNX Runtime library: {error}") from None
-        self.release: str = _function(_entry(base, 1), "t:")().decode()
+        self.release = release_behind(self.library)
         self.version = min(int(self.release.split(".")[1]), NEWEST_VERSION)
         if self.version < OLDEST_VERSION:
             raise RuntimeFailure(f"ONNX Runtime {self.release} is too old: install 1.{OLDEST_VERSION} or newer.")
@@ -97,12 +106,15 @@ class Api:
             )
         return _entry(self._table if name in SLOTS else self.call("GetCompileApi"), index)
 
+    def function(self, name: str) -> Any:
+        if name not in self._functions:
+            self._functions[name] = _function(self.address(name), (SLOTS.get(name) or COMPILE_SLOTS[name])[2])
+        return self._functions[name]
+
     def call(self, name: str, *arguments: object) -> Any:
         """Calls a function of the table. A failing status is raised."""
         signature = (SLOTS.get(name) or COMPILE_SLOTS[name])[2]
-        if name not in self._functions:
-            self._functions[name] = _function(self.address(name), signature)
-        returned = self._functions[name](*arguments)
+        returned = self.function(name)(*arguments)
         if signature[0] == "s" and returned:
             raise self.failure(returned)
         return returned

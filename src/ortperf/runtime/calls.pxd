@@ -1,6 +1,7 @@
 # The C API functions on the hot paths. Their addresses come from the table in slots.py.
 
 from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc
 
 ctypedef void* Handle
 ctypedef void* Status
@@ -21,3 +22,10 @@ cdef extern from "native.h" nogil:
 
 cdef inline void* address(api, str name) except NULL:
     return <void*><size_t>api.address(name)
+
+
+cdef inline void* zeroed(size_t count, size_t size) except NULL:
+    cdef void* memory = calloc(count + 1, size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory

@@ -11,7 +11,7 @@ from ortperf.system import native_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ortperf.runtime.settings import Settings
+    from ortperf.schema.options import SessionOptions
 
 
 class Device:
@@ -42,7 +42,7 @@ def list_devices(api: Api) -> list[Device]:
     return [Device(api, handle) for handle in api.listing("GetEpDevices", api.env)]
 
 
-def _selected(api: Api, settings: Settings) -> list[Device]:
+def _selected(api: Api, settings: SessionOptions) -> list[Device]:
     """The devices that the user picked, by index or else by metadata."""
     devices = list_devices(api)
     for index in settings.devices:
@@ -54,7 +54,7 @@ def _selected(api: Api, settings: Settings) -> list[Device]:
     return [each for each in devices if not wanted or any(each.metadata.get(key) == value for key, value in wanted)]
 
 
-def _append(api: Api, session: int, name: str, options: dict[str, str], settings: Settings) -> None:
+def _append(api: Api, session: int, name: str, options: dict[str, str], settings: SessionOptions) -> None:
     picked = bool(settings.devices or settings.device_filter)
     if name != "cpu" and (picked or (settings.plugins and (name in settings.plugins or name not in built_in(api)))):
         handles = [device.handle for device in _selected(api, settings) if short_name(device.name) == name]
@@ -73,7 +73,7 @@ def _append(api: Api, session: int, name: str, options: dict[str, str], settings
         )
 
 
-def append_providers(api: Api, session: int, settings: Settings) -> None:
+def append_providers(api: Api, session: int, settings: SessionOptions) -> None:
     register_plugins(api, settings.plugins)
     wanted = {settings.provider: settings.provider_options} | settings.more_providers
     if list(wanted) == ["cpu"] and (settings.devices or settings.device_filter):

@@ -12,13 +12,13 @@ from ortperf.runtime.providers import PROVIDERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ortperf.runtime.settings import Settings
+    from ortperf.schema.options import SessionOptions
 
 _CPU_DEVICE = 0
 _WAITS_WHEN_ASKED = ("Cuda", "Hip", "DML")
 
 
-def output_memories(session: OpenSession, settings: Settings) -> list[int]:
+def output_memories(session: OpenSession, settings: SessionOptions) -> list[int]:
     """Where each output is produced. Before 1.23 the runtime cannot say, so it is the provider's own memory."""
     api, count = session.api, len(session.outputs)
     if api.has("SessionGetMemoryInfoForOutputs"):
@@ -43,7 +43,7 @@ def create_binding(session: OpenSession, inputs: dict[bytes, int], memories: lis
     return binding
 
 
-def create_fence(session: OpenSession, settings: Settings, memories: list[int]) -> tuple[int, int] | None:
+def create_fence(session: OpenSession, settings: SessionOptions, memories: list[int]) -> tuple[int, int] | None:
     """A four-byte tensor on the device and one on the CPU, where a copy between them must prove that a run has ended.
 
     Synchronising a binding does not wait for every provider: on WebGPU it returns while the work is still queued, which

@@ -18,15 +18,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ortperf.runtime.settings import Settings
     from ortperf.runtime.values import Raw
+    from ortperf.schema.options import SessionOptions
 
 _OPT_LEVELS = {"none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 _LOG_FATAL = 4
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 
 
-def config_entries(settings: Settings) -> dict[str, str]:
+def config_entries(settings: SessionOptions) -> dict[str, str]:
     """The session's configuration entries, with those that options stand for."""
     entries = {}
     if settings.flush_denormals:
@@ -38,7 +38,7 @@ def config_entries(settings: Settings) -> dict[str, str]:
     return entries | settings.config
 
 
-def _configure(api: Api, options: int, settings: Settings) -> None:
+def _configure(api: Api, options: int, settings: SessionOptions) -> None:
     api.call("SetIntraOpNumThreads", options, settings.threads or 0)
     api.call("SetInterOpNumThreads", options, settings.inter_threads or 0)
     api.call("SetSessionExecutionMode", options, int(settings.parallel))
@@ -76,7 +76,7 @@ def _preload(libraries: list[str]) -> None:
         _preload(waiting)
 
 
-def with_options(api: Api, settings: Settings, use: Callable[[int], int]) -> tuple[int, int]:
+def with_options(api: Api, settings: SessionOptions, use: Callable[[int], int]) -> tuple[int, int]:
     """What `use` makes of the session options, and the nanoseconds that took. An error gains the log's cause."""
     _preload(settings.preload)
     logged, options = _log.position(), api.new("CreateSessionOptions")
@@ -91,7 +91,7 @@ def with_options(api: Api, settings: Settings, use: Callable[[int], int]) -> tup
         api.call("ReleaseSessionOptions", options)
 
 
-def compile_model(api: Api, model: str, settings: Settings, target: str, embed: bool) -> int:
+def compile_model(api: Api, model: str, settings: SessionOptions, target: str, embed: bool) -> int:
     """Writes a context model, and returns the nanoseconds that took."""
 
     def use(options: int) -> int:
@@ -113,13 +113,15 @@ class OpenSession:
 
     handle = run_options = 0
 
-    def __init__(self, api: Api, model: str | bytes, settings: Settings) -> None:
+    def __init__(self, api: Api, model: str | bytes, settings: SessionOptions) -> None:
         def create(options: int) -> int:
             if isinstance(model, bytes):
                 return api.new("CreateSessionFromArray", api.env, model, len(model), options)
             return api.new("CreateSession", api.env, native_path(model), options)
 
         self.api = api
+        # Looked up now: at exit, this object may outlive the modules.
+        self._release, self._release_options = api.function("ReleaseSession"), api.function("ReleaseRunOptions")
         self.handle, self.load_ns = with_options(api, settings, create)
         self.inputs = session_ports(api, self.handle, "Input")
         self.outputs = session_ports(api, self.handle, "Output")
@@ -154,7 +156,6 @@ class OpenSession:
         return counts
 
     def __del__(self) -> None:
-        if self.run_options:
-            self.api.call("ReleaseRunOptions", self.run_options)
         if self.handle:
-            self.api.call("ReleaseSession", self.handle)
+            self._release_options(self.run_options)
+            self._release(self.handle)

@@ -42,8 +42,20 @@ class Port:
         inner = f"sequence({inner})" if self.kind.startswith("sequence") else inner
         return f"optional({inner})" if self.optional else inner
 
+    @property
+    def reusable(self) -> bool:
+        """Whether, as an output, one run's value can be written again by the next."""
+        return self.kind == "tensor" and not self.optional
+
     def __repr__(self) -> str:
         return f"Port(name={self.name!r}, type={self.type!r}, shape={self.shape!r})"
+
+
+def fits(shape: tuple[int, ...] | list[int], port: Port) -> bool:
+    return port.shape is None or (
+        len(shape) == len(port.shape)
+        and all(size == wanted for size, wanted in zip(shape, port.shape, strict=True) if isinstance(wanted, int))
+    )
 
 
 def tensor_layout(api: Api, info: int) -> tuple[str, tuple[int, ...]]:

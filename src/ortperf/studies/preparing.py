@@ -23,11 +23,11 @@ from ortperf.report.saving import check_writable, refuse_overwriting
 from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.locate import find_library
 from ortperf.runtime.ports import Port
+from ortperf.runtime.settling import settled
 from ortperf.schema.declaring import Keywords, as_flags
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.plan import Case, Study, Workload
 from ortperf.schema.units import duration
-from ortperf.studies.settling import settled
 
 
 class Options(Struct):

@@ -9,11 +9,11 @@ from ortperf.errors import RuntimeFailure
 from ortperf.inputs.built import add_one
 from ortperf.runtime.locate import find_library
 from ortperf.runtime.providers import PROVIDERS, short_name
+from ortperf.runtime.settling import installed_plugin, settled
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import ProviderState, Survey
 from ortperf.studies.preparing import Options
 from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.settling import installed_plugin, settled
 
 
 def _try(name: str, model: str, session: SessionOptions) -> ProviderState:

@@ -73,8 +73,7 @@ class Service:
         ]
         memories = output_memories(session, self._settings) if bound else [0] * len(session.outputs)
         outputs = [
-            (encoded(port.name), port.kind == "tensor" and not port.optional, memory)
-            for port, memory in zip(session.outputs, memories, strict=True)
+            (encoded(port.name), port.reusable, memory) for port, memory in zip(session.outputs, memories, strict=True)
         ]
         feeds = [
             [(each, create_binding(session, each, memories) if bound else 0) for each in values] for _ in range(callers)
