@@ -4,13 +4,17 @@ import csv
 import random
 import tarfile
 
+import numpy as np
 import pytest
 from driving import ortperf
 
 from ortperf import OrtperfError
 from ortperf.analysis.outputs import difference
+from ortperf.inputs.demands.dry_run import DryRun
+from ortperf.inputs.demands.flow import Flow, Tensor
 from ortperf.inputs.gathering import gather
 from ortperf.inputs.models import read_model
+from ortperf.inputs.testdata import read_set
 from ortperf.runtime.api import load_api
 from ortperf.runtime.arrays import from_raw, to_raw
 from ortperf.runtime.locate import find_library
@@ -72,3 +76,22 @@ def test_a_sample_through_the_command(folders):
         for folder in random.Random(0).sample(listed, 5):
             ortperf("run", folder, "--runs", 1, code=code)
     ortperf("run", next(folder for folder in folders if folder.name == "test_training_dropout"), "--runs", 1, code=4)
+
+
+def test_the_dry_run_never_contradicts_the_runtime(folders):
+    """On real inputs it finds no conflict, and each shape that it works out is the expected one."""
+    wrong, known = [], 0
+    for folder in (folder for folder, each in folders.items() if each == "match" and folder.name not in REASONS):
+        model = read_model(folder, folder / "model.onnx")
+        data = read_set(folder / "test_data_set_0", model)
+        arrays = {name: value for name, value in data.inputs.items() if isinstance(value, np.ndarray)}
+        run = DryRun(Flow(model.graph), {name: Tensor(value.shape, value) for name, value in arrays.items()})
+        shapes = [
+            (run.known[name].shape, value.shape)
+            for name, value in data.expected.items()
+            if isinstance(value, np.ndarray) and run.known.get(name, Tensor()).shape is not None
+        ]
+        known += bool(shapes)
+        wrong += [folder.name] if run.conflict or any(ours != theirs for ours, theirs in shapes) else []
+    assert not wrong
+    assert known > 900

@@ -96,10 +96,15 @@ def worst_difference(
 
 def check_outputs(case: Case, sets: list[dict[str, Value]]) -> list[OutputCheck]:
     expected = read_arrays(case.workload.expected_file) if case.workload.expected_file else []
-    return [
-        OutputCheck(name=name, from_expected=worst_difference(name, sets, expected, case.tolerance))
-        for name in (sets[0] if sets else ())
-    ]
+    checks = []
+    for name in sets[0] if sets else ():
+        check = OutputCheck(name=name, from_expected=worst_difference(name, sets, expected, case.tolerance))
+        for _, tensor in (part for outputs in sets for part in tensors(outputs[name])):
+            check.elements += tensor.size
+            check.non_zero += int(np.count_nonzero(tensor))
+            check.non_finite += int((~np.isfinite(tensor)).sum()) if "float" in dtype_name(tensor) else 0
+        checks.append(check)
+    return checks
 
 
 def describe(name: str, found: Difference, reference: str, case: Case) -> str:

@@ -1,10 +1,9 @@
 """A Measurement's whole Summary."""
 
-from ortperf.analysis import trust
+from ortperf.analysis import trust, workload
 from ortperf.analysis.figures import summarise_case
 from ortperf.analysis.samples import timed
-from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.plan import Case
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Finding, Summary
 from ortperf.schema.units import plural
 
@@ -20,16 +19,6 @@ def _notes(seen: trust.Evidence) -> list[str]:
     ]
 
 
-def _cpu_fallback(case: Case, first: Replicate) -> str | None:
-    counts, provider = first.nodes_by_provider, case.session.provider
-    on_cpu, total = counts.get("cpu", 0), sum(counts.values())
-    if not on_cpu or (provider == "cpu" and on_cpu == total):
-        return None
-    if on_cpu == total:
-        return f"The provider '{provider}' took none of the {total} nodes, so this is a CPU timing. Check its options."
-    return f"{on_cpu} of {total} nodes ran on the CPU, not the provider. 'ortperf profile' shows which, and their cost."
-
-
 def summarise(measurement: Measurement) -> Summary:
     plan, summary = measurement.plan, Summary(cases=[])
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
@@ -38,8 +27,7 @@ def summarise(measurement: Measurement) -> Summary:
         if rounds := timed(replicates):
             seen = trust.Evidence(plan, case, rounds, summary.cases[-1])
             summary.notes += _notes(seen)
-            messages = {code: check(seen) for code, check in trust.CHECKS.items()}
-            messages["cpu-fallback"] = _cpu_fallback(case, rounds[0])
+            messages = {code: check(seen) for code, check in (workload.CHECKS | trust.CHECKS).items()}
             summary.findings += [
                 Finding(code=code, message=text, case=index) for code, text in messages.items() if text
             ]

@@ -82,4 +82,42 @@ def bindings(model: str | None = None, **options: Any) -> int:
     return present_bindings(model, options)
 
 
-ALL = [run, bindings, show, providers]
+@command(
+    _MODEL,
+    click.Option(
+        ["--save"],
+        metavar="PATH",
+        type=click.Path(readable=False),
+        help="An .npz file, or a folder for test_data_set_0.",
+    ),
+    *flags_of(InputOptions),
+    *flags_of(SessionOptions, only=["runtime", "custom_ops"]),
+    *output_flags("json", "markdown"),
+)
+def inputs(model: str, **options: Any) -> int:
+    """Show the inputs that would be used, and why.
+
+    \b
+    Example:
+      ortperf inputs model.onnx --dim batch=8 --save inputs.npz
+    """
+    import msgspec
+
+    from ortperf.cli.presenting import Outputs
+    from ortperf.report import terminal
+    from ortperf.report.inputs import input_remarks, inputs_document
+    from ortperf.report.markdown import to_markdown
+    from ortperf.studies.inputs import work_out_inputs
+
+    outputs = Outputs(options)
+    case = work_out_inputs(model, **options)
+    outputs.protect(case.source_files())
+    document, remarks = inputs_document(case), input_remarks(case)
+    case.workload.file = case.workload.expected_file = ""
+    rendered = {"json": msgspec.json.encode(case.workload) + b"\n", "markdown": to_markdown(document, remarks).encode()}
+    code = outputs.emit(document, lambda name, target: rendered[name])
+    terminal.print_remarks(remarks, terminal.console(stderr=True))
+    return code or int(bool(case.workload.error))
+
+
+ALL = [run, inputs, bindings, show, providers]

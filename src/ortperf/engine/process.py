@@ -72,6 +72,10 @@ class WorkerProcess:
                 return self.receive(_GRACE_S)
         return None
 
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
     def set_suspended(self, suspended: bool) -> None:
         system.set_suspended(self._process, suspended)
 

@@ -11,7 +11,7 @@ from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
 from ortperf.engine.warmup import warm_up
 from ortperf.engine.worker import Worker
-from ortperf.errors import OrtperfError
+from ortperf.errors import InputError, OrtperfError
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.plan import Case
 
@@ -79,6 +79,8 @@ class _RoundRunner:
     def run(self) -> None:
         for seat in self.seats:
             with self._failing_alone(seat):
+                if seat.member.case.workload.error:
+                    raise InputError(seat.member.case.workload.error)
                 seat.worker = self._spawn(seat.member.case, seat.replicate, self._job.stopping.timeout)
                 seat.worker.wait_until_started()
                 self._prepare(seat, seat.worker)

@@ -86,7 +86,7 @@ class Worker:
                 self._process.open(
                     self.case.model.path, threads=self._threads, profile_prefix=f"{folder}/", optimised_path=None
                 )
-                self._process.ask("Profiling one run", "run_once")
+                self._process.ask("Profiling one run", "run_once", data=self.case.workload.file)
                 self.replicate.nodes_by_provider = nodes_by_provider(self._process.ask("Profiling", "end_profile"))
         return outputs
 

@@ -33,7 +33,7 @@ def in_number_order(paths: list[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: (key(path), path.name))
 
 
-def _files(folder: Path, side: str) -> list[Path]:
+def numbered_files(folder: Path, side: str) -> list[Path]:
     with contextlib.suppress(OSError):  # A folder that cannot be listed is somebody else's.
         return in_number_order([each for each in folder.iterdir() if re.fullmatch(rf"{side}_?\d+\.pb", each.name)])
     return []
@@ -44,7 +44,7 @@ def set_folders(model: Model) -> list[Path]:
     parent, side = Path(model.file.path).parent, "input" if model.inputs else "output"
     with contextlib.suppress(OSError):
         return in_number_order(
-            [each for each in parent.iterdir() if not each.name.startswith(".") and _files(each, side)]
+            [each for each in parent.iterdir() if not each.name.startswith(".") and numbered_files(each, side)]
         )
     return []
 
@@ -73,7 +73,7 @@ def _bind(files: list[Path], ports: list[Port], by_name_only: list[Port], side: 
 
 
 def read_set(folder: Path, model: Model) -> DataSet:
-    inputs, outputs, notes = _files(folder, "input"), _files(folder, "output"), list[str]()
+    inputs, outputs, notes = numbered_files(folder, "input"), numbered_files(folder, "output"), list[str]()
     ports = {value.name: port_of(value) for value in model.graph.graph.input} | {
         port.name: port for port in model.inputs
     }

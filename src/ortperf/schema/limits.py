@@ -11,3 +11,5 @@ SEED = 2**63 - 1
 INPUT_MEMORY_SHARE = 0.4
 # Messages inside messages in a model file. Protobuf itself stops at 100.
 NESTING = 100
+# Nodes in a graph, with its functions inlined.
+NODES = 2_000_000

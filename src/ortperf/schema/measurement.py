@@ -58,6 +58,9 @@ class OutputCheck(Struct, kw_only=True):
     """What one output held, over all data sets."""
 
     name: str
+    elements: int = 0
+    non_zero: int = 0
+    non_finite: int = 0
     from_expected: Difference | None = None
 
 

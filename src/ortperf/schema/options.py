@@ -22,6 +22,15 @@ class InputOptions(Struct, kw_only=True):
             "Shape of one input, such as x=1x3x224x224.", "INPUT=SHAPE", read.pairs(read.shape, True), "shape", True
         ),
     ] = {}
+    values: Annotated[
+        dict[str, str],
+        Option(
+            "A constant, a list (1,2,3) or a range (0..99).", "INPUT=SPEC", read.pairs(read.value_spec), "value", True
+        ),
+    ] = {}
+    inputs: Annotated[
+        str | None, Option("Real data: .npz, .npy, .pb, .json, or a folder of several sets.", "PATH", read.text)
+    ] = None
     seed: Annotated[int, Option("Seed of the inputs and the order. [default: 0]", "N", read.whole(0, limits.SEED))] = 0
     fix_dims: Annotated[bool, Option("Also tell the runtime the sizes, so that it can optimise for them.")] = False
     generate: Annotated[bool, Option("Generate inputs even if test data lies beside the model.")] = False

@@ -27,6 +27,10 @@ class Workload(Struct, kw_only=True):
 
     inputs: dict[str, InputInfo] = {}  # Of the first data set.
     dims: dict[str, int] = {}
+    dim_reasons: dict[str, str] = {}
+    batch: int | None = None  # The items in one run, where a free dimension counts them.
+    doubts: list[str] = []  # Reasons to think that these inputs skip the model's real work.
+    error: str | None = None  # Why the Case cannot be measured.
     sets: int = 1
     notes: list[str] = []
     file: str = ""  # The scratch file that holds the data while the Plan runs.

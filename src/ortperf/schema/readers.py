@@ -1,5 +1,6 @@
 """Reads option values, typed as text or given as Python objects. Each reader raises ValueError with what it wanted."""
 
+import json
 import math
 import operator
 import os
@@ -117,3 +118,11 @@ def several(read_one: Reader[T]) -> Reader[list[T]]:
         return [read_one(each) for each in (given if isinstance(given, list | tuple | range) else [given])]
 
     return read
+
+
+def value_spec(given: Any) -> str:
+    """What --value takes, also from a Python list, array or range."""
+    if isinstance(given, range):
+        return f"{given.start}..{given.stop - 1}"
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return json.dumps(given) if isinstance(given, list | tuple) else text(given)

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 import ortperf
 from ortperf.engine import probing
 from ortperf.engine.measure import Watcher
+from ortperf.engine.trial import Trials
 from ortperf.errors import UsageError
-from ortperf.inputs.gathering import gather
+from ortperf.inputs.gathering import When, gather
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source, locate_model, read_model
 from ortperf.inputs.testdata import folder_tolerance
@@ -39,10 +40,12 @@ class Options(Struct):
     stopping: Stopping
     tolerance: Tolerance = field(default_factory=Tolerance)
     compilation: Compilation = field(default_factory=Compilation)
+    arrays: Mapping[str, Any] | None = None  # Inputs given from Python.
 
     @classmethod
     def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
-        keywords = Keywords(given)
+        arrays = given["inputs"] if isinstance(given.get("inputs"), Mapping) else None
+        keywords = Keywords({**given, "inputs": None} if arrays is not None else given)
         options = cls(
             keywords.take(InputOptions),
             keywords.take(SessionOptions),
@@ -50,6 +53,7 @@ class Options(Struct):
             keywords.take(Stopping, **stopping_defaults),
             keywords.take(Tolerance),
             keywords.take(Compilation),
+            arrays,
         )
         keywords.refuse_the_rest()
         if options.stopping.runs and options.stopping.duration:
@@ -57,7 +61,9 @@ class Options(Struct):
         return options
 
     def study(self, kind: str, models: Sequence[Source]) -> Study:
-        flags = [word for group in self.__struct_fields__ for word in as_flags(getattr(self, group))]
+        flags = [
+            word for group in self.__struct_fields__ if group != "arrays" for word in as_flags(getattr(self, group))
+        ]
         return Study(
             kind=kind,
             command=["ortperf", kind, *(os.fspath(model) for model in models), *flags],
@@ -73,6 +79,7 @@ class Preparer:
         self._scratch = scratch
         self._start_s = (watcher.started_s if watcher else None) or time.monotonic()
         self._files = 0
+        self.try_when: When = "doubt"
 
     @property
     def spent_s(self) -> float:
@@ -116,16 +123,24 @@ class Preparer:
         )
 
     def case(self, model: Model, options: Options, label: str) -> Case:
-        case, data = self.bare_case(model, options, label), gather(model, options.inputs)
+        case = self.bare_case(model, options, label)
+        with Trials(model, case.session, options.stopping.timeout, self._scratch / "trial") as trials:
+            data = gather(model, options.inputs, trials, self.try_when, options.arrays)
         data.workload.notes[:0] = case.workload.notes
         case.workload = data.workload
         case.workload.file = self._write(data.sets, model.inputs)
         if any(data.expected):
             case.workload.expected_file = self._write(data.expected, model.outputs)
-            case.tolerance = folder_tolerance(Path(model.file.path).parent, options.tolerance)
+            home = Path(data.workload.read_files[0]).parent.parent
+            case.tolerance = folder_tolerance(home, options.tolerance)
+            case.workload.read_files.append(str(home / "config.txt"))
         if options.inputs.fix_dims:
             denoted = {name: size for name, size in options.inputs.dims.items() if name in denotations(model.graph)}
             case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=denoted)
+            if unnamed := [key for key in case.workload.dims if key.endswith("]")]:
+                case.workload.notes.append(
+                    f"{', '.join(unnamed[:4])} has no name, so the runtime cannot be told its size."
+                )
         return case
 
 

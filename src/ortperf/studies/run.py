@@ -3,12 +3,12 @@
 import os
 from typing import Any
 
-from ortperf.engine.measure import Watcher, measure
+from ortperf.engine.measure import Watcher
 from ortperf.inputs.models import Source
 from ortperf.schema.plan import Plan
+from ortperf.studies.measuring import prepare_and_measure
 from ortperf.studies.preparing import Options, Preparer, compile_case
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.scratch import scratch_folder
 
 
 def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Result:
@@ -18,10 +18,11 @@ def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Res
     Raises MeasurementError if the model fails, and Interrupted on Ctrl-C; both carry the Result so far.
     """
     chosen = Options.read(options)
-    with scratch_folder() as scratch:
-        preparer = Preparer(scratch, watcher)
+
+    def plan(preparer: Preparer) -> Plan:
         case = preparer.case(preparer.model(model, chosen.session), chosen, os.fspath(model))
         compile_case(case, chosen.compilation, chosen.stopping.timeout)
         study = chosen.study("run", [model])
-        plan = Plan(cases=[case], groups=[[0]], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
-        return concluded(measure(plan, watcher=watcher, spent_s=preparer.spent_s))
+        return Plan(cases=[case], groups=[[0]], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
+
+    return concluded(prepare_and_measure(plan, watcher))

@@ -118,5 +118,5 @@ class Service:
             found.append(dict(zip(names, raws, strict=True)))
         write_sets(path, found)
 
-    def run_once(self) -> None:
-        self._session.run(self._sets[0], [port.name for port in self._session.outputs])
+    def run_once(self, data: str) -> None:
+        self._session.run(read_sets(data)[0], [port.name for port in self._session.outputs])

@@ -1,0 +1,1 @@
+"""What a graph demands of its inputs, learnt without its weights."""

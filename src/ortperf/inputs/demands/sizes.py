@@ -1,0 +1,212 @@
+"""The free dimensions of a model's inputs, how they depend on each other, and the sizes that a user has pinned."""
+
+from ortperf.errors import InputError, UsageError, unknown_name
+from ortperf.inputs.demands import expressions, roles
+from ortperf.inputs.demands.flow import Flow
+from ortperf.inputs.demands.roles import Role
+from ortperf.inputs.graph import denotations
+from ortperf.inputs.models import Model
+from ortperf.runtime.elements import is_float
+from ortperf.runtime.ports import Port, fits
+from ortperf.schema.units import shape_text
+
+
+class Dimensions:
+    """A dimension's key is its name, or 'input[axis]' where it has none."""
+
+    def __init__(self, model: Model, flow: Flow, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
+        self._flow, self.ports = flow, {port.name: port for port in model.inputs}
+        self.axes: dict[str, list[int | str]] = {}
+        self.roles: dict[str, Role] = {}
+        for port in model.inputs:
+            self._add(port, shapes.get(port.name))
+        self.formulas = {key: names for key in list(self.roles) if (names := self._symbols(key))}
+        self.pinned: dict[str, int] = {}
+        self._pin(model, dims, shapes)
+        self.past = next((key for key, role in self.roles.items() if role is roles.PAST), None)
+        self._spans: dict[str, str] = {}
+        if self.past:
+            self._arrange_decoder()
+        self._follows = {key: other for key in self.roles if key not in self._spans and (other := self._masked_by(key))}
+
+    def _add(self, port: Port, given: list[int] | None) -> None:
+        if port.shape is None:
+            shape = roles.guessed_shape(self._flow, port) if given is None else (None,) * len(given)
+            port = Port(port.name, port.dtype, shape, port.kind)
+        self.axes[port.name] = []
+        for axis, size in enumerate(port.shape or ()):
+            if not isinstance(size, int):
+                size = size if size and size not in ("?", "-1", "None") else f"{port.name}[{axis}]"
+                role = roles.role_of(self._flow, port, axis)
+                self.roles[size] = roles.stronger(self.roles.get(size, role), role)
+            self.axes[port.name].append(size)
+
+    def _symbols(self, key: str) -> list[str]:
+        """'batch-size' is a name; 'a - b' is a formula if a and b are dimensions, and so is '2*n'."""
+        names = expressions.symbols(key)
+        if len(names) == 1 and names[0] not in self.roles:
+            role = self.roles[key]
+            tried = sorted(
+                range(1, 4 * role.usual + 1),
+                key=lambda size: abs((expressions.evaluate(key, {names[0]: size}) or 0) - role.usual),
+            )
+            self.roles[names[0]] = role if not tried or tried[0] == role.usual else role._replace(usual=tried[0])
+        return (
+            names
+            if all(name in self.roles for name in names)
+            and expressions.evaluate(key, dict.fromkeys(names, 1000)) is not None
+            else []
+        )
+
+    def _pin(self, model: Model, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
+        denoted, asked = denotations(model.graph), list[tuple[int | str, int]]()
+        for name, size in dims.items():
+            if name not in self.roles and name not in denoted:
+                raise unknown_name("free dimension", name, [*self.roles, *denoted])
+            asked += (
+                [(name, size)]
+                if name in self.roles
+                else [(self.axes[each][axis], size) for each, axis in denoted[name]]
+            )
+        for name, shape in shapes.items():
+            if name not in self.ports:
+                raise unknown_name("input", name, self.ports)
+            if not fits(shape, self.ports[name]):
+                raise InputError(
+                    f"The input '{name}' has the shape {shape_text(self.ports[name].shape)}, which {shape} does not fit."
+                )
+            asked += zip(self.axes[name], shape, strict=True)
+        for key, size in asked:
+            if isinstance(key, str) and self.pinned.setdefault(key, size) != size:
+                raise UsageError(f"The dimension '{key}' is given two sizes, {self.pinned[key]} and {size}.")
+
+    def _is_mask(self, name: str) -> bool:
+        """An input that spans the whole context: it is not a cache, and does not stand for the new tokens."""
+        reads = {(use.node.op, use.port) for use in self._flow.uses(name)}
+        tokens = {("Gather", 1), ("GatherBlockQuantized", 1), ("EmbedLayerNormalization", 0)} & reads
+        return "mask" in name.lower() or not (
+            tokens or "pos" in name.lower() or (is_float(self.ports[name].dtype) and len(self.axes[name]) > 2)
+        )
+
+    def _masked_by(self, key: str) -> str | None:
+        """For a dimension that only a mask has, the length of the input that it masks."""
+        holders = [name for name, axes in self.axes.items() if key in axes]
+        if self.roles[key] is not roles.SEQUENCE or key in self.formulas or len(holders) != 1:
+            return None
+        if (
+            self.axes[holders[0]][1:] != [key]
+            or is_float(self.ports[holders[0]].dtype)
+            or not self._is_mask(holders[0])
+        ):
+            return None
+        earlier = list(self.axes)[: list(self.axes).index(holders[0])]
+        lengths = [self.axes[name][1] for name in earlier if len(self.axes[name]) in (2, 3)]
+        kinds = roles.SEQUENCE, roles.AUDIO, roles.FRAMES
+        return next((each for each in lengths[::-1] if isinstance(each, str) and self.roles[each] in kinds), None)
+
+    def _arrange_decoder(self) -> None:
+        """Finds the dimension of the new tokens, and those that span the cache and the new tokens together."""
+        holders = {key: [name for name, axes in self.axes.items() if key in axes] for key in self.roles}
+        for key in self.roles:
+            if (
+                self.roles[key] is roles.PAST
+                and holders[key]
+                and all(len(self.axes[name]) < 3 for name in holders[key])
+            ):
+                self.roles[key] = roles.SEQUENCE
+        lengths = [
+            key
+            for key, role in self.roles.items()
+            if role is roles.SEQUENCE and holders[key] and not roles.of_encoder(key)
+        ]
+        lengths = [key for key in lengths if not any(roles.of_encoder(name) for name in holders[key])]
+        spans = [
+            key for key in lengths if all(self._is_mask(name) and self.axes[name][-1] == key for name in holders[key])
+        ]
+        fresh = [
+            key
+            for key in lengths
+            if key not in spans
+            and key not in self.formulas
+            and all(len(self.axes[name]) < 4 or self._is_mask(name) for name in holders[key])
+        ]
+        of_tokens = [
+            key
+            for key in fresh
+            if any(not is_float(self.ports[name].dtype) and not self._is_mask(name) for name in holders[key])
+        ]
+        for key in of_tokens or fresh:
+            self.roles[key] = roles.NEW_TOKENS
+        self._spans = dict.fromkeys(spans, (of_tokens or fresh or [""])[0])
+
+    def _unset(self, key: str, sizes: dict[str, int], free: int | None) -> tuple[int, str]:
+        role = self.roles[key]
+        if self._follows.get(key) in sizes:
+            return sizes[self._follows[key]], f"as {self._follows[key]}"
+        alike = [
+            other
+            for other in self.pinned
+            if self.roles[other] is role and role in (roles.BATCH, roles.PAST, roles.NEW_TOKENS)
+        ]
+        if alike and (role is not roles.BATCH or key.endswith("]")):
+            return self.pinned[alike[0]], f"as {alike[0]}"
+        if free and role in roles.PRECEDENCE:
+            return free, "left free"
+        if role is roles.NEW_TOKENS and self.past and sizes[self.past] == 0:
+            return roles.SEQUENCE.usual, "a prompt, since the cache is empty"
+        return role.usual, role.text
+
+    def resolve(self, chosen: dict[str, int], free: int | None) -> tuple[dict[str, int], dict[str, str]]:
+        """Every dimension's size and the reason for it. `free` replaces the usual sizes."""
+        sizes, reasons = chosen | self.pinned, dict.fromkeys(self.pinned, "as given")
+        plain = [key for key in self.roles if key not in self._spans and key not in self.formulas]
+        for key in sorted(plain, key=lambda key: key != self.past):
+            if key not in sizes:
+                sizes[key], reasons[key] = self._unset(key, sizes, free)
+        for key, fresh in self._spans.items():
+            new = sizes.get(fresh, 1)
+            if key in self.pinned and self.past and self.past not in self.pinned | chosen:
+                for each in (each for each, role in self.roles.items() if role is roles.PAST):
+                    sizes[each], reasons[each] = max(0, sizes[key] - new), f"{key} less the new tokens"
+            if key not in sizes:
+                sizes[key], reasons[key] = sizes.get(self.past or "", 0) + new, "the cache and the new tokens"
+        for key in self.roles:
+            if key not in sizes:
+                size = expressions.evaluate(key, sizes)
+                sizes[key], reasons[key] = (
+                    (size, "from its formula") if size is not None else self._unset(key, sizes, free)
+                )
+        return sizes, reasons
+
+    def adjustable(self) -> list[list[str]]:
+        """What may be changed to make inputs fit, least costly first. Sizes of one kind first move together."""
+        order = (
+            roles.FEATURES,
+            roles.CHANNELS,
+            roles.PAST,
+            roles.SEQUENCE,
+            roles.FRAMES,
+            roles.AUDIO,
+            roles.IMAGE,
+            roles.FEATURE_MAP,
+            roles.CLIP,
+            roles.NEW_TOKENS,
+            roles.ITEMS,
+            roles.BATCH,
+        )
+        loose = [key for key in self.roles if key not in self.pinned]
+        plain = [key for key in loose if key not in self._spans and key not in self.formulas]
+        groups = [[key for key in plain if self.roles[key].text == role.text] for role in order]
+        groups.append([key for key in plain if not any(key in group for group in groups)])
+        moves = [
+            move
+            for group in groups
+            if group
+            for move in ([group, *([key] for key in group[:8])] if len(group) > 1 else [group])
+        ]
+        return moves + [[key] for key in loose if key not in plain]
+
+    def shapes(self, sizes: dict[str, int]) -> dict[str, list[int]]:
+        return {
+            name: [size if isinstance(size, int) else sizes[size] for size in axes] for name, axes in self.axes.items()
+        }

@@ -1,0 +1,181 @@
+"""Works out valid inputs: starts from the usual sizes, dry-runs the graph, and mends each conflict that it meets."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ortperf.errors import InputError, unknown_name
+from ortperf.inputs.demands import roles
+from ortperf.inputs.demands.dry_run import DryRun
+from ortperf.inputs.demands.flow import Flow, Tensor
+from ortperf.inputs.demands.shape_rules import MOST_VALUES, Misfit
+from ortperf.inputs.demands.sizes import Dimensions
+from ortperf.inputs.demands.value_rules import Subject, recipe_for
+from ortperf.inputs.models import Model
+from ortperf.inputs.recipes import Recipe, make, parse_recipe
+from ortperf.runtime.arrays import Value
+from ortperf.runtime.elements import ELEMENTS, bits
+from ortperf.runtime.ports import Port
+from ortperf.schema import limits
+from ortperf.schema.options import InputOptions
+from ortperf.schema.units import byte_size
+from ortperf.system import available_memory_bytes
+
+_MOST_STEPS = 120_000  # Nodes dry-run in one search: a count and not a time, so that the answer is always the same.
+_MOST_MENDS = 12
+
+
+class Choice(NamedTuple):
+    """Sizes and recipes for all the inputs."""
+
+    mended: dict[str, int]
+    sizes: dict[str, int]
+    reasons: dict[str, str]
+    shapes: dict[str, list[int]]
+    recipes: dict[str, Recipe]  # What the graph asks for, also of the inputs that the user gave.
+    run: DryRun
+
+
+def proposals(size: int, misfit: Misfit) -> list[int]:
+    """Sizes that could close the gap, if this dimension causes it by adding, by scaling, or as a side of a square."""
+    found: list[float] = []
+    for one, other in ((misfit.one, misfit.other), (misfit.other, misfit.one)):
+        if one > 0:
+            scaled = size * other / one
+            found += [scaled if scaled.is_integer() else 0, size + other - one]
+            for extra in (0, 1, 2, 5):  # Class and register tokens.
+                cells, wanted = (math.isqrt(max(0, each - extra)) for each in (one, other))
+                if cells and (cells**2, wanted**2) == (one - extra, other - extra):
+                    found += [
+                        size // cells * wanted,
+                        *(patch * wanted for patch in range(size // (cells + 1) + 1, size // cells)[:4]),
+                    ]
+    found += [-(-size // divisor) * divisor for divisor in misfit.divisors if divisor < size]
+    sizes = [int(each) for each in dict.fromkeys(found) if 0 < each <= 2**22 and each != size]
+    return sorted(sizes, key=lambda each: abs(math.log(each / max(size, 1))))
+
+
+def shape_of(value: Value) -> list[int]:
+    first = value[0] if isinstance(value, list) and value else value
+    return list(first.shape) if isinstance(first, np.ndarray) else []
+
+
+def _holding(port: Port, count: int) -> list[int] | None:
+    """The shape that a list of values implies: it runs along the last axis."""
+    shape = port.shape if port.shape is not None else (None,)
+    return (
+        [size if isinstance(size, int) else 1 for size in shape[:-1]] + [count]
+        if shape and not isinstance(shape[-1], int)
+        else None
+    )
+
+
+class Generator:
+    def __init__(self, model: Model, options: InputOptions, given: dict[str, Value]) -> None:
+        self.flow, self._options, self._given = Flow(model.graph), options, given
+        self.ports = {port.name: port for port in model.inputs}
+        for name in options.values:
+            if name not in self.ports:
+                raise unknown_name("input", name, self.ports)
+        for port in model.inputs:
+            if port.name not in given and (port.kind == "unsupported" or port.dtype not in ELEMENTS):
+                raise InputError(f"The input '{port.name}' has a type that ortperf cannot make.")
+        self.asked = {name: parse_recipe(spec, self.ports[name]) for name, spec in options.values.items()}
+        listed = {
+            name: len(each.items) for name, each in self.asked.items() if each.kind == "repeat" and len(each.items) > 1
+        }
+        shapes = {
+            name: shape
+            for name, count in listed.items()
+            if not options.dims and (shape := _holding(self.ports[name], count))
+        }
+        held = {
+            name: shape_of(value)
+            for name, value in given.items()
+            if name in self.ports and isinstance(value, np.ndarray)
+        }
+        self.dimensions = Dimensions(model, self.flow, options.dims, shapes | options.shapes | held)
+        self._uses = {name: self.flow.uses(name) for name in self.ports}
+        self._steps = 0
+
+    def _tensors(self, shapes: dict[str, list[int]], recipes: dict[str, Recipe]) -> dict[str, Tensor]:
+        tensors = {}
+        for name, port in self.ports.items():
+            recipe, value = self.asked.get(name) or recipes.get(name), self._given.get(name)
+            steers = math.prod(shapes[name]) <= (8 if "float" in port.dtype else MOST_VALUES) and port.dtype != "string"
+            if steers and value is None and recipe and port.kind == "tensor" and bits(port.dtype) >= 8:
+                value = make(recipe, port, shapes[name], self._options.seed)
+            known = value if steers and isinstance(value, np.ndarray) else None
+            tensors[name] = (
+                Tensor(tuple(shapes[name]), known) if port.kind == "tensor" and not port.optional else Tensor()
+            )
+        return tensors
+
+    def attempt(self, mended: dict[str, int], why: dict[str, str]) -> Choice:
+        sizes, reasons = self.dimensions.resolve(mended, self._options.free_size)
+        shapes, recipes = self.dimensions.shapes(sizes), dict[str, Recipe]()
+        known = self.flow.constants | self._tensors(shapes, {})
+        for _ in range(3):  # Values show inner shapes, and those may bound other values.
+            subjects = (
+                Subject(port, self.flow, self._uses[name], self.dimensions, sizes, shapes, known)
+                for name, port in self.ports.items()
+            )
+            before, recipes = recipes, {it.port.name: recipe_for(it) for it in subjects}
+            if recipes == before and before:
+                break
+            run = DryRun(self.flow, self._tensors(shapes, recipes))
+            known, self._steps = known | run.known, self._steps + run.steps + 20
+        return Choice(mended, sizes, why | reasons, shapes, recipes, run)
+
+    def _mends(self, choice: Choice) -> Iterator[Choice]:
+        assert choice.run.conflict
+        node, misfit = choice.run.conflict
+        upstream = {key for name in self.flow.sources(node.inputs) for key in self.dimensions.axes.get(name, ())}
+        moves = [
+            keys
+            for keys in self.dimensions.adjustable()
+            if upstream & set(keys)
+            or any(keys[0] in self.dimensions.formulas.get(str(key), ()) for key in upstream)
+            or keys[0] == self.dimensions.past
+        ]
+        for exact in (True, False):
+            for keys in moves:
+                size, role = choice.sizes[keys[0]], self.dimensions.roles[keys[0]]
+                if not exact and role is roles.BATCH and choice.mended:
+                    continue
+                for other in proposals(size, misfit) if exact else dict.fromkeys([role.usual, *role.others]):
+                    # A size of 1 hides any conflict by broadcasting, so only a plain demand for it counts.
+                    if other != size and self._steps < _MOST_STEPS and (other != 1 or 1 in (misfit.one, misfit.other)):
+                        why = choice.reasons | dict.fromkeys(keys, f"what {node} takes")
+                        yield self.attempt(choice.mended | dict.fromkeys(keys, other), why)
+
+    def solve(self) -> Choice:
+        """If no mending gets through, the usual sizes, with their conflict."""
+        first = choice = self.attempt({}, {})
+        for _ in range(_MOST_MENDS):
+            best = choice
+            for other in self._mends(choice) if choice.run.conflict else ():
+                if not other.run.conflict:
+                    return other
+                best = other if other.run.steps > best.run.steps else best
+            if best is choice:
+                break
+            choice = best
+        return first
+
+    def values(self, choice: Choice, instead: dict[str, Recipe] | None = None) -> dict[str, Value]:
+        """Refuses inputs that would not fit in memory, before making any."""
+        wanted = [name for name in self.ports if name not in self._given]
+        sizes = {name: math.prod(choice.shapes[name]) * max(1, bits(self.ports[name].dtype) // 8) for name in wanted}
+        room = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
+        if sum(sizes.values()) > room:
+            name = max(sizes, key=sizes.__getitem__)
+            raise InputError(
+                f"The inputs would take {byte_size(sum(sizes.values()))} of memory, and at most {byte_size(room)} "
+                f"fits. The largest is '{name}', {choice.shapes[name]}: shrink it with --dim or --shape."
+            )
+        recipes = choice.recipes | (instead or {}) | self.asked
+        made = {name: make(recipes[name], self.ports[name], choice.shapes[name], self._options.seed) for name in wanted}
+        return made | self._given
