@@ -37,7 +37,7 @@ class World:
 
 
 class FakeWorker:
-    cut_short = None
+    cut_short, cpu_ns = None, 0
 
     def __init__(self, world, case, replicate):
         self.world, self.case, self.label, self.replicate = world, case, case.label, replicate
@@ -90,7 +90,10 @@ class FakeWorker:
 
     def inspect(self, *arguments):
         self._event("inspect")
-        return []
+        return [], []
+
+    def keep_on(self, cpu):
+        self.cpu = cpu
 
     def finish(self):
         self._event("finish")

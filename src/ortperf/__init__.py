@@ -10,6 +10,7 @@ _HOMES = {
     "Result": "studies.result",
     "Session": "runtime.session",
     "bindings": "studies.bindings",
+    "compare": "studies.compare",
     "measure_time": "studies.timing",
     "run": "studies.run",
 }
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ortperf.errors import OrtperfError as OrtperfError
     from ortperf.runtime.session import Session as Session
     from ortperf.studies.bindings import bindings as bindings
+    from ortperf.studies.compare import compare as compare
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError
     from ortperf.studies.result import Result as Result

@@ -147,6 +147,17 @@ def allowed_cpus() -> list[int]:
         return list(range(os.cpu_count() or 1))
 
 
+def keep_on_cpu(pid: int, cpu: int) -> None:
+    """Confines a child to one CPU, if it is still there and the system allows it. macOS has no such call."""
+    import contextlib
+
+    import psutil
+
+    if sys.platform != "darwin":
+        with contextlib.suppress(psutil.Error, OSError):
+            psutil.Process(pid).cpu_affinity([cpu])
+
+
 def _cgroup_folders(controller: str, root: str) -> list[str]:
     """This process's control group and all those above it, in both versions of the hierarchy."""
     folders = []

@@ -10,6 +10,8 @@ from ortperf.schema.measurement import Difference, OutputCheck
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case
 
+_ROUNDING = Tolerance(atol=1e-4, rtol=1e-2)  # What the order of a parallel sum can change.
+
 
 def tensors(value: Value, place: str = "") -> Iterator[tuple[str, Array]]:
     """Each tensor in a value, with its place in any sequence or map around it."""
@@ -94,7 +96,8 @@ def worst_difference(
     return max(found, key=lambda each: (bool(each.mismatch), each.differing, each.max_abs or 0), default=None)
 
 
-def check_outputs(case: Case, sets: list[dict[str, Value]]) -> list[OutputCheck]:
+def check_outputs(case: Case, sets: list[dict[str, Value]], again: list[dict[str, Value]]) -> list[OutputCheck]:
+    """`again` holds the outputs of another run, which show whether the model is random inside."""
     expected = read_arrays(case.workload.expected_file) if case.workload.expected_file else []
     checks = []
     for name in sets[0] if sets else ():
@@ -103,13 +106,30 @@ def check_outputs(case: Case, sets: list[dict[str, Value]]) -> list[OutputCheck]
             check.elements += tensor.size
             check.non_zero += int(np.count_nonzero(tensor))
             check.non_finite += int((~np.isfinite(tensor)).sum()) if "float" in dtype_name(tensor) else 0
+        from_itself = worst_difference(name, sets, again, _ROUNDING)
+        check.random = bool(from_itself and from_itself.exceeded)
         checks.append(check)
     return checks
 
 
+def compare_outputs(
+    checks: list[OutputCheck], ours: list[dict[str, Value]], theirs: list[dict[str, Value]], tolerance: Tolerance
+) -> None:
+    """Fills in `from_base`. Outputs go by name, or by position if they were only renamed."""
+    if not ours or not theirs:
+        return
+    renamed = len(ours[0]) == len(theirs[0]) and not set(ours[0]) & set(theirs[0])
+    by_name = {check.name: check for check in checks}
+    for name, reference in zip(ours[0] if renamed else theirs[0], theirs[0], strict=True):
+        if name not in by_name:
+            checks.append(OutputCheck(name=name, from_base=Difference(mismatch="is missing", reference=reference)))
+        elif found := worst_difference(name, ours, [{name: each[reference]} for each in theirs], tolerance):
+            by_name[name].from_base, found.reference = found, reference
+
+
 def describe(name: str, found: Difference, reference: str, case: Case) -> str:
     names = case.workload.set_names
-    where = f" in {names[found.data_set]}" if found.data_set < len(names) else ""
+    where = f" in {names[found.data_set]}" if found.data_set < len(names) and names[found.data_set] else ""
     if found.mismatch:
         return f"Output '{name}'{where} differs from {reference}: it {found.mismatch}."
     return (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ortperf.analysis.ratios import confidence_for, latency_ratio
 from ortperf.analysis.samples import estimate, pooled, timed
 from ortperf.schema.measurement import Replicate
 from ortperf.stats.quantiles import quantile_interval
@@ -11,12 +12,12 @@ LEAST_ROUNDS = 5
 
 
 def half_width(group: Sequence[Sequence[Replicate]]) -> float | None:
-    """The relative half-width of the widest median in a group, given each Case's Replicates."""
-    widths = [
-        estimate(quantile_interval(pooled(rounds), 0.5)).half_width if (rounds := timed(replicates)) else None
-        for replicates in group
-    ]
-    return None if None in widths else max(width for width in widths if width is not None)
+    """Given each Case's Replicates: that of a lone Case's median, or else of the least certain ratio."""
+    if len(group) == 1:
+        return estimate(quantile_interval(pooled(rounds), 0.5)).half_width if (rounds := timed(group[0])) else None
+    found = [latency_ratio(group[0], other, True, confidence_for(len(group) - 1)) for other in group[1:]]
+    widths = [ratio.half_width for ratio in found if ratio and ratio.half_width is not None]
+    return max(widths) if len(widths) == len(found) else None
 
 
 def seconds_to_reach(wanted: float, reached: float | None, replicates: Sequence[Replicate]) -> int:

@@ -1,9 +1,13 @@
 """A Measurement's whole Summary."""
 
+from collections.abc import Callable
+
 from ortperf.analysis import trust, workload
+from ortperf.analysis.comparing import add_comparisons
 from ortperf.analysis.figures import summarise_case
 from ortperf.analysis.samples import timed
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, Summary
 from ortperf.schema.units import plural
 
@@ -19,6 +23,16 @@ def _notes(seen: trust.Evidence) -> list[str]:
     ]
 
 
+def _checks(plan: Plan, index: int) -> dict[str, Callable[[trust.Evidence], str | None]]:
+    """A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median."""
+    left_out = set[str]()
+    if any(index in pair for pair in plan.study.pairs):
+        left_out = {"few-samples", "imprecise", "drift"} | (
+            {"noisy-machine"} if index != plan.study.pairs[0][0] else set()
+        )
+    return {code: check for code, check in (workload.CHECKS | trust.CHECKS).items() if code not in left_out}
+
+
 def summarise(measurement: Measurement) -> Summary:
     plan, summary = measurement.plan, Summary(cases=[])
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
@@ -27,10 +41,11 @@ def summarise(measurement: Measurement) -> Summary:
         if rounds := timed(replicates):
             seen = trust.Evidence(plan, case, rounds, summary.cases[-1])
             summary.notes += _notes(seen)
-            messages = {code: check(seen) for code, check in (workload.CHECKS | trust.CHECKS).items()}
+            messages = {code: check(seen) for code, check in _checks(plan, index).items()}
             summary.findings += [
                 Finding(code=code, message=text, case=index) for code, text in messages.items() if text
             ]
+    add_comparisons(measurement, summary)
     if plan.study.interrupted:
         summary.notes.append("Interrupted: this is what had been measured by then.")
     summary.notes = list(dict.fromkeys(summary.notes))

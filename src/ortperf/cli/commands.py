@@ -4,9 +4,13 @@ from typing import Any
 
 import click
 
-from ortperf.cli.flags import command, flags_of, output_flags
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.cli.flags import Flag, command, flags_of, output_flags
+from ortperf.schema.options import Compilation, Gate, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
+_MODELS = click.Argument(["models"], metavar="MODEL...", nargs=-1, required=True, type=click.Path(readable=False))
+_VARY = Flag(
+    "Varying", "--vary", metavar="KEY=a,b,c", multiple=True, help="An option's name, or dim.NAME, and its values."
+)
 _MODEL = click.Argument(["model"], type=click.Path(readable=False))
 
 
@@ -120,4 +124,22 @@ def inputs(model: str, **options: Any) -> int:
     return code or int(bool(case.workload.error))
 
 
-ALL = [run, inputs, bindings, show, providers]
+@command(_MODELS, _VARY, *flags_of(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, Gate), *output_flags())
+def compare(models: tuple[str, ...], **options: Any) -> int:
+    """Compare models or settings with the first.
+
+    Each MODEL is a model as in 'run', or all are saved results.
+
+    \b
+    Examples:
+      ortperf compare model.onnx model_quantized.onnx
+      ortperf compare model.onnx --vary threads=1,2
+      ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.compare import compare as study
+
+    return conduct(study, models, options)
+
+
+ALL = [run, inputs, compare, bindings, show, providers]

@@ -7,7 +7,7 @@ import click
 from msgspec import Struct
 
 from ortperf.schema.declaring import declared
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import Compilation, Gate, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 _HEADINGS: dict[type[Struct], str] = {
     InputOptions: "Inputs",
@@ -16,6 +16,7 @@ _HEADINGS: dict[type[Struct], str] = {
     Stopping: "Stopping",
     Tolerance: "Checking",
     Compilation: "Session",
+    Gate: "Checking",
 }
 FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",

@@ -14,6 +14,7 @@ class Member(Struct, kw_only=True):
     case: Case
     runs_done: int = 0
     latency_ns: int | None = None
+    peak_rss_bytes: int | None = None
     slow_start_ns: int | None = None
     # Exactly this much is timed, where one is set. Otherwise the round chooses its own length.
     runs: int | None = None

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from ortperf.engine.jobs import Job, Round
-from ortperf.engine.rounds import Spawn, run_round
+from ortperf.engine.rounds import run_round
+from ortperf.engine.seats import Spawn
 from ortperf.engine.stopping import GroupProgress
 from ortperf.engine.worker import Worker
 from ortperf.schema.measurement import Block, Measurement

@@ -76,6 +76,9 @@ class WorkerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def keep_on(self, cpu: int) -> None:
+        system.keep_on_cpu(self._process.pid, cpu)
+
     def set_suspended(self, suspended: bool) -> None:
         system.set_suspended(self._process, suspended)
 

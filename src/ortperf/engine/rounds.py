@@ -1,66 +1,45 @@
-"""Runs one round: a fresh worker for each Case of a group, warmed up and then timed in Blocks."""
+"""Runs one round: a fresh worker for each Case of a group, timed in turn while the others are suspended."""
 
-import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator
 
-from ortperf.analysis.outputs import check_outputs
-from ortperf.engine import thinning
+from ortperf import system
+from ortperf.analysis.outputs import check_outputs, compare_outputs
 from ortperf.engine.host import OtherLoad, describe_machine
-from ortperf.engine.jobs import Job, Member, Round
-from ortperf.engine.warmup import warm_up
+from ortperf.engine.jobs import Job, Round
+from ortperf.engine.seats import LONGEST_BLOCK_NS, Seat, Spawn
 from ortperf.engine.worker import Worker
-from ortperf.errors import InputError, OrtperfError
+from ortperf.runtime.arrays import Value
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.plan import Case
 
-Spawn = Callable[[Case, Replicate, float | None], Worker]
 OnBlock = Callable[[int, Block], None]
 
-_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
+_TURN_NS = 4_000_000  # Short enough that neighbouring Blocks see the same machine.
+_RESETTLE_NS = 1_000_000
+_COLD_CACHE_NS = 200_000_000  # A run longer than this does not notice that another process has had the caches.
 _RUNS_PER_CALLER_IN_BLOCK = 20  # Callers finish unevenly at a Block's end, which must stay a small part of it.
 _ROUNDS_IN_MAX_TIME = 50
-_FIRST_WARMUP_NS = 100_000_000
-_RESETTLE_NS = 1_000_000
+_LEAST_PAIRED_ROUNDS = 8
+_POOL_FACTOR = 4  # A pool that wakes needs longer to spread over the CPUs, so its pauses and turns are longer.
+_MEMORY_PER_MODEL_BYTE = 3  # Until a round has shown better: the file, the weights and their packed copies.
 
 
-class _Seat:
-    """A Member's place in the round."""
-
-    def __init__(self, member: Member, replicate: Replicate) -> None:
-        self.member, self.replicate = member, replicate
-        self.worker: Worker | None = None
-        self.latency_ns = member.latency_ns or 0
-        self.runs_left, self.left_ns = member.runs, member.duration_ns
-
-    @property
-    def wants_more(self) -> bool:
-        if self.worker is None or self.runs_left == 0:
-            return False
-        return self.left_ns is None or self.left_ns > self.latency_ns // 2 or not self.replicate.blocks
-
-    def keep(self, block: Block) -> None:
-        self.replicate.blocks.append(block)
-        self.latency_ns = block.total_ns // block.count
-        if self.runs_left is not None:
-            self.runs_left -= block.count
-        if self.left_ns is not None:
-            self.left_ns -= block.wall_ns
-
-    def close(self) -> None:
-        if self.worker:
-            self.worker.close()
-        self.worker = None
+def _present(seats: list[Seat]) -> Iterator[tuple[Seat, Worker]]:
+    return ((seat, seat.worker) for seat in seats if seat.worker)
 
 
 class _RoundRunner:
     def __init__(self, job: Job, spawn: Spawn, on_block: OnBlock | None, clock: Callable[[], int]) -> None:
         self._job, self._spawn, self._on_block, self._clock = job, spawn, on_block, clock
         self._start_ns, self._chance, machine = clock(), random.Random(job.seed), describe_machine()
+        self._outputs: dict[int, list[dict[str, Value]]] = {}
         self.seats = [
-            _Seat(
-                each, Replicate(case=each.index, round=job.round, machine=machine, model_sha256=each.case.model.sha256)
+            Seat(
+                job,
+                each,
+                Replicate(case=each.index, round=job.round, machine=machine, model_sha256=each.case.model.sha256),
+                self.elapsed_ns,
             )
             for each in job.members
         ]
@@ -68,97 +47,124 @@ class _RoundRunner:
     def elapsed_ns(self) -> int:
         return self._clock() - self._start_ns
 
-    @contextlib.contextmanager
-    def _failing_alone(self, seat: _Seat) -> Iterator[None]:
-        try:
-            yield
-        except OrtperfError as error:
-            seat.replicate.error = str(error)
-            seat.close()
+    @property
+    def _patience(self) -> int:
+        pooled = any((seat.replicate.threads or 1) * seat.member.case.traffic.callers > 1 for seat in self.seats)
+        return _POOL_FACTOR if pooled and len(self.seats) > 1 else 1
+
+    def _fit_together(self) -> bool:
+        needs = [
+            each.peak_rss_bytes or _MEMORY_PER_MODEL_BYTE * each.case.model.size_bytes for each in self._job.members
+        ]
+        return len(needs) == 1 or sum(needs) < 0.8 * system.available_memory_bytes()
 
     def run(self) -> None:
-        for seat in self.seats:
-            with self._failing_alone(seat):
-                if seat.member.case.workload.error:
-                    raise InputError(seat.member.case.workload.error)
-                seat.worker = self._spawn(seat.member.case, seat.replicate, self._job.stopping.timeout)
-                seat.worker.wait_until_started()
-                self._prepare(seat, seat.worker)
-        self._choose_length()
-        others = OtherLoad()
-        while waiting := [seat for seat in self.seats if seat.wants_more]:
-            for seat in waiting:
-                with self._failing_alone(seat):
-                    self._time_block(seat)
-        other_cores = others.cores(sum(block.cpu_ns for seat in self.seats for block in seat.replicate.blocks))
-        for seat in self.seats:
+        seats, together = self._chance.sample(self.seats, len(self.seats)), self._fit_together()
+        for company in [seats] if together else [[seat] for seat in seats]:
+            self._measure(company)
+            for seat in company:
+                seat.replicate.alone = not together
+                seat.close()
+        base = self.seats[0]
+        for seat in self.seats[1:]:
+            same_inputs = seat.member.case.workload.data_id == base.member.case.workload.data_id
+            if same_inputs and {seat.member.index, base.member.index} <= set(self._outputs):
+                theirs, ours = self._outputs[base.member.index], self._outputs[seat.member.index]
+                compare_outputs(seat.replicate.outputs, ours, theirs, seat.member.case.tolerance)
+
+    def _measure(self, seats: list[Seat]) -> None:
+        began_ns, shared = self.elapsed_ns(), len(seats) > 1
+        for seat in seats:
+            with seat.failing_alone():
+                seat.start(self._spawn)
+        for seat, worker in _present(seats):
+            with seat.failing_alone():
+                worker.wait_until_started()
+        # Two CPUs of one machine differ in speed from moment to moment, so single-threaded Cases take turns on one.
+        cpu = self._chance.choice(system.allowed_cpus())
+        for seat, worker in _present(seats):
+            with seat.failing_alone():
+                if shared:
+                    worker.keep_on(cpu)
+                seat.prepare(worker)
+                if shared:
+                    worker.set_suspended(True)
+        self._choose_length(seats, self.elapsed_ns() - began_ns)
+        workers = [worker for _, worker in _present(seats)]
+        others, cpu_ns = OtherLoad(), sum(worker.cpu_ns for worker in workers)
+        self._time(seats)
+        other_cores = others.cores(sum(worker.cpu_ns for worker in workers) - cpu_ns)
+        for seat, worker in _present(seats):
             seat.replicate.other_cores = other_cores
-            with self._failing_alone(seat):
-                self._look_back(seat)
+            with seat.failing_alone():
+                self._look_back(seat, worker, shared)
 
-    def _look_back(self, seat: _Seat) -> None:
-        if seat.worker:
-            seat.worker.finish()
-            if self._job.round == 0:
-                seat.replicate.outputs = check_outputs(seat.member.case, seat.worker.inspect())
-
-    def _stamped(self, block: Block) -> Block:
-        block.at_ns = max(0, self.elapsed_ns() - block.wall_ns)
-        return block
-
-    def _prepare(self, seat: _Seat, worker: Worker) -> None:
-        member, replicate, stopping = seat.member, seat.replicate, self._job.stopping
-        worker.open()
-        worker.feed(member.runs_done)
-        replicate.first_run_ns = worker.time(1, _BLOCK_NS, 2).max_ns
-
-        def window(duration_ns: int, runs: int | None = None) -> Block:
-            return self._stamped(worker.time(runs, duration_ns, thinning.SAMPLES_PER_WARMUP_WINDOW))
-
-        if stopping.warmup_runs is not None:
-            replicate.warmup = [window(_BLOCK_NS, 1) for _ in range(stopping.warmup_runs)]
-            return
-        most_ns = int(max(stopping.max_time, stopping.duration or 0) * 1e9 / 10)
-        if seat.latency_ns > most_ns / 2:
-            return  # A run this long is its own warm-up.
-        least_ns = min(_FIRST_WARMUP_NS, most_ns // 5) if member.slow_start_ns is None else member.slow_start_ns
-        warm_up(window, replicate.warmup, least_ns, most_ns)
-        last = replicate.warmup[-1]
-        seat.latency_ns = last.total_ns // last.count
-        if len(replicate.warmup) == 1 and last.min_ns > most_ns and last.count <= (seat.runs_left or last.count):
-            seat.keep(replicate.warmup.pop())  # Too slow to throw away.
-
-    def _choose_length(self) -> None:
-        """Precision comes from rounds, so they are short; but at least a third of each goes to timing."""
-        spent_ns = self.elapsed_ns()
-        length_ns = max(spent_ns // 2, int(self._job.stopping.max_time * 1e9 / _ROUNDS_IN_MAX_TIME))
-        length_ns = min(length_ns, self._job.time_left_ns - spent_ns) // len(self.seats)
-        for seat in self.seats:
+    def _choose_length(self, seats: list[Seat], preparing_ns: int) -> None:
+        """Precision comes from rounds, so they are short, and shorter still where pairing cancels the noise."""
+        limit_ns = int(self._job.stopping.max_time * 1e9)
+        if len(self.seats) == 1:
+            length_ns = max(preparing_ns // 2, limit_ns // _ROUNDS_IN_MAX_TIME)
+        else:
+            length_ns = min(preparing_ns // 4, limit_ns // _LEAST_PAIRED_ROUNDS - self.elapsed_ns())
+        length_ns = min(length_ns, self._job.time_left_ns - self.elapsed_ns()) // len(seats)
+        slowest_ns = max(seat.latency_ns for seat in seats)
+        if len(seats) > 1 and slowest_ns < _COLD_CACHE_NS:
+            length_ns = max(
+                length_ns, 2 * slowest_ns, 2 * self._patience * _TURN_NS
+            )  # Two cycles, so that each order occurs.
+        for seat in seats:
             if seat.runs_left is None and seat.left_ns is None:
                 seat.left_ns = length_ns
 
-    def _time_block(self, seat: _Seat) -> None:
-        assert seat.worker
-        callers, duration_ns = seat.member.case.traffic.callers, _BLOCK_NS
-        if callers > 1:
-            duration_ns = max(
-                duration_ns, _RUNS_PER_CALLER_IN_BLOCK * (seat.latency_ns or seat.replicate.first_run_ns or 0)
-            )
-        if seat.left_ns is not None:
-            duration_ns = max(1, min(duration_ns, seat.left_ns))
-        # The pause between Blocks cools caches and lets threads sleep, which only short runs would notice.
-        skip = _RESETTLE_NS // seat.latency_ns if seat.latency_ns and self._job.stopping.warmup_runs is None else 0
-        seat.worker.cut_short = None
-        try:
-            block = seat.worker.time(seat.runs_left, duration_ns, thinning.SAMPLES_PER_BLOCK, skip, self._job.spool)
-        except KeyboardInterrupt:
-            if seat.worker.cut_short:
-                seat.keep(self._stamped(seat.worker.cut_short))
-            raise
-        seat.keep(self._stamped(block))
-        thinning.thin(seat.replicate.blocks, thinning.SAMPLES_PER_CASE // 2, self._chance)
+    def _time(self, seats: list[Seat]) -> None:
+        """In cycles that give each Case one Block. Every second one reverses the last, which cancels a trend."""
+        order, cycle, shared = list(seats), 0, len(seats) > 1
+        while any(seat.wants_more for seat in seats):
+            order = order[::-1] if cycle % 2 else self._chance.sample(order, len(order))
+            slowest_ns = max(1, *(seat.latency_ns or seat.replicate.first_run_ns or 0 for seat in seats))
+            callers = max(seat.member.case.traffic.callers for seat in seats)
+            turn_ns = max(self._patience * _TURN_NS, slowest_ns) if shared else LONGEST_BLOCK_NS
+            turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_BLOCK * slowest_ns if callers > 1 else 0)
+            for seat, worker in _present(order):
+                with seat.failing_alone():
+                    self._turn(
+                        seat, worker, turn_ns, max(1, turn_ns // slowest_ns) * callers if shared else None, cycle
+                    )
+            cycle += 1
+
+    def _turn(self, seat: Seat, worker: Worker, turn_ns: int, runs_in_turn: int | None, cycle: int) -> None:
+        runs, shared = seat.runs_left, runs_in_turn is not None
+        if runs == 0:
+            return
+        if runs and runs_in_turn:  # The same count for all, so that they finish together.
+            runs, turn_ns = min(runs, runs_in_turn), max(2 * turn_ns, LONGEST_BLOCK_NS)
+        elif seat.left_ns is not None and not shared:
+            turn_ns = max(1, min(turn_ns, seat.left_ns))
+        # A pause cools the caches and lets threads sleep, so the first runs after one are not timed.
+        skip = (
+            self._patience * _RESETTLE_NS // seat.latency_ns
+            if seat.latency_ns and self._job.stopping.warmup_runs is None
+            else 0
+        )
+        if shared:
+            skip = max(skip, int(seat.latency_ns < _COLD_CACHE_NS))
+            worker.set_suspended(False)
+        block = seat.time_block(worker, runs, turn_ns, skip, cycle)
+        if shared:
+            worker.set_suspended(True)
         if self._on_block:
             self._on_block(seat.member.index, block)
+
+    def _look_back(self, seat: Seat, worker: Worker, shared: bool) -> None:
+        if shared:
+            worker.set_suspended(False)
+        worker.finish()
+        if self._job.round == 0:
+            is_base = seat is self.seats[0] and len(self.seats) > 1
+            outputs, again = worker.inspect(is_base)
+            seat.replicate.outputs = check_outputs(seat.member.case, outputs, again)
+            self._outputs[seat.member.index] = outputs
+        seat.close()
 
 
 def run_round(

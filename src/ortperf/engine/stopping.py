@@ -52,6 +52,7 @@ class GroupProgress:
         member = Member(index=index, case=case, runs_done=run_count(so_far))
         if so_far:
             member.latency_ns = sum(block.total_ns for each in so_far for block in each.blocks) // member.runs_done
+            member.peak_rss_bytes = so_far[-1].peak_rss_bytes
             member.slow_start_ns = int(median(slow_start_ns(each.warmup, each.blocks) for each in so_far[:5]))
         if stopping.runs:
             callers = case.traffic.callers
@@ -74,7 +75,8 @@ class GroupProgress:
     def next_job(self) -> Job | None:
         stopping = self._plan.stopping
         members = [member for index in self._alive() if (member := self._member(index))]
-        if not members:
+        lone_survivor = len(self._alive()) == 1 < len(self._replicates)
+        if not members or lone_survivor:
             return None
         # Stopping the first time that the interval happens to be narrow would make it too narrow on average.
         open_ended = self._rounds and not stopping.runs and not stopping.duration

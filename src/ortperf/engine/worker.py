@@ -20,6 +20,7 @@ class Worker:
     """Every method raises RuntimeFailure if the process fails. `cut_short` holds a Block that Ctrl-C ended."""
 
     cut_short: Block | None = None
+    cpu_ns = 0  # In all its runs, timed or not.
 
     def __init__(self, case: Case, replicate: Replicate, timeout_s: float | None) -> None:
         self.case, self.replicate, self._timeout_s = case, replicate, timeout_s
@@ -61,6 +62,7 @@ class Worker:
         return block
 
     def _block(self, reply: dict[str, Any]) -> Block | None:
+        self.cpu_ns += reply["cpu_ns"]
         self.replicate.peak_rss_bytes = reply["peak_rss_bytes"]
         return Block(**reply["block"]) if reply["block"]["samples_ns"] else None
 
@@ -75,12 +77,16 @@ class Worker:
         if self.case.session.profile_prefix:
             self.replicate.profile_file = self._process.ask("Writing the profile", "end_profile")
 
-    def inspect(self) -> list[dict[str, Value]]:
-        """Notes where the nodes ran, and returns the outputs for each data set."""
+    def inspect(self, twice: bool) -> tuple[list[dict[str, Value]], list[dict[str, Value]]]:
+        """Notes where the nodes ran. Returns the outputs for each data set and, if `twice`, those of one more run."""
         self._note(self._process.ask("Reading the nodes' placement", "placement"))
         with tempfile.TemporaryDirectory(prefix="ortperf-") as folder:
-            self._process.ask("Reading the outputs", "save_outputs", path=f"{folder}/outputs")
-            outputs = read_arrays(f"{folder}/outputs")
+
+            def fetch(fresh: bool) -> list[dict[str, Value]]:
+                self._process.ask("Reading the outputs", "save_outputs", path=f"{folder}/outputs", fresh=fresh)
+                return read_arrays(f"{folder}/outputs")
+
+            outputs = fetch(False), fetch(True) if twice else []
             if not self.replicate.nodes_by_provider and self.case.session.provider != "cpu":
                 # Before 1.24 only a profile tells, so a second session makes one.
                 self._process.open(
@@ -89,6 +95,12 @@ class Worker:
                 self._process.ask("Profiling one run", "run_once", data=self.case.workload.file)
                 self.replicate.nodes_by_provider = nodes_by_provider(self._process.ask("Profiling", "end_profile"))
         return outputs
+
+    def keep_on(self, cpu: int) -> None:
+        """Only where all the work is on one thread, so that nothing is lost by it."""
+        session, threads = self.case.session, choose_threads(self.case.session.threads, self.replicate.machine)[1]
+        if threads == self.case.traffic.callers == 1 and session.provider == "cpu" and not session.parallel:
+            self._process.keep_on(cpu)
 
     def set_suspended(self, suspended: bool) -> None:
         self._process.set_suspended(suspended)

@@ -1,7 +1,7 @@
 """Chooses where a Case's inputs come from, and gathers them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -122,13 +122,13 @@ def gather(
     options: InputOptions,
     trial: Trial | None = None,
     when: When = "doubt",
-    arrays: Mapping[str, Any] | None = None,
+    arrays: Sequence[Mapping[str, Any]] | None = None,
 ) -> Data:
     """`arrays` stand in place of a file."""
     folders = [] if options.generate or options.inputs or arrays else set_folders(model)
     variants, notes, nothing = [options], [], DataSet("", {}, {}, [], [])
     if arrays:
-        sets = [data_set("the given arrays", dict(arrays), model, [])]
+        sets = [data_set("the given data", dict(each), model, []) for each in arrays]
     elif options.inputs:
         sets = read_inputs(Path(options.inputs), model)
     # The drop-in command's sizes apply to the data; elsewhere, asking for a size asks for generated inputs.

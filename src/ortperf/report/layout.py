@@ -1,5 +1,6 @@
 """Chooses the Document that suits a result."""
 
+from ortperf.report.comparison import comparison_document
 from ortperf.report.document import Document
 from ortperf.report.single import single_document
 from ortperf.schema.measurement import Measurement
@@ -7,6 +8,8 @@ from ortperf.schema.summary import Summary
 
 
 def document_for(measurement: Measurement, summary: Summary) -> Document:
+    if summary.comparisons:
+        return comparison_document(measurement, summary)
     return single_document(measurement, summary)
 
 

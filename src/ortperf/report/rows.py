@@ -36,6 +36,13 @@ def case_rows(summary: Summary) -> list[Row]:
             row |= _columns(f"{name}_s", case.latency_s[name])
         for name in _ESTIMATES:
             row |= _columns(name, case[name])
+        if summary.comparisons:
+            found = next((each for each in summary.comparisons if each.case == index), None)
+            row |= _columns("ratio", found.ratio if found else None)
+            row |= {
+                name: found[name] if found else None
+                for name in ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine")
+            }
         row["findings"] = " ".join(each.code for each in summary.findings if each.case in (index, None))
         rows.append(row)
     return rows

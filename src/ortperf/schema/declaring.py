@@ -63,6 +63,10 @@ class Keywords:
                     values[each.field] = each.read(given)
         return group(**values)
 
+    @property
+    def left(self) -> dict[str, Any]:
+        return self._left
+
     def refuse_the_rest(self) -> None:
         for name in self._left:
             raise unknown_name("option", name, self._known)

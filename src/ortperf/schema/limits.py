@@ -13,3 +13,6 @@ INPUT_MEMORY_SHARE = 0.4
 NESTING = 100
 # Nodes in a graph, with its functions inlined.
 NODES = 2_000_000
+# Cases in a sweep, and in a comparison, which keeps a process alive for each.
+COMBINATIONS = 10_000
+COMPARED = 64

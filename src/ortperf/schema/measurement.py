@@ -35,11 +35,13 @@ class Block(Struct, kw_only=True):
     cpu_ns: Count
     samples_ns: Annotated[list[Count], Meta(min_length=1)]
     at_ns: Count = 0  # Since the round began.
+    cycle: Count = 0  # The Blocks of one cycle of a round are paired.
 
 
 class Difference(Struct, kw_only=True):
     """How an output departs from a reference. With several data sets, in the one where most elements do."""
 
+    reference: str = ""  # The name of the first Case's output, in a comparison.
     data_set: int = 0
     mismatch: str | None = None  # Of kind or shape, so that no elements were compared.
     elements: int = 0
@@ -61,7 +63,9 @@ class OutputCheck(Struct, kw_only=True):
     elements: int = 0
     non_zero: int = 0
     non_finite: int = 0
+    random: bool = False  # It differs between two runs. Only the first Case of a group is tested.
     from_expected: Difference | None = None
+    from_base: Difference | None = None
 
 
 class Replicate(Struct, kw_only=True):
@@ -81,6 +85,7 @@ class Replicate(Struct, kw_only=True):
     load_rss_bytes: Count | None = None
     peak_rss_bytes: Count | None = None
     other_cores: float | None = None  # What other processes took of the allowed CPUs while the round was timed.
+    alone: bool = False  # Its group did not fit in memory together.
     warmup: list[Block] = []
     blocks: list[Block] = []
     # The first round also looks at what was computed, and where.

@@ -122,7 +122,8 @@ class Traffic(Struct, kw_only=True):
 
 class Stopping(Struct, kw_only=True):
     precision: Annotated[
-        float, Option("Stop when the 95% interval is this narrow. [default: 2%]", "PERCENT", read.share)
+        float,
+        Option("Stop when the 95% interval is this narrow. [default: 2%; of a ratio, 0.5%]", "PERCENT", read.share),
     ] = 0.02
     max_time: Annotated[float, Option("Stop after this long in any case. [default: 10]", "SECONDS", read.seconds)] = (
         10.0
@@ -136,3 +137,10 @@ class Stopping(Struct, kw_only=True):
     rounds: int = 5
     # Untimed runs after the first. None detects warm-up.
     warmup_runs: int | None = None
+
+
+class Gate(Struct, kw_only=True):
+    fail_above: Annotated[
+        float | None,
+        Option("Exit 3 if shown to be slower by more than this, and 5 if undecided.", "PERCENT", read.share),
+    ] = None

@@ -31,6 +31,7 @@ class Workload(Struct, kw_only=True):
     batch: int | None = None  # The items in one run, where a free dimension counts them.
     doubts: list[str] = []  # Reasons to think that these inputs skip the model's real work.
     error: str | None = None  # Why the Case cannot be measured.
+    data_id: str = ""  # Equal for Cases that are fed the same data.
     sets: int = 1
     notes: list[str] = []
     file: str = ""  # The scratch file that holds the data while the Plan runs.
@@ -65,6 +66,9 @@ class Study(Struct, kw_only=True):
     ortperf_version: str = ""
     started_at: str = ""
     interrupted: bool = False
+    pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
+    fail_above: float | None = None
+    check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 
 
 class Plan(Struct, kw_only=True):

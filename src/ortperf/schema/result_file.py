@@ -41,6 +41,7 @@ def decode(content: bytes, name: str) -> Measurement:
         raise ResultFileError(f"{name} is damaged: {error}.") from None
     plan = measurement.plan
     indexes = [each.case for each in measurement.replicates] + [index for group in plan.groups for index in group]
+    indexes += [index for pair in plan.study.pairs for index in pair]
     if (
         version < 1
         or not plan.cases

@@ -89,6 +89,16 @@ class Comparison(Record, kw_only=True):
     case: int
     ratio: Estimate | None
     verdict: Literal["faster", "slower", "same", "unclear"]
+    paired: bool = True
+    gate: Literal["pass", "fail", "undecided"] | None = None
+    seconds_to_settle: int | None = None
+    load_ratio: Estimate | None = None
+    first_run_ratio: Estimate | None = None
+    peak_rss_ratio: Estimate | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    cosine: float | None = None
+    output_mismatch: str | None = None
 
 
 class Finding(Record, kw_only=True):

@@ -1,6 +1,7 @@
 """What every study does before it measures: reads the options, finds the models and makes their inputs."""
 
 import contextlib
+import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,11 +41,11 @@ class Options(Struct):
     stopping: Stopping
     tolerance: Tolerance = field(default_factory=Tolerance)
     compilation: Compilation = field(default_factory=Compilation)
-    arrays: Mapping[str, Any] | None = None  # Inputs given from Python.
+    arrays: Sequence[Mapping[str, Any]] | None = None  # Data sets given in memory.
 
     @classmethod
     def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
-        arrays = given["inputs"] if isinstance(given.get("inputs"), Mapping) else None
+        arrays = [given["inputs"]] if isinstance(given.get("inputs"), Mapping) else None
         keywords = Keywords({**given, "inputs": None} if arrays is not None else given)
         options = cls(
             keywords.take(InputOptions),
@@ -79,6 +80,7 @@ class Preparer:
         self._scratch = scratch
         self._start_s = (watcher.started_s if watcher else None) or time.monotonic()
         self._files = 0
+        self._workloads: dict[tuple[str, str, str], Workload] = {}
         self.try_when: When = "doubt"
 
     @property
@@ -122,18 +124,27 @@ class Preparer:
             workload=Workload(notes=notes),
         )
 
+    def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        with Trials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
+            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, options.arrays)
+        workload.file = self._write(sets, model.inputs)
+        with open(workload.file, "rb") as content:
+            workload.data_id = hashlib.file_digest(content, "sha256").hexdigest()[:16]
+        if any(expected):
+            workload.expected_file = self._write(expected, model.outputs)
+            workload.read_files.append(str(Path(workload.read_files[0]).parent.with_name("config.txt")))
+        return workload
+
     def case(self, model: Model, options: Options, label: str) -> Case:
         case = self.bare_case(model, options, label)
-        with Trials(model, case.session, options.stopping.timeout, self._scratch / "trial") as trials:
-            data = gather(model, options.inputs, trials, self.try_when, options.arrays)
-        data.workload.notes[:0] = case.workload.notes
-        case.workload = data.workload
-        case.workload.file = self._write(data.sets, model.inputs)
-        if any(data.expected):
-            case.workload.expected_file = self._write(data.expected, model.outputs)
-            home = Path(data.workload.read_files[0]).parent.parent
-            case.tolerance = folder_tolerance(home, options.tolerance)
-            case.workload.read_files.append(str(home / "config.txt"))
+        key = model.file.path, repr(options.inputs), self.try_when
+        made = None if options.arrays else self._workloads.get(key)
+        made = made or self._workload(model, options, case.session)
+        if not options.arrays:
+            self._workloads[key] = made
+        case.workload = replace(made, notes=[*case.workload.notes, *made.notes], read_files=list(made.read_files))
+        if made.expected_file:
+            case.tolerance = folder_tolerance(Path(made.read_files[-1]).parent, options.tolerance)
         if options.inputs.fix_dims:
             denoted = {name: size for name, size in options.inputs.dims.items() if name in denotations(model.graph)}
             case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=denoted)

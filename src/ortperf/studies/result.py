@@ -64,7 +64,10 @@ class Result(Measurement, kw_only=True, dict=True):
             return 130
         if self.failed:
             return 1
-        return 4 if any(case.outputs == "differ" for case in self.summary.cases) else 0
+        if any(case.outputs == "differ" for case in self.summary.cases):
+            return 4
+        gates = {each.gate for each in self.summary.comparisons}
+        return 3 if "fail" in gates else 5 if "undecided" in gates else 0
 
     def __repr__(self) -> str:
         document = document_for(self, self.summary)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from ortperf.runtime._loop import Caller
 from ortperf.runtime.api import encoded, load_api
@@ -92,10 +93,12 @@ class Service:
         self, runs: int | None, duration_ns: int | None, skip: int, capacity: int, spool: str | None
     ) -> dict[str, object]:
         """One Block, after `skip` untimed runs."""
+        before_ns = time.process_time_ns()
         if skip:
             self._callers.time(skip, None, 0, None)
         return {
             "block": self._callers.time(runs, duration_ns, capacity, spool),
+            "cpu_ns": time.process_time_ns() - before_ns,
             "peak_rss_bytes": own_memory_bytes()[1],
         }
 
@@ -109,12 +112,16 @@ class Service:
             "bound_memories": bound_memory_names(self._session, self._binding) if self._binding else [],
         }
 
-    def save_outputs(self, path: str) -> None:
+    def save_outputs(self, path: str, fresh: bool) -> None:
         """Those of the timed runs where they are at hand, which spares a slow model another run."""
         names, found = [port.name for port in self._session.outputs], []
         for index, inputs in enumerate(self._sets):
             held = self._callers.first.outputs(index)
-            raws = [read_value(self._api, each) for each in held] if all(held) else self._session.run(inputs, names)
+            raws = (
+                [read_value(self._api, each) for each in held]
+                if all(held) and not fresh
+                else self._session.run(inputs, names)
+            )
             found.append(dict(zip(names, raws, strict=True)))
         write_sets(path, found)
 

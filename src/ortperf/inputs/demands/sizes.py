@@ -72,9 +72,7 @@ class Dimensions:
             if name not in self.ports:
                 raise unknown_name("input", name, self.ports)
             if not fits(shape, self.ports[name]):
-                raise InputError(
-                    f"The input '{name}' has the shape {shape_text(self.ports[name].shape)}, which {shape} does not fit."
-                )
+                raise InputError(f"The input '{name}' has the shape {shape_text(self.ports[name].shape)}, not {shape}.")
             asked += zip(self.axes[name], shape, strict=True)
         for key, size in asked:
             if isinstance(key, str) and self.pinned.setdefault(key, size) != size:

@@ -1,0 +1,95 @@
+"""Is B faster than A?"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from ortperf.engine.measure import Watcher
+from ortperf.errors import UsageError
+from ortperf.inputs.models import Source
+from ortperf.schema import limits
+from ortperf.schema.declaring import Keywords, as_flags
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.options import Gate, Tolerance
+from ortperf.schema.plan import Plan, Study
+from ortperf.studies import varying
+from ortperf.studies.crossing import entries, short_names, sources_of
+from ortperf.studies.measuring import prepare_and_measure
+from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.result import Result, concluded
+from ortperf.studies.sharing import cases_on_shared_inputs
+
+_PRECISION = 0.005
+
+
+def _saved(given: list[Any], gate: Gate) -> Measurement:
+    """Files with equally many Cases are compared Case by Case; otherwise all are compared with the first."""
+    results = [each if isinstance(each, Result) else Result.load(each) for each in given]
+    sources = [
+        f"result {number}" if isinstance(each, Result) else os.fspath(each) for number, each in enumerate(given, 1)
+    ]
+    study = Study(kind="compare", command=["ortperf", "compare", *sources, *as_flags(gate)], fail_above=gate.fail_above)
+    merged = Measurement(plan=Plan(cases=[], groups=[], stopping=results[0].plan.stopping, study=study), replicates=[])
+    for name, result in zip(short_names(sources), results, strict=True):
+        plan, start = result.plan, len(merged.plan.cases)
+        for case in plan.cases:
+            workload = replace(case.workload, read_files=[*case.workload.read_files, *sources])
+            merged.plan.cases.append(
+                replace(case, label=name if len(plan.cases) == 1 else f"{name}: {case.label}", workload=workload)
+            )
+        merged.plan.groups += [[start + index for index in group] for group in plan.groups]
+        merged.replicates += [replace(each, case=start + each.case) for each in result.replicates]
+    size = len(results[0].plan.cases) if len({len(result.plan.cases) for result in results}) == 1 < len(results) else 1
+    study.pairs = [(index % size, index) for index in range(size, len(merged.plan.cases))]
+    if not study.pairs:
+        raise UsageError("Give two saved results or more.")
+    return merged
+
+
+def compare(
+    *models: Source | Result | Sequence[Source | Result],
+    vary: Any = None,
+    watcher: Watcher | None = None,
+    **options: Any,
+) -> Result:
+    """Compares models, or the values in `vary`, with the first: `compare("a.onnx", "b.onnx", fail_above="3%")`.
+
+    Saved results (.json files or Results) can be compared too, as unpaired evidence. `result.exit_code` is the gate's.
+    """
+    given: list[Any] = [each for item in models for each in (item if isinstance(item, list | tuple) else [item])]
+    keywords = Keywords(options)
+    gate = keywords.take(Gate)
+    saved = [isinstance(each, Result) or os.fspath(each).lower().endswith(".json") for each in given]
+    if any(saved):
+        if not all(saved) or vary or keywords.left:
+            raise UsageError("Saved results can only be compared with each other, and take no option but --fail-above.")
+        measurement = _saved(given, gate)
+        if watcher:
+            watcher.begin(measurement)
+        return concluded(measurement)
+    sources, chosen = (
+        sources_of(given),
+        Options.read(keywords.left, precision=gate.fail_above / 3 if gate.fail_above else _PRECISION),
+    )
+    varied = varying.axes(vary, chosen)
+    count = len(sources) * len(list(varying.combinations(varied, chosen)))
+    if not 2 <= count <= limits.COMPARED:
+        raise UsageError(
+            f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
+        )
+
+    def plan(preparer: Preparer) -> Plan:
+        cases, study = (
+            cases_on_shared_inputs(preparer, entries(preparer, sources, varied, chosen)),
+            chosen.study("compare", sources),
+        )
+        study.command += [*varying.as_words(varied), *as_flags(gate)]
+        study.pairs, study.fail_above = [(0, index) for index in range(1, count)], gate.fail_above
+        study.check_outputs = chosen.tolerance != Tolerance()
+        return Plan(
+            cases=cases, groups=[list(range(count))], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study
+        )
+
+    return concluded(prepare_and_measure(plan, watcher))

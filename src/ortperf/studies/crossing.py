@@ -1,0 +1,84 @@
+"""Crosses several models with several settings to make Cases."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ortperf.errors import UsageError
+from ortperf.inputs.demands.expressions import symbols
+from ortperf.inputs.graph import denotations
+from ortperf.inputs.models import Model, Source
+from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.varying import Axis, Setting, combinations
+
+
+class Entry(NamedTuple):
+    label: str
+    model: Model
+    settings: dict[str, Setting]
+    options: Options
+
+
+def sources_of(models: Sequence[Source | Sequence[Source]]) -> list[Source]:
+    """Models may be given one by one or as a list."""
+    sources = [each for given in models for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not sources:
+        raise UsageError("Give at least one model.")
+    return sources
+
+
+def distinct(labels: list[str]) -> list[str]:
+    seen, result = Counter[str](), []
+    for label in labels:
+        seen[label] += 1
+        result.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return result
+
+
+def short_names(sources: Sequence[Source]) -> list[str]:
+    """The fewest last parts of the paths that tell them apart."""
+    paths = [os.fspath(source).replace(os.sep, "/").rstrip("/").split("/") for source in sources]
+    for depth in range(1, max(map(len, paths)) + 1):
+        names = ["/".join(path[-depth:]) for path in paths]
+        if len(set(names)) == len(set(map(tuple, paths))):
+            break
+    return distinct(names)
+
+
+def _names(model: Model) -> set[str]:
+    sizes = {size or f"{port.name}[{axis}]" for port in model.inputs for axis, size in enumerate(port.shape or ())}
+    named = {size for size in sizes if isinstance(size, str)}
+    return (
+        named
+        | {name for size in named for name in symbols(size)}
+        | {port.name for port in model.inputs}
+        | set(denotations(model.graph))
+    )
+
+
+def _for_model(options: Options, foreign: set[str]) -> Options:
+    """Without the input options that name what only the other models have."""
+    kept = {
+        field: {name: value for name, value in getattr(options.inputs, field).items() if name not in foreign}
+        for field in ("dims", "shapes", "values")
+    }
+    return replace(options, inputs=replace(options.inputs, **kept))
+
+
+def entries(preparer: Preparer, sources: Sequence[Source], varied: list[Axis], options: Options) -> list[Entry]:
+    """Models as given, then the varied values as given."""
+    settings = list(combinations(varied, options, len(sources)))
+    models = [preparer.model(source, settings[0][1].session) for source in sources]
+    known, found = set().union(*map(_names, models)), []
+    for name, model in zip(short_names(sources), models, strict=True):
+        foreign = known - _names(model)
+        for values, changed in settings:
+            words = [name] * (len(models) > 1 or not values) + [f"{key}={value}" for key, value in values.items()]
+            found.append(Entry(" ".join(words), model, values, _for_model(changed, foreign)))
+    return [
+        entry._replace(label=label)
+        for entry, label in zip(found, distinct([entry.label for entry in found]), strict=True)
+    ]
