@@ -66,7 +66,7 @@ class FakeWorker:
         self.world.now += int(latency_ns * self.factor)
         return int(latency_ns * self.factor)
 
-    def time(self, runs, duration_ns, capacity, skip=0, spool=None):
+    def time(self, runs, duration_ns, capacity, skip=0, spool=None, arrival_seed=None):
         assert not self.suspended
         assert all(
             other.suspended or other.closed or not other.runs for other in self.world.workers[-8:] if other is not self

@@ -13,6 +13,9 @@ _HOMES = {
     "compare": "studies.compare",
     "measure_time": "studies.timing",
     "run": "studies.run",
+    "load": "studies.load",
+    "sweep": "studies.sweep",
+    "tune": "studies.tune",
 }
 __all__ = list(_HOMES)
 
@@ -22,11 +25,14 @@ if TYPE_CHECKING:
     from ortperf.runtime.session import Session as Session
     from ortperf.studies.bindings import bindings as bindings
     from ortperf.studies.compare import compare as compare
+    from ortperf.studies.load import load as load
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError
     from ortperf.studies.result import Result as Result
     from ortperf.studies.run import run as run
+    from ortperf.studies.sweep import sweep as sweep
     from ortperf.studies.timing import measure_time as measure_time
+    from ortperf.studies.tune import tune as tune
 else:
 
     def __getattr__(name: str) -> object:

@@ -12,7 +12,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from subprocess import Popen
-    from typing import Any
+    from typing import IO, Any
 
 if sys.platform == "win32":
     LIBRARY_SUFFIX = ".dll"
@@ -133,6 +133,26 @@ def set_suspended(process: Popen[bytes], suspended: bool) -> None:
         import signal
 
         process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
+
+
+def exclusive(path: str) -> IO[bytes]:
+    """Waits for a lock that all of a machine's processes share. Closing the file, or dying, gives it up."""
+    # Another user may own the file, and reading it is enough.
+    file = open(path, "rb" if os.path.exists(path) else "ab")  # noqa: SIM115 - the caller closes it.
+    if sys.platform == "win32":
+        import msvcrt
+
+        while True:
+            try:
+                msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                break
+            except OSError:
+                continue  # It gives up every ten seconds.
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX)
+    return file
 
 
 def allowed_cpus() -> list[int]:

@@ -85,7 +85,7 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
     for base, case in plan.study.pairs:
         paired, sides = any(base in group and case in group for group in plan.groups), (by_case[base], by_case[case])
         failed = "failed" in (summary.cases[base].status, summary.cases[case].status)
-        ratio = None if failed else ratios.latency_ratio(*sides, paired, confidence)
+        ratio = None if failed else ratios.latency_ratio(*sides, paired, confidence, plan.study.goal == "throughput")
         found = Comparison(base=base, case=case, ratio=ratio, verdict=ratios.verdict(ratio), paired=paired)
         found.gate = ratios.gate(ratio, limit) if limit else None
         summary.comparisons.append(found)
@@ -106,7 +106,7 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
             summary.findings.append(Finding(code="unpaired", message=_unpaired(*first)))
             continue
         _compare_outputs(plan, found, *first, summary)
-        if found.seconds_to_settle:
+        if found.seconds_to_settle and plan.study.kind != "tune":
             reached = f"is known to ±{percent(ratio.half_width)}" if ratio.half_width is not None else "has no interval"
             message = f"The ratio {reached}. About --max-time {found.seconds_to_settle} would probably settle it."
             summary.findings.append(Finding(code="imprecise", message=message, case=case))

@@ -81,5 +81,7 @@ def summarise_case(case: Case, replicates: Sequence[Replicate]) -> CaseSummary:
         summary.latency_s = _latency(rounds, samples)
         summary.histogram = _histogram(samples.all)
         summary.throughput_per_s = estimate(ratio_of_totals(_totals(rounds, "count"), walls_s))
+        if batch := case.workload.batch:
+            summary.items_per_s = estimate(ratio_of_totals(_totals(rounds, "count", batch), walls_s))
         summary.busy_cores = estimate(ratio_of_totals(_totals(rounds, "cpu_ns", 1e-9), walls_s))
     return summary

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from ortperf.analysis import trust, workload
 from ortperf.analysis.comparing import add_comparisons
 from ortperf.analysis.figures import summarise_case
+from ortperf.analysis.load import add_load
 from ortperf.analysis.samples import timed
+from ortperf.analysis.tuning import choose_best
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, Summary
@@ -25,7 +27,11 @@ def _notes(seen: trust.Evidence) -> list[str]:
 
 def _checks(plan: Plan, index: int) -> dict[str, Callable[[trust.Evidence], str | None]]:
     """A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median."""
-    left_out = set[str]()
+    if plan.cases[index].stage not in ("", "confirmation"):
+        return {}
+    # Queueing scatters an open loop's rounds, whatever the machine does.
+    left_out = {"noisy-machine", "drift"} if plan.cases[index].traffic.rate else set[str]()
+    left_out |= {"imprecise", "few-samples"} if plan.study.objective else set()
     if any(index in pair for pair in plan.study.pairs):
         left_out = {"few-samples", "imprecise", "drift"} | (
             {"noisy-machine"} if index != plan.study.pairs[0][0] else set()
@@ -46,6 +52,9 @@ def summarise(measurement: Measurement) -> Summary:
                 Finding(code=code, message=text, case=index) for code, text in messages.items() if text
             ]
     add_comparisons(measurement, summary)
+    add_load(measurement, summary)
+    if plan.study.kind == "tune":
+        choose_best(measurement, summary)
     if plan.study.interrupted:
         summary.notes.append("Interrupted: this is what had been measured by then.")
     summary.notes = list(dict.fromkeys(summary.notes))

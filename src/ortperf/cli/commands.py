@@ -1,20 +1,37 @@
 """The subcommands of `ortperf`."""
 
+import os
 from typing import Any
 
 import click
 
 from ortperf.cli.flags import Flag, command, flags_of, output_flags
-from ortperf.schema.options import Compilation, Gate, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import (
+    Compilation,
+    Gate,
+    Goal,
+    InputOptions,
+    Service,
+    SessionOptions,
+    Stopping,
+    Tolerance,
+    Traffic,
+)
 
 _MODELS = click.Argument(["models"], metavar="MODEL...", nargs=-1, required=True, type=click.Path(readable=False))
 _VARY = Flag(
     "Varying", "--vary", metavar="KEY=a,b,c", multiple=True, help="An option's name, or dim.NAME, and its values."
 )
+_CLUSTER = Flag("Study", "--cluster", metavar="ADDRESS", help="Run the rounds on this Dask scheduler's workers.")
+_OPEN_LOOP = "rate", "arrivals"
 _MODEL = click.Argument(["model"], type=click.Path(readable=False))
 
 
-@command(_MODEL, *flags_of(InputOptions, SessionOptions, Compilation, Traffic, Stopping, Tolerance), *output_flags())
+@command(
+    _MODEL,
+    *flags_of(InputOptions, SessionOptions, Compilation, Traffic, Stopping, Tolerance, without=_OPEN_LOOP),
+    *output_flags(),
+)
 def run(model: str, **options: Any) -> int:
     """Measure how fast one model runs.
 
@@ -43,7 +60,7 @@ def show(result: str, **options: Any) -> int:
 
     outputs = Outputs(options)
     loaded = Result.load(result)
-    outputs.protect([result, *(file for case in loaded.plan.cases for file in case.source_files())])
+    outputs.protect([result, *loaded.plan.source_files()])
     return outputs.present(loaded)
 
 
@@ -124,7 +141,13 @@ def inputs(model: str, **options: Any) -> int:
     return code or int(bool(case.workload.error))
 
 
-@command(_MODELS, _VARY, *flags_of(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, Gate), *output_flags())
+@command(
+    _MODELS,
+    _VARY,
+    *flags_of(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, Gate, without=_OPEN_LOOP),
+    _CLUSTER,
+    *output_flags(),
+)
 def compare(models: tuple[str, ...], **options: Any) -> int:
     """Compare models or settings with the first.
 
@@ -142,4 +165,75 @@ def compare(models: tuple[str, ...], **options: Any) -> int:
     return conduct(study, models, options)
 
 
-ALL = [run, inputs, compare, bindings, show, providers]
+@command(
+    _MODELS,
+    _VARY,
+    *flags_of(InputOptions, SessionOptions, Traffic, Stopping, Tolerance),
+    Flag("Study", "--resume", is_flag=True, help="Continue the sweep that --json FILE holds."),
+    _CLUSTER,
+    *output_flags(),
+)
+def sweep(models: tuple[str, ...], **options: Any) -> int:
+    """Measure every combination of models and settings.
+
+    --max-time is for each case, and 3 unless given.
+
+    \b
+    Example:
+      ortperf sweep model.onnx --vary dim.batch=1,8,64 --vary threads=1,2 --plot sweep.png
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.sweep import sweep as study
+
+    target = options.get("json", "-")
+    is_file = target != "-" and (os.path.isfile(target) or not os.path.exists(target))
+    return conduct(study, models, options | ({"save": target} if is_file else {}))
+
+
+@command(
+    _MODEL,
+    *flags_of(Goal),
+    _CLUSTER,
+    _VARY,
+    *flags_of(InputOptions, SessionOptions, Traffic, Service, Stopping, Tolerance, without=_OPEN_LOOP),
+    *output_flags(),
+)
+def tune(model: str, **options: Any) -> int:
+    """Find the best settings, and confirm them against the default.
+
+    Options that you set stay as they are. --max-time is 60 unless given.
+
+    \b
+    Example:
+      ortperf tune model.onnx --goal throughput --slo "p99<20ms"
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.tune import tune as study
+
+    return conduct(study, model, options)
+
+
+@command(
+    _MODEL,
+    *flags_of(Traffic, Service),
+    _VARY,
+    *flags_of(InputOptions, SessionOptions, Stopping, Tolerance),
+    *output_flags(),
+)
+def load(model: str, **options: Any) -> int:
+    """Measure latency under arrivals, or the highest rate that meets an objective.
+
+    For the search, --max-time is 60 unless given.
+
+    \b
+    Examples:
+      ortperf load model.onnx --rate 50 --callers 2
+      ortperf load model.onnx --slo "p99<20ms" --plot load.png
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.load import load as study
+
+    return conduct(study, model, options)
+
+
+ALL = [run, inputs, compare, sweep, tune, load, bindings, show, providers]

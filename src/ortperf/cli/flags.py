@@ -7,7 +7,17 @@ import click
 from msgspec import Struct
 
 from ortperf.schema.declaring import declared
-from ortperf.schema.options import Compilation, Gate, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import (
+    Compilation,
+    Gate,
+    Goal,
+    InputOptions,
+    Service,
+    SessionOptions,
+    Stopping,
+    Tolerance,
+    Traffic,
+)
 
 _HEADINGS: dict[type[Struct], str] = {
     InputOptions: "Inputs",
@@ -17,6 +27,8 @@ _HEADINGS: dict[type[Struct], str] = {
     Tolerance: "Checking",
     Compilation: "Session",
     Gate: "Checking",
+    Service: "Traffic",
+    Goal: "Study",
 }
 FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
@@ -64,7 +76,7 @@ def output_flags(*names: str) -> list[click.Parameter]:
     path = click.Path(allow_dash=True, readable=False)
     return [
         Flag("Output (- is standard output)", f"--{name}", metavar="FILE", type=path, help=FORMATS[name])
-        for name in names or ("json", "csv", "markdown")
+        for name in names or FORMATS
     ]
 
 

@@ -63,7 +63,8 @@ class Outputs:
 
     def present(self, result: Result) -> int:
         code = self.emit(
-            document_for(result, result.summary), lambda name, target: getattr(result, f"to_{name}")().encode()
+            document_for(result, result.summary),
+            lambda name, target: result.image(target) if name == "plot" else getattr(result, f"to_{name}")().encode(),
         )
         with contextlib.suppress(BrokenPipeError):
             terminal.print_remarks(remarks(result.summary), terminal.console(stderr=True))

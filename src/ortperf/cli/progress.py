@@ -51,25 +51,31 @@ class ProgressDisplay(Bar, Watcher):
 
     def begin(self, measurement: Measurement) -> None:
         self._plan, self._start_s = measurement.plan, time.monotonic()
-        self._protect({file for case in self._plan.cases for file in case.source_files()})
-        self._runs = self._timed_ns = self._rounds = 0
+        self._protect(self._plan.source_files())
+        blocks = [block for each in measurement.replicates for block in each.blocks]
+        self._runs, self._timed_ns = sum(block.count for block in blocks), sum(block.wall_ns for block in blocks)
+        self._rounds = 0
         self._precision = ""
-        self.show(0, "loading")
+        if not self.limit_s:
+            self.show(0, "loading")
 
     def block(self, case: int, block: Block) -> None:
         self._runs += block.count
         self._timed_ns += block.wall_ns
         stopping, cases, spent_s = self._plan.stopping, len(self._plan.cases), time.monotonic() - self._start_s
-        if stopping.runs:
+        if self.limit_s:
+            spent_s = time.monotonic() - STARTED_S
+            share = spent_s / self.limit_s
+        elif stopping.runs:
             share = self._runs / stopping.runs / cases
         elif stopping.duration:
             share = self._timed_ns / 1e9 / stopping.duration / cases
         else:
-            share = spent_s / stopping.max_time / len(self._plan.groups)
+            share = spent_s / stopping.max_time / (sum(self._plan.time_shares) or len(self._plan.groups))
         left_s = max(0.0, spent_s / max(share, 1e-9) - spent_s)
         latency = f"{duration(block.total_ns / block.count / 1e9)}{self._precision}, " if cases == 1 else ""
         self.show(share, f"{latency}round {self._rounds + 1}, {plural(self._runs, 'run')}, up to {left_s:.0f} s left")
 
-    def round(self, half_width: float | None, groups_left: int) -> None:
+    def round(self, half_width: float | None) -> None:
         self._rounds += 1
         self._precision = f" ±{percent(half_width)}" if half_width else ""

@@ -6,6 +6,8 @@ from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 
+OPEN_LOOP_NS = 1_000_000_000  # The shortest round of an open loop, so that queues can form.
+
 
 class Member(Struct, kw_only=True):
     """A Case in a round, with what the earlier rounds showed of it."""

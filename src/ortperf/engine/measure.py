@@ -10,7 +10,7 @@ from ortperf.engine.rounds import run_round
 from ortperf.engine.seats import Spawn
 from ortperf.engine.stopping import GroupProgress
 from ortperf.engine.worker import Worker
-from ortperf.schema.measurement import Block, Measurement
+from ortperf.schema.measurement import Block, Measurement, Replicate
 from ortperf.schema.plan import Plan
 
 Map = Callable[[Callable[[Job], Round], Sequence[Job]], Iterable[Round]]
@@ -21,13 +21,15 @@ class Watcher:
 
     started_s: float | None = None  # On time.monotonic(), where the time limit began before the study did.
 
+    limit_s: float | None = None  # Set by a study that runs several Plans under one time limit.
+
     def begin(self, measurement: Measurement) -> None:
         """The Measurement grows in place from here on."""
 
     def block(self, case: int, block: Block) -> None:
         """A Block was timed."""
 
-    def round(self, half_width: float | None, groups_left: int) -> None:
+    def round(self, half_width: float | None) -> None:
         """A round has joined the Measurement."""
 
 
@@ -37,17 +39,27 @@ def measure(
     *,
     watcher: Watcher | None = None,
     spent_s: float = 0.0,
+    earlier: Sequence[Replicate] = (),
     spool: str | None = None,
     spawn: Spawn = Worker,
     clock: Callable[[], int] = time.monotonic_ns,
 ) -> Measurement:
     """Gives every unfinished group one round, in random order, until all have stopped.
 
-    `spent_s` is the part of the time limit that preparing the Plan took. After Ctrl-C the Measurement so far is
+    `spent_s` is the part of the time limit that preparing the Plan took. `earlier` rounds are not run again.
+    After Ctrl-C the Measurement so far is
     returned, with `plan.study.interrupted` set.
     """
-    measurement, watcher = Measurement(plan=plan, replicates=[]), watcher or Watcher()
+    measurement, watcher = Measurement(plan=plan, replicates=list(earlier)), watcher or Watcher()
     groups = [GroupProgress(plan, group, int(spent_s * 1e9) // len(plan.groups)) for group in range(len(plan.groups))]
+    group_of, rounds = (
+        {index: at for at, group in enumerate(plan.groups) for index in group},
+        dict[tuple[int, int], list[Replicate]](),
+    )
+    for replicate in earlier:
+        rounds.setdefault((group_of[replicate.case], replicate.round), []).append(replicate)
+    for (at, _), replicates in rounds.items():
+        groups[at].add(replicates, replicates[0].round_ns)
     run = partial(run_round, spawn=spawn, on_block=watcher.block, clock=clock)
     chance, start_ns = random.Random(plan.seed), clock()
     try:
@@ -63,10 +75,15 @@ def measure(
                 measurement.replicates += done.replicates
                 if done.interrupted:
                     raise KeyboardInterrupt
+                for replicate in done.replicates if map_rounds is not map else ():
+                    for block in replicate.blocks:
+                        watcher.block(replicate.case, block)
+                # A lone group pays for everything between its rounds. Several may be running at once.
                 now_ns = clock()
-                groups[done.group].add(done.replicates, now_ns - mark_ns)
-                groups[done.group].assess()
-                watcher.round(groups[done.group].half_width, len(jobs))
+                groups[done.group].add(
+                    done.replicates, now_ns - mark_ns if len(groups) == 1 else done.replicates[0].round_ns
+                )
+                watcher.round(groups[done.group].half_width)
                 mark_ns = now_ns
     except KeyboardInterrupt:
         plan.study.interrupted = True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ortperf import system
 from ortperf.analysis.outputs import check_outputs, compare_outputs
 from ortperf.engine.host import OtherLoad, describe_machine
-from ortperf.engine.jobs import Job, Round
+from ortperf.engine.jobs import OPEN_LOOP_NS, Job, Round
 from ortperf.engine.seats import LONGEST_BLOCK_NS, Seat, Spawn
 from ortperf.engine.worker import Worker
 from ortperf.runtime.arrays import Value
@@ -27,6 +27,11 @@ _MEMORY_PER_MODEL_BYTE = 3  # Until a round has shown better: the file, the weig
 
 def _present(seats: list[Seat]) -> Iterator[tuple[Seat, Worker]]:
     return ((seat, seat.worker) for seat in seats if seat.worker)
+
+
+def _open_loop_length_ns(seat: Seat, limit_ns: int) -> int:
+    """Long enough for queues to form, and for a few requests to come."""
+    return int(max(OPEN_LOOP_NS, min(5e9 / (seat.member.case.traffic.rate or 1), limit_ns / 3), limit_ns / 20))
 
 
 class _RoundRunner:
@@ -114,7 +119,7 @@ class _RoundRunner:
             )  # Two cycles, so that each order occurs.
         for seat in seats:
             if seat.runs_left is None and seat.left_ns is None:
-                seat.left_ns = length_ns
+                seat.left_ns = _open_loop_length_ns(seat, limit_ns) if seat.member.case.traffic.rate else length_ns
 
     def _time(self, seats: list[Seat]) -> None:
         """In cycles that give each Case one Block. Every second one reverses the last, which cancels a trend."""
@@ -124,7 +129,7 @@ class _RoundRunner:
             slowest_ns = max(1, *(seat.latency_ns or seat.replicate.first_run_ns or 0 for seat in seats))
             callers = max(seat.member.case.traffic.callers for seat in seats)
             turn_ns = max(self._patience * _TURN_NS, slowest_ns) if shared else LONGEST_BLOCK_NS
-            turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_BLOCK * slowest_ns if callers > 1 else 0)
+            turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_BLOCK // (4 if shared else 1) * slowest_ns if callers > 1 else 0)
             for seat, worker in _present(order):
                 with seat.failing_alone():
                     self._turn(
@@ -136,7 +141,9 @@ class _RoundRunner:
         runs, shared = seat.runs_left, runs_in_turn is not None
         if runs == 0:
             return
-        if runs and runs_in_turn:  # The same count for all, so that they finish together.
+        if seat.member.case.traffic.rate:
+            turn_ns = seat.left_ns or 0
+        elif runs and runs_in_turn:  # The same count for all, so that they finish together.
             runs, turn_ns = min(runs, runs_in_turn), max(2 * turn_ns, LONGEST_BLOCK_NS)
         elif seat.left_ns is not None and not shared:
             turn_ns = max(1, min(turn_ns, seat.left_ns))

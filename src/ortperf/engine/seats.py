@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import zlib
 from collections.abc import Callable, Iterator
 
 from ortperf.engine import thinning
@@ -35,7 +36,8 @@ class Seat:
 
     @property
     def wants_more(self) -> bool:
-        if self.worker is None or self.runs_left == 0:
+        served = self.member.case.traffic.rate and self.replicate.blocks  # An open loop is one Block, with one queue.
+        if self.worker is None or self.runs_left == 0 or served:
             return False
         return self.left_ns is None or self.left_ns > self.latency_ns // 2 or not self.replicate.blocks
 
@@ -52,7 +54,7 @@ class Seat:
         self.replicate.blocks.append(block)
         self.latency_ns = max(1, block.total_ns // block.count)
         if self.runs_left is not None:
-            self.runs_left -= block.count
+            self.runs_left -= block.count + (block.queue.unfinished if block.queue else 0)
         if self.left_ns is not None:
             self.left_ns -= block.wall_ns
 
@@ -79,13 +81,25 @@ class Seat:
         last = replicate.warmup[-1]
         self.latency_ns = max(1, last.total_ns // last.count)
         too_slow_to_discard = len(replicate.warmup) == 1 and last.min_ns > max(most_ns, LONGEST_BLOCK_NS)
-        if too_slow_to_discard and len(self._job.members) == 1 and last.count <= (self.runs_left or last.count):
+        if (
+            too_slow_to_discard
+            and len(self._job.members) == 1
+            and not member.case.traffic.rate
+            and last.count <= (self.runs_left or last.count)
+        ):
             self._keep(replicate.warmup.pop())
 
     def time_block(self, worker: Worker, runs: int | None, duration_ns: int, skip: int, cycle: int) -> Block:
         worker.cut_short = None
         try:
-            block = worker.time(runs, duration_ns, thinning.SAMPLES_PER_BLOCK, skip, self._job.spool)
+            block = worker.time(
+                runs,
+                duration_ns,
+                thinning.SAMPLES_PER_BLOCK,
+                skip,
+                self._job.spool,
+                zlib.crc32(self._job.seed.encode()),
+            )
         except KeyboardInterrupt:
             if worker.cut_short:
                 worker.cut_short.cycle = cycle

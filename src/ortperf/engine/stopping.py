@@ -3,10 +3,12 @@
 import random
 from statistics import median
 
+from msgspec.structs import replace
+
 from ortperf.analysis.precision import LEAST_ROUNDS, half_width
 from ortperf.analysis.samples import run_count, timed
 from ortperf.engine import thinning
-from ortperf.engine.jobs import Job, Member
+from ortperf.engine.jobs import OPEN_LOOP_NS, Job, Member
 from ortperf.engine.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
@@ -17,6 +19,8 @@ _RUNS_PER_CALLER = 4  # Fewer in a round, and the callers would hardly overlap.
 class GroupProgress:
     def __init__(self, plan: Plan, group: int, spent_ns: int = 0) -> None:
         self._plan, self._group, self._spent_ns = plan, group, spent_ns
+        share = plan.time_shares[group] if plan.time_shares else 1
+        self._stopping = replace(plan.stopping, max_time=plan.stopping.max_time * share)
         self._replicates: dict[int, list[Replicate]] = {index: [] for index in plan.groups[group]}
         self._rounds = self._precise_rounds = 0
         self.half_width: float | None = None
@@ -24,16 +28,15 @@ class GroupProgress:
     def add(self, replicates: list[Replicate], took_ns: int) -> None:
         self._rounds += 1
         self._spent_ns += took_ns
-        cap = min(thinning.SAMPLES_PER_CASE, max(15_000, thinning.SAMPLES_PER_PLAN // len(self._plan.cases)))
+        cap = min(
+            thinning.SAMPLES_PER_CASE, max(thinning.FEWEST_PER_CASE, thinning.SAMPLES_PER_PLAN // len(self._plan.cases))
+        )
         for replicate in replicates:
             so_far = self._replicates[replicate.case]
             so_far.append(replicate)
             thinning.thin([block for each in so_far for block in each.blocks], cap, random.Random(self._rounds))
-
-    def assess(self) -> None:
-        """Call once after each `add`, unless the measurement ends there."""
         self.half_width = half_width([self._replicates[index] for index in self._alive()]) if self._alive() else None
-        precise = self.half_width is not None and self.half_width <= self._plan.stopping.precision
+        precise = self.half_width is not None and self.half_width <= self._stopping.precision
         self._precise_rounds = self._precise_rounds + 1 if precise and self._rounds >= LEAST_ROUNDS else 0
 
     def _alive(self) -> list[int]:
@@ -44,36 +47,44 @@ class GroupProgress:
 
     @property
     def _left_ns(self) -> int:
-        return int(self._plan.stopping.max_time * 1e9) - self._spent_ns
+        return int(self._stopping.max_time * 1e9) - self._spent_ns
 
     def _member(self, index: int) -> Member | None:
         """None once the Case has had its exact count or duration."""
-        case, stopping, so_far = self._plan.cases[index], self._plan.stopping, timed(self._replicates[index])
+        case, stopping, so_far = self._plan.cases[index], self._stopping, timed(self._replicates[index])
         member = Member(index=index, case=case, runs_done=run_count(so_far))
         if so_far:
             member.latency_ns = sum(block.total_ns for each in so_far for block in each.blocks) // member.runs_done
             member.peak_rss_bytes = so_far[-1].peak_rss_bytes
             member.slow_start_ns = int(median(slow_start_ns(each.warmup, each.blocks) for each in so_far[:5]))
+        rate, rounds = case.traffic.rate, stopping.rounds
+        if rate and (stopping.runs or stopping.duration):
+            rounds = max(1, min(rounds, int((stopping.duration or (stopping.runs or 0) / rate) * 1e9 / OPEN_LOOP_NS)))
         if stopping.runs:
             callers = case.traffic.callers
-            rounds = min(stopping.rounds, stopping.runs // (_RUNS_PER_CALLER * callers if callers > 1 else 1))
-            member.runs = -(-(stopping.runs - member.runs_done) // max(1, rounds - self._rounds))
+            rounds = min(rounds, stopping.runs // (_RUNS_PER_CALLER * callers if callers > 1 else 1))
+            unfinished = sum(block.queue.unfinished for each in so_far for block in each.blocks if block.queue)
+            member.runs = -(-(stopping.runs - member.runs_done - unfinished) // max(1, rounds - self._rounds))
             return member if member.runs > 0 else None
         if stopping.duration:
             left_ns = int(stopping.duration * 1e9) - self._timed_ns(index)
-            member.duration_ns = left_ns // max(1, stopping.rounds - self._rounds)
-            return member if not so_far or (left_ns > 0 and self._rounds < stopping.rounds) else None
+            member.duration_ns = (
+                int(stopping.duration * 1e9 / rounds) if rate else left_ns // max(1, rounds - self._rounds)
+            )
+            return member if not so_far or (left_ns > 0 and self._rounds < rounds) else None
         return member
 
     def _shortest_round_ns(self) -> int:
         """What another round would cost: its preparation, and a little timing."""
         last = [self._replicates[index][-1] for index in self._alive()]
         blocks = [block for each in last for block in each.blocks]
+        if any(block.queue for block in blocks):
+            return last[0].round_ns
         preparing_ns = last[0].round_ns - sum(block.wall_ns for block in blocks)
-        return preparing_ns + max(preparing_ns // 2, sum(each.blocks[-1].min_ns for each in last))
+        return preparing_ns + max(preparing_ns // 2, sum(each.blocks[-1].min_ns for each in last if each.blocks))
 
     def next_job(self) -> Job | None:
-        stopping = self._plan.stopping
+        stopping = self._stopping
         members = [member for index in self._alive() if (member := self._member(index))]
         lone_survivor = len(self._alive()) == 1 < len(self._replicates)
         if not members or lone_survivor:

@@ -8,7 +8,8 @@ from ortperf.schema.measurement import Block
 SAMPLES_PER_BLOCK = 16_384
 SAMPLES_PER_CASE = 60_000
 SAMPLES_PER_WARMUP_WINDOW = 32
-SAMPLES_PER_PLAN = 4_000_000
+SAMPLES_PER_PLAN = 300_000
+FEWEST_PER_CASE = 1_500  # Halved once, that still supports a p99.
 
 
 def thin(blocks: Sequence[Block], cap: int, chance: random.Random) -> None:

@@ -3,6 +3,8 @@
 import tempfile
 from typing import Any
 
+import msgspec
+
 from ortperf.analysis.traces import nodes_by_provider
 from ortperf.engine.host import choose_threads
 from ortperf.engine.process import Hung
@@ -43,10 +45,27 @@ class Worker:
         data, callers = self.case.workload.file, self.case.traffic.callers
         self._process.ask("Reading the inputs", "feed", data=data, callers=callers, first_run=first_run)
 
-    def time(self, runs: int | None, duration_ns: int, capacity: int, skip: int = 0, spool: str | None = None) -> Block:
-        """Times until `runs` are done or `duration_ns` has passed, and at least once, after `skip` untimed runs."""
-        self._process.send("time", runs=runs, duration_ns=duration_ns, skip=skip, capacity=capacity, spool=spool)
-        limit_s = self._timeout_s and duration_ns / 1e9 + self._timeout_s * (2 if skip else 1) + _REPLY_SLACK_S
+    def time(
+        self,
+        runs: int | None,
+        duration_ns: int,
+        capacity: int,
+        skip: int = 0,
+        spool: str | None = None,
+        arrival_seed: int | None = None,
+    ) -> Block:
+        """Times until `runs` are done or `duration_ns` has passed, and at least once, after `skip` untimed runs.
+
+        With a seed it is the Case's open loop, in which `runs` alone counts where it is given.
+        """
+        traffic, seconds, arrivals = self.case.traffic, duration_ns / 1e9, None
+        if traffic.rate and arrival_seed is not None:
+            arrivals = traffic.rate, traffic.arrivals == "poisson", arrival_seed
+            seconds = 1.5 * ((runs + 20) / traffic.rate if runs else seconds)
+        self._process.send(
+            "time", runs=runs, duration_ns=duration_ns, skip=skip, capacity=capacity, spool=spool, arrivals=arrivals
+        )
+        limit_s = self._timeout_s and seconds + self._timeout_s * (2 if skip else 1) + _REPLY_SLACK_S
         try:
             block = self._block(self._process.receive(limit_s))
         except Hung as log:
@@ -57,14 +76,14 @@ class Worker:
             raise
         if block is None:
             raise RuntimeFailure("The worker was told to stop by SIGUSR1.")
-        if self._timeout_s and block.max_ns > self._timeout_s * 1e9:
+        if self._timeout_s and (block.queue.service_max_ns if block.queue else block.max_ns) > self._timeout_s * 1e9:
             raise self._too_slow("")
         return block
 
     def _block(self, reply: dict[str, Any]) -> Block | None:
         self.cpu_ns += reply["cpu_ns"]
         self.replicate.peak_rss_bytes = reply["peak_rss_bytes"]
-        return Block(**reply["block"]) if reply["block"]["samples_ns"] else None
+        return msgspec.convert(reply["block"], Block) if reply["block"]["samples_ns"] else None
 
     def _too_slow(self, log: str) -> RuntimeFailure:
         return RuntimeFailure(

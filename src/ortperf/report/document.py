@@ -19,6 +19,12 @@ class Table:
     title: str = ""
     text_columns: tuple[int, ...] = (0,)  # The rest hold numbers, and align right.
 
+    @classmethod
+    def of(cls, rows: list[dict[str, str]]) -> "Table":
+        """Without the columns that hold nothing."""
+        names = [name for name in rows[0] if any(row[name] not in ("", "-") for row in rows)]
+        return cls(names, [[row[name] for name in names] for row in rows])
+
 
 @dataclass
 class Document:
@@ -27,3 +33,4 @@ class Document:
     tables: list[Table] = field(default_factory=list)
     histogram: tuple[str, list[float], str] | None = None  # The left edge, the heights and the right edge.
     facts: list[tuple[str, str]] = field(default_factory=list)
+    code: list[tuple[str, str]] = field(default_factory=list)  # Titles, and text to paste.

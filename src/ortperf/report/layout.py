@@ -1,16 +1,22 @@
 """Chooses the Document that suits a result."""
 
+from collections import Counter
+
 from ortperf.report.comparison import comparison_document
 from ortperf.report.document import Document
+from ortperf.report.load import load_document
 from ortperf.report.single import single_document
+from ortperf.report.sweep import sweep_document
+from ortperf.report.tuning import tuning_document
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
 
+_MOST_OF_A_KIND = 2
+
 
 def document_for(measurement: Measurement, summary: Summary) -> Document:
-    if summary.comparisons:
-        return comparison_document(measurement, summary)
-    return single_document(measurement, summary)
+    by_kind = {"sweep": sweep_document, "tune": tuning_document, "load": load_document, "compare": comparison_document}
+    return by_kind.get(measurement.plan.study.kind, single_document)(measurement, summary)
 
 
 def remarks(summary: Summary) -> list[tuple[str, str]]:
@@ -24,7 +30,13 @@ def remarks(summary: Summary) -> list[tuple[str, str]]:
             about.setdefault(("differs", difference), []).append(case.label)
         if case.error:
             about.setdefault(("error", case.error), []).append(case.label)
-    return [
-        (tag, f"[{'; '.join(labels)}] {text}" if 0 < len(labels) < len(summary.cases) else text)
-        for (tag, text), labels in about.items()
-    ]
+    found, shown, totals = [], Counter[str](), Counter(tag for tag, _ in about)
+    for (tag, text), labels in about.items():
+        shown[tag] += 1
+        names = "; ".join(labels[:3]) + (f"; and {len(labels) - 3} more" if len(labels) > 3 else "")
+        most = _MOST_OF_A_KIND * (4 if tag in ("note", "error", "differs") else 1)
+        if shown[tag] <= most:
+            found.append((tag, f"[{names}] {text}" if 0 < len(labels) < len(summary.cases) else text))
+        elif shown[tag] == totals[tag]:
+            found.append((tag, f"And {totals[tag] - most} more like these, which --json lists."))
+    return sorted(found, key=lambda each: each[0] in ("error", "differs"))

@@ -1,6 +1,7 @@
 """A Document as GitHub-flavoured Markdown."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 
 from ortperf.report.document import Document, Table, printable
@@ -26,6 +27,7 @@ def to_markdown(document: Document, remarks: Iterable[tuple[str, str]]) -> str:
         f"### {_text(document.title)}",
         *(f"**{_text(sentence)}**" for sentence in document.conclusions),
         *map(_table, document.tables),
+        *(f"{title}:\n\n" + textwrap.indent(printable(code, lines=True), "    ") for title, code in document.code),
         "\n".join(f"- **{tag}**: {_text(text)}" for tag, text in remarks),
         "\n".join(f"- {name}: {_text(fact)}" for name, fact in document.facts),
     ]

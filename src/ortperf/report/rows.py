@@ -36,6 +36,14 @@ def case_rows(summary: Summary) -> list[Row]:
             row |= _columns(f"{name}_s", case.latency_s[name])
         for name in _ESTIMATES:
             row |= _columns(name, case[name])
+        row |= _columns("items_per_s", case.items_per_s)
+        if found_queue := case.queueing:
+            row |= {
+                name: found_queue[name]
+                for name in ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
+            }
+        if summary.best is not None:
+            row["best"] = index == summary.best
         if summary.comparisons:
             found = next((each for each in summary.comparisons if each.case == index), None)
             row |= _columns("ratio", found.ratio if found else None)

@@ -63,6 +63,9 @@ def print_document(document: Document, out: Console) -> None:
         for number, line in enumerate(_text(fact).wrap(out, max(20, out.width - width))):
             line.rstrip()
             out.print(Text.assemble((("" if number else name).ljust(width), "dim"), line))
+    for title, code in document.code:
+        out.print(Text(f"\n{title}", "dim"))
+        out.print(Text(printable(code, lines=True)), soft_wrap=True)
 
 
 def print_remarks(remarks: Iterable[tuple[str, str]], out: Console) -> None:

@@ -1,6 +1,10 @@
-"""Everything between two clock reads: the timed loop. It runs without the GIL and does not import NumPy."""
+"""Everything between two clock reads: the closed and open loops. They run without the GIL, and import no NumPy."""
 
 cimport cython
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock,
+)
+from libc.math cimport log
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdio cimport FILE, fclose, fwrite
 from libc.stdlib cimport free
@@ -28,6 +32,10 @@ cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
     state[0] ^= state[0] >> 7
     state[0] ^= state[0] << 17
     return state[0]
+
+
+def was_stopped():
+    return bool(stop_asked)
 
 
 def stop_on_signal():
@@ -98,6 +106,69 @@ cdef class Pace:
         self.end_run = INT64_MAX if runs is None else first_run + runs
         self.start_ns = now_ns()
         self.deadline_ns = INT64_MAX if duration_ns is None else self.start_ns + duration_ns
+
+
+@cython.final
+cdef class Arrivals:
+    """An open loop's requests. There is no generator thread: a free caller takes the next one and waits until it is due.
+
+    Arrivals stop after `runs` or `duration_ns`, but at least one comes. The queue then has a tenth as long again to drain.
+    """
+
+    cdef PyThread_type_lock lock
+    cdef uint64_t random
+    cdef double gap_ns, due_ns
+    cdef bint poisson, failed
+    cdef int64_t first_run, deadline_ns
+    cdef readonly int64_t count, taken, start_ns, span_ns
+
+    def __cinit__(self, int64_t first_run, runs, int64_t duration_ns, double rate, bint poisson, uint64_t seed):
+        cdef int64_t most = INT64_MAX if runs is None else runs
+        cdef bint by_time = runs is None
+        self.lock = PyThread_allocate_lock()
+        self.first_run, self.gap_ns, self.poisson = first_run, 1e9 / rate, poisson
+        self.random = seed = seed * 0x9E3779B97F4A7C15ULL | 1
+        while self.count < most and (self.advance() <= duration_ns or not by_time or not self.count):
+            self.count += 1
+        self.span_ns = duration_ns if by_time else <int64_t>self.due_ns
+        self.random, self.due_ns = seed, 0
+        self.start_ns = now_ns() + WAKING_NS
+        self.deadline_ns = self.start_ns + self.span_ns + max(self.span_ns // 10, 4 * WAKING_NS)
+
+    def __dealloc__(self):
+        PyThread_free_lock(self.lock)
+
+    cdef inline double advance(self) noexcept nogil:
+        cdef double uniform = ((next_random(&self.random) >> 11) + 1) / 9007199254740992.0
+        self.due_ns += self.gap_ns * (-log(uniform) if self.poisson else 1)
+        return self.due_ns
+
+    cdef inline int64_t take(self, int64_t* due_ns) noexcept nogil:
+        """The next request's number, or -1."""
+        cdef int64_t number = -1
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        if self.taken < self.count and not self.failed and not stop_asked and (not self.taken or now_ns() < self.deadline_ns):
+            number, due_ns[0] = self.first_run + self.taken, self.start_ns + min(<int64_t>self.advance(), self.span_ns)
+            self.taken += 1
+        PyThread_release_lock(self.lock)
+        return number
+
+    def unfinished(self):
+        """Of those that were due by now."""
+        cdef int64_t waiting = 0, elapsed_ns = now_ns() - self.start_ns
+        while self.taken + waiting < self.count and self.advance() <= elapsed_ns:
+            waiting += 1
+        return waiting
+
+
+cdef inline bint wait_until(int64_t due_ns) noexcept nogil:
+    """Sleeps, as an idle server does, and spins only the last stretch. False if asked to stop meanwhile."""
+    cdef int64_t left_ns = due_ns - now_ns()
+    while left_ns > 0 and not stop_asked:
+        if left_ns > WAKING_NS:
+            sleep_ns(min(left_ns - WAKING_NS, 50000000))
+        left_ns = due_ns - now_ns()
+    return not stop_asked
 
 
 @cython.final
@@ -199,6 +270,40 @@ cdef class Caller:
             end[0] = now_ns()
         return status
 
+    cdef inline Status time_run(self, Feed* feed, int64_t* start, int64_t* submitted, int64_t* end) noexcept nogil:
+        cdef Status status = self.time_one(feed, start, submitted, end)
+        if status != NULL and self.reusing:
+            # An output may have changed shape. Take fresh ones from now on; a real fault fails again.
+            self.release_status(status)
+            self.reusing = False
+            status = self.time_one(feed, start, submitted, end)
+        return status
+
+    def serve(self, Arrivals arrivals not None, Tally latency not None, Tally service not None, Tally waiting not None,
+              Tally lateness not None):
+        """The open loop. Latency counts from when a request was due; lateness is the wait of one that found a caller free."""
+        cdef int64_t number, due = 0, start = 0, submitted = 0, end = 0
+        cdef Status status = NULL
+        cdef bint early
+        with nogil:
+            while True:
+                number = arrivals.take(&due)
+                early = now_ns() < due
+                if number < 0 or not wait_until(due):
+                    break
+                status = self.time_run(&self.feeds[number % self.feed_count], &start, &submitted, &end)
+                if status != NULL:
+                    arrivals.failed = True
+                    break
+                latency.add(end - due)
+                latency.end_ns = end
+                service.add(end - start)
+                waiting.add(start - due)
+                if early:
+                    lateness.add(start - due)
+        if status != NULL:
+            raise self.api.failure(<size_t>status)
+
     cdef Status loop(self, Pace pace, Tally tally) noexcept nogil:
         cdef int64_t number, start = 0, submitted = 0, end = 0
         cdef SpoolRow row
@@ -208,12 +313,7 @@ cdef class Caller:
             if number >= pace.end_run:
                 break
             row.data_set = number % self.feed_count if self.feed_count > 1 else 0
-            status = self.time_one(&self.feeds[row.data_set], &start, &submitted, &end)
-            if status != NULL and self.reusing:
-                # An output may have changed shape. Take fresh ones from now on; a real fault fails again.
-                self.release_status(status)
-                self.reusing = False
-                status = self.time_one(&self.feeds[row.data_set], &start, &submitted, &end)
+            status = self.time_run(&self.feeds[row.data_set], &start, &submitted, &end)
             if status != NULL:
                 pace.failed = True
                 return status

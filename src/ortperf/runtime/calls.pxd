@@ -16,6 +16,8 @@ ctypedef void (*ReleaseCall)(Handle) noexcept nogil
 cdef extern from "native.h" nogil:
     int64_t now_ns()
     int64_t fetch_add(int64_t* at, int64_t step)
+    int64_t WAKING_NS
+    void sleep_ns(int64_t span)
     int stop_asked
     void listen_for_stop()
 

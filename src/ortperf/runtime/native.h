@@ -18,6 +18,9 @@ static inline int64_t now_ns(void) {
 
 static inline int64_t fetch_add(volatile int64_t *at, int64_t step) { return InterlockedExchangeAdd64(at, step); }
 
+#define WAKING_NS 16000000 /* How late a sleep may end. */
+static inline void sleep_ns(int64_t span) { Sleep((DWORD)(span / 1000000)); }
+
 #else
 #include <time.h>
 
@@ -33,6 +36,12 @@ static inline int64_t now_ns(void) {
 
 static inline int64_t fetch_add(volatile int64_t *at, int64_t step) {
   return __atomic_fetch_add(at, step, __ATOMIC_RELAXED);
+}
+
+#define WAKING_NS 250000
+static inline void sleep_ns(int64_t span) {
+  struct timespec pause = {span / 1000000000, span % 1000000000};
+  nanosleep(&pause, NULL);
 }
 #endif
 

@@ -24,6 +24,17 @@ class Machine(Struct, kw_only=True):
     system: str
 
 
+class Queue(Struct, kw_only=True):
+    """An open loop's part of a Block, whose own latencies count from when each request was due."""
+
+    unfinished: Count
+    service_total_ns: Positive
+    service_max_ns: Count
+    service_ns: list[Count]
+    waiting_ns: list[Count]
+    lateness_ns: list[Count]  # The waits of requests that found a caller free.
+
+
 class Block(Struct, kw_only=True):
     """One uninterrupted stretch of runs. All is exact but `samples_ns`, which is thinned uniformly past a cap."""
 
@@ -36,6 +47,7 @@ class Block(Struct, kw_only=True):
     samples_ns: Annotated[list[Count], Meta(min_length=1)]
     at_ns: Count = 0  # Since the round began.
     cycle: Count = 0  # The Blocks of one cycle of a round are paired.
+    queue: Queue | None = None
 
 
 class Difference(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ortperf.schema import limits
 from ortperf.schema import readers as read
 from ortperf.schema.declaring import Option
+from ortperf.schema.objective import Objective, read_objective
 
 _threads = read.whole(0, limits.THREADS)
 
@@ -118,6 +119,22 @@ class Traffic(Struct, kw_only=True):
     callers: Annotated[
         int, Option("Threads that call one session at once. [default: 1]", "N", read.whole(1, limits.CALLERS))
     ] = 1
+    rate: Annotated[
+        float | None, Option("Requests that arrive each second, whether or not a caller is free.", "R", read.rate)
+    ] = None
+    arrivals: Annotated[str, Option("poisson or even. [default: poisson]", "KIND", read.choice("poisson", "even"))] = (
+        "poisson"
+    )
+
+
+class Service(Struct, kw_only=True):
+    slo: Annotated[Objective | None, Option("A latency objective to meet.", '"p99<20ms"', read_objective)] = None
+
+
+class Goal(Struct, kw_only=True):
+    goal: Annotated[
+        str, Option("latency or throughput. [default: latency]", "GOAL", read.choice("latency", "throughput"))
+    ] = "latency"
 
 
 class Stopping(Struct, kw_only=True):
@@ -125,9 +142,9 @@ class Stopping(Struct, kw_only=True):
         float,
         Option("Stop when the 95% interval is this narrow. [default: 2%; of a ratio, 0.5%]", "PERCENT", read.share),
     ] = 0.02
-    max_time: Annotated[float, Option("Stop after this long in any case. [default: 10]", "SECONDS", read.seconds)] = (
-        10.0
-    )
+    max_time: Annotated[
+        float, Option("Stop after this long in any case. [default: 10, unless said above]", "SECONDS", read.seconds)
+    ] = 10.0
     runs: Annotated[int | None, Option("Time exactly this many runs.", "N", read.whole(1, limits.RUNS))] = None
     duration: Annotated[float | None, Option("Time runs for exactly this long.", "SECONDS", read.seconds)] = None
     timeout: Annotated[

@@ -3,7 +3,9 @@
 import os
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from ortperf.schema.objective import Objective
 from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 
@@ -49,6 +51,29 @@ class Case(Struct, kw_only=True):
     traffic: Traffic = field(default_factory=Traffic)
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
+    machine: str | None = None  # On a cluster.
+    stage: str = ""  # In a study of several Plans.
+
+    def travelling_files(self) -> list[str]:
+        """What another machine needs to measure this Case, besides the model's external data."""
+        data = filter(None, [self.workload.file, self.workload.expected_file])
+        return [self.model.path, *data, *self.session.custom_ops, *self.session.plugins.values()]
+
+    def relocated(self, places: dict[str, str]) -> "Case":
+        """With those files where that machine has put them."""
+        workload, session = self.workload, self.session
+        return replace(
+            self,
+            model=replace(self.model, path=places[self.model.path]),
+            workload=replace(
+                workload, file=places.get(workload.file, ""), expected_file=places.get(workload.expected_file, "")
+            ),
+            session=replace(
+                session,
+                custom_ops=[places[each] for each in session.custom_ops],
+                plugins={name: places[each] for name, each in session.plugins.items()},
+            ),
+        )
 
     def source_files(self) -> list[str]:
         """The user's files that this Case reads, which no output may replace."""
@@ -67,6 +92,8 @@ class Study(Struct, kw_only=True):
     started_at: str = ""
     interrupted: bool = False
     pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
+    goal: str = "latency"
+    objective: Objective | None = None
     fail_above: float | None = None
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 
@@ -75,5 +102,9 @@ class Plan(Struct, kw_only=True):
     cases: list[Case]
     groups: list[list[int]]  # Indexes into `cases`. The Cases of a group share a machine and are interleaved.
     stopping: Stopping = field(default_factory=Stopping)  # Its times are for each group.
+    time_shares: list[float] = []  # If given, each group has only this share of `stopping.max_time`.
     seed: int = 0
     study: Study = field(default_factory=Study)
+
+    def source_files(self) -> set[str]:
+        return {file for case in self.cases for file in case.source_files()}

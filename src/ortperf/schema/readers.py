@@ -47,6 +47,12 @@ def seconds(given: Any) -> float:
     return number
 
 
+def rate(given: Any) -> float:
+    if not limits.SLOWEST_RATE <= (number := real(given)) <= limits.RATE:
+        raise ValueError(f"{given!r} is not between {limits.SLOWEST_RATE} and {limits.RATE:,} a second")
+    return number
+
+
 def share(given: Any) -> float:
     """2% or 0.02. A bare 2 is refused, since it could mean either."""
     if isinstance(given, str) and given.strip().endswith("%"):

@@ -59,6 +59,17 @@ class OperatorShare(Record, kw_only=True):
     seconds_per_run: float
 
 
+class Queueing(Record, kw_only=True):
+    rate_per_s: float
+    unfinished: int
+    utilisation: float
+    service_s: Estimate | None  # Medians.
+    waiting_s: Estimate | None
+    mean_service_s: float
+    mean_waiting_s: float
+    lateness_p99_s: float | None
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     status: Literal["ok", "failed"]
@@ -74,6 +85,9 @@ class CaseSummary(Record, kw_only=True):
     nodes_by_provider: dict[str, int] = {}
     latency_s: Latency = field(default_factory=Latency)
     throughput_per_s: Estimate | None = None
+    items_per_s: Estimate | None = None
+    queueing: Queueing | None = None
+    meets_slo: bool | None = None  # None also where it seems to, but that is not shown.
     load_s: Estimate | None = None
     first_run_s: Estimate | None = None
     start_rss_bytes: Estimate | None = None

@@ -19,7 +19,9 @@ from ortperf.studies.crossing import entries, short_names, sources_of
 from ortperf.studies.measuring import prepare_and_measure
 from ortperf.studies.preparing import Options, Preparer
 from ortperf.studies.result import Result, concluded
+from ortperf.studies.series import merged
 from ortperf.studies.sharing import cases_on_shared_inputs
+from ortperf.studies.venue import venue
 
 _PRECISION = 0.005
 
@@ -31,26 +33,32 @@ def _saved(given: list[Any], gate: Gate) -> Measurement:
         f"result {number}" if isinstance(each, Result) else os.fspath(each) for number, each in enumerate(given, 1)
     ]
     study = Study(kind="compare", command=["ortperf", "compare", *sources, *as_flags(gate)], fail_above=gate.fail_above)
-    merged = Measurement(plan=Plan(cases=[], groups=[], stopping=results[0].plan.stopping, study=study), replicates=[])
-    for name, result in zip(short_names(sources), results, strict=True):
-        plan, start = result.plan, len(merged.plan.cases)
-        for case in plan.cases:
-            workload = replace(case.workload, read_files=[*case.workload.read_files, *sources])
-            merged.plan.cases.append(
-                replace(case, label=name if len(plan.cases) == 1 else f"{name}: {case.label}", workload=workload)
-            )
-        merged.plan.groups += [[start + index for index in group] for group in plan.groups]
-        merged.replicates += [replace(each, case=start + each.case) for each in result.replicates]
+    whole = merged(results, results[0].plan.stopping, study)
+    labels = [
+        name if len(result.plan.cases) == 1 else f"{name}: {case.label}"
+        for name, result in zip(short_names(sources), results, strict=True)
+        for case in result.plan.cases
+    ]
+    whole.plan.cases = [
+        replace(
+            case,
+            label=label,
+            stage="",
+            workload=replace(case.workload, read_files=[*case.workload.read_files, *sources]),
+        )
+        for case, label in zip(whole.plan.cases, labels, strict=True)
+    ]
     size = len(results[0].plan.cases) if len({len(result.plan.cases) for result in results}) == 1 < len(results) else 1
-    study.pairs = [(index % size, index) for index in range(size, len(merged.plan.cases))]
+    study.pairs = [(index % size, index) for index in range(size, len(whole.plan.cases))]
     if not study.pairs:
         raise UsageError("Give two saved results or more.")
-    return merged
+    return whole
 
 
 def compare(
     *models: Source | Result | Sequence[Source | Result],
     vary: Any = None,
+    cluster: str | None = None,
     watcher: Watcher | None = None,
     **options: Any,
 ) -> Result:
@@ -74,8 +82,9 @@ def compare(
         Options.read(keywords.left, precision=gate.fail_above / 3 if gate.fail_above else _PRECISION),
     )
     varied = varying.axes(vary, chosen)
-    count = len(sources) * len(list(varying.combinations(varied, chosen)))
-    if not 2 <= count <= limits.COMPARED:
+    count = len(sources) * len([each.closed_loop() for _, each in varying.combinations(varied, chosen)])
+    machines = varying.machines(vary)
+    if not (1 if machines else 2) <= count <= limits.COMPARED:
         raise UsageError(
             f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
         )
@@ -85,11 +94,20 @@ def compare(
             cases_on_shared_inputs(preparer, entries(preparer, sources, varied, chosen)),
             chosen.study("compare", sources),
         )
-        study.command += [*varying.as_words(varied), *as_flags(gate)]
+        study.command += [*varying.as_words(vary), *as_flags(gate)]
         study.pairs, study.fail_above = [(0, index) for index in range(1, count)], gate.fail_above
         study.check_outputs = chosen.tolerance != Tolerance()
-        return Plan(
-            cases=cases, groups=[list(range(count))], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study
+        made = place.spread(
+            Plan(
+                cases=cases, groups=[list(range(count))], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study
+            )
         )
+        study.pairs = study.pairs or [
+            (0, index) for index in range(1, len(made.cases))
+        ]  # One Case on several machines.
+        if not study.pairs:
+            raise UsageError("The cluster has one machine, so there is nothing to compare.")
+        return made
 
-    return concluded(prepare_and_measure(plan, watcher))
+    with venue(cluster, machines) as place:
+        return concluded(prepare_and_measure(plan, watcher, place.map))

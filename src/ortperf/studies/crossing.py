@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ortperf.errors import UsageError
+from ortperf.errors import OrtperfError, UsageError
 from ortperf.inputs.demands.expressions import symbols
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source
+from ortperf.schema.plan import Case, Workload
 from ortperf.studies.preparing import Options, Preparer
 from ortperf.studies.varying import Axis, Setting, combinations
 
@@ -71,7 +72,7 @@ def _for_model(options: Options, foreign: set[str]) -> Options:
 def entries(preparer: Preparer, sources: Sequence[Source], varied: list[Axis], options: Options) -> list[Entry]:
     """Models as given, then the varied values as given."""
     settings = list(combinations(varied, options, len(sources)))
-    models = [preparer.model(source, settings[0][1].session) for source in sources]
+    models = [preparer.model(source, options.session) for source in sources]
     known, found = set().union(*map(_names, models)), []
     for name, model in zip(short_names(sources), models, strict=True):
         foreign = known - _names(model)
@@ -82,3 +83,22 @@ def entries(preparer: Preparer, sources: Sequence[Source], varied: list[Axis], o
         entry._replace(label=label)
         for entry, label in zip(found, distinct([entry.label for entry in found]), strict=True)
     ]
+
+
+def case_or_failure(preparer: Preparer, entry: Entry) -> Case:
+    """A size, runtime or library that fails makes a failed Case. Wrong usage is still an error."""
+    try:
+        case = preparer.case(entry.model, entry.options, entry.label)
+    except UsageError:
+        raise
+    except OrtperfError as error:
+        options, workload = entry.options, Workload(error=str(error))
+        case = Case(
+            label=entry.label,
+            model=entry.model.file,
+            session=options.session,
+            traffic=options.traffic,
+            workload=workload,
+        )
+    case.settings = entry.settings
+    return case

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ortperf.engine.measure import Watcher, measure
+from ortperf.engine.measure import Map, Watcher, measure
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.studies.preparing import Preparer
@@ -14,12 +14,14 @@ def _inputs_refused(measurement: Measurement) -> bool:
     return any(sign in error for error in failed_at_once for sign in ("Non-zero status code", "SIGFPE"))
 
 
-def prepare_and_measure(make_plan: Callable[[Preparer], Plan], watcher: Watcher | None) -> Measurement:
+def prepare_and_measure(
+    make_plan: Callable[[Preparer], Plan], watcher: Watcher | None, map_rounds: Map = map
+) -> Measurement:
     with scratch_folder() as scratch:
         preparer = Preparer(scratch, watcher)
         preparer.try_when = "conflict"  # The first run is the trial, so valid inputs cost no extra load.
-        measurement = measure(make_plan(preparer), watcher=watcher, spent_s=preparer.spent_s)
+        measurement = measure(make_plan(preparer), map_rounds, watcher=watcher, spent_s=preparer.spent_s)
         if _inputs_refused(measurement) and not measurement.plan.study.interrupted:
             preparer.try_when = "always"
-            measurement = measure(make_plan(preparer), watcher=watcher, spent_s=preparer.spent_s)
+            measurement = measure(make_plan(preparer), map_rounds, watcher=watcher, spent_s=preparer.spent_s)
         return measurement

@@ -61,6 +61,11 @@ class Options(Struct):
             raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
         return options
 
+    def closed_loop(self) -> "Options":
+        if self.traffic.rate:
+            raise UsageError("A rate is for 'load' and 'sweep'.")
+        return self
+
     def study(self, kind: str, models: Sequence[Source]) -> Study:
         flags = [
             word for group in self.__struct_fields__ if group != "arrays" for word in as_flags(getattr(self, group))
@@ -102,7 +107,6 @@ class Preparer:
     def model(self, source: Source, session: SessionOptions) -> Model:
         with self._downloading():
             path = locate_model(source)
-            find_library(session.runtime)
         model = read_model(source, path)
         if path.suffix == ".ort":
             inputs, outputs = probing.ports(str(path), settled(session)[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ortperf.analysis.summary import summarise
 from ortperf.errors import OrtperfError, ResultFileError
-from ortperf.report import rows
+from ortperf.report import plotting, rows
 from ortperf.report.layout import document_for, remarks
 from ortperf.report.markdown import to_markdown
 from ortperf.report.saving import refuse_overwriting, write_whole
@@ -37,7 +37,7 @@ class Result(Measurement, kw_only=True, dict=True):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON file, replacing any old one atomically."""
-        refuse_overwriting([Path(path)], [file for case in self.plan.cases for file in case.source_files()])
+        refuse_overwriting([Path(path)], self.plan.source_files())
         write_whole(Path(path), self.to_json().encode())
 
     def to_json(self) -> str:
@@ -49,13 +49,25 @@ class Result(Measurement, kw_only=True, dict=True):
     def to_markdown(self) -> str:
         return to_markdown(document_for(self, self.summary), remarks(self.summary))
 
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Saves the main chart as .png or .svg."""
+        write_whole(Path(path), self.image(os.fspath(path)))
+
+    def image(self, name: str) -> bytes:
+        plotting.check_plot_path(name)
+        from ortperf.report.charts import charts_for
+
+        return plotting.image(charts_for(self, self.summary)[0], name)
+
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each Case."""
         return rows.to_dataframe(rows.case_rows(self.summary))
 
     @property
     def failed(self) -> bool:
-        return any(case.status == "failed" for case in self.summary.cases)
+        """A sweep or a tuning expects some of its Cases to fail."""
+        failures = [case.status == "failed" for case in self.summary.cases]
+        return all(failures) if self.plan.study.kind in ("sweep", "tune") else any(failures)
 
     @property
     def exit_code(self) -> int:
@@ -64,7 +76,9 @@ class Result(Measurement, kw_only=True, dict=True):
             return 130
         if self.failed:
             return 1
-        if any(case.outputs == "differ" for case in self.summary.cases):
+        if any(
+            case.outputs == "differ" for case in self.summary.cases[: 2 if self.plan.study.kind == "tune" else None]
+        ):
             return 4
         gates = {each.gate for each in self.summary.comparisons}
         return 3 if "fail" in gates else 5 if "undecided" in gates else 0

@@ -17,7 +17,7 @@ def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Res
     The keywords are the command's options with underscores: `run("m.onnx", dims={"batch": 8}, threads=1)`.
     Raises MeasurementError if the model fails, and Interrupted on Ctrl-C; both carry the Result so far.
     """
-    chosen = Options.read(options)
+    chosen = Options.read(options).closed_loop()
 
     def plan(preparer: Preparer) -> Plan:
         case = preparer.case(preparer.model(model, chosen.session), chosen, os.fspath(model))

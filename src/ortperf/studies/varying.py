@@ -76,11 +76,21 @@ def listed(vary: Any) -> dict[str, list[Any]]:
 
 
 def axes(vary: Any, options: Options) -> list[Axis]:
-    return [_axis(key, values, options) for key, values in listed(vary).items()]
+    return [_axis(key, values, options) for key, values in listed(vary).items() if key != "machine"]
+
+
+def machines(vary: Any) -> list[str]:
+    return [str(each) for each in listed(vary).get("machine", ())]
 
 
 def setting(value: Any) -> Setting:
-    return value if isinstance(value, Setting) else "x".join(map(str, value))
+    return (
+        value
+        if isinstance(value, Setting)
+        else "x".join(map(str, value))
+        if isinstance(value, list | tuple)
+        else str(value)
+    )
 
 
 def combinations(varied: list[Axis], options: Options, models: int = 1) -> Iterator[tuple[dict[str, Setting], Options]]:
@@ -96,9 +106,9 @@ def combinations(varied: list[Axis], options: Options, models: int = 1) -> Itera
         yield {axis.key: setting(value) for axis, value in zip(varied, values, strict=True)}, changed
 
 
-def as_words(varied: list[Axis]) -> list[str]:
+def as_words(vary: Any) -> list[str]:
     return [
         word
-        for axis in varied
-        for word in ("--vary", f"{axis.key}={','.join(str(setting(each)) for each in axis.values)}")
+        for key, values in listed(vary).items()
+        for word in ("--vary", f"{key}={','.join(str(setting(each)) for each in values)}")
     ]

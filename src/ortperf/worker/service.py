@@ -90,14 +90,22 @@ class Service:
         )
 
     def time(
-        self, runs: int | None, duration_ns: int | None, skip: int, capacity: int, spool: str | None
+        self,
+        runs: int | None,
+        duration_ns: int,
+        skip: int,
+        capacity: int,
+        spool: str | None,
+        arrivals: tuple[float, bool, int] | None,
     ) -> dict[str, object]:
-        """One Block, after `skip` untimed runs."""
+        """One Block, after `skip` untimed runs. `arrivals` makes it an open loop: its rate, if Poisson, and a seed."""
         before_ns = time.process_time_ns()
         if skip:
             self._callers.time(skip, None, 0, None)
         return {
-            "block": self._callers.time(runs, duration_ns, capacity, spool),
+            "block": self._callers.serve(runs, duration_ns, capacity, *arrivals)
+            if arrivals
+            else self._callers.time(runs, duration_ns, capacity, spool),
             "cpu_ns": time.process_time_ns() - before_ns,
             "peak_rss_bytes": own_memory_bytes()[1],
         }
