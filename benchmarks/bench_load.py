@@ -52,7 +52,7 @@ def _loadgen(model: Path, rate: float, folder: Path, seed: int) -> tuple[float, 
 def figures(folder: Path) -> Iterator[Figure]:
     model = zoo.save(zoo.chain(6, 256, "256"), folder / "m.onnx")
     ratios = []
-    for seed in range(9):
+    for seed in range(25):
         rate = ortperf.run(model, threads=1, runs=20, max_time=0.1).summary.cases[0].throughput_per_s.value / 2
         theirs = _loadgen(model, rate, folder, seed)
         ours = ortperf.sweep(model, rate=rate, threads=1, duration=SECONDS, seed=seed).summary.cases[0].latency_s
