@@ -12,6 +12,7 @@ _HOMES = {
     "bindings": "studies.bindings",
     "compare": "studies.compare",
     "measure_time": "studies.timing",
+    "profile": "studies.profile",
     "run": "studies.run",
     "load": "studies.load",
     "sweep": "studies.sweep",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ortperf.studies.bindings import bindings as bindings
     from ortperf.studies.compare import compare as compare
     from ortperf.studies.load import load as load
+    from ortperf.studies.profile import profile as profile
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError
     from ortperf.studies.result import Result as Result

@@ -106,7 +106,7 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
             summary.findings.append(Finding(code="unpaired", message=_unpaired(*first)))
             continue
         _compare_outputs(plan, found, *first, summary)
-        if found.seconds_to_settle and plan.study.kind != "tune":
+        if found.seconds_to_settle and plan.study.kind == "compare":
             reached = f"is known to ±{percent(ratio.half_width)}" if ratio.half_width is not None else "has no interval"
             message = f"The ratio {reached}. About --max-time {found.seconds_to_settle} would probably settle it."
             summary.findings.append(Finding(code="imprecise", message=message, case=case))

@@ -6,6 +6,7 @@ from ortperf.analysis import trust, workload
 from ortperf.analysis.comparing import add_comparisons
 from ortperf.analysis.figures import summarise_case
 from ortperf.analysis.load import add_load
+from ortperf.analysis.operators import add_profiles
 from ortperf.analysis.samples import timed
 from ortperf.analysis.tuning import choose_best
 from ortperf.schema.measurement import Measurement
@@ -36,6 +37,8 @@ def _checks(plan: Plan, index: int) -> dict[str, Callable[[trust.Evidence], str 
         left_out = {"few-samples", "imprecise", "drift"} | (
             {"noisy-machine"} if index != plan.study.pairs[0][0] else set()
         )
+    if plan.study.kind == "profile":
+        left_out = {"few-samples", "imprecise", "drift", "noisy-machine"}
     return {code: check for code, check in (workload.CHECKS | trust.CHECKS).items() if code not in left_out}
 
 
@@ -53,6 +56,8 @@ def summarise(measurement: Measurement) -> Summary:
             ]
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
+    if plan.study.kind == "profile":
+        add_profiles(measurement, summary)
     if plan.study.kind == "tune":
         choose_best(measurement, summary)
     if plan.study.interrupted:

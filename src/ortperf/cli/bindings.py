@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from ortperf.cli.presenting import Outputs
 from ortperf.cli.progress import Bar
 from ortperf.report import plotting, terminal
 from ortperf.report.bindings import bindings_document, discrepancies_document
-from ortperf.report.markdown import to_markdown
 from ortperf.report.rows import to_csv
+from ortperf.schema.result_file import as_json
 from ortperf.studies.bindings import Heat, bindings
 
 
@@ -40,15 +38,13 @@ def present_bindings(model: str | None, options: dict[str, Any]) -> int:
         bar.__exit__()
     document, notes = bindings_document(result.rows), [("note", note) for note in result.notes]
 
-    def render(name: str, target: str) -> bytes:
-        if name == "plot":
-            from ortperf.report.binding_chart import binding_chart
+    def charts() -> list[plotting.Spec]:
+        from ortperf.report.binding_chart import binding_chart
+        from ortperf.report.charting import finished
 
-            return plotting.image(binding_chart(result.rows).to_dict(), target)
-        if name == "json":
-            return msgspec.json.encode(result.rows) + b"\n"
-        return (to_csv(result.rows) if name == "csv" else to_markdown(document, notes)).encode()
+        return [finished(binding_chart(result.rows))]
 
-    code = outputs.emit(document, render)
-    terminal.print_remarks(notes, terminal.console(stderr=True))
+    code = outputs.emit(
+        document, notes, {"json": lambda: as_json(result.rows), "csv": lambda: to_csv(result.rows)}, charts
+    )
     return code or (130 if result.interrupted else 0)

@@ -64,7 +64,7 @@ def show(result: str, **options: Any) -> int:
     return outputs.present(loaded)
 
 
-@command(*flags_of(SessionOptions, only=["runtime", "plugins"]), *output_flags("json"))
+@command(*flags_of(SessionOptions, only=["runtime", "plugins"]), *output_flags("json", "markdown", "html"))
 def providers(**options: Any) -> int:
     """Show the runtime in use, and which providers really load.
 
@@ -72,22 +72,22 @@ def providers(**options: Any) -> int:
     Example:
       ortperf providers --runtime onnxruntime-openvino
     """
-    import msgspec
 
     from ortperf.cli.presenting import Outputs
     from ortperf.report.providers import providers_document
+    from ortperf.schema.result_file import as_json
     from ortperf.studies.providers import survey_providers
 
     outputs = Outputs(options)
     survey = survey_providers(**options)
-    return outputs.emit(providers_document(survey), lambda name, target: msgspec.json.encode(survey) + b"\n")
+    return outputs.emit(providers_document(survey), [], {"json": lambda: as_json(survey)})
 
 
 @command(
     click.Argument(["model"], required=False, type=click.Path(readable=False)),
     *flags_of(InputOptions, without=["fix_dims"]),
     *flags_of(SessionOptions, Stopping, only=["threads", "runtime", "max_time"]),
-    *output_flags("json", "csv", "markdown", "plot"),
+    *output_flags(),
 )
 def bindings(model: str | None = None, **options: Any) -> int:
     """Measure what each Python binding costs per call.
@@ -113,7 +113,7 @@ def bindings(model: str | None = None, **options: Any) -> int:
     ),
     *flags_of(InputOptions),
     *flags_of(SessionOptions, only=["runtime", "custom_ops"]),
-    *output_flags("json", "markdown"),
+    *output_flags("json", "markdown", "html"),
 )
 def inputs(model: str, **options: Any) -> int:
     """Show the inputs that would be used, and why.
@@ -122,22 +122,17 @@ def inputs(model: str, **options: Any) -> int:
     Example:
       ortperf inputs model.onnx --dim batch=8 --save inputs.npz
     """
-    import msgspec
 
     from ortperf.cli.presenting import Outputs
-    from ortperf.report import terminal
     from ortperf.report.inputs import input_remarks, inputs_document
-    from ortperf.report.markdown import to_markdown
+    from ortperf.schema.result_file import as_json
     from ortperf.studies.inputs import work_out_inputs
 
     outputs = Outputs(options)
     case = work_out_inputs(model, **options)
     outputs.protect(case.source_files())
-    document, remarks = inputs_document(case), input_remarks(case)
     case.workload.file = case.workload.expected_file = ""
-    rendered = {"json": msgspec.json.encode(case.workload) + b"\n", "markdown": to_markdown(document, remarks).encode()}
-    code = outputs.emit(document, lambda name, target: rendered[name])
-    terminal.print_remarks(remarks, terminal.console(stderr=True))
+    code = outputs.emit(inputs_document(case), input_remarks(case), {"json": lambda: as_json(case.workload)})
     return code or int(bool(case.workload.error))
 
 
@@ -236,4 +231,25 @@ def load(model: str, **options: Any) -> int:
     return conduct(study, model, options)
 
 
-ALL = [run, inputs, compare, sweep, tune, load, bindings, show, providers]
+@command(
+    _MODELS,
+    _VARY,
+    Flag("Study", "--trace", metavar="FILE", type=click.Path(readable=False), help="Keep a trace that Perfetto opens."),
+    *flags_of(InputOptions, SessionOptions, Stopping, Tolerance, without=["precision"]),
+    *output_flags(),
+)
+def profile(models: tuple[str, ...], **options: Any) -> int:
+    """Show where the time goes, or where two models differ.
+
+    \b
+    Examples:
+      ortperf profile model.onnx --trace trace.json
+      ortperf profile model.onnx model_quantized.onnx --html difference.html
+    """
+    from ortperf.cli.presenting import conduct
+    from ortperf.studies.profile import profile as study
+
+    return conduct(study, models, options)
+
+
+ALL = [run, inputs, compare, sweep, tune, load, profile, bindings, show, providers]

@@ -34,6 +34,7 @@ FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
     "csv": "Save a row for each case.",
     "markdown": "Save the report as Markdown.",
+    "html": "Save the report as one page, with charts.",
     "plot": "Save the main chart, as .png or .svg.",
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from ortperf.cli.progress import ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError
 from ortperf.report import terminal
 from ortperf.report.document import Document
+from ortperf.report.html import to_html
 from ortperf.report.layout import document_for, remarks
-from ortperf.report.plotting import check_plot_path
+from ortperf.report.markdown import to_markdown
+from ortperf.report.plotting import Spec, check_plot_path, image, require_charts
 from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
@@ -30,6 +32,8 @@ class Outputs:
             raise UsageError("Two outputs go to the same place. Give each a file of its own.")
         self._files = {name: Path(target) for name, target in self._targets.items() if target != "-"}
         self.piped = len(self._files) < len(self._targets)
+        if "html" in self._targets:
+            require_charts("--html")
         if "plot" in self._targets:
             check_plot_path(self._targets["plot"])
         for path in self._files.values():
@@ -38,8 +42,25 @@ class Outputs:
     def protect(self, sources: Iterable[str]) -> None:
         refuse_overwriting(self._files.values(), sources)
 
-    def emit(self, document: Document, render: Callable[[str, str], bytes]) -> int:
-        """Files come first, and one that fails does not stop the others. Returns 1 if any did."""
+    def emit(
+        self,
+        document: Document,
+        notes: Sequence[tuple[str, str]],
+        formats: dict[str, Callable[[], str]],
+        charts: Callable[[], list[Spec]] = list,
+    ) -> int:
+        """Files come first, and one that fails does not stop the others. Returns 1 if any did.
+
+        `formats` has those that cannot be made from the Document alone.
+        """
+        texts = {
+            "markdown": lambda: to_markdown(document, notes),
+            "html": lambda: to_html(document, notes, charts()),
+        } | formats
+
+        def render(name: str, target: str) -> bytes:
+            return image(charts(), target) if name == "plot" else texts[name]().encode(errors="backslashreplace")
+
         code = 0
         for name, path in self._files.items():
             try:
@@ -59,16 +80,13 @@ class Outputs:
             sys.stdout.flush()
         except BrokenPipeError:
             silence_stdout()
+        with contextlib.suppress(BrokenPipeError):
+            terminal.print_remarks(notes, terminal.console(stderr=True))
         return code
 
     def present(self, result: Result) -> int:
-        code = self.emit(
-            document_for(result, result.summary),
-            lambda name, target: result.image(target) if name == "plot" else getattr(result, f"to_{name}")().encode(),
-        )
-        with contextlib.suppress(BrokenPipeError):
-            terminal.print_remarks(remarks(result.summary), terminal.console(stderr=True))
-        return code
+        formats = {"json": result.to_json, "csv": result.to_csv, "html": result.to_html}
+        return self.emit(document_for(result, result.summary), remarks(result.summary), formats, result.charts)
 
 
 def conduct(study: Callable[..., Result], models: object, options: dict[str, Any]) -> int:

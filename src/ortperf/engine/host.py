@@ -11,7 +11,7 @@ import psutil
 from ortperf import system
 from ortperf.schema.measurement import Machine
 
-_INFERENCE_SETS = re.compile(r"(sse4_|avx|amx|fma$|f16c|neon|asimd|sve|sme|i8mm|bf16|dotprod|fphp|fp16)")
+_INFERENCE_SETS = re.compile(r"(sse4_|avx|amx|fma$|f16c|neon|asimd|sve|sme2?$|i8mm|bf16|dotprod|fphp|fp16)")
 _SHORTEST_METERED_S = 0.08  # The system counts CPU time in ticks of about 10 ms.
 
 

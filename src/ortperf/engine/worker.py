@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ortperf.analysis.traces import nodes_by_provider
+from ortperf.analysis.traces import node_times, nodes_by_provider
 from ortperf.engine.host import choose_threads
 from ortperf.engine.process import Hung
 from ortperf.engine.remote import Remote
@@ -26,6 +26,7 @@ class Worker:
 
     def __init__(self, case: Case, replicate: Replicate, timeout_s: float | None) -> None:
         self.case, self.replicate, self._timeout_s = case, replicate, timeout_s
+        self._runs, self._first_runs = 0, list[tuple[int, Block]]()  # Where each Block begins among all the runs.
         self._process = Remote(case.session, timeout_s)
 
     def _note(self, facts: dict[str, object]) -> None:
@@ -78,6 +79,9 @@ class Worker:
             raise RuntimeFailure("The worker was told to stop by SIGUSR1.")
         if self._timeout_s and (block.queue.service_max_ns if block.queue else block.max_ns) > self._timeout_s * 1e9:
             raise self._too_slow("")
+        if self.case.session.read_profile:
+            self._first_runs.append((self._runs + skip, block))
+            self._runs += skip + block.count
         return block
 
     def _block(self, reply: dict[str, Any]) -> Block | None:
@@ -95,6 +99,10 @@ class Worker:
         """Ends the timed part. The runtime writes its profile now."""
         if self.case.session.profile_prefix:
             self.replicate.profile_file = self._process.ask("Writing the profile", "end_profile")
+        if self.replicate.profile_file and self.case.session.read_profile:
+            kept = {id(block) for block in self.replicate.blocks}
+            timed = {first + at for first, block in self._first_runs if id(block) in kept for at in range(block.count)}
+            self.replicate.nodes = node_times(self.replicate.profile_file, timed)
 
     def inspect(self, twice: bool) -> tuple[list[dict[str, Value]], list[dict[str, Value]]]:
         """Notes where the nodes ran. Returns the outputs for each data set and, if `twice`, those of one more run."""

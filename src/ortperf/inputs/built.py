@@ -22,3 +22,7 @@ def _one_node(op_type: str, shape: list[int], constant: Array) -> bytes:
 
 def add_one(shape: list[int]) -> bytes:
     return _one_node("Add", shape, np.ones(1))
+
+
+def square_matmul(side: int) -> bytes:
+    return _one_node("MatMul", [side, side], np.random.default_rng(0).random((side, side), np.float32))

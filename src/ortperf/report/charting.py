@@ -32,10 +32,13 @@ def finished(drawn: Any) -> dict[str, Any]:
             "titleFontSize": 12,
             "titleFontWeight": "normal",
             "tickCount": 6,
+            "labelOverlap": True,
+            "labelSeparation": 8,
             "gridColor": "#8883",
             "domainColor": "#8888",
             "tickColor": "#8888",
         },
+        "axisBand": {"labelOverlap": False},
         "legend": {"labelFontSize": 12},
     }
     return spec

@@ -16,13 +16,13 @@ def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
         (ratio.value, ratio.low, ratio.high) if ratio.value > 1 else (1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
     )
     word = more if ratio.value > 1 else less
-    if value < 1.5:
+    if value < 1.25:
         return f"{percent(value - 1)} {word} ({percent(low - 1)} to {percent(high - 1)})"
     digits = 2 if figure(low, 2) != figure(high, 2) else 3
     return f"{figure(value, digits)}x {word} ({figure(low, digits)} to {figure(high, digits)})"
 
 
-def sentence(found: Comparison, summary: Summary) -> str:
+def sentence(found: Comparison, summary: Summary, latency_only: bool = False) -> str:
     case, base, ratio = summary.cases[found.case].label, summary.cases[found.base].label, found.ratio
     if ratio is None:
         return f"{case} cannot be compared with {base}: one of them failed."
@@ -43,7 +43,7 @@ def sentence(found: Comparison, summary: Summary) -> str:
         ("first run", found.first_run_ratio),
         ("peak memory", found.peak_rss_ratio),
     ):
-        if other and other.low and other.high and (other.low > 1.2 or other.high < 1 / 1.2):
+        if not latency_only and other and other.low and other.high and (other.low > 1.2 or other.high < 1 / 1.2):
             text += f" Its {name} is {change(other, 'lower', 'higher')}."
     return text
 

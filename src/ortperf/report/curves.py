@@ -38,7 +38,15 @@ def _lines(rows: list[dict[str, Any]], title: str, x_title: str, y_title: str) -
         )
 
     colour = alt.Color("name:N", sort=None, legend=_LEGEND if len({row["name"] for row in rows}) > 1 else None)
-    base = chart(rows, title).encode(alt.X("x:Q", title=printable(x_title), scale=scale("x", 12)), colour)
+    base = chart(rows, title).encode(
+        alt.X(
+            "x:Q",
+            title=printable(x_title),
+            scale=scale("x", 12),
+            axis=alt.Axis(values=sorted({row["x"] for row in rows})[:40], format=",.3~r"),
+        ),
+        colour,
+    )
     y = alt.Y("value:Q", title=y_title, scale=scale("value", 25))
     return base.mark_line(point=True).encode(y) + base.mark_rule(clip=True, opacity=0.6).encode(
         y=alt.Y("shown_low:Q", title=y_title), y2="shown_high:Q"

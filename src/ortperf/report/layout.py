@@ -3,20 +3,44 @@
 from collections import Counter
 
 from ortperf.report.comparison import comparison_document
-from ortperf.report.document import Document
+from ortperf.report.document import Document, Table
+from ortperf.report.inputs import input_tables
 from ortperf.report.load import load_document
+from ortperf.report.profile import profile_document
 from ortperf.report.single import single_document
 from ortperf.report.sweep import sweep_document
 from ortperf.report.tuning import tuning_document
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
+from ortperf.schema.units import byte_size
 
 _MOST_OF_A_KIND = 2
 
 
-def document_for(measurement: Measurement, summary: Summary) -> Document:
+def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
+    if measurement.plan.study.kind == "profile":
+        return profile_document(measurement, summary, 4 if roomy else 1)
     by_kind = {"sweep": sweep_document, "tune": tuning_document, "load": load_document, "compare": comparison_document}
     return by_kind.get(measurement.plan.study.kind, single_document)(measurement, summary)
+
+
+def appendix(measurement: Measurement) -> list[Table]:
+    """The machines, and the first Case's inputs in full."""
+    machines = dict.fromkeys(
+        (
+            each.cpu,
+            f"{each.usable_cpus} of {each.logical_cpus}",
+            byte_size(each.memory_bytes),
+            each.system,
+            " ".join(each.instruction_sets),
+        )
+        for each in (replicate.machine for replicate in measurement.replicates)
+    )
+    columns = ["processor", "usable CPUs", "memory", "system", "instruction sets"]
+    return [
+        Table(columns, list(map(list, machines)), text_columns=(0, 1, 2, 3, 4)),
+        *input_tables(measurement.plan.cases[0])[:1],
+    ]
 
 
 def remarks(summary: Summary) -> list[tuple[str, str]]:
@@ -39,4 +63,5 @@ def remarks(summary: Summary) -> list[tuple[str, str]]:
             found.append((tag, f"[{names}] {text}" if 0 < len(labels) < len(summary.cases) else text))
         elif shown[tag] == totals[tag]:
             found.append((tag, f"And {totals[tag] - most} more like these, which --json lists."))
-    return sorted(found, key=lambda each: each[0] in ("error", "differs"))
+    order = list(totals)
+    return sorted(found, key=lambda each: (each[0] in ("error", "differs"), order.index(each[0])))

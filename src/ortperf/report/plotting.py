@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ortperf.errors import MissingExtra, UsageError
+from ortperf.errors import MissingExtra, ResultFileError, UsageError
 
 Spec = dict[str, Any]
 
@@ -20,9 +20,17 @@ def check_plot_path(path: str) -> None:
     require_charts("--plot")
 
 
-def image(spec: Spec, path: str) -> bytes:
+def svg(spec: Spec) -> str:
     import vl_convert
 
-    if Path(path).suffix.lower() == ".svg":
-        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
-    return vl_convert.vegalite_to_png(spec, scale=2, allowed_base_urls=[])
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+
+
+def image(charts: list[Spec], path: str) -> bytes:
+    """The first chart, in the format that the path names."""
+    import vl_convert
+
+    if not charts:
+        raise ResultFileError(f"{path} is not written, since nothing was measured to draw.")
+    drawn = svg(charts[0])
+    return drawn.encode() if Path(path).suffix.lower() == ".svg" else vl_convert.svg_to_png(drawn, scale=2)

@@ -56,6 +56,16 @@ def case_rows(summary: Summary) -> list[Row]:
     return rows
 
 
+def result_rows(summary: Summary) -> list[Row]:
+    """For a profile, a row for each operator type of each Case."""
+    operators: list[Row] = [
+        {"label": case.label} | {name: each[name] for name in each.__struct_fields__}
+        for case in summary.cases
+        for each in case.operators
+    ]
+    return operators or case_rows(summary)
+
+
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value

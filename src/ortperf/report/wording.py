@@ -39,7 +39,7 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[tuple[str,
         "Runtime": [
             f"ONNX Runtime {case.runtime_version}, {plural(case.threads, 'thread')}"
             + (f", {planned.traffic.callers} callers" if planned.traffic.callers > 1 else "")
-            for planned, case in zip(measurement.plan.cases, summary.cases, strict=True)
+            for planned, case in zip(measurement.plan.cases, summary.cases, strict=False)
             if case.runtime_version and case.threads
         ],
         "Nodes": [

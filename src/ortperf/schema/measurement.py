@@ -80,6 +80,19 @@ class OutputCheck(Struct, kw_only=True):
     from_base: Difference | None = None
 
 
+class NodeTime(Struct, kw_only=True):
+    """Totals over a Replicate's timed runs. The time leaves out that of the node's subgraphs."""
+
+    name: str
+    op_type: str
+    provider: str
+    inputs: list[list[int]]
+    outputs: list[list[int]]
+    total_ns: Count = 0
+    calls: Count = 0
+    operations: Count = 0
+
+
 class Replicate(Struct, kw_only=True):
     """One Case in one fresh process. A figure is None if the process did not get that far."""
 
@@ -104,6 +117,7 @@ class Replicate(Struct, kw_only=True):
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
+    nodes: list[NodeTime] = []
     profile_file: str | None = None
     error: str | None = None
 

@@ -98,6 +98,7 @@ class SessionOptions(Struct, kw_only=True):
     run_config: dict[str, str] = {}
     optimised_path: str | None = None
     profile_prefix: str | None = None
+    read_profile: bool = False  # Reduce the profile to the time of each node.
     from_bytes: bool = False
     telemetry: bool = False
     preload: list[str] = []  # Libraries that a provider needs and would not find.

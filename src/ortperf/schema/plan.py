@@ -53,6 +53,7 @@ class Case(Struct, kw_only=True):
     workload: Workload = field(default_factory=Workload)
     machine: str | None = None  # On a cluster.
     stage: str = ""  # In a study of several Plans.
+    helps: int | None = None  # The Case of a profile that this one is measured for.
 
     def travelling_files(self) -> list[str]:
         """What another machine needs to measure this Case, besides the model's external data."""

@@ -1,5 +1,7 @@
 """The result file: a Measurement with its Summary, as one JSON object."""
 
+from typing import Any
+
 import msgspec
 
 from ortperf.errors import ResultFileError
@@ -19,8 +21,24 @@ class _Header(msgspec.Struct):
     replicates: msgspec.Raw
 
 
-def encode(measurement: Measurement, summary: Summary) -> bytes:
-    return msgspec.json.encode(ResultFile(plan=measurement.plan, replicates=measurement.replicates, summary=summary))
+def _without_stray_bytes(item: Any) -> Any:
+    """A file name that the locale could not decode holds surrogates, which JSON cannot."""
+    if isinstance(item, str):
+        return item.encode(errors="surrogateescape").decode(errors="replace")
+    if isinstance(item, dict):
+        return {_without_stray_bytes(key): _without_stray_bytes(value) for key, value in item.items()}
+    return list(map(_without_stray_bytes, item)) if isinstance(item, list | tuple) else item
+
+
+def as_json(item: object) -> str:
+    try:
+        return msgspec.json.encode(item).decode() + "\n"
+    except UnicodeError:
+        return as_json(_without_stray_bytes(msgspec.to_builtins(item)))
+
+
+def encode(measurement: Measurement, summary: Summary) -> str:
+    return as_json(ResultFile(plan=measurement.plan, replicates=measurement.replicates, summary=summary))
 
 
 def decode(content: bytes, name: str) -> Measurement:

@@ -57,6 +57,22 @@ class OperatorShare(Record, kw_only=True):
     op_type: str
     share: float
     seconds_per_run: float
+    nodes: int = 1
+    flop_per_s: float | None = None
+
+
+class ModuleShare(Record, kw_only=True):
+    name: str
+    share: float
+    seconds_per_run: float
+
+
+class NodeShare(ModuleShare, kw_only=True):
+    op_type: str
+    provider: str
+    inputs: list[list[int]]
+    outputs: list[list[int]]
+    flop_per_s: float | None
 
 
 class Queueing(Record, kw_only=True):
@@ -96,6 +112,10 @@ class CaseSummary(Record, kw_only=True):
     busy_cores: Estimate | None = None
     histogram: Histogram | None = None
     operators: list[OperatorShare] = []
+    modules: list[ModuleShare] = []
+    slowest_nodes: list[NodeShare] = []
+    profile_overhead: Estimate | None = None  # Profiled over unprofiled latency.
+    reference_flop_per_s: float | None = None
 
 
 class Comparison(Record, kw_only=True):

@@ -24,19 +24,9 @@ def _journal_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
 
 
-def _identity(case: Case) -> bytes:
-    return msgspec.json.encode(
-        [
-            case.model.sha256,
-            case.model.size_bytes,
-            case.session,
-            case.traffic,
-            case.workload.data_id,
-            case.machine,
-            case.label,
-        ],
-        order="sorted",
-    )
+def _identity(case: Case) -> str:
+    model = case.model.sha256, case.model.size_bytes
+    return result_file.as_json([model, case.session, case.traffic, case.workload.data_id, case.machine, case.label])
 
 
 def _saved(path: Path) -> Measurement | None:
@@ -76,14 +66,17 @@ class Journal(Watcher):
     def begin(self, measurement: Measurement) -> None:
         self._display.begin(measurement)
         self._measurement, self._written = measurement, len(measurement.replicates)
-        write_whole(_journal_of(self._path), msgspec.json.encode(measurement))
+        write_whole(_journal_of(self._path), result_file.as_json(measurement).strip().encode())
 
     def block(self, case: int, block: Block) -> None:
         self._display.block(case, block)
 
     def round(self, half_width: float | None) -> None:
         with _journal_of(self._path).open("ab") as file:
-            file.writelines(b"\n" + msgspec.json.encode(each) for each in self._measurement.replicates[self._written :])
+            file.writelines(
+                b"\n" + result_file.as_json(each).strip().encode()
+                for each in self._measurement.replicates[self._written :]
+            )
         self._written = len(self._measurement.replicates)
         if (start_s := time.monotonic()) >= self._due_s:
             Result.of(self._measurement).save(self._path)

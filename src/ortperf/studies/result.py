@@ -1,14 +1,17 @@
 """The Result that every study returns."""
 
+import html
 import os
+import shlex
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ortperf.analysis.summary import summarise
-from ortperf.errors import OrtperfError, ResultFileError
+from ortperf.errors import MissingExtra, OrtperfError, ResultFileError
 from ortperf.report import plotting, rows
-from ortperf.report.layout import document_for, remarks
+from ortperf.report.html import to_html
+from ortperf.report.layout import appendix, document_for, remarks
 from ortperf.report.markdown import to_markdown
 from ortperf.report.saving import refuse_overwriting, write_whole
 from ortperf.schema import result_file
@@ -41,27 +44,43 @@ class Result(Measurement, kw_only=True, dict=True):
         write_whole(Path(path), self.to_json().encode())
 
     def to_json(self) -> str:
-        return result_file.encode(self, self.summary).decode() + "\n"
+        return result_file.encode(self, self.summary)
 
     def to_csv(self) -> str:
-        return rows.to_csv(rows.case_rows(self.summary))
+        return rows.to_csv(rows.result_rows(self.summary))
 
     def to_markdown(self) -> str:
         return to_markdown(document_for(self, self.summary), remarks(self.summary))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Saves the main chart as .png or .svg."""
-        write_whole(Path(path), self.image(os.fspath(path)))
+        plotting.check_plot_path(os.fspath(path))
+        write_whole(Path(path), plotting.image(self.charts(), os.fspath(path)))
 
-    def image(self, name: str) -> bytes:
-        plotting.check_plot_path(name)
+    def charts(self) -> list[plotting.Spec]:
+        """As Vega-Lite specifications."""
+        plotting.require_charts("A chart")
         from ortperf.report.charts import charts_for
 
-        return plotting.image(charts_for(self, self.summary)[0], name)
+        return charts_for(self, self.summary)
+
+    def to_html(self) -> str:
+        document = document_for(self, self.summary, roomy=True)
+        return to_html(
+            document, remarks(self.summary), self.charts(), appendix(self), shlex.join(self.plan.study.command)
+        )
+
+    def _repr_html_(self) -> str:
+        """For Jupyter. A frame keeps the page's styles out of the notebook."""
+        try:
+            page = html.escape(self.to_html())
+            return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:640px;border:0"></iframe>'
+        except MissingExtra:
+            return f"<pre>{html.escape(self.to_markdown())}</pre>"
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each Case."""
-        return rows.to_dataframe(rows.case_rows(self.summary))
+        return rows.to_dataframe(rows.result_rows(self.summary))
 
     @property
     def failed(self) -> bool:

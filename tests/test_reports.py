@@ -1,0 +1,79 @@
+"""Users' text stays text in every format, and each kind of page is sound in a real browser."""
+
+import csv
+import io
+import os
+import shutil
+
+import pytest
+import zoo
+from driving import ortperf
+
+import ortperf as library
+
+HOSTILE = '=1+1 </svg><script>alert("x")</script> [red]|`a` \x1b[2J\\'
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    graph = zoo.chain(2, 64, "n")
+    graph.graph.input[0].name = graph.graph.node[0].input[0] = HOSTILE
+    graph.graph.node[0].name = f"/{HOSTILE}/MatMul"
+    return zoo.save(graph, tmp_path_factory.mktemp("reports") / "=<i>[bold]\x1b.onnx")
+
+
+def test_names_stay_text(model, tmp_path):
+    done = ortperf("profile", model, "--runs", 4, "--json", tmp_path / "r.json")
+    result = library.Result.load(tmp_path / "r.json")
+    assert HOSTILE in result.summary.cases[0].slowest_nodes[0].name + "".join(
+        each.name for each in result.summary.cases[0].slowest_nodes
+    )
+    assert "[bold]" in done.stdout
+    for text in (done.stdout, done.stderr, result.to_markdown(), result.to_csv(), result.to_html()):
+        assert "\x1b" not in text
+    assert "<script" not in result.to_html() + result.to_markdown() + result._repr_html_()
+    assert all(not cell.startswith("=") for row in csv.reader(io.StringIO(result.to_csv())) for cell in row)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not path:
+        pytest.skip("needs chromium on PATH, or in CHROMIUM")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run M --runs 300",
+        "compare M M --runs 100",
+        "sweep M --vary dim.n=1,64 --vary threads=1,2 --runs 4",
+        "tune M --max-time 3 --provider cpu",
+        "load M --rate 200 --duration 1",
+        "profile M --runs 6",
+        "profile M M --runs 6",
+        "bindings --max-time 0.2",
+    ],
+)
+def test_each_page_in_a_browser(browser, model, tmp_path, line):
+    file = tmp_path / "r.html"
+    ortperf(*(model if word == "M" else word for word in line.split()), "--html", file)
+    assert file.stat().st_size < 2e6
+    for width, scheme in ((1100, "light"), (375, "dark")):
+        page, troubles = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda found, troubles=troubles: troubles.append(found))
+        page.on(
+            "request", lambda request, troubles=troubles: request.url == file.as_uri() or troubles.append(request.url)
+        )
+        page.goto(file.as_uri())
+        assert page.locator("svg:visible .role-mark > *").count() > 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("script, i").count() == 0
+        assert not troubles
+        page.close()
