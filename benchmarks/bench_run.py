@@ -19,7 +19,8 @@ from ortperf.engine.worker import Worker
 from ortperf.runtime.locate import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.schema.measurement import Replicate
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 
 
 def _loop(folder: Path, model: Path) -> Iterator[Figure]:

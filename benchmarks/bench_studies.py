@@ -13,7 +13,8 @@ from ortperf.engine.measure import measure
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Plan, Study
 from ortperf.studies.crossing import Entry, case_or_failure
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 
 SWITCH = [False, True]
 # The tuner's whole space on the CPU of a two-core machine.

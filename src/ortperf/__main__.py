@@ -1,5 +1,5 @@
 """`python -m ortperf`."""
 
-from ortperf.cli.main import main
+from ortperf.cli.entry import ortperf
 
-main()
+ortperf()

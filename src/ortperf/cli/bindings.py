@@ -1,9 +1,10 @@
 """Presents `ortperf bindings`."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ortperf.cli.presenting import Outputs
+from ortperf.cli.presenting import Outputs, quietly_if_closed
 from ortperf.cli.progress import Bar
 from ortperf.report import plotting, terminal
 from ortperf.report.bindings import bindings_document, discrepancies_document
@@ -21,9 +22,8 @@ def present_bindings(model: str | None, options: dict[str, Any]) -> int:
             for heat in heats
             for each, error in zip(heat.contenders, heat.discrepancies, strict=True)
         ]
-        out = terminal.console(stderr=outputs.piped)
-        terminal.print_document(discrepancies_document(rows), out)
-        out.print()
+        with quietly_if_closed():
+            print(terminal.to_text(discrepancies_document(rows)), file=sys.stderr if outputs.piped else sys.stdout)
         bar.__enter__()
 
     try:

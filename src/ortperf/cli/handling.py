@@ -1,5 +1,6 @@
 """The one place where errors and signals become messages and exit codes."""
 
+import codecs
 import io
 import os
 import signal
@@ -11,13 +12,25 @@ from typing import NoReturn
 from ortperf.errors import OrtperfError
 
 STARTED_S = time.monotonic()
+_interrupted = False
+
+
+def hold_signals() -> None:
+    """Once the measuring is over, a signal must not spoil the saving."""
+    for each in _stop_signals():
+        signal.signal(each, signal.SIG_IGN)
 
 
 def _interrupt(number: int, frame: object) -> None:
-    """The first signal ends the measuring; later ones must not spoil the saving."""
-    for each in _stop_signals():
-        signal.signal(each, signal.SIG_IGN)
+    global _interrupted
+    _interrupted = True
+    hold_signals()
     raise KeyboardInterrupt
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return ascii(error.object[error.start : error.end].replace("±", "+/-"))[1:-1], error.end
 
 
 def _stop_signals() -> list[int]:
@@ -37,9 +50,10 @@ def exit_with(command: Callable[[], int], failure_code: int | None = None) -> No
     """Runs a command and exits. `failure_code` replaces the code of every error."""
     # NumPy's BLAS threads would spin beside the first round.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    codecs.register_error("ortperf", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="ortperf")
     for number in _stop_signals():
         signal.signal(number, _interrupt)
     try:
@@ -60,6 +74,11 @@ def exit_with(command: Callable[[], int], failure_code: int | None = None) -> No
         complain(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
         code = failure_code or 1
         silence_stdout()
+    except Exception:
+        if not _interrupted:
+            raise
+        code = 130  # An extension module that is interrupted while it loads raises an error of its own.
+    hold_signals()
     sys.exit(code)
 
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, TextIO
 
-from ortperf.cli.handling import complain, exit_with
+from ortperf.cli.handling import complain
 from ortperf.cli.perf_test_options import options_from
 from ortperf.cli.perf_test_syntax import FLAGS, help_text, parse
 from ortperf.engine import probing
@@ -16,12 +16,10 @@ from ortperf.report.layout import remarks
 from ortperf.report.saving import check_writable, refuse_overwriting
 from ortperf.runtime.settling import settled
 from ortperf.schema.plan import Case
+from ortperf.studies.options import Options
 from ortperf.studies.perf_test import measure_once, prepare_case, read_spool
-from ortperf.studies.preparing import Options
-from ortperf.studies.result import Result
+from ortperf.studies.result import MeasurementError, Result
 from ortperf.studies.scratch import scratch_folder
-
-_FAILURE = 255
 
 
 def _dialect(given: dict[str, Any]) -> str:
@@ -61,11 +59,11 @@ def _only_create(case: Case, given: dict[str, Any], options: Options) -> None:
 
 def _remark(result: Result) -> None:
     for tag, message in remarks(result.summary):
-        if tag not in ("imprecise", "few-samples"):  # One process, and every percentile, is what this command is for.
+        if tag not in ("imprecise", "few-samples", "error"):  # This command is one process, with every percentile.
             complain(message, "warning" if tag == "differs" else tag)
 
 
-def _run(words: list[str]) -> int:
+def invoke(words: list[str]) -> int:
     given, paths = parse(words)
     if given.get("h"):
         print(help_text())
@@ -101,8 +99,6 @@ def _run(words: list[str]) -> int:
                 sys.stdout, result_file, source, given.get("s", False), given.get("v", False), given.get("g", False)
             )
     _remark(result)
-    return 130 if result.plan.study.interrupted else _FAILURE if result.failed else 0
-
-
-def main() -> None:
-    exit_with(lambda: _run(sys.argv[1:]), _FAILURE)
+    if result.failed and not result.plan.study.interrupted:
+        raise MeasurementError(result)
+    return 130 if result.plan.study.interrupted else 0

@@ -10,7 +10,7 @@ from ortperf.errors import UsageError
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, readers
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Traffic
-from ortperf.studies.preparing import Options
+from ortperf.studies.options import Options
 
 Given = dict[str, Any]
 

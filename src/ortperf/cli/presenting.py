@@ -3,12 +3,12 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ortperf.cli.flags import FORMATS
-from ortperf.cli.handling import complain, silence_stdout
+from ortperf.cli.handling import complain, hold_signals, silence_stdout
 from ortperf.cli.progress import ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError
 from ortperf.report import terminal
@@ -19,6 +19,16 @@ from ortperf.report.markdown import to_markdown
 from ortperf.report.plotting import Spec, check_plot_path, image, require_charts
 from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
 from ortperf.studies.result import Interrupted, MeasurementError, Result
+
+
+@contextlib.contextmanager
+def quietly_if_closed() -> Iterator[None]:
+    """A reader that has gone changes neither the files saved nor the exit code."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        silence_stdout()
 
 
 class Outputs:
@@ -69,17 +79,11 @@ class Outputs:
                 complain(str(error))
                 code = 1
         piped = [name for name in self._targets if name not in self._files]
-        try:
+        with quietly_if_closed():
             if piped:
                 sys.stdout.buffer.write(render(piped[0], "-"))
             else:
-                out = terminal.console()
-                with out.capture() as captured:
-                    terminal.print_document(document, out)
-                sys.stdout.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
-            sys.stdout.flush()
-        except BrokenPipeError:
-            silence_stdout()
+                sys.stdout.write(terminal.to_text(document))
         with contextlib.suppress(BrokenPipeError):
             terminal.print_remarks(notes, terminal.console(stderr=True))
         return code
@@ -96,6 +100,7 @@ def conduct(study: Callable[..., Result], models: object, options: dict[str, Any
             result = study(models, watcher=display, **options)
     except (Interrupted, MeasurementError) as stopped:
         result = stopped.result
+    hold_signals()
     if result.plan.study.interrupted and not result.replicates:
         complain("Interrupted before anything was timed.", "note")
         return result.exit_code

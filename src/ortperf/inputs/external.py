@@ -16,7 +16,7 @@ def external_needs(model: pb.ModelProto, path: Path) -> dict[str, int]:
         if tensor.data_location != pb.TensorProto.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        name = entries.get("location", "")
+        name = os.fsdecode(entries.get("location", "").encode())
         windows = PureWindowsPath(name)
         if (
             not name

@@ -3,7 +3,6 @@
 import json
 import re
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -89,18 +88,9 @@ def _entries(path: Path, model: Model) -> list[dict[str, Any]]:
             content = json.loads(path.read_bytes())
             several = isinstance(content, list) and content and all(isinstance(each, dict) for each in content)
             return list(content) if several else [content if isinstance(content, dict) else {"": content}]
-    except InputError:
+    except (InputError, FileNotFoundError, PermissionError):
         raise
-    except (
-        ValueError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        RecursionError,
-        MemoryError,
-        SyntaxError,
-        NotImplementedError,
-    ) as error:
+    except Exception as error:  # What NumPy, zipfile and json raise on a damaged file has no common base.
         if re.search("(?i)pickle|object", str(error)) or path.read_bytes()[:1] == b"\x80":
             raise InputError(
                 f"{path} holds pickled objects, which are never loaded. Save plain arrays, and text as dtype=str."

@@ -12,7 +12,8 @@ from ortperf.inputs.demands.dry_run import DryRun
 from ortperf.inputs.demands.flow import Flow, Tensor
 from ortperf.inputs.demands.shape_rules import MOST_VALUES, Misfit
 from ortperf.inputs.demands.sizes import Dimensions
-from ortperf.inputs.demands.value_rules import Subject, recipe_for
+from ortperf.inputs.demands.subject import Subject
+from ortperf.inputs.demands.value_rules import recipe_for
 from ortperf.inputs.models import Model
 from ortperf.inputs.recipes import Recipe, make, parse_recipe
 from ortperf.runtime.arrays import Value

@@ -1,5 +1,6 @@
 """Documents and remarks on a terminal. All text goes through `Text`, so none of it is read as markup."""
 
+import os
 import sys
 from collections.abc import Iterable
 
@@ -14,8 +15,14 @@ _PIPED_WIDTH = 200
 
 
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not (sys.stderr if stderr else sys.stdout).isatty():
+    made = Console(
+        stderr=stderr,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+    if not (sys.stderr if stderr else sys.stdout).isatty() and not os.environ.get("COLUMNS"):
         made.width = max(made.width, _PIPED_WIDTH)
     return made
 
@@ -44,7 +51,7 @@ def _bars(heights: list[float], ascii_only: bool) -> str:
     return "".join(marks[0 if height == 0 else max(1, round(8 * height / tallest))] for height in heights)
 
 
-def print_document(document: Document, out: Console) -> None:
+def _print_document(document: Document, out: Console) -> None:
     out.print(_text(document.title, "bold"), soft_wrap=True)
     for sentence in document.conclusions:
         out.print(_text(sentence, "bold cyan"))
@@ -66,6 +73,14 @@ def print_document(document: Document, out: Console) -> None:
     for title, code in document.code:
         out.print(Text(f"\n{title}", "dim"))
         out.print(Text(printable(code, lines=True)), soft_wrap=True)
+
+
+def to_text(document: Document) -> str:
+    """As standard output can show it."""
+    out = console()
+    with out.capture() as captured:
+        _print_document(document, out)
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
 def print_remarks(remarks: Iterable[tuple[str, str]], out: Console) -> None:

@@ -1,8 +1,10 @@
-"""Every limit on what users may ask for. Past one, the refusal is immediate."""
+"""Every limit on what users may ask for. Past one, the refusal is immediate. docs/limits.md lists them."""
 
 THREADS = 1024
 CALLERS = 1024
-SLOWEST_RATE, RATE = 0.001, 10_000_000
+SLOWEST_RATE, RATE = 0.001, 1_000_000
+# In an open loop, whose schedule is counted before it starts.
+REQUESTS = 10**9
 RUNS = 10**12
 SECONDS = 30 * 24 * 3600
 RANK = 32

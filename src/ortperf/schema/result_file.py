@@ -17,8 +17,6 @@ class ResultFile(Measurement, kw_only=True):
 
 class _Header(msgspec.Struct):
     format: int
-    plan: msgspec.Raw
-    replicates: msgspec.Raw
 
 
 def _without_stray_bytes(item: Any) -> Any:
@@ -56,7 +54,7 @@ def decode(content: bytes, name: str) -> Measurement:
     try:
         measurement = msgspec.json.decode(content, type=Measurement)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise ResultFileError(f"{name} is damaged: {error}.") from None
+        raise ResultFileError(f"{name} is damaged, or not an ortperf result: {error}.") from None
     plan = measurement.plan
     indexes = [each.case for each in measurement.replicates] + [index for group in plan.groups for index in group]
     indexes += [index for pair in plan.study.pairs for index in pair]

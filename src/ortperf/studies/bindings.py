@@ -23,7 +23,8 @@ from ortperf.runtime.session import Session
 from ortperf.schema.options import SessionOptions, Tolerance
 from ortperf.studies import contenders
 from ortperf.studies.contenders import Contender
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.scratch import scratch_folder
 from ortperf.studies.timing import timing_of
 

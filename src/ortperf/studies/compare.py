@@ -17,7 +17,8 @@ from ortperf.schema.plan import Plan, Study
 from ortperf.studies import varying
 from ortperf.studies.crossing import entries, short_names, sources_of
 from ortperf.studies.measuring import prepare_and_measure
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.series import merged
 from ortperf.studies.sharing import cases_on_shared_inputs

@@ -12,7 +12,8 @@ from ortperf.inputs.demands.expressions import symbols
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source
 from ortperf.schema.plan import Case, Workload
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.varying import Axis, Setting, combinations
 
 

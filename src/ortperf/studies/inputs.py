@@ -11,7 +11,8 @@ from ortperf.report.saving import check_writable, refuse_overwriting, write_whol
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port
 from ortperf.schema.plan import Case
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.scratch import scratch_folder
 
 

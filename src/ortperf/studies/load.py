@@ -18,7 +18,8 @@ from ortperf.stats.quantiles import samples_needed
 from ortperf.studies import varying
 from ortperf.studies.crossing import case_or_failure, entries
 from ortperf.studies.measuring import prepare_and_measure
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.scratch import scratch_folder
 from ortperf.studies.series import Series, merged

@@ -12,7 +12,8 @@ from ortperf.inputs.testdata import set_folders
 from ortperf.runtime.arrays import Array
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case, Plan
-from ortperf.studies.preparing import Options, Preparer, compile_case
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer, compile_case
 from ortperf.studies.result import Result
 
 # SpoolRow in runtime/_loop.pyx.

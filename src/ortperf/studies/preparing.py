@@ -1,22 +1,16 @@
-"""What every study does before it measures: reads the options, finds the models and makes their inputs."""
+"""What every study does before it measures: finds the models, and makes Cases with their inputs."""
 
 import contextlib
 import hashlib
-import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-import ortperf
 from ortperf.engine import probing
 from ortperf.engine.measure import Watcher
 from ortperf.engine.trial import Trials
-from ortperf.errors import UsageError
 from ortperf.inputs.gathering import When, gather
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source, locate_model, read_model
@@ -26,56 +20,10 @@ from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.locate import find_library
 from ortperf.runtime.ports import Port
 from ortperf.runtime.settling import settled
-from ortperf.schema.declaring import Keywords, as_flags
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
-from ortperf.schema.plan import Case, Study, Workload
+from ortperf.schema.options import Compilation, SessionOptions
+from ortperf.schema.plan import Case, Workload
 from ortperf.schema.units import duration
-
-
-class Options(Struct):
-    """All of a user's options, by group."""
-
-    inputs: InputOptions
-    session: SessionOptions
-    traffic: Traffic
-    stopping: Stopping
-    tolerance: Tolerance = field(default_factory=Tolerance)
-    compilation: Compilation = field(default_factory=Compilation)
-    arrays: Sequence[Mapping[str, Any]] | None = None  # Data sets given in memory.
-
-    @classmethod
-    def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
-        arrays = [given["inputs"]] if isinstance(given.get("inputs"), Mapping) else None
-        keywords = Keywords({**given, "inputs": None} if arrays is not None else given)
-        options = cls(
-            keywords.take(InputOptions),
-            keywords.take(SessionOptions),
-            keywords.take(Traffic),
-            keywords.take(Stopping, **stopping_defaults),
-            keywords.take(Tolerance),
-            keywords.take(Compilation),
-            arrays,
-        )
-        keywords.refuse_the_rest()
-        if options.stopping.runs and options.stopping.duration:
-            raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
-        return options
-
-    def closed_loop(self) -> "Options":
-        if self.traffic.rate:
-            raise UsageError("A rate is for 'load' and 'sweep'.")
-        return self
-
-    def study(self, kind: str, models: Sequence[Source]) -> Study:
-        flags = [
-            word for group in self.__struct_fields__ if group != "arrays" for word in as_flags(getattr(self, group))
-        ]
-        return Study(
-            kind=kind,
-            command=["ortperf", kind, *(os.fspath(model) for model in models), *flags],
-            ortperf_version=ortperf.__version__,
-            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
+from ortperf.studies.options import Options
 
 
 class Preparer:

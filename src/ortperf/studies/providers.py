@@ -12,7 +12,7 @@ from ortperf.runtime.providers import PROVIDERS, short_name
 from ortperf.runtime.settling import installed_plugin, settled
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import ProviderState, Survey
-from ortperf.studies.preparing import Options
+from ortperf.studies.options import Options
 from ortperf.studies.scratch import scratch_folder
 
 

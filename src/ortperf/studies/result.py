@@ -36,7 +36,12 @@ class Result(Measurement, kw_only=True, dict=True):
             content = Path(path).read_bytes()
         except OSError as error:
             raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
-        return cls.of(result_file.decode(content, os.fspath(path)))
+        result = cls.of(result_file.decode(content, os.fspath(path)))
+        try:
+            result.to_markdown()
+        except (ArithmeticError, LookupError, ValueError) as error:
+            raise ResultFileError(f"{path} is damaged: its figures do not add up ({error!r}).") from None
+        return result
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON file, replacing any old one atomically."""

@@ -7,7 +7,8 @@ from ortperf.engine.measure import Watcher
 from ortperf.inputs.models import Source
 from ortperf.schema.plan import Plan
 from ortperf.studies.measuring import prepare_and_measure
-from ortperf.studies.preparing import Options, Preparer, compile_case
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer, compile_case
 from ortperf.studies.result import Result, concluded
 
 

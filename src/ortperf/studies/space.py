@@ -8,7 +8,7 @@ from typing import Any
 from ortperf.errors import MissingExtra, UsageError
 from ortperf.schema.measurement import Machine
 from ortperf.studies import varying
-from ortperf.studies.preparing import Options
+from ortperf.studies.options import Options
 from ortperf.studies.providers import survey_providers
 
 Point = tuple[int, ...]  # An index into each axis's values.

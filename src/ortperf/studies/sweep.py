@@ -13,7 +13,8 @@ from ortperf.schema.plan import Plan
 from ortperf.studies import varying
 from ortperf.studies.crossing import case_or_failure, entries, sources_of
 from ortperf.studies.journal import Journal, earlier_replicates
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.scratch import scratch_folder
 from ortperf.studies.venue import venue

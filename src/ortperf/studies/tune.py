@@ -16,7 +16,8 @@ from ortperf.schema.options import Goal, Service, Stopping, Tolerance
 from ortperf.schema.plan import Case, Study
 from ortperf.studies import varying
 from ortperf.studies.crossing import Entry, case_or_failure
-from ortperf.studies.preparing import Options, Preparer
+from ortperf.studies.options import Options
+from ortperf.studies.preparing import Preparer
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.scratch import scratch_folder
 from ortperf.studies.series import Series, merged

@@ -111,7 +111,7 @@ class Service:
         }
 
     def end_profile(self) -> str:
-        return self._api.allocated_text("SessionEndProfiling", self._session.handle)
+        return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", self._session.handle)))
 
     def placement(self) -> dict[str, object]:
         known = self._api.has("Session_GetEpGraphAssignmentInfo") and self._settings.config.get(RECORD_PLACEMENT) == "1"

@@ -2,86 +2,23 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from ortperf.inputs.demands import roles
-from ortperf.inputs.demands.flow import Body, Flow, Tensor, Use, every_node
+from ortperf.inputs.demands.flow import Body, Use, every_node
 from ortperf.inputs.demands.operands import operand_value
-from ortperf.inputs.demands.sizes import Dimensions
+from ortperf.inputs.demands.subject import Subject
 from ortperf.inputs.recipes import Recipe, constant
 from ortperf.runtime.elements import is_float, is_integer
-from ortperf.runtime.ports import Port
 
 _WORDS = ("the", "model", "runs", "on", "a", "small", "machine", "and", "answers", "each", "request", "in", "time")
 _CATEGORY_LISTS = {
     "string": ("cats_strings", "keys_strings", "pool_strings", "string_vocabulary"),
     "number": ("cats_int64s", "keys_int64s", "keys_floats", "pool_int64s", "int64_vocabulary"),
 }
-# Where an operator reads indices, and the port of the table that they point into.
-_LOOKUPS = {
-    (op, 1): 0 for op in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "ArrayFeatureExtractor")
-}
-_LOOKUPS |= {
-    (op, 1): 0
-    for op in ("Scatter", "ScatterElements", "ScatterND", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
-}
-_LOOKUPS |= {
-    ("EmbedLayerNormalization", 0): 2,
-    ("EmbedLayerNormalization", 1): 4,
-    ("EmbedLayerNormalization", 8): 3,
-    ("RoiAlign", 2): 0,
-}
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _LENGTH_ROLES = (roles.AUDIO, roles.FRAMES, roles.SEQUENCE, roles.NEW_TOKENS)
-
-
-class Subject(NamedTuple):
-    """An input, with what is known of the graph around it."""
-
-    port: Port
-    flow: Flow
-    uses: list[Use]
-    dimensions: Dimensions
-    sizes: dict[str, int]
-    shapes: dict[str, list[int]]
-    known: dict[str, Tensor]
-
-    @property
-    def shape(self) -> list[int]:
-        return self.shapes[self.port.name]
-
-    @property
-    def past(self) -> int:
-        return self.sizes.get(self.dimensions.past or "", 0)
-
-    def named(self, pattern: str) -> bool:
-        return bool(re.search(pattern, self.port.name.lower()))
-
-    def read_by(self, *places: tuple[str, int]) -> Use | None:
-        return next((use for use in self.uses if (use.node.op, use.port) in places), None)
-
-    def shape_of(self, name: str) -> tuple[int, ...] | None:
-        found = self.known.get(name, Tensor()).shape
-        return self.flow.constant(name).shape if found is None else found
-
-    def tables(self) -> Iterator[tuple[int, Use]]:
-        """The number of rows of each table that this input points into."""
-        for use in self.uses:
-            place = use.node.op, use.port
-            table = self.shape_of(use.node.input(_LOOKUPS[place])) if place in _LOOKUPS else None
-            if table and use.node.op.endswith("ND"):
-                yield (
-                    min(
-                        table[use.node.get("batch_dims", 0) :][: (self.shape_of(use.node.input(1)) or (1,))[-1]] or (1,)
-                    ),
-                    use,
-                )
-            elif table:
-                usual = -1 if use.node.op.startswith("Array") else 1 if use.node.op.endswith("Loss") else 0
-                yield table[use.node.get("axis", use.node.get("gather_axis", usual)) % len(table)], use
-            elif place == ("OneHot", 0) and (depth := self.flow.scalar(use.node.input(1))):
-                yield int(depth), use
 
 
 def _categories(it: Subject) -> Recipe | None:
@@ -111,8 +48,8 @@ def _categories(it: Subject) -> Recipe | None:
         and is_float(it.port.dtype)
     ):
         items = [each for each in items if all(each in others for _, others in found)] or items
-    kind = "phrases" if is_text and any(node.op in ("Tokenizer", "StringSplit") for node in use.path) else "choose"
-    return Recipe("phrases" if kind == "phrases" else "choose", tuple(dict.fromkeys(items)), f"known to {use.node}")
+    in_words = is_text and any(node.op in ("Tokenizer", "StringSplit") for node in use.path)
+    return Recipe("phrases" if in_words else "choose", tuple(dict.fromkeys(items)), f"known to {use.node}")
 
 
 def _branch_flag(it: Subject) -> Recipe | None:
