@@ -223,6 +223,12 @@ def test_pickles_are_never_loaded(add, tmp_path):
             library.run(add, inputs=tmp_path / name)
 
 
+def test_positions_are_known_by_their_rotation(made):
+    text = """(float[?, 2, ?, 4] a, int64[?, ?] b) => (float[?, 2, ?, 4] y) {
+        f = Cast<to=1>(b) u = Unsqueeze(f, axes) angle = Mul(u, speeds) c = Cos(angle) y = Concat<axis=2>(a, c) }"""
+    assert made(zoo.parse(text, axes=[1, 3], speeds=floats(2, 1, 4)))["b"].tolist() == [[128]]
+
+
 @pytest.mark.slow
 def test_real_exports_run_with_no_flags(corpus):
     expected = {

@@ -40,7 +40,7 @@ def choose_threads(asked: int | None, machine: Machine) -> tuple[int, int]:
     if asked:
         return asked, asked
     from_environment = os.environ.get("ORT_INTRA_OP_NUM_THREADS", "")
-    if asked is None and from_environment.isdecimal() and int(from_environment):
+    if from_environment.isdecimal() and int(from_environment):
         return int(from_environment), int(from_environment)
     if asked is None and machine.usable_cpus < machine.logical_cpus:
         usable = min(machine.usable_cpus, machine.physical_cores)

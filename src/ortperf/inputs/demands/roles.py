@@ -69,6 +69,12 @@ def of_encoder(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])(enc|cross|src)", name.lower()))
 
 
+def is_rotated(flow: Flow, name: str) -> bool:
+    """Whether a value becomes the angle of a rotary embedding, as positions do."""
+    direct = {(use.node.op, use.port) for use in flow.uses(name)} & {("RotaryEmbedding", 1), ("RotaryEmbedding", 3)}
+    return bool(direct) or any(use.node.op in ("Sin", "Cos") for use in flow.uses(name, ("MatMul", "Mul", "Einsum")))
+
+
 def first_convolution(flow: Flow, name: str) -> tuple[Node, tuple[Node, ...]] | None:
     uses = flow.uses(name, _BEFORE_A_LAYER)
     return next(

@@ -83,7 +83,10 @@ class Dimensions:
         reads = {(use.node.op, use.port) for use in self._flow.uses(name)}
         tokens = {("Gather", 1), ("GatherBlockQuantized", 1), ("EmbedLayerNormalization", 0)} & reads
         return "mask" in name.lower() or not (
-            tokens or "pos" in name.lower() or (is_float(self.ports[name].dtype) and len(self.axes[name]) > 2)
+            tokens
+            or roles.is_rotated(self._flow, name)
+            or "pos" in name.lower()
+            or (is_float(self.ports[name].dtype) and len(self.axes[name]) > 2)
         )
 
     def _masked_by(self, key: str) -> str | None:

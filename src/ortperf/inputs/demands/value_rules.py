@@ -129,10 +129,10 @@ def _operand(it: Subject) -> Recipe | None:
 def _positions(it: Subject) -> Recipe | None:
     if not is_integer(it.port.dtype) or not it.shape:
         return None
-    rotary = it.read_by(("RotaryEmbedding", 1), ("RotaryEmbedding", 3), ("EmbedLayerNormalization", 8))
-    products = it.flow.uses(it.port.name, ("MatMul", "Mul", "Einsum"))
-    rotary = rotary or next((use for use in products if use.node.op in ("Sin", "Cos") and len(it.shape) > 1), None)
-    if rotary or it.named(r"(^|_)pos(ition)?s?(_ids?)?($|_|:)") or _added_to_larger_table(it):
+    shown = it.read_by(("EmbedLayerNormalization", 8)) or (
+        len(it.shape) > 1 and roles.is_rotated(it.flow, it.port.name)
+    )
+    if shown or it.named(r"(^|_)pos(ition)?s?(_ids?)?($|_|:)") or _added_to_larger_table(it):
         return Recipe("count", (it.past,), "positions")
     return None
 
