@@ -214,3 +214,10 @@ def test_no_color_and_80_columns(add):
     shown = os.read(main, 65536).decode()
     assert "\x1b" not in shown
     assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_second_model_is_not_taken_for_an_output(add, chain):
+    before = chain.read_bytes()
+    perf_test("-Ir1", add, chain, code=255)
+    ortperf("run", add, "--json", chain, code=1)
+    assert chain.read_bytes() == before

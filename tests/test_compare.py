@@ -173,3 +173,8 @@ def test_two_runtimes(add):
     summary = library.compare(add, vary="runtime=onnxruntime==1.20.1,onnxruntime==1.24.4", runs=10).summary
     assert [case.runtime_version for case in summary.cases] == ["1.20.1", "1.24.4"]
     assert summary.comparisons[0].load_ratio.low > 0
+
+
+def test_a_saved_profile_is_compared_without_its_helpers():
+    saved = Path(__file__).parent / "fixtures/format-1-profile.json"
+    assert len(library.compare(saved, saved).summary.cases) == 2

@@ -229,6 +229,14 @@ def test_positions_are_known_by_their_rotation(made):
     assert made(zoo.parse(text, axes=[1, 3], speeds=floats(2, 1, 4)))["b"].tolist() == [[128]]
 
 
+def test_two_matrices_and_a_cache_known_by_its_name(made):
+    product = zoo.parse("(float[?, ?] a, float[?, ?] b) => (float[?, ?] y) { y = MatMul(a, b) }")
+    assert [each.shape for each in made(product).values()] == [(1, 64), (64, 64)]
+    assert made(product, inputs=[floats(2, 7)])["b"].shape == (7, 64)
+    cache = zoo.parse("(float[?, ?, 4] x, float[?, ?, 4] past) => (float[?, ?, 4] y) { y = Concat<axis=1>(past, x) }")
+    assert [each.shape[1] for each in made(cache).values()] == [1, 128]
+
+
 @pytest.mark.slow
 def test_real_exports_run_with_no_flags(corpus):
     expected = {

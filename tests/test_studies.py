@@ -143,3 +143,10 @@ def test_an_objective_that_is_just_missed_is_seldom_passed():
 
     assert np.mean([meets(rounds(0.0105), objective) is True for _ in range(400)]) < 0.03
     assert meets(rounds(0), objective)
+
+
+def test_a_low_rate_is_honoured_or_refused(add):
+    served = library.load(add, rate=0.5, arrivals="even", duration=2).summary.cases[0]
+    assert (served.runs, served.rounds) == (1, 1)
+    assert served.throughput_per_s.value <= 0.5
+    assert "--duration 100" in ortperf("load", add, "--rate", 0.1, "--duration", 3, code=2).stderr

@@ -10,7 +10,7 @@ from ortperf.analysis.samples import timed
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Comparison, Finding, Summary
-from ortperf.schema.units import percent, shape_text
+from ortperf.schema.units import margin, shape_text
 
 
 def _seconds_to_settle(found: Comparison, limit: float | None, rounds: list[Replicate]) -> int | None:
@@ -107,6 +107,6 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
             continue
         _compare_outputs(plan, found, *first, summary)
         if found.seconds_to_settle and plan.study.kind == "compare":
-            reached = f"is known to ±{percent(ratio.half_width)}" if ratio.half_width is not None else "has no interval"
+            reached = f"is known to {margin(ratio.half_width)}" if ratio.half_width is not None else "has no interval"
             message = f"The ratio {reached}. About --max-time {found.seconds_to_settle} would probably settle it."
             summary.findings.append(Finding(code="imprecise", message=message, case=case))

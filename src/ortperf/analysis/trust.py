@@ -11,7 +11,7 @@ from ortperf.analysis.samples import median_s
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, CaseSummary
-from ortperf.schema.units import percent, percentile_name, plural
+from ortperf.schema.units import margin, percent, percentile_name, plural
 from ortperf.stats.intervals import mean_difference
 from ortperf.stats.quantiles import samples_needed
 
@@ -43,9 +43,9 @@ def imprecise(seen: Evidence) -> str | None:
     if reached is None:
         state = "One round gives no interval"
     elif reached <= wanted:
-        state = f"The median is known to ±{percent(reached)}, but from only {rounds} rounds"
+        state = f"The median is known to {margin(reached)}, but from only {rounds} rounds"
     else:
-        state = f"The median is known to ±{percent(reached)} after {rounds} rounds, not ±{percent(wanted)}"
+        state = f"The median is known to {margin(reached)} after {rounds} rounds, not ±{percent(wanted)}"
     fixed = "--runs" if seen.plan.stopping.runs else "--duration" if seen.plan.stopping.duration else ""
     seconds = max(
         seconds_to_reach(wanted, reached, seen.rounds), 0 if fixed else math.ceil(seen.plan.stopping.max_time * 1.5)

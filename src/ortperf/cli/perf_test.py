@@ -13,7 +13,7 @@ from ortperf.engine import probing
 from ortperf.errors import UsageError
 from ortperf.report import perf_test as text
 from ortperf.report.layout import remarks
-from ortperf.report.saving import check_writable, refuse_overwriting
+from ortperf.report.saving import check_writable, refuse_models, refuse_overwriting
 from ortperf.runtime.settling import settled
 from ortperf.schema.plan import Case
 from ortperf.studies.options import Options
@@ -34,6 +34,7 @@ def _check_outputs(case: Case, given: dict[str, Any], result_paths: list[str]) -
     written = [Path(path) for path in (case.session.optimised_path, given.get("json")) if path]
     if case.session.optimised_path and given.get("opt_data"):
         written.append(Path(case.session.optimised_path).parent / given["opt_data"])
+    refuse_models(Path(path) for path in (*result_paths, given.get("json")) if path)
     refuse_overwriting([*written, *map(Path, result_paths)], case.source_files())
     for path in [*written, *([Path(f"{case.session.profile_prefix}.json")] if case.session.profile_prefix else [])]:
         check_writable(path)

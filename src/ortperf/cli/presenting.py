@@ -17,7 +17,7 @@ from ortperf.report.html import to_html
 from ortperf.report.layout import document_for, remarks
 from ortperf.report.markdown import to_markdown
 from ortperf.report.plotting import Spec, check_plot_path, image, require_charts
-from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
+from ortperf.report.saving import check_writable, refuse_models, refuse_overwriting, write_whole
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
 
@@ -46,6 +46,7 @@ class Outputs:
             require_charts("--html")
         if "plot" in self._targets:
             check_plot_path(self._targets["plot"])
+        refuse_models(self._files.values())
         for path in self._files.values():
             check_writable(path)
 

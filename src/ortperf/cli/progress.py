@@ -10,7 +10,7 @@ from ortperf.cli.handling import STARTED_S
 from ortperf.engine.measure import Watcher
 from ortperf.report import terminal
 from ortperf.schema.measurement import Block, Measurement
-from ortperf.schema.units import duration, percent, plural
+from ortperf.schema.units import duration, margin, plural
 
 _REDRAW_S = 0.2
 
@@ -78,4 +78,4 @@ class ProgressDisplay(Bar, Watcher):
 
     def round(self, half_width: float | None) -> None:
         self._rounds += 1
-        self._precision = f" ±{percent(half_width)}" if half_width else ""
+        self._precision = f" {margin(half_width)}" if half_width else ""

@@ -7,6 +7,7 @@ from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 
 OPEN_LOOP_NS = 1_000_000_000  # The shortest round of an open loop, so that queues can form.
+OPEN_LOOP_REQUESTS = 5  # A round also lasts long enough to expect this many.
 
 
 class Member(Struct, kw_only=True):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ortperf import system
 from ortperf.analysis.outputs import check_outputs, compare_outputs
 from ortperf.engine.host import OtherLoad, describe_machine
-from ortperf.engine.jobs import OPEN_LOOP_NS, Job, Round
+from ortperf.engine.jobs import OPEN_LOOP_NS, OPEN_LOOP_REQUESTS, Job, Round
 from ortperf.engine.seats import LONGEST_BLOCK_NS, Seat, Spawn
 from ortperf.engine.worker import Worker
 from ortperf.runtime.arrays import Value
@@ -31,7 +31,9 @@ def _present(seats: list[Seat]) -> Iterator[tuple[Seat, Worker]]:
 
 def _open_loop_length_ns(seat: Seat, limit_ns: int) -> int:
     """Long enough for queues to form, and for a few requests to come."""
-    return int(max(OPEN_LOOP_NS, min(5e9 / (seat.member.case.traffic.rate or 1), limit_ns / 3), limit_ns / 20))
+    return int(
+        max(OPEN_LOOP_NS, min(OPEN_LOOP_REQUESTS * 1e9 / (seat.member.case.traffic.rate or 1), limit_ns), limit_ns / 20)
+    )
 
 
 class _RoundRunner:

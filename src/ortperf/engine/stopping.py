@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ortperf.analysis.precision import LEAST_ROUNDS, half_width
 from ortperf.analysis.samples import run_count, timed
 from ortperf.engine import thinning
-from ortperf.engine.jobs import OPEN_LOOP_NS, Job, Member
+from ortperf.engine.jobs import OPEN_LOOP_NS, OPEN_LOOP_REQUESTS, Job, Member
 from ortperf.engine.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
@@ -59,7 +59,8 @@ class GroupProgress:
             member.slow_start_ns = int(median(slow_start_ns(each.warmup, each.blocks) for each in so_far[:5]))
         rate, rounds = case.traffic.rate, stopping.rounds
         if rate and (stopping.runs or stopping.duration):
-            rounds = max(1, min(rounds, int((stopping.duration or (stopping.runs or 0) / rate) * 1e9 / OPEN_LOOP_NS)))
+            shortest_s = max(OPEN_LOOP_NS / 1e9, OPEN_LOOP_REQUESTS / rate)
+            rounds = max(1, min(rounds, int((stopping.duration or (stopping.runs or 0) / rate) / shortest_s)))
         if stopping.runs:
             callers = case.traffic.callers
             rounds = min(rounds, stopping.runs // (_RUNS_PER_CALLER * callers if callers > 1 else 1))

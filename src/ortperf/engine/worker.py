@@ -62,7 +62,7 @@ class Worker:
         traffic, seconds, arrivals = self.case.traffic, duration_ns / 1e9, None
         if traffic.rate and arrival_seed is not None:
             arrivals = traffic.rate, traffic.arrivals == "poisson", arrival_seed
-            seconds = 1.5 * ((runs + 20) / traffic.rate if runs else seconds)
+            seconds = 1.5 * (((runs or 0) + 20) / traffic.rate + (0 if runs else seconds))
         self._process.send(
             "time", runs=runs, duration_ns=duration_ns, skip=skip, capacity=capacity, spool=spool, arrivals=arrivals
         )

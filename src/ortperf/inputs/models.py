@@ -34,6 +34,8 @@ def _only_model_in(folder: Path) -> Path:
 
 def locate_model(source: Source) -> Path:
     """Downloads if need be. Links are not followed, since external data lies beside the link."""
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"Workers load the model from a file, so give its path, not a {type(source).__name__}.")
     if os.fspath(source).startswith(hub.SCHEME):
         return hub.download(os.fspath(source))
     path = Path(source)

@@ -92,6 +92,10 @@ def blame(generator: Generator, choice: Choice, complaint: str) -> str:
     if free(name):
         named = [f"--dim {key}=N" for key in free(name) if key.isidentifier()][-1:]
         options.insert(len(options) if about_values else 0, " or ".join([f"--shape {name}=...", *named]))
+    if conflict := choice.run.conflict:
+        complaint += (
+            f"\nAt {conflict.node}, sizes of {conflict.misfit.one} and {conflict.misfit.other} do not fit each other."
+        )
     return (
         f"The model does not run on these inputs. Most likely at fault is '{name}', "
         f"{generator.ports[name].dtype}{choice.shapes[name]}: set it with {', or '.join(options)}, "

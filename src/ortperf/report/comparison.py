@@ -31,6 +31,8 @@ def sentence(found: Comparison, summary: Summary, latency_only: bool = False) ->
         if ratio.low is None or ratio.high is None
         else f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}"
     )
+    if found.verdict == "unclear" and (ratio.half_width or 0) > 1:
+        span = "too few rounds for a useful interval"
     if found.verdict in ("faster", "slower"):
         text = f"{case} is {change(ratio)} than {base}"
     elif found.verdict == "same":
@@ -70,7 +72,7 @@ def _column(measurement: Measurement, summary: Summary, index: int) -> dict[str,
         "median": wording.with_error(case.latency_s.median, duration),
         "ratio": f"{found.ratio.value:.3f}" if found and found.ratio else "",
         "95% interval": wording.interval(found.ratio, "{:.3f}".format) if found and ratio else "",
-        "verdict": "failed" if case.error else found.verdict if found else "base",
+        "verdict": "failed" if case.error else "base" if not found else found.verdict if found.ratio else "-",
         "load time": wording.with_error(case.load_s, duration),
         "first run": wording.with_error(case.first_run_s, duration),
         "peak memory": wording.value(case.peak_rss_bytes, byte_size),

@@ -106,7 +106,7 @@ def profile_document(measurement: Measurement, summary: Summary, more: int = 1) 
     peaks = ", ".join(dict.fromkeys(_speed(case.reference_flop_per_s) for case in cases if case.reference_flop_per_s))
     document.facts = [("Overhead", f"{overheads} against an unprofiled run")] if overheads else []
     document.facts += (
-        [("Ceiling", f"{peaks} GFLOP/s for a large float32 MatMul with the same threads")] if peaks else []
+        [("Reference", f"{peaks} GFLOP/s for a large float32 MatMul with the same threads")] if peaks else []
     )
     document.facts += [fact for fact in wording.setting_facts(measurement, summary) if fact[0] in ("Inputs", "Runtime")]
     return document

@@ -40,6 +40,13 @@ def check_writable(path: Path) -> None:
             raise _refusal(path, error) from None
 
 
+def refuse_models(outputs: Iterable[Path]) -> None:
+    """A model in the place of a report is a slip, such as a glob that matched two files."""
+    for path in outputs:
+        if path.suffix.lower() in (".onnx", ".ort") and os.path.isfile(path):
+            raise ResultFileError(f"Writing {path} would overwrite a model. Choose another path.")
+
+
 def refuse_overwriting(outputs: Iterable[Path], sources: Iterable[str]) -> None:
     existing = [path for path in outputs if os.path.isfile(path)]
     for source in sources:

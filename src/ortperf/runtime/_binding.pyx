@@ -409,6 +409,8 @@ cdef class Core:
             raise RuntimeError("Session.__init__ has not run")
         if outputs is None:
             return self.route
+        if isinstance(outputs, dict):
+            raise TypeError("the inputs come first: run(inputs, outputs=None)")
         key = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         route = self.routes.get(key)
         if route is None:

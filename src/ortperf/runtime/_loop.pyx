@@ -112,7 +112,8 @@ cdef class Pace:
 cdef class Arrivals:
     """An open loop's requests. There is no generator thread: a free caller takes the next one and waits until it is due.
 
-    Arrivals stop after `runs` or `duration_ns`, but at least one comes. The queue then has a tenth as long again to drain.
+    Arrivals stop after `runs` or `duration_ns`, but not before the first.
+    The queue then has a tenth as long again to drain.
     """
 
     cdef PyThread_type_lock lock
@@ -132,6 +133,8 @@ cdef class Arrivals:
             self.count += 1
         self.span_ns = duration_ns if by_time else <int64_t>self.due_ns
         self.random, self.due_ns = seed, 0
+        self.span_ns = max(self.span_ns, <int64_t>self.advance())
+        self.random, self.due_ns = seed, 0
         self.start_ns = now_ns() + WAKING_NS
         self.deadline_ns = self.start_ns + self.span_ns + max(self.span_ns // 10, 4 * WAKING_NS)
 
@@ -148,7 +151,7 @@ cdef class Arrivals:
         cdef int64_t number = -1
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
         if self.taken < self.count and not self.failed and not stop_asked and (not self.taken or now_ns() < self.deadline_ns):
-            number, due_ns[0] = self.first_run + self.taken, self.start_ns + min(<int64_t>self.advance(), self.span_ns)
+            number, due_ns[0] = self.first_run + self.taken, self.start_ns + <int64_t>self.advance()
             self.taken += 1
         PyThread_release_lock(self.lock)
         return number

@@ -121,6 +121,7 @@ def pairs(read_value: Reader[T], names_hold_equals: bool = False) -> Reader[dict
 
 def several(read_one: Reader[T]) -> Reader[list[T]]:
     def read(given: Any) -> list[T]:
+        given = given.tolist() if hasattr(given, "tolist") else given
         return [read_one(each) for each in (given if isinstance(given, list | tuple | range) else [given])]
 
     return read

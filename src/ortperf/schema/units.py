@@ -34,6 +34,11 @@ def percent(share: float) -> str:
     return f"{figure(share * 100, 2)}%"
 
 
+def margin(half_width: float) -> str:
+    """With two or three rounds an interval can be vast, and its size then says nothing."""
+    return "±>100%" if half_width > 1 else f"±{percent(max(half_width, 0.001))}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -27,9 +27,17 @@ from ortperf.studies.venue import venue
 _PRECISION = 0.005
 
 
+def _principal(result: Result) -> Measurement:
+    """Without a profile's helper Cases and a tuning's trials, which come last."""
+    count = sum(case.stage in ("", "confirmation") for case in result.plan.cases) or len(result.plan.cases)
+    groups = [kept for group in result.plan.groups if (kept := [index for index in group if index < count])]
+    plan = replace(result.plan, cases=result.plan.cases[:count], groups=groups)
+    return Measurement(plan=plan, replicates=[each for each in result.replicates if each.case < count])
+
+
 def _saved(given: list[Any], gate: Gate) -> Measurement:
     """Files with equally many Cases are compared Case by Case; otherwise all are compared with the first."""
-    results = [each if isinstance(each, Result) else Result.load(each) for each in given]
+    results = [_principal(each if isinstance(each, Result) else Result.load(each)) for each in given]
     sources = [
         f"result {number}" if isinstance(each, Result) else os.fspath(each) for number, each in enumerate(given, 1)
     ]

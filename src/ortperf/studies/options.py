@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 from msgspec import Struct, field
 
 import ortperf
@@ -29,7 +30,10 @@ class Options(Struct):
 
     @classmethod
     def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
-        arrays = [given["inputs"]] if isinstance(given.get("inputs"), Mapping) else None
+        data = given.get("inputs")
+        if isinstance(data, np.ndarray | list | tuple):
+            data = {f"arr_{index}": each for index, each in enumerate([data] if isinstance(data, np.ndarray) else data)}
+        arrays = [data] if isinstance(data, Mapping) else None
         keywords = Keywords({**given, "inputs": None} if arrays is not None else given)
         options = cls(
             keywords.take(InputOptions),
@@ -46,6 +50,10 @@ class Options(Struct):
         rate, stopping = options.traffic.rate, options.stopping
         if rate and (stopping.runs or rate * (stopping.duration or 1)) > limits.REQUESTS:
             raise UsageError(f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs or --duration.")
+        if rate and not stopping.runs and rate * (stopping.duration or stopping.max_time) < 1:
+            raise UsageError(
+                f"--rate {rate:g} brings no request in that time. Give --duration {10 / rate:g}, or --runs."
+            )
         return options
 
     def closed_loop(self) -> "Options":

@@ -15,7 +15,7 @@ from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.inputs.built import square_matmul
 from ortperf.inputs.models import Source
-from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
+from ortperf.report.saving import check_writable, refuse_models, refuse_overwriting, write_whole
 from ortperf.schema.options import InputOptions, Stopping
 from ortperf.schema.plan import Case, Study
 from ortperf.studies import varying
@@ -115,6 +115,7 @@ def profile(
     if len(sources) * len(settings) > 4 or varying.machines(vary) or any(each.traffic.callers > 1 for each in settings):
         raise UsageError("A profile takes up to four cases, on this machine, each with one caller.")
     if trace:
+        refuse_models([Path(trace)])
         check_writable(Path(trace))
     with scratch_folder() as scratch:
         preparer = Preparer(scratch, watcher)

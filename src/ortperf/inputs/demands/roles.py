@@ -127,8 +127,11 @@ def _cache(at: Axis) -> Role | None:
                 ),
             ]
             appended_to = use.node.input(1) not in at.flow.main.inputs and set(onward) & set(at.flow.main.outputs)
+            hinted = re.search("past|cache", at.port.name.lower())
             if at.axis and (
-                appended_to or (at.rank == 4 and at.axis == 2 and not first_convolution(at.flow, at.port.name))
+                appended_to
+                or hinted
+                or (at.rank == 4 and at.axis == 2 and not first_convolution(at.flow, at.port.name))
             ):
                 return PAST
     return PAST if at.named(r"^(past|cache)") and not of_encoder(at.name) else None
@@ -143,6 +146,14 @@ def _recurrence(at: Axis) -> Role | None:
             if use.port in (5, 6) and all(node.op == "Slice" for node in use.path):
                 return (ITEMS, BATCH, FEATURES)[at.axis]
     return None
+
+
+def _right_matrix(at: Axis) -> Role | None:
+    """The rows of a product's right side are not a batch."""
+    is_right = any(
+        (use.node.op, use.port) in (("MatMul", 1), ("Gemm", 1)) and not use.path for use in at.flow.uses(at.port.name)
+    )
+    return FEATURES if is_right and at.rank == 2 else None
 
 
 def _waveform(at: Axis) -> Role | None:
@@ -210,6 +221,7 @@ def _picture_without_batch(at: Axis) -> Role | None:
 _RULES: tuple[Callable[[Axis], Role | None], ...] = (
     _cache,
     _recurrence,
+    _right_matrix,
     _waveform,
     _picture_without_batch,
     _leading,

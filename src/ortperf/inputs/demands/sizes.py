@@ -180,7 +180,7 @@ class Dimensions:
         return sizes, reasons
 
     def adjustable(self) -> list[list[str]]:
-        """What may be changed to make inputs fit, least costly first. Sizes of one kind first move together."""
+        """What may be changed to make inputs fit, least costly first. Sizes of one kind mostly move together first."""
         order = (
             roles.FEATURES,
             roles.CHANNELS,
@@ -199,12 +199,11 @@ class Dimensions:
         plain = [key for key in loose if key not in self._spans and key not in self.formulas]
         groups = [[key for key in plain if self.roles[key].text == role.text] for role in order]
         groups.append([key for key in plain if not any(key in group for group in groups)])
-        moves = [
-            move
-            for group in groups
-            if group
-            for move in ([group, *([key] for key in group[:8])] if len(group) > 1 else [group])
-        ]
+        moves: list[list[str]] = []
+        for group in filter(None, groups):
+            singles = [[key] for key in group[:8] if group[1:]]
+            independent = len(group) <= 4 and self.roles[group[0]] in (roles.FEATURES, roles.BATCH)
+            moves += [*singles, group] if independent else [group, *singles]
         return moves + [[key] for key in loose if key not in plain]
 
     def shapes(self, sizes: dict[str, int]) -> dict[str, list[int]]:
