@@ -61,7 +61,7 @@ def test_both_commands_measure_a_model(version, source, sdist, add, tmp_path):
     else:
         call(
             *install,
-            f"{sdist}[cpu]" if source == "sdist" else f"ortperf[cpu] @ git+{(sdist.parent / 'clone').as_uri()}",
+            f"{sdist}[cpu]" if source == "sdist" else f"ortperf[cpu] @ git+file://localhost{sdist.parent / 'clone'}",
         )
     assert "Median" in call(scripts / "ortperf", "run", add, "--runs", 5)
     assert "Runs:5" in call(scripts / "onnxruntime_perf_test", "-I", "-r", 5, add)
