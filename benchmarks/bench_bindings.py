@@ -19,8 +19,8 @@ from benchmarks.harness import Figure
 OURS = "ortperf.run_1_1", "ortperf.run", "ortperf.bind"
 
 
-def _medians(printed: str) -> dict[tuple[str, int | None], float]:
-    return {(row["name"], row["dim"]): row["median"] for row in json.loads(printed)}
+def _relative_times(printed: str) -> dict[tuple[str, int | None], float]:
+    return {(row["name"], row["dim"]): row["relative"] for row in json.loads(printed)}
 
 
 def _beside_extended() -> dict[tuple[str, int | None], float]:
@@ -32,7 +32,7 @@ def _beside_extended() -> dict[tuple[str, int | None], float]:
         subprocess.run([home / "bin/pip", "install", "-q", *packages], check=True, capture_output=True)
         (home / "ready").touch()
     words = [home / "bin/python", "-m", "ortperf", "bindings", "--json", "-"]
-    return _medians(subprocess.run(words, cwd=root / "src", check=True, capture_output=True, text=True).stdout)
+    return _relative_times(subprocess.run(words, cwd=root / "src", check=True, capture_output=True, text=True).stdout)
 
 
 def _growth_mb() -> float:
@@ -52,8 +52,8 @@ def _growth_mb() -> float:
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    add = _medians(command("bindings", "--json", "-").stdout)
-    minilm = _medians(command("bindings", zoo.MINILM, "--json", "-", "--max-time", 20).stdout)
+    add = _relative_times(command("bindings", "--json", "-").stdout)
+    minilm = _relative_times(command("bindings", zoo.MINILM, "--json", "-", "--max-time", 20).stdout)
     for name, most in zip(OURS, (0.45, 0.5, None), strict=True):
         yield Figure(f"10x10: {name} / InferenceSession.run", add[name, 10] / add["InferenceSession.run", 10], most)
     yield Figure("10x10: ortperf.bind / native loop", add["ortperf.bind", 10] / add["native loop", 10], most=1.15)

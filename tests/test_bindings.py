@@ -49,6 +49,7 @@ def test_the_command(tmp_path):
         (name, side) for name in names for side in (1, 10, 100, 1000)
     }
     assert all(set(row) > KEYS and row["discrepancy"] == 0 and row["runtime_version"] for row in rows)
+    assert [row["relative"] for row in rows if row["name"] == "InferenceSession.run"] == [1] * 4
     assert len(list(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))) == len(rows)
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 

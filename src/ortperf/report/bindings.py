@@ -26,8 +26,7 @@ def discrepancies_document(rows: Rows) -> Document:
 def bindings_document(rows: Rows) -> Document:
     document = Document("Time per call, as the median of interleaved repeats")
     document.tables = [_pivot(rows, [duration(row["median"]) for row in rows], "")]
-    first = {row["dim"]: row for row in reversed(rows)}
     if rows:
-        ratios = [f"{row['median'] / first[row['dim']]['median']:.2f}" for row in rows]
-        document.tables.append(_pivot(rows, ratios, f"Relative to {rows[0]['name']}"))
+        ratios = [f"{row['relative']:.2f}" for row in rows]
+        document.tables.append(_pivot(rows, ratios, f"Relative to {rows[0]['name']}, paired by repeat"))
     return document

@@ -34,7 +34,9 @@ _LEAST_REPEATS = 5
 
 
 class Bindings(Struct):
-    """`rows` has `name`, `dim`, the keys of `measure_time`, `median`, `discrepancy` and `runtime_version`."""
+    """`rows` has `name`, `dim`, the keys of `measure_time`, `median`, `relative`, `discrepancy` and
+    `runtime_version`.
+    """
 
     rows: list[dict[str, Any]]
     notes: list[str]
@@ -132,7 +134,13 @@ def _race(
     for each, times, number, warmup, error in zip(
         heat.contenders, turns, numbers, warmups, heat.discrepancies, strict=True
     ):
-        extras = {"median": float(np.median(times)), "discrepancy": error, "runtime_version": each.runtime_version}
+        extras = {
+            "median": float(np.median(times)),
+            # Paired by repeat: on a machine with two speeds, two medians can fall on different ones.
+            "relative": float(np.median(np.divide(times, turns[0]))),
+            "discrepancy": error,
+            "runtime_version": each.runtime_version,
+        }
         yield {"name": each.name, "dim": heat.dim, **timing_of(times, number, warmup, {}), **extras}
 
 

@@ -27,7 +27,7 @@ from ortperf.studies.scratch import scratch_folder
 from ortperf.studies.series import Series, merged
 from ortperf.studies.sharing import cases_on_shared_inputs
 
-_MOST_EVENTS = 40_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
+_MOST_EVENTS = 25_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
 _MOST_RUNS = 300
 _WORTH_CONFIRMING = 0.85
 
