@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ortperf.engine import stations
 from ortperf.engine.jobs import Job, Round
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, unknown_name
+from ortperf.inputs.models import digest_of
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
@@ -122,7 +123,7 @@ class Cluster:
                 beside = member.case.model.external_files if path == member.case.model.path else []
                 for name in (os.path.basename(path), *beside):
                     file = os.path.join(os.path.dirname(path), name)
-                    digest = self._digests[file] = self._digests.get(file) or stations.digest_of(file)
+                    digest = self._digests[file] = self._digests.get(file) or digest_of(file)
                     bundles.setdefault(path, {})[name], sources[digest] = digest, file
         for digest in self._call(address, stations.lacking, list(sources)):
             transfer = secrets.token_hex(4)

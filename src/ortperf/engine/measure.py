@@ -47,8 +47,7 @@ def measure(
     """Gives every unfinished group one round, in random order, until all have stopped.
 
     `spent_s` is the part of the time limit that preparing the Plan took. `earlier` rounds are not run again.
-    After Ctrl-C the Measurement so far is
-    returned, with `plan.study.interrupted` set.
+    After Ctrl-C the Measurement so far is returned, with `plan.study.interrupted` set.
     """
     measurement, watcher = Measurement(plan=plan, replicates=list(earlier)), watcher or Watcher()
     groups = [GroupProgress(plan, group, int(spent_s * 1e9) // len(plan.groups)) for group in range(len(plan.groups))]

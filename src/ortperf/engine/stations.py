@@ -12,6 +12,7 @@ from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.rounds import run_round
 from ortperf.errors import RuntimeFailure
+from ortperf.inputs.models import digest_of
 from ortperf.runtime.fetching import cache_folder
 from ortperf.schema.measurement import Machine
 
@@ -23,11 +24,6 @@ def _store() -> Path:
     folder = cache_folder() / "cluster"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def digest_of(path: str | Path) -> str:
-    with open(path, "rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def identify() -> tuple[str, Machine]:

@@ -23,6 +23,11 @@ class Model(NamedTuple):
     outputs: list[Port]
 
 
+def digest_of(path: str | Path) -> str:
+    with open(path, "rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def _only_model_in(folder: Path) -> Path:
     found = sorted(folder.glob("*.onnx")) or sorted(folder.glob("*.ort"))
     chosen = [file for file in found if len(found) == 1 or file.stem == "model"]
@@ -54,8 +59,7 @@ def read_model(source: Source, path: Path) -> Model:
         graph = pb.ModelProto() if path.suffix == ".ort" else read_graph(path)
         needs = external_needs(graph, path)
         check_external(path, needs)
-        with path.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        digest = digest_of(path)
         size_bytes = sum(file.stat().st_size for file in [path, *(path.parent / name for name in needs)])
     except OSError as error:
         raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None

@@ -1,7 +1,6 @@
 """What every study does before it measures: finds the models, and makes Cases with their inputs."""
 
 import contextlib
-import hashlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from ortperf.engine.measure import Watcher
 from ortperf.engine.trial import Trials
 from ortperf.inputs.gathering import When, gather
 from ortperf.inputs.graph import denotations
-from ortperf.inputs.models import Model, Source, locate_model, read_model
+from ortperf.inputs.models import Model, Source, digest_of, locate_model, read_model
 from ortperf.inputs.testdata import folder_tolerance
 from ortperf.report.saving import check_writable, refuse_overwriting
 from ortperf.runtime.arrays import Value, write_arrays
@@ -80,8 +79,7 @@ class Preparer:
         with Trials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, options.arrays)
         workload.file = self._write(sets, model.inputs)
-        with open(workload.file, "rb") as content:
-            workload.data_id = hashlib.file_digest(content, "sha256").hexdigest()[:16]
+        workload.data_id = digest_of(workload.file)[:16]
         if any(expected):
             workload.expected_file = self._write(expected, model.outputs)
             workload.read_files.append(str(Path(workload.read_files[0]).parent.with_name("config.txt")))
