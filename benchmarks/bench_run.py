@@ -15,7 +15,7 @@ from driving import BIN, busy_worker, finish, start
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
 from ortperf.engine.host import describe_machine
-from ortperf.engine.worker import Worker
+from ortperf.engine.runner import Worker
 from ortperf.runtime.locate import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.schema.measurement import Replicate

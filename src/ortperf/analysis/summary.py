@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ortperf.analysis import trust, workload
-from ortperf.analysis.comparing import add_comparisons
+from ortperf.analysis.compare import add_comparisons
 from ortperf.analysis.figures import summarise_case
 from ortperf.analysis.load import add_load
 from ortperf.analysis.operators import add_profiles

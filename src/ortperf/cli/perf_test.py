@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from ortperf.cli.handling import complain
 from ortperf.cli.perf_test_options import options_from
 from ortperf.cli.perf_test_syntax import FLAGS, help_text, parse
-from ortperf.engine import probing
+from ortperf.engine import probes
 from ortperf.errors import UsageError
 from ortperf.report import perf_test as text
 from ortperf.report.layout import remarks
@@ -51,7 +51,7 @@ def _open_result_file(paths: list[str]) -> TextIO | None:
 
 
 def _only_create(case: Case, given: dict[str, Any], options: Options) -> None:
-    with probing.held_session(case.model.path, case.session, options.stopping.timeout) as load_ns:
+    with probes.held_session(case.model.path, case.session, options.stopping.timeout) as load_ns:
         print(text.creation_line(load_ns))
         if given.get("hold_ms_after_session_creation"):
             print("SESSION_READY", flush=True)
@@ -71,7 +71,7 @@ def invoke(words: list[str]) -> int:
         return 0
     options, dialect = options_from(given), _dialect(given)
     if given.get("list_ep_devices"):
-        sys.stdout.writelines(text.device_lines(probing.devices(settled(options.session)[0])))
+        sys.stdout.writelines(text.device_lines(probes.devices(settled(options.session)[0])))
         return 0
     if len(paths) not in (1, 2):
         raise UsageError(

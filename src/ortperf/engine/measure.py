@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from ortperf.engine.case_run import Spawn
 from ortperf.engine.jobs import Job, Round
-from ortperf.engine.rounds import run_round
-from ortperf.engine.seats import Spawn
+from ortperf.engine.round import run_round
+from ortperf.engine.runner import Worker
 from ortperf.engine.stopping import GroupProgress
-from ortperf.engine.worker import Worker
 from ortperf.schema.measurement import Block, Measurement, Replicate
 from ortperf.schema.plan import Plan
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ortperf import system
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
-from ortperf.engine.rounds import run_round
+from ortperf.engine.round import run_round
 from ortperf.errors import RuntimeFailure
 from ortperf.inputs.models import digest_of
 from ortperf.runtime.fetching import cache_folder

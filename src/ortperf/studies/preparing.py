@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ortperf.engine import probing
+from ortperf.engine import probes
 from ortperf.engine.measure import Watcher
 from ortperf.engine.trial import Trials
 from ortperf.inputs.gathering import When, gather
@@ -56,7 +56,7 @@ class Preparer:
             path = locate_model(source)
         model = read_model(source, path)
         if path.suffix == ".ort":
-            inputs, outputs = probing.ports(str(path), settled(session)[0])
+            inputs, outputs = probes.ports(str(path), settled(session)[0])
             return model._replace(inputs=inputs, outputs=outputs)
         return model
 
@@ -112,7 +112,7 @@ def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) 
     target = Path(compilation.compile_to).absolute()
     refuse_overwriting([target], case.source_files())
     check_writable(target)
-    took_ns = probing.compile_model(case.model.path, case.session, target, compilation.compile_embed, timeout_s)
+    took_ns = probes.compile_model(case.model.path, case.session, target, compilation.compile_embed, timeout_s)
     case.workload.notes.append(f"Compiled to {compilation.compile_to} in {duration(took_ns / 1e9)}.")
     case.workload.read_files += case.source_files()
     case.model = read_model(compilation.compile_to, target).file

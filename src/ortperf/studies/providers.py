@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ortperf.engine import probing
+from ortperf.engine import probes
 from ortperf.errors import RuntimeFailure
 from ortperf.inputs.built import add_one
 from ortperf.runtime.locate import find_library
@@ -18,7 +18,7 @@ from ortperf.studies.scratch import scratch_folder
 
 def _try(name: str, model: str, session: SessionOptions) -> ProviderState:
     try:
-        probing.ports(model, settled(replace(session, provider=name))[0])
+        probes.ports(model, settled(replace(session, provider=name))[0])
     except RuntimeFailure as error:
         return ProviderState(name=name, status="fails", detail=str(error))
     return ProviderState(name=name, status="loads")
@@ -26,15 +26,15 @@ def _try(name: str, model: str, session: SessionOptions) -> ProviderState:
 
 def survey_providers(**options: Any) -> Survey:
     session = settled(Options.read(options).session)[0]
-    version, in_build = probing.build(session)
+    version, in_build = probes.build(session)
     installed = {name: library for name in PROVIDERS if (library := installed_plugin(name))}
     has_devices = int(version.split(".")[1]) >= 22
     try:
-        devices = probing.devices(replace(session, plugins=session.plugins or installed)) if has_devices else []
+        devices = probes.devices(replace(session, plugins=session.plugins or installed)) if has_devices else []
     except RuntimeFailure:
         if session.plugins:
             raise
-        devices = probing.devices(session)  # The installed plugin's own row says why it fails.
+        devices = probes.devices(session)  # The installed plugin's own row says why it fails.
     present = {*in_build, *installed, *(short_name(device.name) for device in devices)}
     with scratch_folder() as scratch:
         model = scratch / "add.onnx"

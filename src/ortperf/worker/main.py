@@ -5,7 +5,7 @@ import os
 from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop, pipe
 from ortperf.system import die_with_parent
-from ortperf.worker.service import Service
+from ortperf.worker.server import Service
 
 
 def main(parent_pid: int) -> None:

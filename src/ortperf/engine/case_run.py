@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from ortperf.engine import thinning
 from ortperf.engine.jobs import Job, Member
+from ortperf.engine.runner import Worker
 from ortperf.engine.warmup import warm_up
-from ortperf.engine.worker import Worker
 from ortperf.errors import InputError, OrtperfError
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.plan import Case

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from ortperf import system
 from ortperf.analysis.outputs import check_outputs, compare_outputs
+from ortperf.engine.case_run import LONGEST_BLOCK_NS, Seat, Spawn
 from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import OPEN_LOOP_NS, OPEN_LOOP_REQUESTS, Job, Round
-from ortperf.engine.seats import LONGEST_BLOCK_NS, Seat, Spawn
-from ortperf.engine.worker import Worker
+from ortperf.engine.runner import Worker
 from ortperf.runtime.arrays import Value
 from ortperf.schema.measurement import Block, Replicate
 
