@@ -3,100 +3,165 @@
 import numpy as np
 
 from ortperf.engine.measure import measure
+from ortperf.engine.runner import Profile, Timing
 from ortperf.errors import RuntimeFailure
+from ortperf.runtime.arrays import write_arrays
 from ortperf.schema.measurement import Block
-from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Case, ModelFile, Plan, Study
+from ortperf.schema.options import Stopping, Traffic
+from ortperf.schema.plan import Case, InputSize, ModelFile, Plan, Study, Workload
 from ortperf.studies.result import Result
+from ortperf.worker import protocol
 
 MS = 1_000_000
 
 
+def workload(sizes):
+    """A data set for each entry. Equal entries are sets of equal shape."""
+    distinct = sorted(set(sizes))
+    return Workload(
+        sets=len(sizes),
+        set_names=[f"set{index}" for index in range(len(sizes))],
+        sizes=[InputSize(inputs={"x": [size]}, size_bytes=4 * size) for size in distinct],
+        size_of_set=[distinct.index(size) for size in sizes],
+    )
+
+
 class World:
-    """`latency(worker)` gives the next run's nanoseconds. `events` records what the engine asked for."""
+    """`latency(worker)` gives the nanoseconds of the worker's next run, or None for a failure.
 
-    def __init__(self, latency, seed=0, process_spread=0.0):
-        self.latency, self.process_spread = latency, process_spread
-        self.now, self.events, self.workers = 0, [], []
-        self.chance = np.random.default_rng(seed)
+    As in a real process, the first two runs are slower, by `cold_factor`. `events` records what the engine asked for.
+    """
 
-    def spawn(self, case, replicate, timeout_s):
-        self.workers.append(FakeWorker(self, case, replicate))
+    def __init__(self, latency, seed=0, process_spread=0.0, sizes=(1,), callers=1, cold_factor=2, load_ns=10 * MS):
+        self.latency = latency
+        self.process_spread = process_spread
+        self.sizes = list(sizes)
+        self.callers = callers
+        self.cold_factor = cold_factor
+        self.load_ns = load_ns
+        self.rng = np.random.default_rng(seed)
+        self.now = 0
+        self.events = []
+        self.workers = []
+
+    def start_runner(self, case, timeout_s):
+        self.workers.append(FakeWorker(self, case, round=sum(other.label == case.label for other in self.workers)))
         return self.workers[-1]
 
-    def measure(self, labels="a", groups=None, study=None, seed=0, **stopping):
+    def measure(self, labels="a", groups=None, study=None, seed=0, watcher=None, spent_s=0.0, **stopping):
         model = ModelFile(source="m", path="m", sha256="0", size_bytes=1)
+        traffic = Traffic(callers=self.callers)
         plan = Plan(
-            cases=[Case(label=label, model=model) for label in labels],
+            cases=[Case(label=label, model=model, workload=workload(self.sizes), traffic=traffic) for label in labels],
             groups=groups or [list(range(len(labels)))],
             stopping=Stopping(**stopping),
             study=study or Study(),
             seed=seed,
         )
-        return Result.of(measure(plan, spawn=self.spawn, clock=lambda: self.now))
+        for case in plan.cases:
+            case.session.threads = 1
+            case.input_options.seed = seed
+        options = {"watcher": watcher, "spent_s": spent_s, "start_runner": self.start_runner, "clock": lambda: self.now}
+        return Result.of(measure(plan, **options))
+
+    def compare(self, labels="ab", limit=None, **options):
+        study = Study(kind="compare", pairs=[(0, index) for index in range(1, len(labels))], fail_above=limit)
+        return self.measure(labels, study=study, **{"precision": limit / 3 if limit else 0.005} | options)
 
 
 class FakeWorker:
-    cut_short, cpu_ns = None, 0
+    """A Runner. `data_set` and `size` are those of the run in progress, and `sizes_met` those of the earlier ones."""
 
-    def __init__(self, world, case, replicate):
-        self.world, self.case, self.label, self.replicate = world, case, case.label, replicate
-        self.runs, self.suspended, self.closed = 0, False, False
-        self.factor = np.exp(world.chance.normal(0, world.process_spread))
+    def __init__(self, world, case, round):
+        self.world = world
+        self.label = case.label
+        self.round = round
+        self.runtime_version = "1.0.0"
+        self.runs = 0
+        self.data_set = 0
+        self.sizes_met = set()
+        self.suspended = False
+        self.closed = False
+        self.factor = np.exp(world.rng.normal(0, world.process_spread))
+
+    @property
+    def size(self):
+        return self.world.sizes[self.data_set]
 
     def _event(self, name, took_ns=0):
-        self.world.events.append((name, self.label, self.replicate.round))
+        self.world.events.append((name, self.label, self.round))
         self.world.now += took_ns
 
     def wait_until_started(self):
         self._event("start", 30 * MS)
+        return protocol.Started(runtime_version=self.runtime_version, rss_bytes=10**6)
 
-    def open(self):
-        self._event("open", 10 * MS)
-        self.replicate.load_ns, self.replicate.threads, self.replicate.peak_rss_bytes = 10 * MS, 1, 10**6
+    def load(self, threads, record_placement):
+        self._event("load", self.world.load_ns)
+        return protocol.Loaded(load_ns=self.world.load_ns, rss_bytes=10**6)
 
-    def feed(self, first_run):
+    def feed(self, rotation):
         self._event("feed")
+        self.rotation = rotation
 
-    def _one(self):
+    def _run(self, data_set, callers=1):
+        """Callers overlap perfectly, so each run takes its share of the clock."""
+        self.data_set = data_set
         latency_ns = self.world.latency(self)
         if latency_ns is None:
             raise RuntimeFailure("it broke")
+        latency_ns = int(latency_ns * self.factor * (self.world.cold_factor if self.runs < 2 else 1))
         self.runs += 1
-        self.world.now += int(latency_ns * self.factor)
-        return int(latency_ns * self.factor)
+        self.sizes_met.add(self.size)
+        self.world.now += latency_ns // callers
+        return latency_ns
 
-    def time(self, runs, duration_ns, capacity, skip=0, spool=None, arrival_seed=None):
+    def _assert_alone(self):
         assert not self.suspended
-        assert all(
-            other.suspended or other.closed or not other.runs for other in self.world.workers[-8:] if other is not self
-        )
+        others = [other for other in self.world.workers[-8:] if other is not self]
+        assert all(other.suspended or other.closed or not other.runs for other in others)
+
+    def time(self, request):
+        self._assert_alone()
         self._event("time")
-        for _ in range(skip):
-            self._one()
-        samples, end = [], self.world.now + duration_ns
-        while not samples or (self.world.now < end and len(samples) != runs):
-            samples.append(self._one())
-        total = sum(samples)
-        return Block(
+        callers = 1 if request.one_caller else self.world.callers
+        settled = self.world.now + request.settle_ns
+        while self.world.now < settled:
+            self._run(self.data_set, callers)
+        order = request.data_sets or self.rotation
+        start = self.world.now
+        end = start + (request.duration_ns or 10**18)
+        samples, data_sets = [], []
+        while len(samples) != request.runs and (len(samples) < callers or self.world.now < end):
+            data_sets.append(order[(request.first_run + len(samples)) % len(order)])
+            samples.append(self._run(data_sets[-1], callers))
+        block = Block(
             count=len(samples),
-            total_ns=total,
+            total_ns=sum(samples),
             min_ns=min(samples),
             max_ns=max(samples),
-            wall_ns=total,
-            cpu_ns=total,
+            wall_ns=self.world.now - start,
+            cpu_ns=sum(samples),
             samples_ns=samples,
+            data_sets=data_sets if len(self.world.sizes) > 1 else [],
         )
+        return Timing(block, self.runs, process_cpu_ns=10**18, peak_rss_bytes=10**6 * max(self.sizes_met))
 
-    def inspect(self, *arguments):
-        self._event("inspect")
-        return [], []
+    def end_profile(self, timed_runs):
+        return Profile("", [])
+
+    def save_outputs(self, request):
+        self._assert_alone()
+        self._event("save outputs")
+        if request.run_again or request.data_set != self.data_set:
+            self._run(request.data_set)
+        write_arrays(request.path, [{"y": np.float32([1 + request.data_set])}], [])
+
+    def placement(self):
+        return protocol.Placement(nodes_by_provider={}, bound_memories=[])
 
     def keep_on(self, cpu):
         self.cpu = cpu
-
-    def finish(self):
-        self._event("finish")
 
     def set_suspended(self, suspended):
         self.suspended = suspended

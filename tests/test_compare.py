@@ -14,14 +14,8 @@ import ortperf as library
 from ortperf import system
 from ortperf.analysis.ratios import gate, verdict
 from ortperf.analysis.samples import estimate
-from ortperf.schema.plan import Study
 from ortperf.schema.summary import Estimate
 from ortperf.stats.ratios import paired_ratio
-
-
-def compared(world, labels="ab", limit=None, **stopping):
-    study = Study(kind="compare", pairs=[(0, index) for index in range(1, len(labels))], fail_above=limit)
-    return world.measure(labels, study=study, **{"precision": 0.005} | stopping)
 
 
 def machine(seed, **factors):
@@ -29,23 +23,23 @@ def machine(seed, **factors):
 
     def latency(worker):
         load = 1 + 0.6 * (math.sin(worker.world.now / 8e7 + seed) > 0)
-        return 2 * MS * factors.get(worker.label, 1) * load * (1 + worker.world.chance.gamma(2, 0.02))
+        return 2 * MS * factors.get(worker.label, 1) * load * (1 + worker.world.rng.gamma(2, 0.02))
 
     return World(latency, seed, process_spread=0.01)
 
 
 def test_a_model_is_not_called_different_from_itself():
-    verdicts = [compared(machine(seed), seed=seed, max_time=2).summary.comparisons[0].verdict for seed in range(100)]
+    verdicts = [machine(seed).compare(seed=seed, max_time=2).summary.comparisons[0].verdict for seed in range(100)]
     assert verdicts.count("faster") + verdicts.count("slower") <= 8
 
 
 def test_several_comparisons_share_one_error_rate():
-    results = [compared(machine(seed), "abcde", seed=seed, runs=40).summary.comparisons for seed in range(100)]
+    results = [machine(seed).compare("abcde", seed=seed, runs=40).summary.comparisons for seed in range(100)]
     assert sum(any(each.verdict in ("faster", "slower") for each in found) for found in results) <= 8
 
 
 def test_a_real_difference_is_found():
-    found = [compared(machine(seed, b=1.06), seed=seed, max_time=3).summary.comparisons[0] for seed in range(20)]
+    found = [machine(seed, b=1.06).compare(seed=seed, max_time=3).summary.comparisons[0] for seed in range(20)]
     assert all(each.verdict == "slower" for each in found)
     assert np.mean([each.ratio.value for each in found]) == pytest.approx(1.06, abs=0.005)
 
@@ -61,13 +55,13 @@ def test_calibration_on_recorded_rounds(name):
 
 def test_turns_are_balanced_and_start_orders_vary():
     world = World(lambda worker: MS)
-    result = compared(world, runs=160)
+    result = world.compare(runs=160)
     assert len({label for name, label, _ in world.events[:200] if name == "start"}) == 2
     for base, case in zip(*result.by_case(), strict=True):
         firsts = [one.at_ns < other.at_ns for one, other in zip(base.blocks, case.blocks, strict=True)]
-        assert len(firsts) == 8
-        assert firsts[::2] == [not each for each in firsts[1::2]]
-    assert {next(label for name, label, at in world.events if (name, at) == ("open", round)) for round in range(5)} == {
+        assert len(firsts) >= 6
+        assert all(first != second for first, second in zip(firsts[::2], firsts[1::2], strict=False))
+    assert {next(label for name, label, at in world.events if (name, at) == ("load", round)) for round in range(5)} == {
         "a",
         "b",
     }
@@ -76,7 +70,7 @@ def test_turns_are_balanced_and_start_orders_vary():
 def test_cases_that_do_not_fit_together_take_turns_whole(monkeypatch):
     monkeypatch.setattr(system, "available_memory_bytes", lambda: 1)
     world = World(lambda worker: MS * (2 if worker.label == "b" else 1))
-    summary = compared(world, runs=20).summary
+    summary = world.compare(runs=20).summary
     labels = "".join(label for _, label, at in world.events if at == 0)
     assert labels.count("ab") + labels.count("ba") == 1
     assert summary.comparisons[0].ratio.value == pytest.approx(2)
@@ -99,11 +93,11 @@ def test_verdicts_and_the_gate(low, high, words):
 
 
 def test_the_gates_exit_codes():
-    assert [compared(machine(0, b=factor), limit=0.03, max_time=3).exit_code for factor in (1, 1.2)] == [0, 3]
-    undecided = compared(machine(0, b=1.03), limit=0.03, max_time=1)
+    assert [machine(0, b=factor).compare(limit=0.03, max_time=3).exit_code for factor in (1, 1.2)] == [0, 3]
+    undecided = machine(0, b=1.03).compare(limit=0.03, max_time=1)
     assert undecided.exit_code == 5
     assert undecided.summary.comparisons[0].seconds_to_settle > 1
-    assert compared(World(lambda worker: None if worker.label == "b" else MS), limit=0.03).exit_code == 1
+    assert World(lambda worker: None if worker.label == "b" else MS).compare(limit=0.03).exit_code == 1
 
 
 def test_speed_and_drift_in_one_table(tmp_path):

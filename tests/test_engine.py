@@ -43,9 +43,9 @@ def test_duration_is_totalled_over_rounds():
 
 
 def test_a_model_that_takes_seconds_gets_an_answer_in_time():
-    world = World(lambda worker: 4000 * MS)
+    world = World(lambda worker: 3000 * MS, cold_factor=1)
     summary = world.measure().summary
-    assert summary.cases[0].latency_s.median.value == 4
+    assert summary.cases[0].latency_s.median.value == 3
     assert summary.cases[0].latency_s.median.low is None
     assert "imprecise" in codes(summary)
     assert world.now < 10e9
@@ -65,16 +65,16 @@ def test_warm_up_is_left_out(latency):
 
 
 def test_a_warm_model_is_not_warmed_for_long():
-    result = World(steady).measure(runs=500)
+    result = World(steady, cold_factor=1).measure(runs=500)
     assert all(sum(block.count for block in each.warmup) <= 4 for each in result.replicates[1:])
 
 
 def test_each_round_has_a_fresh_worker_that_is_then_closed():
     world = World(steady)
     world.measure(runs=5)
-    assert [worker.replicate.round for worker in world.workers] == [0, 1, 2, 3, 4]
+    assert [worker.round for worker in world.workers] == [0, 1, 2, 3, 4]
     assert all(worker.closed for worker in world.workers)
-    assert [name for name, _, _ in world.events[:4]] == ["start", "open", "feed", "time"]
+    assert [name for name, _, _ in world.events[:4]] == ["start", "load", "feed", "time"]
 
 
 def test_groups_take_turns_in_a_changing_order():
@@ -87,7 +87,7 @@ def test_groups_take_turns_in_a_changing_order():
 
 
 def test_a_failure_keeps_the_earlier_rounds_and_ends_the_case():
-    case = World(lambda worker: None if worker.replicate.round == 2 else MS).measure(runs=50).summary.cases[0]
+    case = World(lambda worker: None if worker.round == 2 else MS).measure(runs=50).summary.cases[0]
     assert (case.status, case.error, case.runs) == ("failed", "it broke", 20)
 
 

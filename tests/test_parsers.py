@@ -138,4 +138,4 @@ def test_results(folder, place, value):
     holder[key] = value
     (folder / "r.json").write_text(json.dumps(saved))
     with REFUSED:
-        assert json.loads(ortperf.Result.load(folder / "r.json").to_json())["format"] == 1
+        assert json.loads(ortperf.Result.load(folder / "r.json").to_json())["format"] == 2

@@ -52,6 +52,8 @@ def browser():
     [
         "run M --runs 300",
         "compare M M --runs 100",
+        "run M --inputs SETS --runs 60",
+        "compare M M --inputs SETS --runs 60",
         "sweep M --vary dim.n=1,64 --vary threads=1,2 --runs 4",
         "tune M --max-time 3 --provider cpu",
         "load M --rate 200 --duration 1",
@@ -62,7 +64,8 @@ def browser():
 )
 def test_each_page_in_a_browser(browser, model, tmp_path, line):
     file = tmp_path / "r.html"
-    ortperf(*(model if word == "M" else word for word in line.split()), "--html", file)
+    sets = zoo.save_npz_sets(tmp_path / "sets", [{"arr_0": zoo.floats(rows, 64)} for rows in range(1, 21)])
+    ortperf(*({"M": model, "SETS": sets}.get(word, word) for word in line.split()), "--html", file)
     assert file.stat().st_size < 2e6
     for width, scheme in ((1100, "light"), (375, "dark")):
         page, troubles = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), []

@@ -46,7 +46,7 @@ def test_the_summary_is_computed_again(tmp_path):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: '{"name": 1}', "not an ortperf result"),
         (lambda text: "<html>", "not an ortperf result"),
-        (lambda text: text.replace('"format":1', '"format":2'), "Upgrade"),
+        (lambda text: text.replace('"format":1', '"format":99'), "Upgrade"),
         (lambda text: text.replace('"case":0', '"case":70'), "damaged"),
     ],
 )

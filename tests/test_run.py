@@ -168,7 +168,7 @@ def test_wrong_usage_exits_2(add, words, said):
 
 
 def test_the_worker_imports_little():
-    code = "import sys, ortperf.worker.main; print(*sys.modules)"
+    code = "import sys, ortperf.worker.server; print(*sys.modules)"
     home = os.path.dirname(os.path.dirname(library.__file__))
     loaded = subprocess.check_output([sys.executable, "-S", "-c", code], env={"PYTHONPATH": home}, text=True).split()
     assert not {"numpy", "onnxruntime", "msgspec", "typing", "re", "enum", "threading"} & set(loaded)

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 import scipy.stats
 from fakes import MS, World
+from hypothesis import given
+from hypothesis import strategies as st
 
+from ortperf.analysis.ratios import PairedRatios
+from ortperf.engine.host import describe_machine
+from ortperf.schema.measurement import Block, Replicate
+from ortperf.stats.groups import medians
 from ortperf.stats.intervals import ratio_of_totals
 from ortperf.stats.quantiles import Weighted, pool, quantile_interval, samples_needed
 from ortperf.stats.student import critical_value
@@ -52,9 +58,63 @@ def test_intervals_cover_the_truth(rounds, spread):
 
 def test_stopping_on_precision_keeps_the_coverage():
     def latency(worker):
-        return 20 * MS * (1 + worker.world.chance.gamma(2, 0.02))
+        return 20 * MS * (1 + worker.world.rng.gamma(2, 0.02))
 
     chance = np.random.default_rng(0)
     truth = np.median(0.02 * (1 + chance.gamma(2, 0.02, 10**6)) * np.exp(chance.normal(0, 0.03, 10**6)))
     medians = [World(latency, seed, 0.03).measure().summary.cases[0].latency_s.median for seed in range(200)]
     assert np.mean([each.low <= truth <= each.high for each in medians]) >= 0.93
+
+
+def spiky(rng, rounds, runs):
+    """Each process has a rate of spikes of its own: log-normal, with a median of 1%."""
+    rates = 0.01 * np.exp(rng.normal(0, 1, (rounds, 1)))
+    spikes = (rng.random((rounds, runs)) < rates) * rng.exponential(2, (rounds, runs))
+    return (1 + rng.gamma(2, 0.02, (rounds, runs)) + spikes) * np.exp(rng.normal(0, 0.01, (rounds, 1)))
+
+
+def test_p99_is_covered_where_processes_differ_in_their_rate_of_spikes():
+    rng = np.random.default_rng(0)
+    truth = np.quantile(spiky(rng, 40_000, 100), 0.99)
+    pools = (pool([Weighted(times, np.ones(1000)) for times in spiky(rng, 5, 1000)]) for _ in range(400))
+    intervals = [quantile_interval(samples, 0.99) for samples in pools]
+    assert np.mean([low <= truth <= high for _, low, high in intervals]) >= 0.93
+
+
+def replicates_of(times, sets):
+    """Each row of seconds becomes a round of ten cycles."""
+    machine = describe_machine()
+
+    def block(cycle, samples):
+        data_sets = [index % sets for index in range(len(samples))] if sets > 1 else []
+        totals = dict.fromkeys(("total_ns", "wall_ns", "cpu_ns"), sum(samples))
+        return Block(
+            count=len(samples), min_ns=0, max_ns=0, samples_ns=samples, data_sets=data_sets, cycle=cycle, **totals
+        )
+
+    cycles = (times * MS).astype(int).reshape(len(times), 10, -1).tolist()
+    return [
+        Replicate(
+            case=0, round=number, machine=machine, model_sha256="", blocks=[block(*turn) for turn in enumerate(turns)]
+        )
+        for number, turns in enumerate(cycles)
+    ]
+
+
+@pytest.mark.parametrize("sets", [1, 10])
+def test_the_ratios_are_covered_there_too(sets):
+    rng = np.random.default_rng(0)
+    hits = []
+    for _ in range(300):
+        ratios = PairedRatios(
+            replicates_of(spiky(rng, 5, 1000), sets), replicates_of(1.3 * spiky(rng, 5, 1000), sets), True
+        )
+        hits.append([ratio.low <= 1.3 <= ratio.high for ratio in (ratios.latency(), ratios.mean(), ratios.p90())])
+    assert (np.mean(hits, axis=0) >= 0.93).all(), np.mean(hits, axis=0)
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(-99, 99)), min_size=1, max_size=40))
+def test_grouped_medians_are_numpys(pairs):
+    groups, values = np.array(pairs).T
+    distinct, found = medians(groups, values.astype(float))
+    assert found.tolist() == [np.median(values[groups == group]) for group in distinct]

@@ -51,6 +51,29 @@ def loop(count):
     )
 
 
+def looping(trips="trips = Identity(n)", **constants):
+    """Its work is in proportion to `trips`, which is computed from the input n."""
+    body = """b (int64 i, bool go, float[32, 128] v) => (bool on, float[32, 128] w) {
+        on = Identity(go) u = MatMul(v, W) w = Tanh(u) }"""
+    text = f"(float[32, 128] x, int64 n) => (float[32, 128] y) {{ {trips} y = Loop(trips, , x) <body = {body}> }}"
+    return parse(text, W=floats(128, 128, scale=0.09), **constants)
+
+
+def save_npz_sets(folder, sets):
+    """A file for each dict of arrays, named 0000.npz and so on."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for index, arrays in enumerate(sets):
+        np.savez(Path(folder, f"{index:04}.npz"), **arrays)
+    return folder
+
+
+def save_trip_sets(folder, trip_counts):
+    """Data sets for `looping`."""
+    return save_npz_sets(
+        folder, [{"x": floats(32, 128, seed=at), "n": np.int64(n)} for at, n in enumerate(trip_counts)]
+    )
+
+
 def save_set(folder, **files):
     """Each keyword is a file's stem. Its value is an array, a list of them, or a pair of a name and either."""
     Path(folder).mkdir(parents=True, exist_ok=True)

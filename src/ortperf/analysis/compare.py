@@ -1,112 +1,218 @@
-"""The comparisons that a study asked for, with their verdicts, output differences and findings."""
+"""The comparisons that a study asked for: their ratios, verdicts, gates and findings."""
 
 import math
 from collections.abc import Iterator
 
 from ortperf.analysis import ratios
-from ortperf.analysis.outputs import describe
-from ortperf.analysis.precision import seconds_to_reach
-from ortperf.analysis.samples import timed
+from ortperf.analysis.agreement import add_output_errors
+from ortperf.analysis.identity import changed_conditions, varied_inputs
+from ortperf.analysis.pairing import SetPairs
+from ortperf.analysis.precision import seconds_to_reach, time_advice
+from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
+from ortperf.analysis.samples import inspected, timed
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Comparison, Finding, Summary
-from ortperf.schema.units import margin, shape_text
+from ortperf.schema.plan import Case, Plan, Workload
+from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary
+from ortperf.schema.units import known_to, shape_text
+
+_TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.
+_LEAST_BLAME_SHARE = 0.25  # A set to blame has this share of the added time,
+_BLAME_FACTOR = 1.25  # and its own ratio is this many times that of the other sets.
+_FINEST_MARGIN = 0.002  # A ratio right at a threshold would take for ever to settle.
+_SETTLING_SHARE = 0.7  # The interval must be narrower than the distance to the threshold, since the estimate moves too.
+_INPUTS_LISTED = 4
 
 
-def _seconds_to_settle(found: Comparison, limit: float | None, rounds: list[Replicate]) -> int | None:
-    """If the ratio is what it now seems."""
-    if found.ratio is None or not found.paired or (found.gate != "undecided" if limit else found.verdict != "unclear"):
+def _input_differences(base: Workload, case: Workload) -> Iterator[str]:
+    """Such as 'x is float32[8] and float32[64]'."""
+    base_types, case_types = (
+        {name: f"{info.dtype}{shape_text(info.shape)}" for name, info in side.inputs.items()} for side in (base, case)
+    )
+    for name in base_types | case_types:
+        if base_types.get(name) != case_types.get(name):
+            yield f"{name} is {base_types.get(name, 'absent')} and {case_types.get(name, 'absent')}"
+
+
+def _have_like_shapes(base: Workload, case: Workload) -> bool:
+    """An input that only one side has is no other work, and nor is one that was only renamed."""
+    shared = base.inputs.keys() & case.inputs.keys()
+    if any(base.inputs[name].shape != case.inputs[name].shape for name in shared):
+        return False
+    base_rest, case_rest = (
+        sorted(info.shape for name, info in side.inputs.items() if name not in shared) for side in (base, case)
+    )
+    return not base_rest or not case_rest or base_rest == case_rest
+
+
+def different_work(base: Case, case: Case) -> str | None:
+    """How the inputs of two Cases differ, if that makes their work differ and the user did not vary them."""
+    if varied_inputs(base.settings) != varied_inputs(case.settings):
         return None
-    distance = abs(math.log(found.ratio.value))
-    needed = abs(found.ratio.value - 1 - limit) if limit else max(distance, ratios.SAME_WITHIN - distance)
-    return seconds_to_reach(max(needed, 0.002) * 0.7, found.ratio.half_width, rounds)
+    if not _have_like_shapes(base.workload, case.workload):
+        return "; ".join(list(_input_differences(base.workload, case.workload))[:_INPUTS_LISTED])
+    both_generated = not any([*base.workload.set_names, *case.workload.set_names])
+    if case.has_data_of(base) or (both_generated and base.input_options.values == case.input_options.values):
+        return None
+    return "the values differ"
 
 
-def _compare_outputs(plan: Plan, found: Comparison, base: Replicate, case: Replicate, summary: Summary) -> None:
-    random = [each.name for each in base.outputs if each.random]
-    differences = {each.name: each.from_base for each in case.outputs if each.from_base}
-    steady = {name: each for name, each in differences.items() if each.reference not in random}
-    if random:
-        label, names = plan.cases[found.base].label, ", ".join(random[:4])
-        summary.notes.append(f"{label} is random inside: {names} differs between its own runs, and is not compared.")
-    elif not differences and plan.study.check_outputs:
-        label = plan.cases[found.case].label
-        summary.notes.append(f"The outputs of {label} were not checked, since its inputs are not the first case's.")
-    if not steady:
-        return
-    measured = [each for each in steady.values() if each.elements]
-    found.output_mismatch = next((f"'{name}' {each.mismatch}" for name, each in steady.items() if each.mismatch), None)
-    if measured and all(each.max_abs is not None or not each.differing for each in measured):
-        found.max_abs_error = max(each.max_abs or 0 for each in measured)
-        found.max_rel_error = max(each.max_rel or 0 for each in measured)
-        found.cosine = min((each.cosine for each in measured if each.cosine is not None), default=None)
-    elif measured:
-        found.output_mismatch = found.output_mismatch or "text, NaN or infinity differs"
-    if plan.study.check_outputs:
-        ours, theirs = summary.cases[found.case], summary.cases[found.base]
-        ours.differences += [
-            describe(name, each, "the first case's", plan.cases[found.case])
-            for name, each in steady.items()
-            if each.exceeded
-        ]
-        ours.outputs = "differ" if ours.differences else "match"
-        theirs.outputs = "differ" if theirs.differences else "match"
+def _set_to_blame(by_set: SetPairs, workload: Workload) -> SetToBlame | None:
+    base_s, case_s = by_set.base_s, by_set.case_s
+    added_s = case_s - base_s
+    if len(added_s) < 2 or added_s.sum() <= 0:
+        return None
+    worst = int(added_s.argmax())
+    share = float(added_s[worst] / added_s.clip(0).sum())
+    others_ratio = (case_s.sum() - case_s[worst]) / (base_s.sum() - base_s[worst])
+    if share < _LEAST_BLAME_SHARE or case_s[worst] / base_s[worst] < _BLAME_FACTOR * max(1, others_ratio):
+        return None
+    name = workload.set_name(int(by_set.data_sets[worst]))
+    return SetToBlame(name=name, base_s=float(base_s[worst]), case_s=float(case_s[worst]), share=share)
 
 
-def _input_differences(plan: Plan, base: int, case: int) -> Iterator[str]:
-    sides = [
-        {name: f"{info.dtype}{shape_text(info.shape)}" for name, info in plan.cases[index].workload.inputs.items()}
-        for index in (base, case)
-    ]
-    for name in sides[0] | sides[1]:
-        if sides[0].get(name) != sides[1].get(name):
-            yield f"{name} is {sides[0].get(name, 'absent')} and {sides[1].get(name, 'absent')}"
+def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
+    same_data = plan.cases[found.case].has_data_of(plan.cases[found.base])
+    confidence = ratios.confidence_for(len(plan.study.pairs))
+    source = (PairedRatios if found.paired else UnpairedRatios)(base, case, same_data, confidence)
+    found.ratio = source.time_per_finished_run() if plan.study.goal == "throughput" else source.latency()
+    found.verdict = ratios.verdict(found.ratio)
+    for name, ratio in (("mean", source.mean()), ("p90", source.p90())):
+        found.metrics[name] = MetricRatio(ratio=ratio, verdict=ratios.verdict(ratio))
+    found.load_ratio = source.once_a_round(lambda replicate: replicate.load_ns)
+    found.first_run_ratio = source.once_a_round(lambda replicate: replicate.first_run_ns)
+    found.peak_rss_ratio = source.once_a_round(lambda replicate: replicate.peak_rss_bytes)
+    if by_set := source.by_set():
+        found.sets_compared = len(by_set.data_sets)
+        if found.verdict == "slower":
+            found.set_to_blame = _set_to_blame(by_set, plan.cases[found.base].workload)
 
 
-def _unpaired(base: Replicate, case: Replicate) -> str:
-    facts = [("runtime", base.runtime_version, case.runtime_version), ("threads", base.threads, case.threads)]
-    facts += [
-        (name.replace("_", " "), getattr(base.machine, name), getattr(case.machine, name))
-        for name in base.machine.__struct_fields__
-    ]
-    differing = [
-        name if isinstance(one, list) else f"{name} ({one} and {other})" for name, one, other in facts if one != other
-    ]
+def _decide_gate(found: Comparison, limit: float, unchecked_outputs: bool) -> None:
+    """The main ratio can pass or fail the gate. Everything else can only keep it from passing."""
+    found.gate = ratios.gate(found.ratio, limit)
+    mean = found.metrics["mean"].ratio if found.metrics else None
+    if found.different_work:
+        found.gate = "undecided"
+        found.gate_reason = "the two sides did different work"
+    elif found.gate != "fail" and ratios.gate(mean, limit) == "fail":
+        found.gate = "fail"
+        found.gate_reason = "the mean is shown to be beyond it"
+    elif found.gate == "pass" and mean and mean.value > 1 + limit and ratios.verdict(mean) == "slower":
+        found.gate = "undecided"
+        found.gate_reason = "the mean is slower, and seems to be beyond it"
+    elif found.gate == "pass" and unchecked_outputs:
+        found.gate = "undecided"
+        found.gate_reason = "the outputs of some data sets were not checked"
+
+
+def _is_apart(tail: Estimate | None, main: Estimate) -> bool:
+    if tail is None or tail.low is None or tail.high is None or main.low is None or main.high is None:
+        return False
+    return tail.low > max(_TAIL_GAP * main.value, main.high) or tail.high < min(main.value / _TAIL_GAP, main.low)
+
+
+def _tail_differs(found: Comparison, main: Estimate) -> str | None:
+    apart = {
+        name: metric.ratio for name, metric in found.metrics.items() if metric.ratio and _is_apart(metric.ratio, main)
+    }
+    if not apart:
+        return None
+    figures = " and ".join(f"{ratio.value:.2f} for the {name}" for name, ratio in apart.items())
+    worse = any(ratio.value > main.value for ratio in apart.values())
     return (
-        "These were measured at different times, and a machine's speed changes by more than the interval shows. "
-        + (f"They also differ in {', '.join(differing)}. " if differing else "The machine and runtime look the same. ")
-        + "To be sure, compare the models in one command."
+        f"The ratio is {main.value:.2f}, but {figures}: its slowest runs compare {'worse' if worse else 'better'} "
+        "than its typical ones. Decide by the figure that your service is held to."
     )
 
 
-def add_comparisons(measurement: Measurement, summary: Summary) -> None:
-    plan, by_case = measurement.plan, measurement.by_case()
-    confidence, limit = ratios.confidence_for(len(plan.study.pairs)), plan.study.fail_above
-    for base, case in plan.study.pairs:
-        paired, sides = any(base in group and case in group for group in plan.groups), (by_case[base], by_case[case])
-        failed = "failed" in (summary.cases[base].status, summary.cases[case].status)
-        ratio = None if failed else ratios.latency_ratio(*sides, paired, confidence, plan.study.goal == "throughput")
-        found = Comparison(base=base, case=case, ratio=ratio, verdict=ratios.verdict(ratio), paired=paired)
-        found.gate = ratios.gate(ratio, limit) if limit else None
-        summary.comparisons.append(found)
-        if ratio is None:
-            continue
-        first = timed(sides[0])[0], timed(sides[1])[0]
-        found.load_ratio, found.first_run_ratio, found.peak_rss_ratio = (
-            ratios.figure_ratio(*sides, field, paired, confidence)
-            for field in ("load_ns", "first_run_ns", "peak_rss_bytes")
+def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -> float | None:
+    """The half-width at which the answer would be clear, assuming today's estimate. None if time will not help."""
+    if not found.paired or found.different_work:
+        return None
+    if limit:
+        return abs(ratio.value - 1 - limit) if ratios.gate(ratio, limit) == found.gate == "undecided" else None
+    distance = abs(math.log(ratio.value))
+    return max(distance, ratios.SAME_WITHIN - distance) if found.verdict == "unclear" else None
+
+
+def _imprecise(found: Comparison, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
+    """Also sets `seconds_to_settle`."""
+    wanted = _margin_to_settle(found, ratio, plan.study.fail_above)
+    if wanted is None:
+        return None
+    wanted = _SETTLING_SHARE * max(wanted, _FINEST_MARGIN)
+    found.seconds_to_settle = seconds_to_reach(wanted, ratio.half_width, rounds, plan.stopping)
+    advice = time_advice(found.seconds_to_settle, ratio.half_width, rounds, plan.stopping)
+    return f"The ratio {known_to(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
+
+
+def _unpaired(base: Replicate, case: Replicate) -> str:
+    changes = changed_conditions(base.conditions, case.conditions)
+    likeness = f"They also differ in {', '.join(changes)}." if changes else "The machine and runtime look the same."
+    return (
+        "These were measured at different times, and a machine's speed changes by more than the interval shows. "
+        f"{likeness} To be sure, compare the models in one command."
+    )
+
+
+def _notes(found: Comparison, base: Case, case: Case, first_round: Replicate) -> Iterator[str]:
+    labels = f"{base.label} and {case.label}"
+    if found.different_work:
+        yield (
+            f"{labels} did different work, so their ratio says little about the models: {found.different_work}. "
+            "Give both the same inputs, with --inputs, --dim or --shape."
         )
-        found.seconds_to_settle = _seconds_to_settle(found, limit, timed(sides[1]))
-        if differences := list(_input_differences(plan, base, case)):
-            labels = f"{plan.cases[base].label} and {plan.cases[case].label}"
-            summary.notes.append(f"The inputs of {labels} differ: {'; '.join(differences[:4])}.")
-        if first[1].alone:
-            summary.notes.append("The cases do not fit in memory together, so whole processes took turns.")
-        if not paired:
-            summary.findings.append(Finding(code="unpaired", message=_unpaired(*first)))
-            continue
-        _compare_outputs(plan, found, *first, summary)
-        if found.seconds_to_settle and plan.study.kind == "compare":
-            reached = f"is known to {margin(ratio.half_width)}" if ratio.half_width is not None else "has no interval"
-            message = f"The ratio {reached}. About --max-time {found.seconds_to_settle} would probably settle it."
-            summary.findings.append(Finding(code="imprecise", message=message, case=case))
+    elif differences := list(_input_differences(base.workload, case.workload)):
+        yield f"The inputs of {labels} differ: {'; '.join(differences[:_INPUTS_LISTED])}."
+    if first_round.alone:
+        yield "The cases do not fit in memory together, so whole processes took turns."
+
+
+def _add_findings(
+    summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]
+) -> None:
+    assert found.ratio
+    imprecise = _imprecise(found, found.ratio, plan, case)
+    if not found.paired:
+        summary.findings.append(Finding(code="unpaired", message=_unpaired(base[0], case[0])))
+    if imprecise and plan.study.kind == "compare":
+        summary.findings.append(Finding(code="imprecise", message=imprecise, case=found.case))
+    if plan.study.goal == "latency" and (message := _tail_differs(found, found.ratio)):
+        summary.findings.append(Finding(code="tail-differs", message=message, case=found.case))
+
+
+def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
+    """Fills in a comparison of two Cases that did not fail."""
+    _add_ratios(found, plan, base, case)
+    if found.ratio is None:
+        return
+    base_case, other_case = plan.cases[found.base], plan.cases[found.case]
+    found.different_work = different_work(base_case, other_case)
+    summary.notes += _notes(found, base_case, other_case, case[0])
+    if found.paired:
+        add_output_errors(summary, found, plan, inspected(base), inspected(case))
+    if limit := plan.study.fail_above:
+        is_partly_checked = found.sets_checked is not None and found.sets_checked < other_case.workload.sets
+        _decide_gate(found, limit, plan.study.check_outputs and is_partly_checked)
+    _add_findings(summary, found, plan, base, case)
+
+
+def add_comparisons(measurement: Measurement, summary: Summary) -> None:
+    plan = measurement.plan
+    by_case = measurement.by_case()
+    partnered = {index for pair in plan.study.pairs for index in pair}
+    lonely = [case.label for index, case in enumerate(plan.cases) if index not in partnered]
+    if plan.study.kind == "compare" and lonely:
+        summary.notes.append(f"These cases have no partner, and are not compared: {'; '.join(lonely)}.")
+    for base, case in plan.study.pairs:
+        found = Comparison(
+            base=base,
+            case=case,
+            ratio=None,
+            verdict="unclear",
+            paired=any(base in group and case in group for group in plan.groups),
+            gate="undecided" if plan.study.fail_above else None,
+        )
+        summary.comparisons.append(found)
+        if summary.cases[base].status == summary.cases[case].status == "ok":
+            _compare(summary, found, plan, timed(by_case[base]), timed(by_case[case]))

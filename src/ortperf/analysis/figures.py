@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortperf.analysis.data_sets import add_data_sets, items_timed
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.samples import estimate, pooled, run_count, timed
+from ortperf.analysis.samples import estimate, inspected, pooled, run_count, timed
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import PERCENTILES, CaseSummary, Estimate, Histogram, Latency
@@ -13,6 +14,7 @@ from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
 
 _BINS = 48
+_NEAR_HIGHEST_PEAK = 0.95
 
 
 def _totals(rounds: Sequence[Replicate], field: str, scale: float = 1.0) -> list[float]:
@@ -51,11 +53,43 @@ def _histogram(samples: Weighted) -> Histogram | None:
     return Histogram(edges_s=edges.tolist(), shares=(weights / samples.total).tolist())
 
 
-def summarise_case(case: Case, replicates: Sequence[Replicate]) -> CaseSummary:
+def _peak_memory(case: Case, rounds: Sequence[Replicate]) -> Estimate | None:
+    """With several data sets, only the rounds that met the one with the highest peak count."""
+    peaks = [replicate.peak_rss_bytes for replicate in rounds if replicate.peak_rss_bytes]
+    if case.workload.sets > 1:
+        peaks = [peak for peak in peaks if peak >= _NEAR_HIGHEST_PEAK * max(peaks)]
+    return estimate(typical(peaks)) if peaks else None
+
+
+def _add_outputs(summary: CaseSummary, case: Case, replicate: Replicate) -> None:
+    summary.nodes_by_provider = replicate.nodes_by_provider
+    summary.sets_checked = replicate.sets_checked
+    compared = {check.name: check.from_expected for check in replicate.outputs if check.from_expected}
+    summary.differences = [
+        describe(name, found, "the expected one", case) for name, found in compared.items() if found.exceeded
+    ]
+    if compared:
+        summary.outputs = "differ" if summary.differences else "match"
+
+
+def _add_timings(summary: CaseSummary, case: Case, rounds: Sequence[Replicate]) -> None:
+    samples = pooled(rounds)
+    walls_s = _totals(rounds, "wall_ns", 1e-9)
+    summary.latency_s = _latency(rounds, samples)
+    summary.histogram = _histogram(samples.all)
+    summary.throughput_per_s = estimate(ratio_of_totals(_totals(rounds, "count"), walls_s))
+    summary.busy_cores = estimate(ratio_of_totals(_totals(rounds, "cpu_ns", 1e-9), walls_s))
+    if case.workload.batch:
+        items = [items_timed(case.workload, replicate) for replicate in rounds]
+        summary.items_per_s = estimate(ratio_of_totals(items, walls_s))
+
+
+def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
     rounds = timed(replicates)
     error = next((each.error for each in replicates if each.error), None if rounds else "Nothing was timed.")
     summary = CaseSummary(
         label=case.label,
+        key=key,
         status="failed" if error else "ok",
         error=error,
         settings=case.settings,
@@ -68,20 +102,10 @@ def summarise_case(case: Case, replicates: Sequence[Replicate]) -> CaseSummary:
         first_run_s=_once_a_round(replicates, "first_run_ns", 1e-9),
         start_rss_bytes=_once_a_round(replicates, "start_rss_bytes"),
         load_rss_bytes=_once_a_round(replicates, "load_rss_bytes"),
-        peak_rss_bytes=_once_a_round(rounds, "peak_rss_bytes"),
+        peak_rss_bytes=_peak_memory(case, rounds),
     )
     if rounds:
-        summary.nodes_by_provider = rounds[0].nodes_by_provider
-        checked = {each.name: each.from_expected for each in rounds[0].outputs if each.from_expected}
-        summary.differences = [
-            describe(name, each, "the expected one", case) for name, each in checked.items() if each.exceeded
-        ]
-        summary.outputs = "differ" if summary.differences else "match" if checked else "unchecked"
-        samples, walls_s = pooled(rounds), _totals(rounds, "wall_ns", 1e-9)
-        summary.latency_s = _latency(rounds, samples)
-        summary.histogram = _histogram(samples.all)
-        summary.throughput_per_s = estimate(ratio_of_totals(_totals(rounds, "count"), walls_s))
-        if batch := case.workload.batch:
-            summary.items_per_s = estimate(ratio_of_totals(_totals(rounds, "count", batch), walls_s))
-        summary.busy_cores = estimate(ratio_of_totals(_totals(rounds, "cpu_ns", 1e-9), walls_s))
+        _add_outputs(summary, case, inspected(rounds))
+        _add_timings(summary, case, rounds)
+    add_data_sets(summary, case.workload, rounds)
     return summary

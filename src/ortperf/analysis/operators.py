@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ortperf.analysis.ratios import latency_ratio
+from ortperf.analysis.ratios import PairedRatios
 from ortperf.analysis.samples import run_count
 from ortperf.schema.measurement import Measurement, NodeTime, Replicate
 from ortperf.schema.summary import CaseSummary, Finding, ModuleShare, NodeShare, OperatorShare, Summary
@@ -105,7 +105,7 @@ def _findings(case: CaseSummary, helpers: dict[str, list[Replicate]]) -> dict[st
             f"slower, so small nodes look larger than they "
             "are. Read the shares as a guide, and take the latency from 'ortperf run'."
         )
-    flushing = latency_ratio(helpers.get("unflushed", []), helpers.get("flushed", []), True, 0.95)
+    flushing = PairedRatios(helpers.get("unflushed", []), helpers.get("flushed", []), same_data=True).latency()
     if flushing and flushing.high and flushing.high < _DENORMALS:
         found["denormals"] = (
             f"Flushing denormals made a run {1 / flushing.value:.2f}x faster in a paired test, so values near 1e-38 or "
@@ -138,7 +138,7 @@ def add_profiles(measurement: Measurement, summary: Summary) -> None:
         nodes = _totals(rounds)
         grouping = grouping or _grouping(nodes)
         _fill(case, nodes, run_count(rounds), grouping)
-        case.profile_overhead = latency_ratio(by_case[index], rounds, True, 0.95)
+        case.profile_overhead = PairedRatios(by_case[index], rounds, same_data=True).latency()
         if "reference" in places and (median := summary.cases[places["reference"]].latency_s.median):
             case.reference_flop_per_s = 2 * REFERENCE_SIDE**3 / median.value
         summary.findings += [

@@ -1,138 +1,291 @@
-"""Compares a model's outputs with a reference, outside the timed region."""
+"""Compares a model's outputs with a reference. It works in chunks, so memory does not grow with an output's size."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortperf.runtime.arrays import Array, Value, dtype_name, read_arrays
-from ortperf.runtime.elements import is_integer
+from ortperf.runtime.arrays import Array, Value, dtype_name, map_arrays
+from ortperf.runtime.elements import is_float, is_integer
 from ortperf.schema.measurement import Difference, OutputCheck
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case
 
+Outputs = dict[str, Value]
+
 _ROUNDING = Tolerance(atol=1e-4, rtol=1e-2)  # What the order of a parallel sum can change.
+_CHUNK_ELEMENTS = 1 << 16  # Small enough that the temporary arrays stay in the processor's cache.
+_MOST_SCORE_AXES = 3  # Batch, sequence and class. With more, it is not clear which axis holds the classes.
 
 
-def tensors(value: Value, place: str = "") -> Iterator[tuple[str, Array]]:
-    """Each tensor in a value, with its place in any sequence or map around it."""
-    if isinstance(value, list):
-        for index, part in enumerate(value):
-            yield from tensors(part, f"{place}[{index}]")
-    elif isinstance(value, dict):
-        for key in sorted(value):
-            yield f"{place}[{key!r}]", np.asarray(value[key])
+class Part(NamedTuple):
+    """One tensor in an output. A map is a tensor of its values, and so is a sequence of maps with the same keys."""
+
+    place: str  # Within any sequence around it, such as '[2]'.
+    tensor: Array
+    keys: list[Any] | None = None  # For maps, the labels of the last axis.
+
+    @property
+    def outline(self) -> str:
+        """What two parts must share for their elements to be compared."""
+        prefix = f"{self.place} of " if self.place else ""
+        if self.keys is not None:
+            maps = "a map" if self.tensor.ndim == 1 else f"{len(self.tensor):,} maps"
+            return f"{prefix}{maps} with the keys {self.keys}"
+        return f"{prefix}{'text' if dtype_name(self.tensor) == 'string' else 'shape'} {list(self.tensor.shape)}"
+
+    def element(self, flat_index: int) -> tuple[str, str]:
+        """The place and the value of one element, as text."""
+        index = [int(position) for position in np.unravel_index(flat_index, self.tensor.shape)]
+        if self.keys is not None:
+            place = "".join(f"[{label!r}]" for label in (*index[:-1], self.keys[index[-1]]))
+        else:
+            place = str(index) if index or not self.place else ""
+        value = self.tensor.flat[flat_index]
+        return self.place + place, repr(str(value)) if isinstance(value, str) else str(value)
+
+
+def _are_like_maps(items: list[Any]) -> bool:
+    return bool(items) and all(isinstance(item, dict) and item.keys() == items[0].keys() for item in items)
+
+
+def _parts(value: Value, place: str = "") -> Iterator[Part]:
+    if isinstance(value, dict):
+        keys = sorted(value)
+        yield Part(place, np.array([value[key] for key in keys]), keys)
+    elif isinstance(value, list) and _are_like_maps(value):
+        keys = sorted(value[0])
+        yield Part(place, np.array([[row[key] for key in keys] for row in value]), keys)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _parts(item, f"{place}[{index}]")
     elif value is not None:
-        yield place, value
+        yield Part(place, value)
 
 
-def _outline(parts: list[tuple[str, Array]]) -> list[str]:
-    return [
-        f"{place}{' of ' if place else ''}{'text' if dtype_name(each) == 'string' else 'shape'} {list(each.shape)}"
-        for place, each in parts
-    ]
+def _chunks(tensor: Array) -> Iterator[Array]:
+    flat = tensor.reshape(-1)
+    return (flat[start : start + _CHUNK_ELEMENTS] for start in range(0, flat.size, _CHUNK_ELEMENTS))
 
 
-def _numbers(parts: list[tuple[str, Array]]) -> Array:
-    wide = complex if any(each.dtype.kind == "c" for _, each in parts) else float
-    return np.concatenate([each.astype(wide).reshape(-1) for _, each in parts])
+def _integer_errors(ours: Array, theirs: Array) -> Array:
+    """Subtracts before converting, since a float cannot tell 2**60 from 2**60 + 1."""
+    ours, theirs = (side if side.dtype.kind in "iu" else side.astype(np.int64) for side in (ours, theirs))
+    wrapped = ours.astype(np.uint64) - theirs.astype(np.uint64)
+    return np.where(ours >= theirs, wrapped, -wrapped).astype(float)
 
 
-def _element(parts: list[tuple[str, Array]], index: int) -> tuple[str, str]:
-    """The place and the value of an element, counted over all the tensors."""
-    for place, tensor in parts:
-        if index < tensor.size:
-            where, value = [int(each) for each in np.unravel_index(index, tensor.shape)], tensor.flat[index]
-            return f"{place}{where if where or not place else ''}", repr(value) if isinstance(value, str) else str(
-                value
-            )
-        index -= tensor.size
-    raise IndexError(index)
+def _float_errors(ours: Array, theirs: Array) -> Array:
+    """NaN equals NaN, and is infinitely far from anything else."""
+    errors: Array = np.abs(ours - theirs)
+    if not np.isfinite(errors).all():
+        same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        errors = np.where(same, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
+    return errors
 
 
-def _finite(number: float) -> float | None:
-    return float(number) if np.isfinite(number) else None
+def _inner_product(one: Array, other: Array) -> float:
+    # einsum, since a matrix product would leave BLAS threads spinning beside the next round.
+    return float(np.einsum("i,i->", one, other.conj()).real)
 
 
-def difference(got: Value, wanted: Value, tolerance: Tolerance) -> Difference:
-    """An element may differ by atol + rtol * |wanted|; an integer only by atol, and text not at all. NaN equals NaN."""
-    ours, theirs = list(tensors(got)), list(tensors(wanted))
-    if _outline(ours) != _outline(theirs):
-        pairs = zip([*_outline(ours), "nothing"], [*_outline(theirs), "nothing"], strict=False)
-        return Difference(mismatch=next(f"has {one}, not {other}" for one, other in pairs if one != other))
-    found = Difference(elements=sum(tensor.size for _, tensor in ours))
-    if not found.elements:
+def _finite_or_none(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+class _ErrorSums:
+    """The running totals of one output's comparison in one data set."""
+
+    def __init__(self, tolerance: Tolerance) -> None:
+        self._tolerance = tolerance
+        self.has_numbers = False
+        self.max_abs = 0.0
+        self.max_rel = 0.0
+        self._product = 0.0
+        self._our_squares = 0.0
+        self._their_squares = 0.0
+
+    def excess(self, ours: Array, theirs: Array) -> Array:
+        """Adds a chunk, and returns how far each element is beyond the tolerance."""
+        if dtype_name(theirs) == "string":
+            return np.asarray(ours != theirs, float)
+        wide = complex if "c" in (ours.dtype.kind, theirs.dtype.kind) else float
+        wide_ours, wide_theirs = ours.astype(wide), theirs.astype(wide)
+        wants_integers = is_integer(dtype_name(theirs))
+        if wants_integers and is_integer(dtype_name(ours)):
+            errors = _integer_errors(ours, theirs)
+        else:
+            errors = _float_errors(wide_ours, wide_theirs)
+        sizes = np.abs(wide_theirs)
+        sizes[~np.isfinite(sizes)] = 0
+        self.has_numbers = True
+        self.max_abs = max(self.max_abs, float(errors.max()))
+        self.max_rel = max(self.max_rel, float(np.max(errors / sizes, where=sizes > 0, initial=0)))
+        self._product += _inner_product(wide_ours, wide_theirs)
+        self._our_squares += _inner_product(wide_ours, wide_ours)
+        self._their_squares += _inner_product(wide_theirs, wide_theirs)
+        rtol = 0 if wants_integers else self._tolerance.rtol or 0
+        return np.asarray(errors - (self._tolerance.atol or 0) - rtol * sizes)
+
+    @property
+    def cosine(self) -> float | None:
+        if self.max_abs == 0:
+            return 1.0
+        norms = math.sqrt(self._our_squares * self._their_squares)
+        return _finite_or_none(self._product / norms) if norms else None
+
+
+def _mismatch(ours: list[Part], theirs: list[Part]) -> str | None:
+    our_outlines = [part.outline for part in ours]
+    their_outlines = [part.outline for part in theirs]
+    for one, other in zip([*our_outlines, "nothing"], [*their_outlines, "nothing"], strict=False):
+        if one != other:
+            return f"has {one:.100}, not {other:.100}"
+    return None
+
+
+def _top_classes(part: Part) -> Array | None:
+    """For each row of scores, where its highest one is."""
+    shape = list(part.tensor.shape)
+    while len(shape) > 2 and shape[-1] == 1:  # As a classifier that ends in pooling leaves them.
+        shape.pop()
+    if not is_float(dtype_name(part.tensor)) or not 0 < len(shape) <= _MOST_SCORE_AXES or shape[-1] < 2:
+        return None
+    rows = part.tensor.reshape(-1, shape[-1])
+    step = max(1, _CHUNK_ELEMENTS // shape[-1])  # argmax copies a read-only array.
+    tops = [rows[start : start + step].argmax(axis=1) for start in range(0, len(rows), step)]
+    return np.concatenate(tops) if tops else None
+
+
+def _count_top_classes(found: Difference, ours: Part, theirs: Part) -> None:
+    our_tops, their_tops = _top_classes(ours), _top_classes(theirs)
+    if our_tops is not None and their_tops is not None:
+        found.score_rows += len(our_tops)
+        found.same_top_class += int((our_tops == their_tops).sum())
+
+
+def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bool = False) -> Difference:
+    """An element may differ by atol + rtol * |wanted|; an integer only by atol, and text not at all."""
+    ours, theirs = list(_parts(got)), list(_parts(wanted))
+    found = Difference(mismatch=_mismatch(ours, theirs))
+    if found.mismatch:
         return found
-    dtype = dtype_name(theirs[0][1])
-    if dtype == "string":
-        excess = np.concatenate(
-            [(one != other).reshape(-1) for (_, one), (_, other) in zip(ours, theirs, strict=True)]
-        ).astype(float)
-    else:
-        with np.errstate(all="ignore"):
-            one, other = _numbers(ours), _numbers(theirs)
-            same = (one == other) | (np.isnan(one) & np.isnan(other))
-            error = np.where(same, 0, np.nan_to_num(np.abs(one - other), nan=np.inf, posinf=np.inf))
-            size = np.nan_to_num(np.abs(other), nan=0, posinf=0)
-            excess = error - (tolerance.atol or 0) - (0 if is_integer(dtype) else tolerance.rtol or 0) * size
-            found.max_abs = _finite(error.max())
-            found.max_rel = _finite((error[size > 0] / size[size > 0]).max(initial=0))
-            norms = np.sqrt((np.abs(one) ** 2).sum() * (np.abs(other) ** 2).sum())
-            found.cosine = 1.0 if same.all() else _finite((one * other.conj()).real.sum() / norms)
-    found.differing = int((excess > 0).sum())
-    if found.differing:
-        (place, value), (_, reference) = (_element(side, int(excess.argmax())) for side in (ours, theirs))
-        found.worst = f"{place}: {value}, not {reference}"
+    sums = _ErrorSums(tolerance)
+    worst_excess = 0.0
+    for our_part, their_part in zip(ours, theirs, strict=True):
+        found.elements += our_part.tensor.size
+        for number, chunks in enumerate(zip(_chunks(our_part.tensor), _chunks(their_part.tensor), strict=True)):
+            with np.errstate(all="ignore"):
+                excess = sums.excess(*chunks)
+            found.differing += int(np.count_nonzero(excess > 0))
+            if excess.max() > worst_excess:
+                worst_excess = excess.max()
+                flat_index = number * _CHUNK_ELEMENTS + int(excess.argmax())
+                place, value = our_part.element(flat_index)
+                found.worst = f"{place}: {value}, not {their_part.element(flat_index)[1]}"
+        if holds_scores:
+            _count_top_classes(found, our_part, their_part)
+    if sums.has_numbers:
+        found.max_abs = _finite_or_none(sums.max_abs)
+        found.max_rel = _finite_or_none(sums.max_rel)
+        found.cosine = sums.cosine
     return found
 
 
-def worst_difference(
-    name: str, got: Iterable[dict[str, Value]], wanted: Iterable[dict[str, Value]], tolerance: Tolerance
-) -> Difference | None:
-    found = []
-    for index, (ours, theirs) in enumerate(zip(got, wanted, strict=False)):
-        if name in theirs:
-            found.append(difference(ours[name], theirs[name], tolerance))
-            found[-1].data_set = index
-    return max(found, key=lambda each: (bool(each.mismatch), each.differing, each.max_abs or 0), default=None)
+def _severity(found: Difference) -> tuple[bool, int, int]:
+    return bool(found.mismatch), found.differing, bool(found.elements)
 
 
-def check_outputs(case: Case, sets: list[dict[str, Value]], again: list[dict[str, Value]]) -> list[OutputCheck]:
-    """`again` holds the outputs of another run, which show whether the model is random inside."""
-    expected = read_arrays(case.workload.expected_file) if case.workload.expected_file else []
-    checks = []
-    for name in sets[0] if sets else ():
-        check = OutputCheck(name=name, from_expected=worst_difference(name, sets, expected, case.tolerance))
-        for _, tensor in (part for outputs in sets for part in tensors(outputs[name])):
-            check.elements += tensor.size
-            check.non_zero += int(np.count_nonzero(tensor))
-            check.non_finite += int((~np.isfinite(tensor)).sum()) if "float" in dtype_name(tensor) else 0
-        from_itself = worst_difference(name, sets, again, _ROUNDING)
-        check.random = bool(from_itself and from_itself.exceeded)
-        checks.append(check)
-    return checks
+def _is_larger(error: float | None, largest: float | None, largest_set: int | None) -> bool:
+    """None is an infinite error."""
+    return largest_set is None or (largest is not None and (error is None or error > largest))
 
 
-def compare_outputs(
-    checks: list[OutputCheck], ours: list[dict[str, Value]], theirs: list[dict[str, Value]], tolerance: Tolerance
-) -> None:
-    """Fills in `from_base`. Outputs go by name, or by position if they were only renamed."""
-    if not ours or not theirs:
-        return
-    renamed = len(ours[0]) == len(theirs[0]) and not set(ours[0]) & set(theirs[0])
-    by_name = {check.name: check for check in checks}
-    for name, reference in zip(ours[0] if renamed else theirs[0], theirs[0], strict=True):
-        if name not in by_name:
-            checks.append(OutputCheck(name=name, from_base=Difference(mismatch="is missing", reference=reference)))
-        elif found := worst_difference(name, ours, [{name: each[reference]} for each in theirs], tolerance):
-            by_name[name].from_base, found.reference = found, reference
+def _accumulate(total: Difference | None, found: Difference, data_set: int) -> Difference:
+    """Adds one data set's Difference to that of the sets before it."""
+    if total is None or _severity(found) > _severity(total):
+        total = total or Difference()
+        total.data_set = data_set
+        total.mismatch = found.mismatch
+        total.elements = found.elements
+        total.differing = found.differing
+        total.worst = found.worst
+    if found.max_abs is not None or found.differing:
+        if _is_larger(found.max_abs, total.max_abs, total.max_abs_set):
+            total.max_abs, total.max_abs_set = found.max_abs, data_set
+        if _is_larger(found.max_rel, total.max_rel, total.max_rel_set):
+            total.max_rel, total.max_rel_set = found.max_rel, data_set
+    if found.cosine is not None and (total.cosine is None or found.cosine < total.cosine):
+        total.cosine, total.cosine_set = found.cosine, data_set
+    total.sets_exceeded += found.exceeded
+    total.score_rows += found.score_rows
+    total.same_top_class += found.same_top_class
+    return total
+
+
+class OutputLog:
+    """What one Case's outputs held, and how they departed from their references, as data sets are added."""
+
+    def __init__(self, case: Case) -> None:
+        self.checks: list[OutputCheck] = []
+        self._case = case
+        self._by_name: dict[str, OutputCheck] = {}
+        self._expected: list[Outputs] | None = None
+
+    def _check_of(self, name: str) -> OutputCheck:
+        if name not in self._by_name:
+            self._by_name[name] = OutputCheck(name=name)
+            self.checks.append(self._by_name[name])
+        return self._by_name[name]
+
+    def _expected_in(self, data_set: int) -> Outputs:
+        if not self._case.workload.expected_file:
+            return {}
+        self._expected = self._expected or map_arrays(self._case.workload.expected_file)
+        return self._expected[data_set]
+
+    def add(self, data_set: int, outputs: Outputs) -> None:
+        """Counts what the outputs hold, and compares them with the expected ones."""
+        expected = self._expected_in(data_set)
+        for name, value in outputs.items():
+            check = self._check_of(name)
+            for chunk in (chunk for part in _parts(value) for chunk in _chunks(part.tensor)):
+                check.elements += chunk.size
+                check.non_zero += int(np.count_nonzero(chunk))
+                if is_float(dtype_name(chunk)):
+                    check.non_finite += int(np.count_nonzero(~np.isfinite(chunk)))
+            if name in expected:
+                found = difference(value, expected[name], self._case.tolerance)
+                check.from_expected = _accumulate(check.from_expected, found, data_set)
+
+    def add_repeat(self, outputs: Outputs, repeated: Outputs) -> None:
+        """Takes two runs on one data set, which show whether the model is random inside."""
+        for name, value in outputs.items():
+            self._check_of(name).random |= difference(value, repeated[name], _ROUNDING).exceeded
+
+    def add_base(self, data_set: int, outputs: Outputs, base_outputs: Outputs, base: Case) -> None:
+        """Outputs are matched by name, or by position if they were only renamed."""
+        were_renamed = len(outputs) == len(base_outputs) and not set(outputs) & set(base_outputs)
+        for name, base_name in zip(outputs if were_renamed else base_outputs, base_outputs, strict=True):
+            if name in outputs:
+                holds_scores = name in self._case.model.score_outputs or base_name in base.model.score_outputs
+                found = difference(outputs[name], base_outputs[base_name], self._case.tolerance, holds_scores)
+            else:
+                found = Difference(mismatch="is missing")
+            check = self._check_of(name)
+            check.from_base = _accumulate(check.from_base, found, data_set)
+            check.from_base.reference = base_name
 
 
 def describe(name: str, found: Difference, reference: str, case: Case) -> str:
-    names = case.workload.set_names
-    where = f" in {names[found.data_set]}" if found.data_set < len(names) and names[found.data_set] else ""
+    """A sentence on an output that is beyond its tolerance."""
+    set_name = case.workload.set_name(found.data_set)
+    subject = f"Output '{name}' in {set_name}" if set_name else f"Output '{name}'"
+    others = f" It differs in {found.sets_exceeded:,} data sets." if found.sets_exceeded > 1 else ""
     if found.mismatch:
-        return f"Output '{name}'{where} differs from {reference}: it {found.mismatch}."
+        return f"{subject} differs from {reference}: it {found.mismatch}.{others}"
     return (
-        f"Output '{name}'{where} differs from {reference} in {found.differing:,} of {found.elements:,} elements "
-        f"(atol {case.tolerance.atol or 0:g}, rtol {case.tolerance.rtol or 0:g}). The worst is {found.worst}."
+        f"{subject} differs from {reference} in {found.differing:,} of {found.elements:,} elements "
+        f"(atol {case.tolerance.atol or 0:g}, rtol {case.tolerance.rtol or 0:g}). The worst is {found.worst}.{others}"
     )

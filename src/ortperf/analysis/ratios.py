@@ -1,19 +1,30 @@
-"""How one Case's latency compares with another's."""
+"""How one Case's figures compare with another's: ratios with their intervals, and verdicts."""
 
 import math
-from collections.abc import Iterator, Sequence
-from statistics import median
-from typing import Literal
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortperf.analysis.samples import estimate, median_s, pooled, timed
+from ortperf.analysis import pairing
+from ortperf.analysis.pairing import SetLogs, Stretch
+from ortperf.analysis.samples import all_blocks, estimate, median_s, naming_sets, pooled, run_count, timed, weighted
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.summary import Estimate
-from ortperf.stats.ratios import paired_ratio, unpaired_ratio
+from ortperf.schema.summary import Estimate, GateOutcome, Verdict
+from ortperf.stats.intervals import Interval, around, standard_error
+from ortperf.stats.quantiles import samples_needed
+from ortperf.stats.ratios import jackknife, paired_ratio, unpaired_ratio, with_allowance
 
 SAME_WITHIN = 0.01
+# From this many rounds on, their own spread gives a usable interval. Fewer rest on their cycles and the allowance.
+ROUNDS_FOR_OWN_SPREAD = 3
+# From this many on, the cycles are not looked at. Below it, Student's t can be wider than the allowance is.
+_ROUNDS_WITHOUT_CYCLES = 5
+# How much the ratio between one pair of fresh processes differs from that of another pair, as a standard deviation
+# of its logarithm. docs/method.md has the calibration.
+PROCESS_ALLOWANCE = 0.04
+
 Rounds = Sequence[Replicate]
+Statistic = Callable[[Sequence[Stretch]], float]
 
 
 def confidence_for(comparisons: int) -> float:
@@ -21,63 +32,171 @@ def confidence_for(comparisons: int) -> float:
     return 1 - 0.05 / max(1, comparisons)
 
 
-def _pairs(base: Rounds, case: Rounds) -> Iterator[tuple[Replicate, Replicate]]:
-    by_round = {each.round: each for each in timed(base)}
-    return ((by_round[each.round], each) for each in timed(case) if each.round in by_round)
+def _standard_error(statistic: Statistic, stretches: Sequence[Stretch]) -> tuple[float, int]:
+    """With the number of units that it rests on."""
+    error, units = jackknife(statistic, stretches)
+    if statistic is pairing.p90_log_ratio:  # A jackknife alone is often too small for a quantile.
+        error = max(error, standard_error(np.array([statistic([stretch]) for stretch in stretches])))
+    return error, units
 
 
-def _level(block: Block, by_throughput: bool) -> float:
-    return max(1, block.wall_ns / block.count if by_throughput else median(block.samples_ns))
+def _over_cycles(statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], confidence: float) -> Interval:
+    """The cycles show the noise within a process. The allowance stands for how processes differ."""
+    round_logs = np.array([statistic([stretch]) for stretch in rounds])
+    seen_error = standard_error(round_logs) if len(rounds) > 1 else 0
+    allowance = math.hypot(PROCESS_ALLOWANCE / math.sqrt(len(rounds)), seen_error)
+    return with_allowance(math.exp(statistic(rounds)), *_standard_error(statistic, cycles), allowance, confidence)
 
 
-def round_log_ratio(base: Replicate, case: Replicate, by_throughput: bool = False) -> float:
-    """The median over cycles, each of which timed the two moments apart."""
-    theirs = {block.cycle: _level(block, by_throughput) for block in base.blocks}
-    logs = [
-        math.log(_level(block, by_throughput) / theirs[block.cycle]) for block in case.blocks if block.cycle in theirs
+def _over_rounds(statistic: Statistic, rounds: list[Stretch], confidence: float) -> Interval:
+    value = math.exp(statistic(rounds))
+    return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
+
+
+def _interval(statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], confidence: float) -> Interval:
+    """Over the cycles for one or two rounds, over the rounds for many, and the narrower of the two in between."""
+    if len(cycles) <= len(rounds):
+        return _over_rounds(statistic, rounds, confidence)
+    candidates = [_over_cycles(statistic, rounds, cycles, confidence)]
+    if len(rounds) >= ROUNDS_FOR_OWN_SPREAD:
+        candidates.append(_over_rounds(statistic, rounds, confidence))
+    return min(candidates, key=lambda interval: interval.high or math.inf)
+
+
+class PairedRatios:
+    """The ratios of a Case to a base that shared its rounds. Each is None if they have no round in common."""
+
+    def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
+        self._pairs = pairing.paired_rounds(base, case)
+        self._rounds = pairing.round_stretches(base, case)
+        self._confidence = confidence
+        self._has_several_sets = bool(naming_sets(base) or naming_sets(case))
+        self._shares_sets = same_data and self._has_several_sets
+        self._cycles: list[Stretch] = []
+        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
+            self._cycles = [cycle for stretch in self._rounds if stretch.interleaved for cycle in stretch.cycles]
+
+    def _estimate(self, statistic: Statistic) -> Estimate | None:
+        if not self._rounds:
+            return None
+        return estimate(_interval(statistic, self._rounds, self._cycles, self._confidence))
+
+    def latency(self) -> Estimate | None:
+        """Of the medians or, with several data sets, of the time for one pass over them."""
+        if self._shares_sets and (rounds := _sharing_a_set(self._rounds)):
+            cycles = _sharing_a_set(self._cycles)
+            return estimate(_interval(pairing.shared_pass_log_ratio, rounds, cycles, self._confidence))
+        if self._has_several_sets:
+            return self._estimate(pairing.own_pass_log_ratio)
+        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
+            return self._estimate(pairing.one_set_log_ratio)
+        return estimate(paired_ratio([stretch.median_log_ratio for stretch in self._rounds], self._confidence))
+
+    def time_per_finished_run(self) -> Estimate | None:
+        """The inverse of throughput, over all callers."""
+        if self._has_several_sets:
+            return self._estimate(pairing.mean_throughput_log_ratio)
+        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
+            return self._estimate(pairing.one_set_throughput_log_ratio)
+        return estimate(paired_ratio([stretch.throughput_log_ratio for stretch in self._rounds], self._confidence))
+
+    def mean(self) -> Estimate | None:
+        return self._estimate(pairing.mean_log_ratio)
+
+    def p90(self) -> Estimate | None:
+        sides = zip(*self._pairs, strict=True)
+        has_enough_runs = all(run_count(side) >= samples_needed(0.9) for side in sides)
+        return self._estimate(pairing.p90_log_ratio) if has_enough_runs else None
+
+    def by_set(self) -> pairing.SetPairs | None:
+        """Both sides' time for each data set, where they share several."""
+        return pairing.combined_sets(self._rounds) if self._shares_sets and self._rounds else None
+
+    def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
+        """Of a figure such as load time."""
+        logs = [math.log((figure(case) or 1) / (figure(base) or 1)) for base, case in self._pairs]
+        return estimate(paired_ratio(logs, self._confidence)) if logs else None
+
+
+def _sharing_a_set(stretches: list[Stretch]) -> list[Stretch]:
+    """Thinning can leave the two sides of a stretch with no data set in common."""
+    return [stretch for stretch in stretches if len(stretch.shared_sets.data_sets)]
+
+
+def _mean_s(blocks: Sequence[Block]) -> float:
+    return max(1, sum(block.total_ns for block in blocks)) / sum(block.count for block in blocks) / 1e9
+
+
+def _only_sets(rounds: list[SetLogs], data_sets: Sequence[int]) -> list[SetLogs]:
+    masks = [np.isin(logs.data_sets, data_sets) for logs in rounds]
+    return [
+        SetLogs(logs.data_sets[mask], logs.logs[mask]) for logs, mask in zip(rounds, masks, strict=True) if any(mask)
     ]
-    return median(logs) if logs else math.log(median_s(case.blocks) / median_s(base.blocks))
 
 
-def latency_ratio(
-    base: Rounds, case: Rounds, paired: bool, confidence: float, by_throughput: bool = False
-) -> Estimate | None:
-    """`by_throughput` compares the time per finished run, over all callers, in place of the median."""
-    base, case = timed(base), timed(case)
-    if paired:
-        logs = [round_log_ratio(*pair, by_throughput) for pair in _pairs(base, case)]
-        return estimate(paired_ratio(logs, confidence)) if logs else None
-    if not base or not case:
+class UnpairedRatios:
+    """As PairedRatios, for two Cases that were measured apart. Both must have been timed."""
+
+    def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
+        self._sides = timed(base), timed(case)
+        self._same_data = same_data
+        self._confidence = confidence
+
+    def _of_figure(self, figure: Callable[[Sequence[Block]], float]) -> Estimate:
+        base, case = (figure(all_blocks(side)) for side in self._sides)
+        base_logs, case_logs = (np.log([figure(replicate.blocks) for replicate in side]) for side in self._sides)
+        return estimate(unpaired_ratio(case / base, base_logs, case_logs, self._confidence))
+
+    def _of_pass(self) -> Estimate:
+        sides = [[pairing.set_logs(replicate.blocks) for replicate in side] for side in self._sides]
+        base_sets, case_sets = (np.concatenate([logs.data_sets for logs in side]) for side in sides)
+        if self._same_data and (shared := np.intersect1d(base_sets, case_sets).tolist()):
+            sides = [_only_sets(side, shared) for side in sides]
+        value = math.exp(pairing.log_pass_time(sides[1]) - pairing.log_pass_time(sides[0]))
+        if min(map(len, sides)) < 2:
+            return Estimate(value=value)
+        errors, units = zip(*(jackknife(pairing.log_pass_time, side) for side in sides), strict=True)
+        return estimate(around(value, math.hypot(*errors), min(units), self._confidence))
+
+    def latency(self) -> Estimate | None:
+        naming = [len(naming_sets(side)) == len(side) for side in self._sides]
+        if all(naming) or (any(naming) and not self._same_data):
+            return self._of_pass()
+        return self._of_figure(median_s)
+
+    def time_per_finished_run(self) -> Estimate | None:
+        return self.latency()
+
+    def mean(self) -> Estimate | None:
+        return self._of_figure(_mean_s)
+
+    def p90(self) -> Estimate | None:
+        if any(len(pooled(side).all.values) < samples_needed(0.9) for side in self._sides):
+            return None
+        return self._of_figure(lambda blocks: weighted(blocks).quantile(0.9))
+
+    def by_set(self) -> pairing.SetPairs | None:
         return None
-    value = pooled(case).all.quantile(0.5) / pooled(base).all.quantile(0.5)
-    base_logs, case_logs = (np.log([median_s(each.blocks) for each in side]) for side in (base, case))
-    return estimate(unpaired_ratio(value, base_logs, case_logs, confidence))
+
+    def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
+        base_logs, case_logs = (np.log([figure(replicate) or 1 for replicate in side]) for side in self._sides)
+        value = math.exp(case_logs.mean() - base_logs.mean())
+        return estimate(unpaired_ratio(value, base_logs, case_logs, self._confidence))
 
 
-def figure_ratio(base: Rounds, case: Rounds, field: str, paired: bool, confidence: float) -> Estimate | None:
-    """Of a figure that each round gives once, such as load time."""
-
-    def log(replicate: Replicate) -> float:
-        return math.log(getattr(replicate, field) or 1)
-
-    if paired:
-        logs = [log(ours) - log(theirs) for theirs, ours in _pairs(base, case)]
-        return estimate(paired_ratio(logs, confidence)) if logs else None
-    sides = [[log(each) for each in timed(side)] for side in (base, case)]
-    if not all(sides):
-        return None
-    return estimate(unpaired_ratio(math.exp(np.mean(sides[1]) - np.mean(sides[0])), sides[0], sides[1], confidence))
-
-
-def verdict(ratio: Estimate | None) -> Literal["faster", "slower", "same", "unclear"]:
+def verdict(ratio: Estimate | None) -> Verdict:
     if ratio is None or ratio.low is None or ratio.high is None:
         return "unclear"
     if ratio.low >= 1 - SAME_WITHIN and ratio.high <= 1 + SAME_WITHIN:
         return "same"
-    return "faster" if ratio.high < 1 else "slower" if ratio.low > 1 else "unclear"
+    if ratio.high < 1:
+        return "faster"
+    return "slower" if ratio.low > 1 else "unclear"
 
 
-def gate(ratio: Estimate | None, limit: float) -> Literal["pass", "fail", "undecided"]:
+def gate(ratio: Estimate | None, limit: float) -> GateOutcome:
     if ratio is None or ratio.low is None or ratio.high is None:
         return "undecided"
-    return "pass" if ratio.high <= 1 + limit else "fail" if ratio.low > 1 + limit else "undecided"
+    if ratio.high <= 1 + limit:
+        return "pass"
+    return "fail" if ratio.low > 1 + limit else "undecided"

@@ -1,37 +1,73 @@
 """The timings of Replicates as the arrays that the statistics take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate
-from ortperf.stats.intervals import Interval
+from ortperf.stats.groups import Integers
+from ortperf.stats.intervals import Floats, Interval
 from ortperf.stats.quantiles import Pool, Weighted, pool
 
 
-def timed(replicates: Sequence[Replicate]) -> list[Replicate]:
-    return [each for each in replicates if each.blocks]
+class Samples(NamedTuple):
+    """The samples of some Blocks, in the order in which they ran."""
+
+    seconds: Floats  # A run too short for the clock counts as a nanosecond, so that logarithms exist.
+    weights: Floats  # The runs that each stands for.
+    data_sets: Integers
+    cycles: Integers
+
+
+def samples_of(blocks: Sequence[Block]) -> Samples:
+    """Where a Block does not name its data sets, they count as set 0."""
+    lengths = [len(block.samples_ns) for block in blocks]
+    latencies_ns = np.fromiter(chain.from_iterable(block.samples_ns for block in blocks), float, sum(lengths))
+    data_sets = chain.from_iterable(block.data_sets or [0] * len(block.samples_ns) for block in blocks)
+    return Samples(
+        seconds=np.maximum(latencies_ns, 1) / 1e9,
+        weights=np.repeat([block.count / len(block.samples_ns) for block in blocks], lengths),
+        data_sets=np.fromiter(data_sets, np.int64, sum(lengths)),
+        cycles=np.repeat(np.array([block.cycle for block in blocks], np.int64), lengths),
+    )
+
+
+def timed(replicates: Iterable[Replicate]) -> list[Replicate]:
+    return [replicate for replicate in replicates if replicate.blocks]
+
+
+def naming_sets(replicates: Iterable[Replicate]) -> list[Replicate]:
+    """The rounds whose samples name their data set: those of a Case with several, unless saved in format 1."""
+    return [replicate for replicate in timed(replicates) if replicate.blocks[0].data_sets]
+
+
+def inspected(replicates: Sequence[Replicate]) -> Replicate:
+    """The round that looked at the outputs, or else the first."""
+    return next((replicate for replicate in replicates if replicate.inspected), replicates[0])
+
+
+def all_blocks(replicates: Iterable[Replicate]) -> list[Block]:
+    return [block for replicate in replicates for block in replicate.blocks]
 
 
 def weighted(blocks: Sequence[Block]) -> Weighted:
-    """In seconds. A run too short for the clock counts as a nanosecond, so that logarithms exist."""
-    values = np.concatenate([np.array(block.samples_ns, float) for block in blocks])
-    lengths = [len(block.samples_ns) for block in blocks]
-    weights = np.repeat([block.count / len(block.samples_ns) for block in blocks], lengths)
-    return Weighted(np.maximum(values, 1) / 1e9, weights)
+    samples = samples_of(blocks)
+    return Weighted(samples.seconds, samples.weights)
 
 
 def pooled(replicates: Sequence[Replicate]) -> Pool:
-    return pool([weighted(each.blocks) for each in replicates])
+    return pool([weighted(replicate.blocks) for replicate in replicates])
 
 
 def median_s(blocks: Sequence[Block]) -> float:
     return weighted(blocks).quantile(0.5)
 
 
-def run_count(replicates: Sequence[Replicate]) -> int:
-    return sum(block.count for each in replicates for block in each.blocks)
+def run_count(replicates: Iterable[Replicate]) -> int:
+    return sum(block.count for block in all_blocks(replicates))
 
 
 def estimate(interval: Interval) -> Estimate:

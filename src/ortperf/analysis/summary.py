@@ -1,59 +1,100 @@
 """A Measurement's whole Summary."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from ortperf.analysis import trust, workload
 from ortperf.analysis.compare import add_comparisons
 from ortperf.analysis.figures import summarise_case
+from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
 from ortperf.analysis.operators import add_profiles
+from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
 from ortperf.analysis.samples import timed
+from ortperf.analysis.trust import Check, Evidence
 from ortperf.analysis.tuning import choose_best
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, Summary
 from ortperf.schema.units import plural
 
+_NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
 
-def _notes(seen: trust.Evidence) -> list[str]:
-    machine, threads = seen.rounds[0].machine, seen.rounds[0].threads or 1
+
+def _thread_note(seen: Evidence) -> str | None:
+    machine = seen.rounds[0].machine
     if seen.case.session.threads is not None or machine.usable_cpus >= machine.logical_cpus:
-        return []
+        return None
     cause = "affinity mask" if machine.usable_cpus == machine.allowed_cpus else "CPU quota"
-    return [
-        f"Using {plural(threads, 'thread')}: the {cause} allows {machine.usable_cpus} of {machine.logical_cpus} CPUs. "
-        "ONNX Runtime's own default ignores that limit, so set the threads where you deploy too."
-    ]
+    return (
+        f"Using {plural(seen.rounds[0].threads or 1, 'thread')}: the {cause} allows {machine.usable_cpus} of "
+        f"{machine.logical_cpus} CPUs. ONNX Runtime's own default ignores that limit, so set the threads where you "
+        "deploy too."
+    )
 
 
-def _checks(plan: Plan, index: int) -> dict[str, Callable[[trust.Evidence], str | None]]:
-    """A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median."""
-    if plan.cases[index].stage not in ("", "confirmation"):
-        return {}
-    # Queueing scatters an open loop's rounds, whatever the machine does.
-    left_out = {"noisy-machine", "drift"} if plan.cases[index].traffic.rate else set[str]()
-    left_out |= {"imprecise", "few-samples"} if plan.study.objective else set()
-    if any(index in pair for pair in plan.study.pairs):
-        left_out = {"few-samples", "imprecise", "drift"} | (
-            {"noisy-machine"} if index != plan.study.pairs[0][0] else set()
+def _was_stretched(seen: Evidence) -> bool:
+    stopping = seen.plan.stopping
+    if not stopping.stretch_to or stopping.runs or stopping.duration:
+        return False
+    spent_s = sum(replicate.round_ns for replicate in seen.rounds) / 1e9
+    return 1 < len(seen.rounds) <= ROUNDS_FOR_OWN_SPREAD and spent_s > _NOTICED_STRETCH * stopping.max_time
+
+
+def _notes(seen: Evidence) -> Iterator[str]:
+    if note := _thread_note(seen):
+        yield note
+    if _was_stretched(seen):
+        yield (
+            f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched, since three rounds take "
+            "longer. A --max-time of your own is never stretched."
         )
-    if plan.study.kind == "profile":
-        left_out = {"few-samples", "imprecise", "drift", "noisy-machine"}
-    return {code: check for code, check in (workload.CHECKS | trust.CHECKS).items() if code not in left_out}
+    if error := seen.inspected.check_error:
+        yield f"The outputs of {seen.case.label} could not all be checked, but its timings stand. {error}"
+    if seen.summary.data_sets.timed is None:
+        yield "This result was saved before samples named their data set, so its sets may not have been timed evenly."
+
+
+def _checks(plan: Plan, index: int) -> dict[str, Check]:
+    """The checks that suit a Case, by the code of their finding."""
+    case = plan.cases[index]
+    if case.stage not in ("", "confirmation"):
+        return {}
+    checks = workload.CHECKS | trust.CHECKS
+    left_out: list[str] = []
+    if case.traffic.rate:  # Queueing scatters an open loop's rounds, whatever the machine does.
+        checks["noisy-machine"] = trust.busy_machine
+        left_out += ["drift"]
+    if plan.study.objective:
+        left_out += ["few-samples", "imprecise"]
+    if any(index in pair for pair in plan.study.pairs):
+        # A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median.
+        left_out += ["few-samples", "imprecise", "drift"]
+        if index != plan.study.pairs[0][0]:
+            left_out += ["noisy-machine"]
+    if plan.study.kind == "profile":  # Its rounds are few and short on purpose.
+        checks["noisy-machine"] = trust.busy_machine
+        left_out += ["few-samples", "imprecise", "drift"]
+    return {code: check for code, check in checks.items() if code not in left_out}
+
+
+def _common_commit(plan: Plan) -> str | None:
+    commits = {case.model.commit for case in plan.cases} - {None}
+    return commits.pop() if len(commits) == 1 else None
 
 
 def summarise(measurement: Measurement) -> Summary:
-    plan, summary = measurement.plan, Summary(cases=[])
+    plan = measurement.plan
+    summary = Summary(cases=[], date=plan.study.started_at or None, commit=_common_commit(plan))
+    keys = case_keys(plan.cases)
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
-        summary.cases.append(summarise_case(case, replicates))
+        summary.cases.append(summarise_case(case, keys[index], replicates))
         summary.notes += case.workload.notes
         if rounds := timed(replicates):
-            seen = trust.Evidence(plan, case, rounds, summary.cases[-1])
+            seen = Evidence(plan, case, rounds, summary.cases[index])
             summary.notes += _notes(seen)
-            messages = {code: check(seen) for code, check in _checks(plan, index).items()}
-            summary.findings += [
-                Finding(code=code, message=text, case=index) for code, text in messages.items() if text
-            ]
+            for code, check in _checks(plan, index).items():
+                if message := check(seen):
+                    summary.findings.append(Finding(code=code, message=message, case=index))
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
     if plan.study.kind == "profile":

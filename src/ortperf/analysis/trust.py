@@ -2,29 +2,52 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from ortperf.analysis.precision import LEAST_ROUNDS, seconds_to_reach
-from ortperf.analysis.samples import median_s
+from ortperf.analysis.data_sets import relative_latencies
+from ortperf.analysis.precision import LEAST_ROUNDS, seconds_to_reach, time_advice
+from ortperf.analysis.samples import inspected
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, CaseSummary
-from ortperf.schema.units import margin, percent, percentile_name, plural
-from ortperf.stats.intervals import mean_difference
+from ortperf.schema.units import known_to, percent, percentile_name, plural
+from ortperf.stats.intervals import Floats, mean_difference
 from ortperf.stats.quantiles import samples_needed
 
-_NOISY_OTHER_CORES = 0.35
-_NOISY_SPREAD = 0.08
+# A round is busy if other processes took this many cores, or this share of a larger machine.
+_BUSY_CORES = 0.35
+_BUSY_MACHINE_SHARE = 0.15
+_BUSY_ROUND_SHARE = 0.2  # The finding needs this share of the rounds, and two unless only one was metered.
+_NOISY_SPREAD = 0.08  # The standard deviation of the rounds' log medians.
+_ROUNDS_FOR_SPREAD = 3
+_RUNS_FOR_ROUND_MEDIAN = 5
 _DRIFT = 0.05
+_RUNS_FOR_HALVES = 6
 
 
-class Evidence(NamedTuple):
-    plan: Plan
-    case: Case
-    rounds: list[Replicate]  # Those that timed something; never empty.
-    summary: CaseSummary
+class Evidence:
+    """What the checks of one Case look at. `rounds` are those that timed something, and never none."""
+
+    def __init__(self, plan: Plan, case: Case, rounds: list[Replicate], summary: CaseSummary) -> None:
+        self.plan = plan
+        self.case = case
+        self.rounds = rounds
+        self.summary = summary
+        self.inspected = inspected(rounds)
+
+    @cached_property
+    def relative_latencies(self) -> list[Floats]:
+        """For each round. Rounds time different data sets, which must not pass for a change in the machine."""
+        return relative_latencies(self.rounds)
+
+    @cached_property
+    def round_medians(self) -> list[float]:
+        return [float(np.median(latencies)) for latencies in self.relative_latencies]
+
+
+Check = Callable[[Evidence], str | None]
 
 
 def few_samples(seen: Evidence) -> str | None:
@@ -36,72 +59,100 @@ def few_samples(seen: Evidence) -> str | None:
 
 
 def imprecise(seen: Evidence) -> str | None:
-    median, wanted, rounds = seen.summary.latency_s.median, seen.plan.stopping.precision, len(seen.rounds)
+    stopping = seen.plan.stopping
+    median = seen.summary.latency_s.median
     reached = median.half_width if median else None
-    if reached is not None and reached <= wanted and rounds >= LEAST_ROUNDS:
+    is_narrow = reached is not None and reached <= stopping.precision
+    if is_narrow and len(seen.rounds) >= LEAST_ROUNDS:
         return None
-    if reached is None:
-        state = "One round gives no interval"
-    elif reached <= wanted:
-        state = f"The median is known to {margin(reached)}, but from only {rounds} rounds"
-    else:
-        state = f"The median is known to {margin(reached)} after {rounds} rounds, not ±{percent(wanted)}"
-    fixed = "--runs" if seen.plan.stopping.runs else "--duration" if seen.plan.stopping.duration else ""
-    seconds = max(
-        seconds_to_reach(wanted, reached, seen.rounds), 0 if fixed else math.ceil(seen.plan.stopping.max_time * 1.5)
+    shortfall = (
+        f"but an interval needs {LEAST_ROUNDS}" if is_narrow else f"and ±{percent(stopping.precision)} is wanted"
     )
-    return f"{state}. Try --max-time {seconds}" + (f" in place of {fixed}." if fixed else ".")
+    seconds = seconds_to_reach(stopping.precision, reached, seen.rounds, stopping)
+    advice = time_advice(seconds, reached, seen.rounds, stopping)
+    return f"The median {known_to(reached, len(seen.rounds))}, {shortfall}. {advice}"
+
+
+_NOISE_ADVICE = "Stop other work, or average over it with a longer --max-time."
+
+
+def busy_machine(seen: Evidence) -> str | None:
+    """The part of `noisy_machine` that rests on the system's own count of CPU time."""
+    metered = [replicate.other_cores for replicate in seen.rounds if replicate.other_cores is not None]
+    threshold = max(_BUSY_CORES, _BUSY_MACHINE_SHARE * seen.rounds[0].machine.allowed_cpus)
+    busy = [cores for cores in metered if cores > threshold]
+    if not busy or len(busy) < max(min(2, len(metered)), _BUSY_ROUND_SHARE * len(metered)):
+        return None
+    rounds = plural(len(seen.rounds), "round")
+    return f"Other processes took {np.mean(busy):.1f} cores in {len(busy)} of {rounds}. {_NOISE_ADVICE}"
 
 
 def noisy_machine(seen: Evidence) -> str | None:
-    advice = "Stop other work, or average over it with a longer --max-time."
-    others = [each.other_cores for each in seen.rounds if each.other_cores is not None]
-    threshold = max(_NOISY_OTHER_CORES, 0.15 * seen.rounds[0].machine.allowed_cpus)
-    busy = [cores for cores in others if cores > threshold]
-    if len(busy) >= max(min(2, len(seen.rounds)), 0.2 * len(others)):
-        return f"Other processes took {np.mean(busy):.1f} cores in {len(busy)} of {len(seen.rounds)} rounds. {advice}"
-    logs = np.log([median_s(each.blocks) for each in seen.rounds])
-    if len(logs) >= 3 and logs.std(ddof=1) > _NOISY_SPREAD and seen.summary.runs >= 5 * len(logs):
-        return f"The slowest round's median is {percent(math.expm1(np.ptp(logs)))} above the fastest's. {advice}"
+    if message := busy_machine(seen):
+        return message
+    logs = np.log(seen.round_medians)
+    has_enough = len(logs) >= _ROUNDS_FOR_SPREAD and seen.summary.runs >= _RUNS_FOR_ROUND_MEDIAN * len(logs)
+    if has_enough and logs.std(ddof=1) > _NOISY_SPREAD:
+        return f"The slowest round's median is {percent(math.expm1(np.ptp(logs)))} above the fastest's. {_NOISE_ADVICE}"
     return None
 
 
 def _shift(early: list[float], late: list[float], confidence: float) -> str | None:
+    """Such as 'rose 12%', if the change is both large and beyond chance."""
     shift, low, high = mean_difference(np.log(early), np.log(late), confidence)
     if low is None or high is None or low <= 0 <= high or abs(shift) < _DRIFT:
         return None
     return f"{'rose' if shift > 0 else 'fell'} {percent(abs(math.expm1(shift)))}"
 
 
-def drift(seen: Evidence) -> str | None:
-    medians, half = [median_s(each.blocks) for each in seen.rounds], len(seen.rounds) // 2
-    if half and (change := _shift(medians[:half], medians[-half:], 0.95)):
-        return (
-            f"Latency {change} from the first half of the rounds to the second. "
-            "Heat or other work may be changing the machine's speed. Try again, with a longer --max-time."
-        )
-    series = [[sample for block in each.blocks for sample in block.samples_ns] for each in seen.rounds]
-    halves = [np.array_split(np.maximum(samples, 1), 2) for samples in series if len(samples) >= 6]
+def _drift_across_rounds(seen: Evidence) -> str | None:
+    half = len(seen.rounds) // 2
+    change = _shift(seen.round_medians[:half], seen.round_medians[-half:], 0.95) if half else None
+    return change and (
+        f"Latency {change} from the first half of the rounds to the second. "
+        "Heat or other work may be changing the machine's speed. Try again, with a longer --max-time."
+    )
+
+
+def _drift_within_rounds(seen: Evidence) -> str | None:
+    if seen.case.traffic.callers > 1:  # Their samples are in order of caller, and not of time.
+        return None
+    halves = [
+        np.array_split(latencies, 2) for latencies in seen.relative_latencies if len(latencies) >= _RUNS_FOR_HALVES
+    ]
     ratios = [float(np.median(late) / np.median(early)) for early, late in halves]
-    if seen.case.traffic.callers == 1 and len(ratios) >= 3 and (change := _shift([1.0] * len(ratios), ratios, 0.99)):
-        return f"Latency {change} within each round, so the model had not settled. Try longer rounds: --duration 30."
-    return None
+    change = _shift([1.0] * len(ratios), ratios, 0.99) if len(ratios) >= _ROUNDS_FOR_SPREAD else None
+    return (
+        change
+        and f"Latency {change} within each round, so the model had not settled. Try longer rounds: --duration 30."
+    )
+
+
+def drift(seen: Evidence) -> str | None:
+    return _drift_across_rounds(seen) or _drift_within_rounds(seen)
 
 
 def oversubscribed(seen: Evidence) -> str | None:
-    first, session, callers = seen.rounds[0], seen.case.session, seen.case.traffic.callers
-    usable, threads = first.machine.usable_cpus, first.threads or 1
-    across = (session.inter_threads or first.machine.physical_cores) - 1 if session.parallel else 0
-    wanted = callers + threads - 1 + across  # Each caller works too, beside the pools that all of them share.
+    machine = seen.rounds[0].machine
+    session = seen.case.session
+    callers = seen.case.traffic.callers
+    # Each caller works too, beside the pools that all of them share.
+    pool_threads = (seen.rounds[0].threads or 1) - 1
+    parallel_threads = (session.inter_threads or machine.physical_cores) - 1 if session.parallel else 0
+    wanted = callers + pool_threads + parallel_threads
+    usable = machine.usable_cpus
     if wanted <= usable:
         return None
-    advice = f"--threads {max(1, usable - min(callers, usable) + 1)}"
-    advice += f" --callers {usable}" if callers > usable else ""
-    advice += " --inter-threads 1" if across else ""
+    flags = [f"--threads {max(1, usable - callers + 1)}"]
+    if callers > usable:
+        flags.append(f"--callers {usable}")
+    if parallel_threads:
+        flags.append("--inter-threads 1")
+    advice = " ".join(flags)
     return f"{wanted} threads compete for {plural(usable, 'usable CPU')}, so runs wait for each other. Try {advice}."
 
 
-CHECKS: dict[str, Callable[[Evidence], str | None]] = {
+CHECKS: dict[str, Check] = {
     "few-samples": few_samples,
     "imprecise": imprecise,
     "noisy-machine": noisy_machine,

@@ -171,6 +171,7 @@ def options_from(given: Given) -> Options:
             duration=None if by_count else given.get("t", 600.0),
             timeout=given.get("timeout"),
             rounds=1,
+            in_order=True,
             warmup_runs=max(0, len(shape_sets) - 1),  # So that every shape has had an untimed run.
         ),
         compilation=Compilation(

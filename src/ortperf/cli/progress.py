@@ -35,8 +35,8 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, share: float, text: str) -> None:
-        if time.monotonic() - self._drawn_s >= _REDRAW_S:
+    def show(self, share: float, text: str, at_once: bool = False) -> None:
+        if at_once or time.monotonic() - self._drawn_s >= _REDRAW_S:
             self._progress.update(self._task, completed=min(share, 1), description=text, refresh=True)
             self._drawn_s = time.monotonic()
 
@@ -55,27 +55,51 @@ class ProgressDisplay(Bar, Watcher):
         blocks = [block for each in measurement.replicates for block in each.blocks]
         self._runs, self._timed_ns = sum(block.count for block in blocks), sum(block.wall_ns for block in blocks)
         self._rounds = 0
+        self._latency = ""
         self._precision = ""
+        self._stretched_s = 0.0
         if not self.limit_s:
             self.show(0, "loading")
+
+    def _open_ended_limit_s(self) -> float:
+        groups = sum(self._plan.time_shares) or len(self._plan.groups)
+        return max(self._plan.stopping.max_time, self._stretched_s) * groups
+
+    def _share_done(self) -> tuple[float, float]:
+        """The share that is done, and the seconds that this took."""
+        if self.limit_s:
+            spent_s = time.monotonic() - STARTED_S
+            return spent_s / self.limit_s, spent_s
+        stopping = self._plan.stopping
+        spent_s = time.monotonic() - self._start_s
+        if stopping.runs:
+            return self._runs / stopping.runs / len(self._plan.cases), spent_s
+        if stopping.duration:
+            return self._timed_ns / 1e9 / stopping.duration / len(self._plan.cases), spent_s
+        return spent_s / self._open_ended_limit_s(), spent_s
+
+    def _redraw(self, at_once: bool = False) -> None:
+        share, spent_s = self._share_done()
+        parts = [self._latency + self._precision] if len(self._plan.cases) == 1 and self._latency else []
+        parts += [f"round {self._rounds + 1}", plural(self._runs, "run")]
+        left_s = max(0.0, spent_s / max(share, 1e-9) - spent_s)
+        if self._stretched_s:
+            parts = [f"time limit stretched to about {self._stretched_s:.0f} s for 3 rounds", parts[-2]]
+        else:
+            parts.append(f"up to {left_s:.0f} s left")
+        self.show(share, ", ".join(parts), at_once)
 
     def block(self, case: int, block: Block) -> None:
         self._runs += block.count
         self._timed_ns += block.wall_ns
-        stopping, cases, spent_s = self._plan.stopping, len(self._plan.cases), time.monotonic() - self._start_s
-        if self.limit_s:
-            spent_s = time.monotonic() - STARTED_S
-            share = spent_s / self.limit_s
-        elif stopping.runs:
-            share = self._runs / stopping.runs / cases
-        elif stopping.duration:
-            share = self._timed_ns / 1e9 / stopping.duration / cases
-        else:
-            share = spent_s / stopping.max_time / (sum(self._plan.time_shares) or len(self._plan.groups))
-        left_s = max(0.0, spent_s / max(share, 1e-9) - spent_s)
-        latency = f"{duration(block.total_ns / block.count / 1e9)}{self._precision}, " if cases == 1 else ""
-        self.show(share, f"{latency}round {self._rounds + 1}, {plural(self._runs, 'run')}, up to {left_s:.0f} s left")
+        self._latency = duration(block.total_ns / block.count / 1e9)
+        self._redraw()
+
+    def stretch(self, limit_s: float) -> None:
+        self._stretched_s = limit_s
 
     def round(self, half_width: float | None) -> None:
         self._rounds += 1
         self._precision = f" {margin(half_width)}" if half_width else ""
+        if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
+            self._redraw(at_once=True)

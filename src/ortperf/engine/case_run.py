@@ -1,33 +1,54 @@
-"""One Case's place in a round: its worker, its warm-up, and how much it has still to time."""
+"""One Case's part in a round: it drives a Runner, and records what comes back in a Replicate."""
 
 import contextlib
 import random
 import zlib
 from collections.abc import Callable, Iterator
 
-from ortperf.engine import thinning
+from ortperf.engine import pacing, thinning
+from ortperf.engine.host import choose_threads
 from ortperf.engine.jobs import Job, Member
-from ortperf.engine.runner import Worker
+from ortperf.engine.rotation import Rotation
+from ortperf.engine.runner import Runner, StartRunner, Timing, TimingInterrupted
 from ortperf.engine.warmup import warm_up
 from ortperf.errors import InputError, OrtperfError
-from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.plan import Case
+from ortperf.schema.measurement import Block, FirstRun, Machine, Replicate
+from ortperf.worker.protocol import SaveOutputs, Time
 
-Spawn = Callable[[Case, Replicate, float | None], Worker]
+_FIRST_WARMUP_NS = 100_000_000  # The least in the first round, which cannot know how long a slow start lasts.
+_RUNS_TO_REACH_PEAK = 2  # The runtime plans a shape's memory in its first run, and allocates that in the second.
+_BLOCKS_BETWEEN_THINNINGS = 16
+_LONG_BLOCK_SAMPLES = 1000  # A Block with more is thinned at once.
 
-LONGEST_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
-_FIRST_WARMUP_NS = 100_000_000
 
+class CaseRun:
+    """`runner` is None before the process starts, and once it has ended or failed."""
 
-class Seat:
-    def __init__(self, job: Job, member: Member, replicate: Replicate, elapsed_ns: Callable[[], int]) -> None:
-        self._job, self.member, self.replicate, self._elapsed_ns = job, member, replicate, elapsed_ns
-        self.worker: Worker | None = None
-        self.latency_ns = member.latency_ns or 0
-        self.runs_left, self.left_ns = member.runs, member.duration_ns
+    def __init__(
+        self, job: Job, member: Member, machine: Machine, rotation: Rotation, elapsed_ns: Callable[[], int]
+    ) -> None:
+        self.case = member.case
+        self.rotation = rotation
+        self.replicate = Replicate(
+            case=member.index, round=job.round, machine=machine, model_sha256=member.case.model.sha256
+        )
+        self.runner: Runner | None = None
+        self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
+        self.timed_runs = 0
+        self.timed_ns = 0  # Wall-clock time.
+        self.process_cpu_ns = 0
+        self._job = job
+        self._member = member
+        self._elapsed_ns = elapsed_ns
+        self._is_suspended = False
+        self._latency_total_ns = 0
+        self._unmet_sizes = set() if job.stopping.in_order else set(self.case.workload.size_of_set)
+        self._profiled_runs: set[int] = set()
+        self._runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
 
     @contextlib.contextmanager
-    def failing_alone(self) -> Iterator[None]:
+    def recording_failure(self) -> Iterator[None]:
+        """A failure ends this Case and leaves the others of its round running."""
         try:
             yield
         except OrtperfError as error:
@@ -35,83 +56,243 @@ class Seat:
             self.close()
 
     @property
-    def wants_more(self) -> bool:
-        served = self.member.case.traffic.rate and self.replicate.blocks  # An open loop is one Block, with one queue.
-        if self.worker is None or self.runs_left == 0 or served:
+    def live_runner(self) -> Runner:
+        assert self.runner
+        return self.runner
+
+    def suspend(self) -> None:
+        """Idle thread pools spin, so a process is stopped while another of its round runs."""
+        self.live_runner.set_suspended(True)
+        self._is_suspended = True
+
+    def resume(self) -> None:
+        if self._is_suspended:
+            self.live_runner.set_suspended(False)
+        self._is_suspended = False
+
+    @contextlib.contextmanager
+    def _awake(self) -> Iterator[None]:
+        was_suspended = self._is_suspended
+        self.resume()
+        yield
+        if was_suspended:
+            self.suspend()
+
+    @property
+    def has_pool(self) -> bool:
+        return self.threads * self.case.traffic.callers > 1
+
+    @property
+    def is_single_threaded(self) -> bool:
+        return not self.has_pool and self.case.session.provider == "cpu" and not self.case.session.parallel
+
+    @property
+    def has_unmet_sizes(self) -> bool:
+        return bool(self._unmet_sizes)
+
+    @property
+    def _next_run(self) -> int:
+        return self._member.runs_done + self.timed_runs
+
+    def start(self, start_runner: StartRunner) -> None:
+        if self.case.workload.error:
+            raise InputError(self.case.workload.error)
+        self.runner = start_runner(self.case, self._job.stopping.timeout)
+
+    def wait_until_started(self) -> None:
+        started = self.live_runner.wait_until_started()
+        self.replicate.runtime_version = started.runtime_version
+        self.replicate.start_rss_bytes = started.rss_bytes
+
+    def load(self) -> None:
+        self.replicate.threads = self.threads
+        loaded = self.live_runner.load(self._runtime_threads, record_placement=self._job.inspects)
+        self.replicate.load_ns = loaded.load_ns
+        self.replicate.load_rss_bytes = loaded.rss_bytes
+        self.live_runner.feed(self.rotation.order)
+
+    def warm_up(self) -> None:
+        """Makes the untimed runs that begin a process: its first, the largest data set, and then the warm-up."""
+        first_set = self.rotation.typical_set
+        self.replicate.first_run_ns = self._run_untimed([first_set]).max_ns
+        self._record_first_run(first_set, self.replicate.first_run_ns, starts_process=True)
+        if self._needs_largest_set():
+            block = self._run_untimed([self.rotation.largest_set] * _RUNS_TO_REACH_PEAK)
+            self._record_first_run(self.rotation.largest_set, block.samples_ns[0])
+        if self._job.stopping.warmup_runs is None:
+            self._warm_up_until_steady()
+        else:
+            self._warm_up_by_count(self._job.stopping.warmup_runs)
+        if self._member.latency_ns is None or self.rotation.set_count == 1:
+            self.latency_ns = self._warm_latency_ns()
+
+    def _needs_largest_set(self) -> bool:
+        """It sets the peak memory. Later rounds leave it out if it would take much of their time."""
+        if self.case.workload.size_of(self.rotation.largest_set) not in self._unmet_sizes:
             return False
-        return self.left_ns is None or self.left_ns > self.latency_ns // 2 or not self.replicate.blocks
+        cost_ns = _RUNS_TO_REACH_PEAK * (self._member.largest_set_ns or 0)
+        return cost_ns <= max(pacing.longest_warmup_ns(self._job), (self.replicate.load_ns or 0) // 2)
 
-    def start(self, spawn: Spawn) -> None:
-        if self.member.case.workload.error:
-            raise InputError(self.member.case.workload.error)
-        self.worker = spawn(self.member.case, self.replicate, self._job.stopping.timeout)
+    def _warm_up_by_count(self, runs: int) -> None:
+        in_order = self._job.stopping.in_order
+        for run in range(1, runs + 1):
+            data_set = run % self.rotation.set_count if in_order else self.rotation.typical_set
+            self.replicate.warmup.append(self._run_untimed([data_set]))
 
-    def _stamped(self, block: Block) -> Block:
-        block.at_ns = max(0, self._elapsed_ns() - block.wall_ns)
-        return block
+    def _warm_up_until_steady(self) -> None:
+        """There is always one window, since a process's second run is still cold."""
 
-    def _keep(self, block: Block) -> None:
-        self.replicate.blocks.append(block)
-        self.latency_ns = max(1, block.total_ns // block.count)
-        if self.runs_left is not None:
-            self.runs_left -= block.count + (block.queue.unfinished if block.queue else 0)
-        if self.left_ns is not None:
-            self.left_ns -= block.wall_ns
+        def time_window(duration_ns: int) -> Block:
+            capacity = thinning.SAMPLES_PER_WARMUP_WINDOW
+            same_work = [self.rotation.typical_set]
+            return self._ask(Time(runs=None, duration_ns=duration_ns, capacity=capacity, data_sets=same_work)).block
 
-    def prepare(self, worker: Worker) -> None:
-        """Loads the model, times its first run and warms it up."""
-        member, replicate, stopping = self.member, self.replicate, self._job.stopping
-        worker.open()
-        worker.feed(member.runs_done)
-        replicate.first_run_ns = worker.time(1, LONGEST_BLOCK_NS, 2).max_ns
+        most_ns = pacing.longest_warmup_ns(self._job)
+        least_ns = self._member.slow_start_ns
+        if least_ns is None:
+            least_ns = min(_FIRST_WARMUP_NS, most_ns // 2)
+        warm_up(time_window, self.replicate.warmup, least_ns, most_ns)
 
-        def window(duration_ns: int, runs: int | None = None) -> Block:
-            return self._stamped(worker.time(runs, duration_ns, thinning.SAMPLES_PER_WARMUP_WINDOW))
+    def _warm_latency_ns(self) -> int:
+        if not self.replicate.warmup:
+            return max(1, self.replicate.first_run_ns or 0)
+        last_window = self.replicate.warmup[-1]
+        return max(1, last_window.total_ns // last_window.count)
 
-        if stopping.warmup_runs is not None:
-            replicate.warmup = [window(LONGEST_BLOCK_NS, 1) for _ in range(stopping.warmup_runs)]
-            return
-        most_ns = int(
-            max(stopping.max_time, stopping.duration or 0) * 1e9 / (10 if len(self._job.members) == 1 else 80)
+    def meet_new_sizes(self, runs: int, after_switch: bool = False) -> bool:
+        """Runs once, untimed, each size in the next so many timed runs that this process has not met.
+
+        Returns whether there was one. `after_switch` says that another process has just had the caches.
+        """
+        if not self._unmet_sizes:
+            return False
+        set_by_size = {
+            self.case.workload.size_of(index): index for index in self.rotation.upcoming(self._next_run, runs)
+        }
+        new_sets = [data_set for size, data_set in set_by_size.items() if size in self._unmet_sizes]
+        if not new_sets:
+            return False
+        self._unmet_sizes -= set(set_by_size)
+        settle_ns = self._settle_ns(pacing.SETTLE_NS)
+        if after_switch and not settle_ns and self.latency_ns < pacing.COLD_CACHE_NS:
+            self._run_untimed([new_sets.pop(0)])  # It refills the caches, so its time says nothing of its shape.
+        while new_sets:
+            block = self._run_untimed(new_sets, settle_ns, pacing.LONGEST_BLOCK_NS)
+            for data_set, latency_ns in zip(new_sets, block.samples_ns, strict=False):
+                self._record_first_run(data_set, latency_ns)
+            del new_sets[: block.count]
+        return True
+
+    def _record_first_run(self, data_set: int, latency_ns: int, starts_process: bool = False) -> None:
+        self._unmet_sizes.discard(self.case.workload.size_of(data_set))
+        if len(self.case.workload.sizes) > 1:
+            first_run = FirstRun(data_set=data_set, latency_ns=latency_ns, starts_process=starts_process)
+            self.replicate.first_runs.append(first_run)
+
+    def _settle_ns(self, wanted_ns: int) -> int:
+        """A run longer than the settling time hardly notices a short pause, and an exact warm-up allows no more."""
+        is_short = self.latency_ns <= wanted_ns
+        return wanted_ns if is_short and self._job.stopping.warmup_runs is None else 0
+
+    def _run_untimed(self, data_sets: list[int], settle_ns: int = 0, duration_ns: int | None = None) -> Block:
+        """Runs each in turn on one caller, until the duration has passed if one is given."""
+        request = Time(
+            runs=len(data_sets),
+            duration_ns=duration_ns,
+            capacity=len(data_sets),
+            data_sets=data_sets,
+            one_caller=True,
+            settle_ns=settle_ns,
         )
-        if self.latency_ns > most_ns / 2:
-            return  # A run this long is its own warm-up.
-        least_ns = min(_FIRST_WARMUP_NS, most_ns // 2) if member.slow_start_ns is None else member.slow_start_ns
-        warm_up(window, replicate.warmup, least_ns, most_ns)
-        last = replicate.warmup[-1]
-        self.latency_ns = max(1, last.total_ns // last.count)
-        too_slow_to_discard = len(replicate.warmup) == 1 and last.min_ns > max(most_ns, LONGEST_BLOCK_NS)
-        if (
-            too_slow_to_discard
-            and len(self._job.members) == 1
-            and not member.case.traffic.rate
-            and last.count <= (self.runs_left or last.count)
-        ):
-            self._keep(replicate.warmup.pop())
+        return self._ask(request).block
 
-    def time_block(self, worker: Worker, runs: int | None, duration_ns: int, skip: int, cycle: int) -> Block:
-        worker.cut_short = None
+    def time_block(self, runs: int | None, duration_ns: int, cycle: int) -> Block:
+        """Times a Case that has the machine to itself."""
+        return self._time(self._timed_request(runs, duration_ns, self._settle_ns(pacing.SETTLE_NS)), cycle)
+
+    def time_arrivals(self, runs: int | None, duration_ns: int) -> Block:
+        """Times an open loop. It is one Block, with one queue."""
+        request = self._timed_request(runs, duration_ns, self._settle_ns(pacing.SETTLE_NS))
+        request.rate = self.case.traffic.rate
+        request.poisson = self.case.traffic.arrivals == "poisson"
+        request.arrival_seed = zlib.crc32(self._job.seed.encode())
+        return self._time(request, cycle=0)
+
+    def take_turn(self, runs: int, settle_ns: int, cycle: int) -> list[Block]:
+        """Wakes the process, times exactly so many runs, and suspends it again."""
+        self.resume()
+        has_just_run = self.meet_new_sizes(runs, after_switch=True)
+        if self.latency_ns >= pacing.COLD_CACHE_NS or (has_just_run and self.latency_ns > settle_ns):
+            settle_ns = 0
+        elif self._job.stopping.warmup_runs is not None:
+            settle_ns = 1  # One run, since a profile has room for few.
+        blocks = []
+        longest_ns = pacing.block_ns(self.latency_ns, self.case.traffic.callers)
+        while runs:
+            blocks.append(self._time(self._timed_request(runs, longest_ns, settle_ns), cycle))
+            runs -= blocks[-1].count
+            settle_ns = 0
+        self.suspend()
+        return blocks
+
+    def _timed_request(self, runs: int | None, duration_ns: int, settle_ns: int) -> Time:
+        return Time(
+            runs=runs,
+            duration_ns=duration_ns,
+            capacity=thinning.SAMPLES_PER_BLOCK,
+            first_run=self._next_run,
+            settle_ns=settle_ns,
+            spool=self._job.spool,
+        )
+
+    def _ask(self, request: Time) -> Timing:
+        return self._note(self.live_runner.time(request))
+
+    def _note(self, timing: Timing) -> Timing:
+        self.process_cpu_ns = timing.process_cpu_ns
+        self.replicate.peak_rss_bytes = timing.peak_rss_bytes
+        timing.block.at_ns = max(0, self._elapsed_ns() - timing.block.wall_ns)
+        return timing
+
+    def _time(self, request: Time, cycle: int) -> Block:
         try:
-            block = worker.time(
-                runs,
-                duration_ns,
-                thinning.SAMPLES_PER_BLOCK,
-                skip,
-                self._job.spool,
-                zlib.crc32(self._job.seed.encode()),
-            )
-        except KeyboardInterrupt:
-            if worker.cut_short:
-                worker.cut_short.cycle = cycle
-                self._keep(self._stamped(worker.cut_short))
+            timing = self._ask(request)
+        except TimingInterrupted as interrupt:
+            self._keep(self._note(interrupt.timing), cycle)
             raise
+        self._keep(timing, cycle)
+        return timing.block
+
+    def _keep(self, timing: Timing, cycle: int) -> None:
+        block, blocks = timing.block, self.replicate.blocks
         block.cycle = cycle
-        self._keep(self._stamped(block))
-        if not cycle % 16 or len(block.samples_ns) > 1000:
-            thinning.thin(self.replicate.blocks, thinning.SAMPLES_PER_CASE // 2, random.Random(cycle))
-        return block
+        blocks.append(block)
+        self.timed_runs += block.count
+        self.timed_ns += block.wall_ns
+        self._latency_total_ns += block.total_ns
+        self.latency_ns = max(1, self._latency_total_ns // self.timed_runs)
+        if self.case.session.read_profile:
+            self._profiled_runs.update(range(timing.session_runs - block.count, timing.session_runs))
+        if cycle % _BLOCKS_BETWEEN_THINNINGS == 0 or len(block.samples_ns) > _LONG_BLOCK_SAMPLES:
+            thinning.thin(blocks, thinning.SAMPLES_PER_CASE // 2, random.Random(cycle))
+
+    def end_profile(self) -> None:
+        """The runtime writes its profile now, if it makes one."""
+        if self.case.session.profile_prefix:
+            with self._awake():
+                self.replicate.profile_file, self.replicate.nodes = self.live_runner.end_profile(self._profiled_runs)
+
+    def save_outputs(self, data_set: int, path: str, run_again: bool) -> None:
+        with self._awake():
+            self.live_runner.save_outputs(SaveOutputs(data_set=data_set, path=path, run_again=run_again))
+
+    def read_placement(self) -> None:
+        with self._awake():
+            placement = self.live_runner.placement()
+        self.replicate.nodes_by_provider = placement.nodes_by_provider
+        self.replicate.bound_memories = placement.bound_memories
 
     def close(self) -> None:
-        if self.worker:
-            self.worker.close()
-        self.worker = None
+        if self.runner:
+            self.runner.close()
+        self.runner = None

@@ -9,8 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from msgspec.structs import replace
-
 from ortperf.engine import stations
 from ortperf.engine.jobs import Job, Round
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, unknown_name
@@ -33,7 +31,7 @@ class Station(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return repr(replace(self.machine, memory_bytes=round(self.machine.memory_bytes / 4e9)))
+        return repr(self.machine.kind)
 
 
 class Cluster:

@@ -6,22 +6,17 @@ from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 
-OPEN_LOOP_NS = 1_000_000_000  # The shortest round of an open loop, so that queues can form.
-OPEN_LOOP_REQUESTS = 5  # A round also lasts long enough to expect this many.
-
 
 class Member(Struct, kw_only=True):
     """A Case in a round, with what the earlier rounds showed of it."""
 
     index: int
     case: Case
-    runs_done: int = 0
-    latency_ns: int | None = None
+    runs_done: int = 0  # This is also its place in the rotation of data sets.
+    latency_ns: int | None = None  # The mean.
+    largest_set_ns: int | None = None
     peak_rss_bytes: int | None = None
     slow_start_ns: int | None = None
-    # Exactly this much is timed, where one is set. Otherwise the round chooses its own length.
-    runs: int | None = None
-    duration_ns: int | None = None
 
 
 class Job(Struct, kw_only=True):
@@ -31,10 +26,17 @@ class Job(Struct, kw_only=True):
     stopping: Stopping
     seed: str
     time_left_ns: int
+    # Where one is set, each Case is timed for exactly this much. Otherwise the round chooses its own length.
+    runs: int | None = None
+    duration_ns: int | None = None
+    # One round of a group also checks the outputs and reads where the nodes run.
+    inspects: bool = False
+    check_limit_ns: int | None = None  # None checks every data set, however long that takes.
     spool: str | None = None  # A file that gets a row for every timed run.
 
 
 class Round(Struct, kw_only=True):
     group: int
     replicates: list[Replicate]
+    check_ns: int = 0  # The time spent on checking outputs.
     interrupted: bool = False

@@ -5,19 +5,21 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from ortperf.engine.case_run import Spawn
+from ortperf.analysis.identity import changed_conditions
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.round import run_round
-from ortperf.engine.runner import Worker
+from ortperf.engine.runner import StartRunner, WorkerRunner
 from ortperf.engine.stopping import GroupProgress
+from ortperf.inputs.models import changed_file
 from ortperf.schema.measurement import Block, Measurement, Replicate
-from ortperf.schema.plan import Plan
+from ortperf.schema.plan import Case, Plan
 
+# Runs each Job's round, and yields the Rounds as they finish. The built-in `map` does so on this machine.
 Map = Callable[[Callable[[Job], Round], Sequence[Job]], Iterable[Round]]
 
 
 class Watcher:
-    """Told of progress between Blocks, when nothing is being timed."""
+    """Is told of progress between Blocks, when nothing is being timed."""
 
     started_s: float | None = None  # On time.monotonic(), where the time limit began before the study did.
 
@@ -32,6 +34,89 @@ class Watcher:
     def round(self, half_width: float | None) -> None:
         """A round has joined the Measurement."""
 
+    def stretch(self, limit_s: float) -> None:
+        """The default time limit is too short for three rounds of a group, which will take about this long."""
+
+
+def _why_unlike(case: Case, replicate: Replicate, first: Replicate | None) -> str | None:
+    """Why a Replicate cannot be pooled with the Case's first, if it cannot."""
+    if path := changed_file(case.model):
+        return f"{path} changed while it was being measured. Measure it again, once nothing is writing to it."
+    if first and replicate.blocks and (changes := changed_conditions(first.conditions, replicate.conditions)):
+        return f"This round cannot be pooled with the earlier ones, since it differs in {', '.join(changes)}."
+    return None
+
+
+def _refusing_unlike(case: Case, replicate: Replicate, first: Replicate | None) -> Replicate:
+    """The Replicate, or a failure in its place that holds none of its figures."""
+    error = _why_unlike(case, replicate, first)
+    if error is None:
+        return replicate
+    return Replicate(
+        case=replicate.case,
+        round=replicate.round,
+        machine=replicate.machine,
+        model_sha256=replicate.model_sha256,
+        round_ns=replicate.round_ns,
+        error=error,
+    )
+
+
+class _Schedule:
+    """The groups of a Plan, and the Measurement that their rounds add up to."""
+
+    def __init__(self, plan: Plan, preparation_s: float, watcher: Watcher, clock: Callable[[], int]) -> None:
+        self.measurement = Measurement(plan=plan, replicates=[])
+        self._plan = plan
+        self._watcher = watcher
+        self._clock = clock
+        self._rng = random.Random(plan.seed)
+        preparation_ns = int(preparation_s * 1e9) // len(plan.groups)
+        self._groups = [GroupProgress(plan, group, preparation_ns, clock) for group in range(len(plan.groups))]
+        self._start_ns = clock()
+        self._last_end_ns = self._start_ns
+
+    def add_earlier(self, replicates: Sequence[Replicate]) -> None:
+        group_of = {case: group for group, cases in enumerate(self._plan.groups) for case in cases}
+        rounds: dict[tuple[int, int], list[Replicate]] = {}
+        for replicate in replicates:
+            rounds.setdefault((group_of[replicate.case], replicate.round), []).append(replicate)
+        for (group, _), of_round in rounds.items():
+            self._groups[group].add(of_round, of_round[0].round_ns)
+        self.measurement.replicates += replicates
+
+    def next_jobs(self) -> list[Job]:
+        """One round of every unfinished group, in random order."""
+        jobs = [job for group in self._groups if (job := group.next_job())]
+        self._rng.shuffle(jobs)
+        return jobs
+
+    def add(self, finished: Round) -> None:
+        group = self._groups[finished.group]
+        now_ns = self._clock()
+        replicates = [
+            _refusing_unlike(self._plan.cases[replicate.case], replicate, group.first_replicate(replicate.case))
+            for replicate in finished.replicates
+        ]
+        for replicate in replicates:
+            replicate.at_ns = max(0, now_ns - self._start_ns - replicate.round_ns)
+        self.measurement.replicates += replicates
+        if finished.interrupted:
+            raise KeyboardInterrupt
+        # A lone group pays for everything between its rounds. Several may be running at once.
+        took_ns = now_ns - self._last_end_ns if len(self._groups) == 1 else replicates[0].round_ns
+        self._last_end_ns = now_ns
+        group.add(replicates, took_ns, finished.check_ns)
+        if group.stretched_limit_s:
+            self._watcher.stretch(group.stretched_limit_s)
+        self._watcher.round(group.precision.half_width)
+
+
+def _replay_blocks(finished: Round, watcher: Watcher) -> None:
+    for replicate in finished.replicates:
+        for block in replicate.blocks:
+            watcher.block(replicate.case, block)
+
 
 def measure(
     plan: Plan,
@@ -41,49 +126,28 @@ def measure(
     spent_s: float = 0.0,
     earlier: Sequence[Replicate] = (),
     spool: str | None = None,
-    spawn: Spawn = Worker,
+    start_runner: StartRunner = WorkerRunner,
     clock: Callable[[], int] = time.monotonic_ns,
 ) -> Measurement:
     """Gives every unfinished group one round, in random order, until all have stopped.
 
-    `spent_s` is the part of the time limit that preparing the Plan took. `earlier` rounds are not run again.
+    `spent_s` is the time that preparing the Plan took. `earlier` rounds are not run again.
     After Ctrl-C the Measurement so far is returned, with `plan.study.interrupted` set.
     """
-    measurement, watcher = Measurement(plan=plan, replicates=list(earlier)), watcher or Watcher()
-    groups = [GroupProgress(plan, group, int(spent_s * 1e9) // len(plan.groups)) for group in range(len(plan.groups))]
-    group_of, rounds = (
-        {index: at for at, group in enumerate(plan.groups) for index in group},
-        dict[tuple[int, int], list[Replicate]](),
-    )
-    for replicate in earlier:
-        rounds.setdefault((group_of[replicate.case], replicate.round), []).append(replicate)
-    for (at, _), replicates in rounds.items():
-        groups[at].add(replicates, replicates[0].round_ns)
-    run = partial(run_round, spawn=spawn, on_block=watcher.block, clock=clock)
-    chance, start_ns = random.Random(plan.seed), clock()
+    watcher = watcher or Watcher()
+    schedule = _Schedule(plan, spent_s, watcher, clock)
+    schedule.add_earlier(earlier)
+    run_here = partial(run_round, start_runner=start_runner, on_block=watcher.block, clock=clock)
+    runs_elsewhere = map_rounds is not map
     try:
-        watcher.begin(measurement)
-        mark_ns = start_ns
-        while jobs := [job for group in groups if (job := group.next_job())]:
-            chance.shuffle(jobs)
+        watcher.begin(schedule.measurement)
+        while jobs := schedule.next_jobs():
             for job in jobs:
                 job.spool = spool
-            for done in map_rounds(run, jobs):
-                for replicate in done.replicates:
-                    replicate.at_ns = max(0, clock() - start_ns - replicate.round_ns)
-                measurement.replicates += done.replicates
-                if done.interrupted:
-                    raise KeyboardInterrupt
-                for replicate in done.replicates if map_rounds is not map else ():
-                    for block in replicate.blocks:
-                        watcher.block(replicate.case, block)
-                # A lone group pays for everything between its rounds. Several may be running at once.
-                now_ns = clock()
-                groups[done.group].add(
-                    done.replicates, now_ns - mark_ns if len(groups) == 1 else done.replicates[0].round_ns
-                )
-                watcher.round(groups[done.group].half_width)
-                mark_ns = now_ns
+            for finished in map_rounds(run_here, jobs):
+                if runs_elsewhere:
+                    _replay_blocks(finished, watcher)
+                schedule.add(finished)
     except KeyboardInterrupt:
         plan.study.interrupted = True
-    return measurement
+    return schedule.measurement

@@ -7,15 +7,25 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Self, TypeVar, cast
+
+import msgspec
 
 from ortperf import system
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime import pipe
+from ortperf.runtime.locate import find_library
+from ortperf.schema.options import SessionOptions
+from ortperf.worker import protocol
 
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from ortperf.worker.main import main; main(int(sys.argv[2]))"
-_LOG_TAIL_BYTES, _LOG_TAIL_LINES = 4000, 12
-_GRACE_S = 0.3
+Reply = TypeVar("Reply")
+
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from ortperf.worker.server import main; main(int(sys.argv[2]))"
+_LOG_TAIL_BYTES = 4000
+_LOG_TAIL_LINES = 12
+_STOP_GRACE_S = 0.3  # How long Ctrl-C waits for the run in progress.
+_EXIT_WAIT_S = 5
+_LOAD_TIMEOUTS = 10  # Loading may take this many times --timeout, since providers compile then.
+_LEAST_LOAD_TIMEOUT_S = 10
 _SIGNAL_HINTS = {
     "SIGKILL": "The system sends that when memory runs out: try smaller inputs (--dim, --shape) or --no-arena.",
     "SIGFPE": "That is an integer division by zero: give the divisor another --value, or use a newer runtime.",
@@ -23,21 +33,38 @@ _SIGNAL_HINTS = {
     "SIGSEGV": "That is a crash in the runtime or a provider: try another --runtime, or --opt-level none.",
     "SIGABRT": "The runtime or a provider gave up: try another --runtime, or --opt-level none.",
 }
+_LOAD_ERROR_HINTS = {
+    "under development": "Its opset is too new for this runtime: export with a lower one, or use a newer --runtime.",
+    "Unsupported model IR version": "Save it with a lower IR version, or use a newer --runtime.",
+    "is not a registered function/op": "If that is a custom operator, load its library with --custom-ops.",
+    "Could not find an implementation": "Try another --provider or --runtime, which may have it.",
+    "!model_path.empty()": "This runtime cannot find external data for a model given as bytes: drop -l.",
+    "Protobuf parsing failed": "The file is damaged: download or export it again.",
+}
 
 
 class Hung(RuntimeFailure):
-    """The worker did not answer in time, and was killed."""
+    """The worker did not answer in time, and was killed. The message is the end of its log."""
+
+
+def _worker_command() -> list[str]:
+    flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}"]
+    if sys.platform == "linux":
+        flags.append("-S")  # Skipping `site` saves a tenth of the start. Elsewhere the worker needs psutil from it.
+    package_folder = str(Path(__file__).parents[2])
+    return [sys.executable, *flags, "-c", _BOOT, package_folder, str(os.getpid())]
 
 
 class WorkerProcess:
-    def __init__(self) -> None:
+    """Begins to load the runtime at once. Call `wait_until_started` before any request."""
+
+    def __init__(self, session: SessionOptions, timeout_s: float | None = 60) -> None:
+        library = find_library(session.runtime)
+        self._limit_s = timeout_s and max(_LEAST_LOAD_TIMEOUT_S, _LOAD_TIMEOUTS * timeout_s)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in kill()
-        # Skipping `site` saves a tenth of the start. Outside Linux the worker needs psutil from there.
-        flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *(["-S"] if sys.platform == "linux" else [])]
-        home = str(Path(__file__).parents[2])
         try:
             self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _BOOT, home, str(os.getpid())],
+                _worker_command(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -47,29 +74,43 @@ class WorkerProcess:
             self._log.close()
             raise RuntimeFailure(f"A worker process could not be started: {error}") from None
         assert self._process.stdin and self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = self._process.stdout
+        self._start_request = protocol.Start(library=library, telemetry=session.telemetry)
+        self._send(self._start_request)
 
-    def send(self, method: str, **arguments: object) -> None:
-        with contextlib.suppress(BrokenPipeError):  # receive() says why.
-            pipe.send(self._requests, (method, arguments))
+    def __enter__(self) -> Self:
+        return self
 
-    def receive(self, timeout_s: float | None) -> Any:
-        if not system.wait_readable(self._replies.fileno(), timeout_s):
-            self._process.kill()
-            raise Hung(self._log_tail())
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def wait_until_started(self) -> protocol.Started:
+        return self._await_reply(self._start_request)
+
+    def ask(self, request: protocol.Request[Reply]) -> Reply:
+        """Waits as long as loading a model may take."""
+        self._send(request)
+        return self._await_reply(request)
+
+    def ask_within(self, request: protocol.Request[Reply], limit_s: float | None) -> Reply:
+        """Raises Hung after the limit."""
+        self._send(request)
+        return cast(Reply, self._receive(limit_s))
+
+    def load(self, model: str, session: SessionOptions) -> protocol.Loaded:
         try:
-            succeeded, reply = pipe.receive(self._replies)
-        except EOFError:
-            raise RuntimeFailure(self._obituary()) from None
-        if not succeeded:
-            raise RuntimeFailure(reply)
-        return reply
+            return self.ask(protocol.Load(model=model, options=msgspec.to_builtins(session)))
+        except RuntimeFailure as error:
+            hints = [hint for symptom, hint in _LOAD_ERROR_HINTS.items() if symptom in str(error)]
+            raise RuntimeFailure("\n".join([str(error), *hints])) from None
 
-    def last_words(self) -> Any:
-        """The reply to the request in flight, cut short; or None if that takes more than a moment."""
-        with contextlib.suppress(RuntimeFailure, ValueError, TypeError):  # The interrupt may have split a reply.
+    def stop_timing(self) -> protocol.Timed | None:
+        """After Ctrl-C: what the request in flight had timed, or None if that takes more than a moment."""
+        with contextlib.suppress(RuntimeFailure, ValueError, TypeError, KeyError):  # Ctrl-C may have split a reply.
             if system.ask_to_stop(self._process):
-                return self.receive(_GRACE_S)
+                reply = self._receive(_STOP_GRACE_S)
+                return reply if isinstance(reply, protocol.Timed) else None
         return None
 
     @property
@@ -89,17 +130,44 @@ class WorkerProcess:
             with contextlib.suppress(OSError):
                 file.close()
 
-    def _log_tail(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()[-_LOG_TAIL_LINES:]
-        return "".join(["\nThe end of its log:", *(f"\n  {line}" for line in lines)]) if lines else ""
+    def _send(self, request: protocol.Message) -> None:
+        with contextlib.suppress(BrokenPipeError):  # Waiting for the reply will say why.
+            protocol.send(self._requests, request)
 
-    def _obituary(self) -> str:
+    def _await_reply(self, request: protocol.Request[Reply]) -> Reply:
         try:
-            code = self._process.wait(5)
+            return cast(Reply, self._receive(self._limit_s))
+        except Hung as log:
+            raise RuntimeFailure(
+                f"{request.activity} took over {self._limit_s:g} s. If it needs longer, raise --timeout.{log}"
+            ) from None
+
+    def _receive(self, limit_s: float | None) -> object:
+        if not system.wait_readable(self._replies.fileno(), limit_s):
+            self._process.kill()
+            raise Hung(self._log_tail())
+        try:
+            reply = protocol.receive(self._replies)
+        except EOFError:
+            raise RuntimeFailure(self._exit_message() + self._log_tail()) from None
+        if isinstance(reply, protocol.Failure):
+            raise RuntimeFailure(reply.text)
+        return reply
+
+    def _log_tail(self) -> str:
+        log_bytes = self._log.seek(0, os.SEEK_END)
+        self._log.seek(max(0, log_bytes - _LOG_TAIL_BYTES))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()[-_LOG_TAIL_LINES:]
+        if not lines:
+            return ""
+        return "\n  ".join(["\nThe end of its log:", *lines])
+
+    def _exit_message(self) -> str:
+        try:
+            code = self._process.wait(_EXIT_WAIT_S)
         except subprocess.TimeoutExpired:
-            return f"The worker closed its pipe.{self._log_tail()}"
+            return "The worker closed its pipe."
         if code >= 0:
-            return f"The worker exited with code {code}.{self._log_tail()}"
-        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-        return f"The worker was killed by {name}. {_SIGNAL_HINTS.get(name, '')}".strip() + self._log_tail()
+            return f"The worker exited with code {code}."
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        return f"The worker was killed by {name}. {_SIGNAL_HINTS.get(name, '')}".strip()

@@ -1,133 +1,168 @@
-"""The engine's end of a worker: one Case in one fresh process, filling in its Replicate."""
+"""What the engine needs of the process that runs one Case, and the real thing: a worker."""
 
 import tempfile
-from typing import Any
+from collections.abc import Callable, Container
+from typing import NamedTuple, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from ortperf.analysis.traces import node_times, nodes_by_provider
-from ortperf.engine.host import choose_threads
-from ortperf.engine.process import Hung
-from ortperf.engine.remote import Remote
+from ortperf.engine.process import Hung, WorkerProcess
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.opening import RECORD_PLACEMENT
-from ortperf.schema.measurement import Block, Replicate
+from ortperf.schema.measurement import Block, NodeTime
 from ortperf.schema.plan import Case
+from ortperf.worker import protocol
 
 _REPLY_SLACK_S = 0.5
+# Random arrivals may take longer than their rate says: by this factor, and by this many more requests.
+_ARRIVAL_SLACK = 1.5
+_ARRIVAL_SLACK_REQUESTS = 20
 
 
-class Worker:
-    """Every method raises RuntimeFailure if the process fails. `cut_short` holds a Block that Ctrl-C ended."""
+class Timing(NamedTuple):
+    """A Block, and the state of its process at the end."""
 
-    cut_short: Block | None = None
-    cpu_ns = 0  # In all its runs, timed or not.
+    block: Block
+    session_runs: int  # Every run so far, timed or not.
+    process_cpu_ns: int
+    peak_rss_bytes: int
 
-    def __init__(self, case: Case, replicate: Replicate, timeout_s: float | None) -> None:
-        self.case, self.replicate, self._timeout_s = case, replicate, timeout_s
-        self._runs, self._first_runs = 0, list[tuple[int, Block]]()  # Where each Block begins among all the runs.
-        self._process = Remote(case.session, timeout_s)
 
-    def _note(self, facts: dict[str, object]) -> None:
-        for name, value in facts.items():
-            setattr(self.replicate, name, value)
+class TimingInterrupted(KeyboardInterrupt):
+    """Ctrl-C ended a Block early. `timing` holds the runs that it had finished."""
 
-    def wait_until_started(self) -> None:
-        self._note(self._process.started())
+    def __init__(self, timing: Timing) -> None:
+        super().__init__()
+        self.timing = timing
 
-    def open(self) -> None:
-        self._threads, self.replicate.threads = choose_threads(self.case.session.threads, self.replicate.machine)
-        config = ({RECORD_PLACEMENT: "1"} if self.replicate.round == 0 else {}) | self.case.session.config
-        self._note(self._process.open(self.case.model.path, threads=self._threads, config=config))
 
-    def feed(self, first_run: int) -> None:
-        """`first_run` says which data set comes first."""
-        data, callers = self.case.workload.file, self.case.traffic.callers
-        self._process.ask("Reading the inputs", "feed", data=data, callers=callers, first_run=first_run)
+class Profile(NamedTuple):
+    file: str
+    nodes: list[NodeTime]
 
-    def time(
-        self,
-        runs: int | None,
-        duration_ns: int,
-        capacity: int,
-        skip: int = 0,
-        spool: str | None = None,
-        arrival_seed: int | None = None,
-    ) -> Block:
-        """Times until `runs` are done or `duration_ns` has passed, and at least once, after `skip` untimed runs.
 
-        With a seed it is the Case's open loop, in which `runs` alone counts where it is given.
-        """
-        traffic, seconds, arrivals = self.case.traffic, duration_ns / 1e9, None
-        if traffic.rate and arrival_seed is not None:
-            arrivals = traffic.rate, traffic.arrivals == "poisson", arrival_seed
-            seconds = 1.5 * (((runs or 0) + 20) / traffic.rate + (0 if runs else seconds))
-        self._process.send(
-            "time", runs=runs, duration_ns=duration_ns, skip=skip, capacity=capacity, spool=spool, arrivals=arrivals
-        )
-        limit_s = self._timeout_s and seconds + self._timeout_s * (2 if skip else 1) + _REPLY_SLACK_S
+class Runner(Protocol):
+    """One Case in one fresh process. Any method raises an OrtperfError if the process fails."""
+
+    def wait_until_started(self) -> protocol.Started: ...
+
+    def load(self, threads: int, record_placement: bool) -> protocol.Loaded: ...
+
+    def feed(self, rotation: list[int]) -> None: ...
+
+    def time(self, request: protocol.Time) -> Timing: ...
+
+    def end_profile(self, timed_runs: Container[int]) -> Profile:
+        """Runs are numbered from the session's first."""
+
+    def save_outputs(self, request: protocol.SaveOutputs) -> None: ...
+
+    def placement(self) -> protocol.Placement:
+        """It may replace the session, so it comes last."""
+
+    def keep_on(self, cpu: int) -> None: ...
+
+    def set_suspended(self, suspended: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+
+# Takes a Case, and the seconds after which one inference is given up.
+StartRunner = Callable[[Case, float | None], Runner]
+
+
+def _timing(reply: protocol.Timed) -> Timing:
+    block = msgspec.convert(reply.block, Block)
+    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes)
+
+
+def _planned_seconds(request: protocol.Time) -> float:
+    """How long the worker goes on starting runs."""
+    seconds = (request.duration_ns or 0) / 1e9
+    if not request.rate:
+        return seconds
+    if request.runs:
+        seconds = request.runs / request.rate
+    return _ARRIVAL_SLACK * (seconds + _ARRIVAL_SLACK_REQUESTS / request.rate)
+
+
+class WorkerRunner:
+    """The Runner that measures for real."""
+
+    def __init__(self, case: Case, timeout_s: float | None) -> None:
+        self._case = case
+        self._session = case.session
+        self._timeout_s = timeout_s
+        self._process = WorkerProcess(case.session, timeout_s)
+
+    def wait_until_started(self) -> protocol.Started:
+        return self._process.wait_until_started()
+
+    def load(self, threads: int, record_placement: bool) -> protocol.Loaded:
+        self._session = replace(self._session, threads=threads)
+        config = {RECORD_PLACEMENT: "1"} if record_placement else {}
+        return self._process.load(self._case.model.path, replace(self._session, config=config | self._session.config))
+
+    def feed(self, rotation: list[int]) -> None:
+        case = self._case
+        self._process.ask(protocol.Feed(data_file=case.workload.file, callers=case.traffic.callers, rotation=rotation))
+
+    def time(self, request: protocol.Time) -> Timing:
         try:
-            block = self._block(self._process.receive(limit_s))
+            reply = self._process.ask_within(request, self._reply_limit_s(request))
         except Hung as log:
-            raise self._too_slow(str(log)) from None
+            raise self._timeout_error(str(log)) from None
         except KeyboardInterrupt:
-            reply = self._process.last_words()
-            self.cut_short = self._block(reply) if reply else None
+            partial = self._process.stop_timing()
+            if partial and partial.block:
+                raise TimingInterrupted(_timing(partial)) from None
             raise
-        if block is None:
+        if reply.block is None:
             raise RuntimeFailure("The worker was told to stop by SIGUSR1.")
-        if self._timeout_s and (block.queue.service_max_ns if block.queue else block.max_ns) > self._timeout_s * 1e9:
-            raise self._too_slow("")
-        if self.case.session.read_profile:
-            self._first_runs.append((self._runs + skip, block))
-            self._runs += skip + block.count
-        return block
+        timing = _timing(reply)
+        longest_run_ns = timing.block.queue.service_max_ns if timing.block.queue else timing.block.max_ns
+        if self._timeout_s and longest_run_ns > self._timeout_s * 1e9:
+            raise self._timeout_error("")
+        return timing
 
-    def _block(self, reply: dict[str, Any]) -> Block | None:
-        self.cpu_ns += reply["cpu_ns"]
-        self.replicate.peak_rss_bytes = reply["peak_rss_bytes"]
-        return msgspec.convert(reply["block"], Block) if reply["block"]["samples_ns"] else None
+    def _reply_limit_s(self, request: protocol.Time) -> float | None:
+        """The last run may begin at the very end, and so may the last untimed one."""
+        if not self._timeout_s:
+            return None
+        overrunning_runs = 2 if request.settle_ns else 1
+        return _planned_seconds(request) + overrunning_runs * self._timeout_s + _REPLY_SLACK_S
 
-    def _too_slow(self, log: str) -> RuntimeFailure:
+    def _timeout_error(self, log: str) -> RuntimeFailure:
         return RuntimeFailure(
             f"One inference passed the timeout of {self._timeout_s:g} s. If the model is that slow, raise --timeout; "
             f"if it loops, check the inputs that control the loop (--value).{log}"
         )
 
-    def finish(self) -> None:
-        """Ends the timed part. The runtime writes its profile now."""
-        if self.case.session.profile_prefix:
-            self.replicate.profile_file = self._process.ask("Writing the profile", "end_profile")
-        if self.replicate.profile_file and self.case.session.read_profile:
-            kept = {id(block) for block in self.replicate.blocks}
-            timed = {first + at for first, block in self._first_runs if id(block) in kept for at in range(block.count)}
-            self.replicate.nodes = node_times(self.replicate.profile_file, timed)
+    def end_profile(self, timed_runs: Container[int]) -> Profile:
+        file = self._process.ask(protocol.EndProfile())
+        return Profile(file, node_times(file, timed_runs) if file and self._session.read_profile else [])
 
-    def inspect(self, twice: bool) -> tuple[list[dict[str, Value]], list[dict[str, Value]]]:
-        """Notes where the nodes ran. Returns the outputs for each data set and, if `twice`, those of one more run."""
-        self._note(self._process.ask("Reading the nodes' placement", "placement"))
+    def save_outputs(self, request: protocol.SaveOutputs) -> None:
+        self._process.ask(request)
+
+    def placement(self) -> protocol.Placement:
+        placement = self._process.ask(protocol.ReadPlacement())
+        if not placement.nodes_by_provider and self._session.provider != "cpu":
+            placement.nodes_by_provider = self._placement_from_profile()
+        return placement
+
+    def _placement_from_profile(self) -> dict[str, int]:
+        """Before runtime 1.24 only a profile tells where nodes run, so a second session makes one."""
         with tempfile.TemporaryDirectory(prefix="ortperf-") as folder:
-
-            def fetch(fresh: bool) -> list[dict[str, Value]]:
-                self._process.ask("Reading the outputs", "save_outputs", path=f"{folder}/outputs", fresh=fresh)
-                return read_arrays(f"{folder}/outputs")
-
-            outputs = fetch(False), fetch(True) if twice else []
-            if not self.replicate.nodes_by_provider and self.case.session.provider != "cpu":
-                # Before 1.24 only a profile tells, so a second session makes one.
-                self._process.open(
-                    self.case.model.path, threads=self._threads, profile_prefix=f"{folder}/", optimised_path=None
-                )
-                self._process.ask("Profiling one run", "run_once", data=self.case.workload.file)
-                self.replicate.nodes_by_provider = nodes_by_provider(self._process.ask("Profiling", "end_profile"))
-        return outputs
+            profiled = replace(self._session, profile_prefix=f"{folder}/", optimised_path=None)
+            self._process.load(self._case.model.path, profiled)
+            self._process.ask(protocol.RunOnce(data_file=self._case.workload.file))
+            return nodes_by_provider(self._process.ask(protocol.EndProfile()))
 
     def keep_on(self, cpu: int) -> None:
-        """Only where all the work is on one thread, so that nothing is lost by it."""
-        session, threads = self.case.session, choose_threads(self.case.session.threads, self.replicate.machine)[1]
-        if threads == self.case.traffic.callers == 1 and session.provider == "cpu" and not session.parallel:
-            self._process.keep_on(cpu)
+        self._process.keep_on(cpu)
 
     def set_suspended(self, suspended: bool) -> None:
         self._process.set_suspended(suspended)

@@ -1,104 +1,208 @@
 """Decides, for one group, whether another round runs and how much it times."""
 
+import math
 import random
+from collections.abc import Callable
 from statistics import median
 
 from msgspec.structs import replace
 
-from ortperf.analysis.precision import LEAST_ROUNDS, half_width
+from ortperf.analysis.precision import LEAST_ROUNDS, Precision, group_precision
+from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
 from ortperf.analysis.samples import run_count, timed
-from ortperf.engine import thinning
-from ortperf.engine.jobs import OPEN_LOOP_NS, OPEN_LOOP_REQUESTS, Job, Member
+from ortperf.engine import pacing, thinning
+from ortperf.engine.jobs import Job, Member
 from ortperf.engine.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Plan
+from ortperf.schema.options import Stopping
+from ortperf.schema.plan import Case, Plan
 
-_RUNS_PER_CALLER = 4  # Fewer in a round, and the callers would hardly overlap.
+_RUNS_PER_CALLER = 4  # With fewer in a round, the callers would hardly overlap.
+_PRECISE_CHECKS = 3  # Stopping the first time that the interval happens to be narrow would make it too narrow.
+_ROUNDS_FOR_SLOW_START = 5  # The first so many rounds tell how long a process needs to warm up.
+_ANALYSIS_SHARE = 0.05  # Working out the precision may take this much of the time, so it may skip rounds.
+
+# The shares of the time limit that checking outputs may take.
+_LONE_CHECK_SHARE = 0.05  # It only looks for NaN and zeros.
+_PAIRED_CHECK_SHARE = 0.15
+_REQUIRED_CHECK_SHARE = 1 / 3  # Where the exit code depends on it. This one is of the stretched limit.
+# What preparing the Plan may use up of a limit that can stretch. The rest of its time is added on.
+_PREPARATION_SHARE = 0.2
+
+
+def _timed_ns(replicates: list[Replicate]) -> int:
+    return sum(block.wall_ns for replicate in replicates for block in replicate.blocks)
+
+
+def _requests(replicates: list[Replicate]) -> int:
+    """The timed runs, and the requests of an open loop that were left in its queue."""
+    queues = [block.queue for replicate in replicates for block in replicate.blocks if block.queue]
+    return run_count(replicates) + sum(queue.unfinished for queue in queues)
+
+
+def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
+    member = Member(index=index, case=case, runs_done=run_count(rounds))
+    if not rounds:
+        return member
+    blocks = [block for replicate in rounds for block in replicate.blocks]
+    running_ns = sum(block.queue.service_total_ns if block.queue else block.total_ns for block in blocks)
+    member.latency_ns = max(1, running_ns // member.runs_done)
+    member.largest_set_ns = max((first_run.latency_ns for first_run in rounds[0].first_runs[:2]), default=None)
+    member.peak_rss_bytes = max(replicate.peak_rss_bytes or 0 for replicate in rounds)
+    member.slow_start_ns = int(median(map(slow_start_ns, rounds[:_ROUNDS_FOR_SLOW_START])))
+    return member
+
+
+def _share_of(stopping: Stopping, share: float) -> Stopping:
+    stretch_to = stopping.stretch_to and stopping.stretch_to * share
+    return replace(stopping, max_time=stopping.max_time * share, stretch_to=stretch_to)
 
 
 class GroupProgress:
-    def __init__(self, plan: Plan, group: int, spent_ns: int = 0) -> None:
-        self._plan, self._group, self._spent_ns = plan, group, spent_ns
-        share = plan.time_shares[group] if plan.time_shares else 1
-        self._stopping = replace(plan.stopping, max_time=plan.stopping.max_time * share)
-        self._replicates: dict[int, list[Replicate]] = {index: [] for index in plan.groups[group]}
-        self._rounds = self._precise_rounds = 0
-        self.half_width: float | None = None
+    """`preparation_ns` is this group's part of the time that making the Plan took."""
 
-    def add(self, replicates: list[Replicate], took_ns: int) -> None:
-        self._rounds += 1
-        self._spent_ns += took_ns
-        cap = min(
-            thinning.SAMPLES_PER_CASE, max(thinning.FEWEST_PER_CASE, thinning.SAMPLES_PER_PLAN // len(self._plan.cases))
-        )
+    def __init__(self, plan: Plan, group: int, preparation_ns: int, clock: Callable[[], int]) -> None:
+        self.precision = Precision()
+        self._plan = plan
+        self._group = group
+        self._clock = clock
+        self._stopping = _share_of(plan.stopping, plan.time_shares[group] if plan.time_shares else 1)
+        self._replicates: dict[int, list[Replicate]] = {index: [] for index in plan.groups[group]}
+        self._spent_ns = self._charged_ns(preparation_ns, _PREPARATION_SHARE)
+        self._rounds = 0
+        self._precise_checks = 0
+        self._next_analysis_ns = 0
+
+    def _charged_ns(self, took_ns: int, most_share: float) -> int:
+        """A limit that the user gave pays for everything. One that can stretch pays for a side task only in part."""
+        if not self._stopping.stretch_to:
+            return took_ns
+        return min(took_ns, int(most_share * pacing.limit_ns(self._stopping)))
+
+    def first_replicate(self, case: int) -> Replicate | None:
+        return next(iter(timed(self._replicates[case])), None)
+
+    def add(self, replicates: list[Replicate], took_ns: int, check_ns: int = 0) -> None:
+        """Takes a finished round. `check_ns` is the part of `took_ns` that went to checking outputs."""
+        self._rounds = max(self._rounds, 1 + max(replicate.round for replicate in replicates))
+        self._spent_ns += took_ns - check_ns + self._charged_ns(check_ns, _PAIRED_CHECK_SHARE)
+        sample_cap = thinning.samples_per_case(len(self._plan.cases))
         for replicate in replicates:
             so_far = self._replicates[replicate.case]
             so_far.append(replicate)
-            thinning.thin([block for each in so_far for block in each.blocks], cap, random.Random(self._rounds))
-        self.half_width = half_width([self._replicates[index] for index in self._alive()]) if self._alive() else None
-        precise = self.half_width is not None and self.half_width <= self._stopping.precision
-        self._precise_rounds = self._precise_rounds + 1 if precise and self._rounds >= LEAST_ROUNDS else 0
+            blocks = [block for earlier in so_far for block in earlier.blocks]
+            thinning.thin(blocks, sample_cap, random.Random(self._rounds))
+        if self._alive() and self._clock() >= self._next_analysis_ns:
+            self._update_precision()
+
+    def _update_precision(self) -> None:
+        began_ns = self._clock()
+        alive = self._alive()
+        cases = [self._plan.cases[index] for index in alive]
+        self.precision = group_precision(cases, [self._replicates[index] for index in alive])
+        is_precise = self._rounds >= LEAST_ROUNDS and self.precision.meets(self._stopping.precision)
+        self._precise_checks = self._precise_checks + 1 if is_precise else 0
+        self._next_analysis_ns = began_ns + int((self._clock() - began_ns) / _ANALYSIS_SHARE)
 
     def _alive(self) -> list[int]:
-        return [index for index, so_far in self._replicates.items() if not any(each.error for each in so_far)]
-
-    def _timed_ns(self, index: int) -> int:
-        return sum(block.wall_ns for each in self._replicates[index] for block in each.blocks)
+        """The Cases that have not failed."""
+        return [index for index, rounds in self._replicates.items() if not any(each.error for each in rounds)]
 
     @property
     def _left_ns(self) -> int:
-        return int(self._stopping.max_time * 1e9) - self._spent_ns
+        return pacing.limit_ns(self._stopping) - self._spent_ns
 
-    def _member(self, index: int) -> Member | None:
-        """None once the Case has had its exact count or duration."""
-        case, stopping, so_far = self._plan.cases[index], self._stopping, timed(self._replicates[index])
-        member = Member(index=index, case=case, runs_done=run_count(so_far))
-        if so_far:
-            member.latency_ns = sum(block.total_ns for each in so_far for block in each.blocks) // member.runs_done
-            member.peak_rss_bytes = so_far[-1].peak_rss_bytes
-            member.slow_start_ns = int(median(slow_start_ns(each.warmup, each.blocks) for each in so_far[:5]))
-        rate, rounds = case.traffic.rate, stopping.rounds
-        if rate and (stopping.runs or stopping.duration):
-            shortest_s = max(OPEN_LOOP_NS / 1e9, OPEN_LOOP_REQUESTS / rate)
-            rounds = max(1, min(rounds, int((stopping.duration or (stopping.runs or 0) / rate) / shortest_s)))
-        if stopping.runs:
-            callers = case.traffic.callers
-            rounds = min(rounds, stopping.runs // (_RUNS_PER_CALLER * callers if callers > 1 else 1))
-            unfinished = sum(block.queue.unfinished for each in so_far for block in each.blocks if block.queue)
-            member.runs = -(-(stopping.runs - member.runs_done - unfinished) // max(1, rounds - self._rounds))
-            return member if member.runs > 0 else None
-        if stopping.duration:
-            left_ns = int(stopping.duration * 1e9) - self._timed_ns(index)
-            member.duration_ns = (
-                int(stopping.duration * 1e9 / rounds) if rate else left_ns // max(1, rounds - self._rounds)
-            )
-            return member if not so_far or (left_ns > 0 and self._rounds < rounds) else None
-        return member
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether the user said exactly how much to time."""
+        return bool(self._stopping.runs or self._stopping.duration)
 
-    def _shortest_round_ns(self) -> int:
-        """What another round would cost: its preparation, and a little timing."""
-        last = [self._replicates[index][-1] for index in self._alive()]
-        blocks = [block for each in last for block in each.blocks]
-        if any(block.queue for block in blocks):
-            return last[0].round_ns
-        preparing_ns = last[0].round_ns - sum(block.wall_ns for block in blocks)
-        return preparing_ns + max(preparing_ns // 2, sum(each.blocks[-1].min_ns for each in last if each.blocks))
+    @property
+    def stretched_limit_s(self) -> float | None:
+        """About how long three rounds will take, while that is beyond the limit and the limit may stretch."""
+        if self._is_fixed or not self._stopping.stretch_to or not 0 < self._rounds < ROUNDS_FOR_OWN_SPREAD:
+            return None
+        needed_s = self._spent_ns / 1e9 * ROUNDS_FOR_OWN_SPREAD / self._rounds
+        return min(needed_s, self._stopping.stretch_to) if needed_s > self._stopping.max_time else None
 
     def next_job(self) -> Job | None:
-        stopping = self._stopping
-        members = [member for index in self._alive() if (member := self._member(index))]
-        lone_survivor = len(self._alive()) == 1 < len(self._replicates)
-        if not members or lone_survivor:
+        members = [_member(index, self._plan.cases[index], timed(self._replicates[index])) for index in self._alive()]
+        has_lost_all_others = len(members) == 1 < len(self._replicates)
+        if not members or has_lost_all_others:
             return None
-        # Stopping the first time that the interval happens to be narrow would make it too narrow on average.
-        open_ended = self._rounds and not stopping.runs and not stopping.duration
-        if open_ended and (self._precise_rounds >= 3 or self._left_ns < self._shortest_round_ns()):
-            return None
-        return Job(
+        job = Job(
             group=self._group,
             round=self._rounds,
             members=members,
-            stopping=stopping,
+            stopping=self._stopping,
             seed=f"{self._plan.seed}/{self._group}/{self._rounds}",
             time_left_ns=self._left_ns,
+            inspects=not any(replicate.inspected for replicate in self._replicates[members[0].index]),
+            check_limit_ns=self._check_limit_ns(members),
         )
+        if self._stopping.runs:
+            job.runs = self._runs_for_round(self._stopping.runs, members)
+            return job if job.runs > 0 else None
+        if self._stopping.duration:
+            job.duration_ns = self._duration_for_round(int(self._stopping.duration * 1e9), members)
+            return job if job.duration_ns > 0 else None
+        return job if not members[0].runs_done or self._wants_round(members) else None
+
+    def _check_limit_ns(self, members: list[Member]) -> int | None:
+        stopping = self._stopping
+        if any(self._plan.requires_check(member.index) for member in members):
+            longest_ns = pacing.limit_ns(stopping) + pacing.stretch_ns(stopping)
+            return None if self._is_fixed else int(_REQUIRED_CHECK_SHARE * longest_ns)
+        share = _LONE_CHECK_SHARE if len(members) == 1 else _PAIRED_CHECK_SHARE
+        return int(share * pacing.limit_ns(stopping))
+
+    def _open_loop_rounds(self, rate: float, total_ns: float) -> int:
+        """How many rounds a fixed amount of arrivals is spread over."""
+        return max(1, min(self._stopping.rounds, int(total_ns / pacing.shortest_open_loop_ns(rate))))
+
+    def _runs_for_round(self, total: int, members: list[Member]) -> int:
+        rounds = self._stopping.rounds
+        if rate := members[0].case.traffic.rate:
+            rounds = self._open_loop_rounds(rate, total / rate * 1e9)
+        callers = max(member.case.traffic.callers for member in members)
+        if callers > 1:
+            rounds = min(rounds, total // (_RUNS_PER_CALLER * callers))
+        done = max(_requests(self._replicates[member.index]) for member in members)
+        return math.ceil((total - done) / max(1, rounds - self._rounds))
+
+    def _duration_for_round(self, total_ns: int, members: list[Member]) -> int:
+        """0 once the duration has been timed."""
+        rate = members[0].case.traffic.rate
+        rounds = self._open_loop_rounds(rate, total_ns) if rate else self._stopping.rounds
+        left_ns = total_ns - max(_timed_ns(self._replicates[member.index]) for member in members)
+        if left_ns <= 0 or self._rounds >= rounds:
+            return 0
+        return max(1, total_ns // rounds if rate else left_ns // (rounds - self._rounds))
+
+    def _wants_round(self, members: list[Member]) -> bool:
+        """Never depends on what the answer looks like: only on how precise it is, and on the time."""
+        has_covered_sets = all(member.runs_done >= member.case.workload.sets for member in members)
+        if self._precise_checks >= _PRECISE_CHECKS and has_covered_sets:
+            return False
+        room_ns = self._left_ns
+        if self._rounds < ROUNDS_FOR_OWN_SPREAD:
+            room_ns += pacing.stretch_ns(self._stopping)
+        return room_ns >= self._shortest_round_ns(members)
+
+    def _shortest_round_ns(self, members: list[Member]) -> int:
+        """What another round would cost: the last one's preparation, and a little timing."""
+        last_round = [self._replicates[member.index][-1] for member in members]
+        if last_round[0].alone:
+            preparation_ns = last_round[0].round_ns - _timed_ns(last_round)
+        else:
+            preparation_ns = max(_warm_ns(replicate) for replicate in last_round)
+        cases = [member.case for member in members]
+        latencies_ns = [member.latency_ns or 1 for member in members]
+        return preparation_ns + pacing.shortest_timing_ns(self._stopping, cases, latencies_ns)
+
+
+def _warm_ns(replicate: Replicate) -> int:
+    """When in its round a process was ready to be timed."""
+    if replicate.warmup:
+        return replicate.warmup[-1].at_ns + replicate.warmup[-1].wall_ns
+    return replicate.blocks[0].at_ns if replicate.blocks else replicate.round_ns

@@ -1,10 +1,10 @@
 """Detects the end of warm-up: windows of runs, each twice as long as the last, until one is no faster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import takewhile
 from statistics import median
 
-from ortperf.schema.measurement import Block
+from ortperf.schema.measurement import Block, Replicate
 
 _FIRST_WINDOW_NS = 1_000_000
 _STILL_FALLING = 0.97
@@ -29,9 +29,17 @@ def warm_up(time_window: Callable[[int], Block], windows: list[Block], least_ns:
             window_ns = min(window_ns, max(_FIRST_WINDOW_NS, least_ns - spent_ns))
 
 
-def slow_start_ns(warmup: Sequence[Block], timed: Sequence[Block]) -> int:
+def _steady_level(replicate: Replicate) -> float:
+    """What the warm-up's own work takes once the process is warm. With several data sets, that work is one of them."""
+    if replicate.blocks[0].data_sets and replicate.warmup:
+        return _level(replicate.warmup[-1])
+    return median(map(_level, replicate.blocks))
+
+
+def slow_start_ns(replicate: Replicate) -> int:
     """How long a finished round began clearly slower than it went on. Later rounds warm up at least that long."""
-    steady = median(_level(block) for block in timed)
-    slow = list(takewhile(lambda block: _level(block) > _CLEARLY_SLOWER * steady, warmup))
-    # The change came somewhere in the next window. One slow window is only a cold cache.
-    return sum(block.wall_ns for block in warmup[: len(slow) + 1]) if len(slow) > 1 else 0
+    threshold = _CLEARLY_SLOWER * _steady_level(replicate)
+    slow_windows = len(list(takewhile(lambda window: _level(window) > threshold, replicate.warmup)))
+    if slow_windows < 2:  # One slow window is only a cold cache.
+        return 0
+    return sum(window.wall_ns for window in replicate.warmup[: slow_windows + 1])  # It ended within the next window.

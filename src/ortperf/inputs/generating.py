@@ -1,7 +1,8 @@
 """Works out valid inputs: starts from the usual sizes, dry-runs the graph, and mends each conflict that it meets."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -74,32 +75,62 @@ def _holding(port: Port, count: int) -> list[int] | None:
 
 
 class Generator:
+    """Completes one data set. `given` holds the inputs that it already has."""
+
     def __init__(self, model: Model, options: InputOptions, given: dict[str, Value]) -> None:
-        self.flow, self._options, self._given = Flow(model.graph), options, given
+        self._model = model
+        self.flow = Flow(model.graph)
         self.ports = {port.name: port for port in model.inputs}
+        self._uses = {name: self.flow.uses(name) for name in self.ports}
         for name in options.values:
             if name not in self.ports:
                 raise unknown_name("input", name, self.ports)
-        for port in model.inputs:
-            if port.name not in given and (port.kind == "unsupported" or port.dtype not in ELEMENTS):
-                raise InputError(f"The input '{port.name}' has a type that ortperf cannot make.")
         self.asked = {name: parse_recipe(spec, self.ports[name]) for name, spec in options.values.items()}
-        listed = {
-            name: len(each.items) for name, each in self.asked.items() if each.kind == "repeat" and len(each.items) > 1
-        }
-        shapes = {
-            name: shape
-            for name, count in listed.items()
-            if not options.dims and (shape := _holding(self.ports[name], count))
-        }
-        held = {
+        self._take_set(options, given)
+
+    def for_other_set(self, options: InputOptions, given: dict[str, Value]) -> "Generator":
+        """A Generator that shares this one's reading of the graph. The options may differ in their shapes."""
+        other = copy.copy(self)
+        other._take_set(options, given)
+        return other
+
+    def _take_set(self, options: InputOptions, given: dict[str, Value]) -> None:
+        self._options = options
+        self._given = given
+        self._steps = 0
+        self.missing = [name for name in self.ports if name not in given]
+        for name in self.missing:
+            if self.ports[name].kind == "unsupported" or self.ports[name].dtype not in ELEMENTS:
+                raise InputError(f"The input '{name}' has a type that ortperf cannot make.")
+        given_shapes = {
             name: shape_of(value)
             for name, value in given.items()
             if name in self.ports and isinstance(value, np.ndarray)
         }
-        self.dimensions = Dimensions(model, self.flow, options.dims, shapes | options.shapes | held)
-        self._uses = {name: self.flow.uses(name) for name in self.ports}
-        self._steps = 0
+        shapes = ({} if options.dims else self._shapes_of_listed_values()) | options.shapes | given_shapes
+        self.dimensions = Dimensions(self._model, self.flow, options.dims, shapes)
+
+    def _shapes_of_listed_values(self) -> dict[str, list[int]]:
+        lists = {name: recipe.items for name, recipe in self.asked.items() if recipe.kind == "repeat"}
+        shapes = {name: _holding(self.ports[name], len(items)) for name, items in lists.items() if len(items) > 1}
+        return {name: shape for name, shape in shapes.items() if shape}
+
+    def _recipes(
+        self, names: Iterable[str], sizes: dict[str, int], shapes: dict[str, list[int]], known: dict[str, Tensor]
+    ) -> dict[str, Recipe]:
+        return {
+            name: recipe_for(
+                Subject(self.ports[name], self.flow, self._uses[name], self.dimensions, sizes, shapes, known)
+            )
+            for name in names
+        }
+
+    def without_dry_run(self, other: Choice) -> Choice:
+        """Another data set's choice, with this set's sizes and with recipes for the missing inputs to suit them."""
+        sizes, _ = self.dimensions.resolve(other.mended, self._options.free_size)
+        shapes = self.dimensions.shapes(sizes)
+        known = self.flow.constants | self._tensors(shapes, {})
+        return other._replace(sizes=sizes, shapes=shapes, recipes=self._recipes(self.missing, sizes, shapes, known))
 
     def _tensors(self, shapes: dict[str, list[int]], recipes: dict[str, Recipe]) -> dict[str, Tensor]:
         tensors = {}
@@ -119,11 +150,7 @@ class Generator:
         shapes, recipes = self.dimensions.shapes(sizes), dict[str, Recipe]()
         known = self.flow.constants | self._tensors(shapes, {})
         for _ in range(3):  # Values show inner shapes, and those may bound other values.
-            subjects = (
-                Subject(port, self.flow, self._uses[name], self.dimensions, sizes, shapes, known)
-                for name, port in self.ports.items()
-            )
-            before, recipes = recipes, {it.port.name: recipe_for(it) for it in subjects}
+            before, recipes = recipes, self._recipes(self.ports, sizes, shapes, known)
             if recipes == before and before:
                 break
             run = DryRun(self.flow, self._tensors(shapes, recipes))
@@ -168,7 +195,7 @@ class Generator:
 
     def values(self, choice: Choice, instead: dict[str, Recipe] | None = None) -> dict[str, Value]:
         """Refuses inputs that would not fit in memory, before making any."""
-        wanted = [name for name in self.ports if name not in self._given]
+        wanted = self.missing
         sizes = {name: math.prod(choice.shapes[name]) * max(1, bits(self.ports[name].dtype) // 8) for name in wanted}
         room = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
         if sum(sizes.values()) > room:

@@ -8,8 +8,8 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
 
 _BY_KIND = {
-    "run": [samples_charts.distribution, samples_charts.timeline],
-    "compare": [curves.ratio_chart, samples_charts.distribution, samples_charts.timeline],
+    "run": [curves.size_chart, samples_charts.distribution, samples_charts.timeline],
+    "compare": [curves.ratio_chart, curves.size_chart, samples_charts.distribution, samples_charts.timeline],
     "sweep": [curves.sweep_chart],
     "tune": [curves.ratio_chart, curves.sweep_chart],
     "load": [curves.load_chart, samples_charts.timeline],

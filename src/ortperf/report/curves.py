@@ -5,12 +5,15 @@ from typing import Any
 import altair as alt
 
 from ortperf.report.charting import chart, time_scale
+from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
 from ortperf.report.document import printable
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Estimate, Summary
 from ortperf.schema.units import percentile_name
 
 _MOST_ROWS = 60
+_MOST_SIZED_CASES = 4
+_BAR_PIXELS = 12
 _LEGEND = alt.Legend(orient="bottom", direction="vertical", labelLimit=320, title=None)
 
 
@@ -75,6 +78,30 @@ def sweep_chart(measurement: Measurement, summary: Summary) -> Any:
         for case, median in cases
     ]
     return _lines(rows, title, key, axis)
+
+
+def size_chart(measurement: Measurement, summary: Summary) -> Any:
+    """A bar for each size and Case, where the data sets differ in size."""
+    cases = summary.cases[:_MOST_SIZED_CASES]
+    if not have_same_sizes(cases):
+        return None
+    points = [(case, size, size.median_s) for case in cases for size in case.sizes if size.median_s]
+    scale, unit = time_scale([median.value for _, _, median in points])
+    rows = [
+        {"name": printable(case.label), "size": printable(size_label(case, size)), "value": median.value / scale}
+        for case, size, median in points
+    ]
+    height = _BAR_PIXELS * len(cases[0].sizes) * (1 + len(cases))
+    return (
+        chart(rows, "Median latency by size", height)
+        .mark_bar()
+        .encode(
+            alt.X("value:Q", title=f"latency ({unit})"),
+            alt.Y("size:N", sort=None, title=printable(size_heading(cases[0])), axis=alt.Axis(labelLimit=180)),
+            alt.YOffset("name:N", sort=None),
+            alt.Color("name:N", sort=None, legend=_LEGEND if len(cases) > 1 else None),
+        )
+    )
 
 
 def load_chart(measurement: Measurement, summary: Summary) -> Any:

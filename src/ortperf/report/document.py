@@ -20,10 +20,10 @@ class Table:
     text_columns: tuple[int, ...] = (0,)  # The rest hold numbers, and align right.
 
     @classmethod
-    def of(cls, rows: list[dict[str, str]]) -> "Table":
+    def of(cls, rows: list[dict[str, str]], title: str = "") -> "Table":
         """Without the columns that hold nothing."""
         names = [name for name in rows[0] if any(row[name] not in ("", "-") for row in rows)]
-        return cls(names, [[row[name] for name in names] for row in rows])
+        return cls(names, [[row[name] for name in names] for row in rows], title)
 
 
 @dataclass
@@ -33,4 +33,5 @@ class Document:
     tables: list[Table] = field(default_factory=list)
     histogram: tuple[str, list[float], str] | None = None  # The left edge, the heights and the right edge.
     facts: list[tuple[str, str]] = field(default_factory=list)
+    dateline: str = ""
     code: list[tuple[str, str]] = field(default_factory=list)  # Titles, and text to paste.

@@ -10,6 +10,7 @@ from ortperf.report.profile import profile_document
 from ortperf.report.single import single_document
 from ortperf.report.sweep import sweep_document
 from ortperf.report.tuning import tuning_document
+from ortperf.report.wording import dateline
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
 from ortperf.schema.units import byte_size
@@ -18,10 +19,13 @@ _MOST_OF_A_KIND = 2
 
 
 def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
-    if measurement.plan.study.kind == "profile":
-        return profile_document(measurement, summary, 4 if roomy else 1)
     by_kind = {"sweep": sweep_document, "tune": tuning_document, "load": load_document, "compare": comparison_document}
-    return by_kind.get(measurement.plan.study.kind, single_document)(measurement, summary)
+    if measurement.plan.study.kind == "profile":
+        document = profile_document(measurement, summary, 4 if roomy else 1)
+    else:
+        document = by_kind.get(measurement.plan.study.kind, single_document)(measurement, summary)
+    document.dateline = dateline(summary)
+    return document
 
 
 def appendix(measurement: Measurement) -> list[Table]:

@@ -30,5 +30,6 @@ def to_markdown(document: Document, remarks: Iterable[tuple[str, str]]) -> str:
         *(f"{title}:\n\n" + textwrap.indent(printable(code, lines=True), "    ") for title, code in document.code),
         "\n".join(f"- **{tag}**: {_text(text)}" for tag, text in remarks),
         "\n".join(f"- {name}: {_text(fact)}" for name, fact in document.facts),
+        _text(document.dateline),
     ]
     return "\n\n".join(part for part in parts if part) + "\n"

@@ -1,7 +1,7 @@
 """The report of a profile, and of the difference between two."""
 
 from ortperf.report import wording
-from ortperf.report.comparison import sentence
+from ortperf.report.comparison import latency_sentence
 from ortperf.report.document import Document, Table
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Summary
@@ -92,7 +92,7 @@ def profile_document(measurement: Measurement, summary: Summary, more: int = 1) 
     cases = summary.cases
     document = Document("Profile of " + " and ".join(case.label for case in cases))
     for found in summary.comparisons:
-        document.conclusions.append(sentence(found, summary, latency_only=True))
+        document.conclusions.append(latency_sentence(found, summary))
         _difference(cases[found.base], cases[found.case], document, more)
     if len(cases) == 1:
         top = cases[0].operators[:1]
@@ -108,5 +108,7 @@ def profile_document(measurement: Measurement, summary: Summary, more: int = 1) 
     document.facts += (
         [("Reference", f"{peaks} GFLOP/s for a large float32 MatMul with the same threads")] if peaks else []
     )
-    document.facts += [fact for fact in wording.setting_facts(measurement, summary) if fact[0] in ("Inputs", "Runtime")]
+    document.facts += [
+        fact for fact in wording.setting_facts(measurement, summary) if fact[0] in ("Data", "Inputs", "Runtime")
+    ]
     return document

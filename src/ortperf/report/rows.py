@@ -49,8 +49,11 @@ def case_rows(summary: Summary) -> list[Row]:
             row |= _columns("ratio", found.ratio if found else None)
             row |= {
                 name: found[name] if found else None
-                for name in ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine")
+                for name in ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine", "top1_agreement")
             }
+            for name in ("mean", "p90"):
+                row |= _columns(f"{name}_ratio", found.metrics[name].ratio if found and found.metrics else None)
+        row |= {"key": case.key, "data_sets": case.data_sets.count, "data_sets_timed": case.data_sets.timed}
         row["findings"] = " ".join(each.code for each in summary.findings if each.case in (index, None))
         rows.append(row)
     return rows

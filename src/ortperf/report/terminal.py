@@ -52,17 +52,18 @@ def _bars(heights: list[float], ascii_only: bool) -> str:
 
 
 def _print_document(document: Document, out: Console) -> None:
-    out.print(_text(document.title, "bold"), soft_wrap=True)
+    dateline = _text(f"  {document.dateline}" if document.dateline else "", "dim")
+    out.print(Text.assemble(_text(document.title, "bold"), dateline), soft_wrap=True)
     for sentence in document.conclusions:
         out.print(_text(sentence, "bold cyan"))
-    for table in document.tables:
+    for number, table in enumerate(document.tables):
         out.print()
         if table.title:
             out.print(_text(table.title, "bold"))
         out.print(_grid(table))
-    if document.histogram:
-        left, heights, right = document.histogram
-        out.print(Text.assemble(f"\n{left} ", (_bars(heights, out.options.ascii_only), "cyan"), f" {right}"))
+        if document.histogram and number == 0:
+            left, heights, right = document.histogram
+            out.print(Text.assemble(f"\n{left} ", (_bars(heights, out.options.ascii_only), "cyan"), f" {right}"))
     if document.facts:
         out.print()
     width = max((len(name) for name, _ in document.facts), default=0) + 2

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Estimate, Summary
-from ortperf.schema.units import margin, plural, shape_text
+from ortperf.schema.units import margin, plural, shape_range_text, shape_text
 
 Unit = Callable[[float], str]
 _INPUTS_LISTED = 6
+_COMMIT_DIGITS = 10
 
 
 def value(estimate: Estimate | None, unit: Unit) -> str:
@@ -27,10 +28,35 @@ def with_error(estimate: Estimate | None, unit: Unit) -> str:
     return value(estimate, unit) + ("" if width is None else f" {margin(width)}")
 
 
+def _input_shape(case: CaseSummary, name: str) -> str:
+    if name in case.shape_ranges:
+        return shape_range_text(case.shape_ranges[name].smallest, case.shape_ranges[name].largest)
+    return shape_text(case.inputs[name].shape)
+
+
 def inputs(case: CaseSummary) -> str:
-    texts = [f"{name} {info.dtype}{shape_text(info.shape)}" for name, info in case.inputs.items()]
+    texts = [f"{name} {info.dtype}{_input_shape(case, name)}" for name, info in case.inputs.items()]
     more = f"; and {len(texts) - _INPUTS_LISTED} more" if len(texts) > _INPUTS_LISTED else ""
     return "; ".join(texts[:_INPUTS_LISTED]) + more or "none"
+
+
+def _data_sets(case: CaseSummary) -> str:
+    """Empty for a single data set."""
+    sets = case.data_sets
+    if sets.count == 1:
+        return ""
+    if sets.timed is None:
+        return f"{sets.count:,} sets"
+    return (
+        f"all {sets.count:,} sets timed" if sets.timed == sets.count else f"{sets.timed:,} of {sets.count:,} sets timed"
+    )
+
+
+def dateline(summary: Summary) -> str:
+    """When the study began, and at which commit."""
+    date = (summary.date or "")[: len("2000-01-01T00:00")].replace("T", " ")
+    commit = f", at commit {summary.commit[:_COMMIT_DIGITS]}" if summary.commit else ""
+    return f"{date} UTC{commit}" if date else ""
 
 
 def setting_facts(measurement: Measurement, summary: Summary) -> list[tuple[str, str]]:
@@ -38,6 +64,7 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[tuple[str,
     same_nodes = len({str(case.nodes_by_provider) for case in summary.cases}) == 1
     machines = [each.machine for each in measurement.replicates]
     found = {
+        "Data": [_data_sets(case) for case in summary.cases if case.status == "ok"],
         "Inputs": [inputs(case) for case in summary.cases if case.status == "ok"],
         "Runtime": [
             f"ONNX Runtime {case.runtime_version}, {plural(case.threads, 'thread')}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ortperf.runtime.datafile import read_sets, write_sets
+from ortperf.runtime.datafile import map_sets, read_sets, write_sets
 from ortperf.runtime.elements import bits, element_count
 from ortperf.runtime.ports import Port
 from ortperf.runtime.values import RawTensor
@@ -85,6 +85,11 @@ def from_raw(raw: Raw) -> Any:
 
 def read_arrays(path: str) -> list[dict[str, Value]]:
     return [{name: from_raw(raw) for name, raw in values.items()} for values in read_sets(path)]
+
+
+def map_arrays(path: str) -> list[dict[str, Value]]:
+    """As `read_arrays`, but the arrays are read-only views of the file."""
+    return [{name: from_raw(raw) for name, raw in values.items()} for values in map_sets(path)]
 
 
 def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> None:

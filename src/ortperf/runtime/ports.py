@@ -36,6 +36,14 @@ class Port:
     def fields(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__slots__}
 
+    @classmethod
+    def from_fields(cls, fields: dict[str, object]) -> Port:
+        """The reverse of `fields`, for a Port that has crossed a pipe."""
+        port = cls("", "", None)
+        for name, value in fields.items():
+            setattr(port, name, value)
+        return port
+
     @property
     def type(self) -> str:
         inner = f"map({self.key_dtype}, {self.dtype})" if self.key_dtype else self.dtype

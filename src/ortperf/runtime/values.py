@@ -57,7 +57,7 @@ def create_value(api: Api, raw: Raw, borrow: bool = False) -> int:
             api.call("ReleaseValue", part)
 
 
-def _read_tensor(api: Api, value: int) -> RawTensor:
+def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
     info = api.new("GetTensorTypeAndShape", value)
     dtype, shape = tensor_layout(api, info)
     api.call("ReleaseTensorTypeAndShapeInfo", info)
@@ -67,19 +67,20 @@ def _read_tensor(api: Api, value: int) -> RawTensor:
         api.call("GetStringTensorContent", value, content, length, starts, count)
         joined, edges = content.raw, [*starts, length]
         return RawTensor(dtype, shape, [joined[edges[index] : edges[index + 1]] for index in range(count)])
-    data = bytearray(byte_count(dtype, shape))
-    if data:
-        ctypes.memmove(ctypes.byref(ctypes.c_char.from_buffer(data)), api.new("GetTensorMutableData", value), len(data))
-    return RawTensor(dtype, shape, memoryview(data))
+    size_bytes = byte_count(dtype, shape)
+    if not size_bytes:
+        return RawTensor(dtype, shape, memoryview(bytearray()))
+    memory = (ctypes.c_char * size_bytes).from_address(api.new("GetTensorMutableData", value))
+    return RawTensor(dtype, shape, memoryview(memory if borrow else bytearray(memory)))
 
 
-def read_value(api: Api, value: int) -> Raw:
-    """A copy of a runtime value that lies in CPU memory."""
+def read_value(api: Api, value: int, borrow: bool = False) -> Raw:
+    """Copies a runtime value that lies in CPU memory. With `borrow`, a numeric tensor is a view of the value."""
     if not value or not api.number("HasValue", value):
         return None
     kind = api.number("GetValueType", value)
     if kind == TENSOR:
-        return _read_tensor(api, value)
+        return _read_tensor(api, value, borrow)
     if kind not in (SEQUENCE, MAP):
         raise RuntimeFailure("Sparse and opaque values cannot be read.")
     parts = []

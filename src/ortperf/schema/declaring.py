@@ -1,6 +1,6 @@
 """How an option is declared once, on a field, and reached from flags and Python keywords."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -72,22 +72,35 @@ class Keywords:
             raise unknown_name("option", name, self._known)
 
 
-def as_flags(options: Struct) -> list[str]:
-    """The command-line words that set whatever differs from the defaults."""
-    words, defaults = [], type(options)()
-    for each in declared(type(options)):
-        value, flag = getattr(options, each.field), f"--{each.name}"
-        if value == getattr(defaults, each.field):
+def option_words(options: Struct) -> Iterator[tuple[Declared, str, str]]:
+    """Each option that differs from its default, with the name of its entry, if it has entries, and its value as text.
+
+    A repeatable option comes once for each entry.
+    """
+    defaults = type(options)()
+    for option in declared(type(options)):
+        value = getattr(options, option.field)
+        if value == getattr(defaults, option.field):
             continue
         if isinstance(value, dict):
-            entries = [f"{name}={_word(entry)}" for name, entry in value.items()]
+            yield from ((option, entry, _word(item)) for entry, item in value.items())
         else:
-            entries = [_word(entry) for entry in (value if each.option.repeats else [value])]
-        words += [word for entry in entries for word in (flag, entry)] if each.option.metavar else [flag]
+            yield from ((option, "", _word(item)) for item in (value if option.option.repeats else [value]))
+
+
+def as_flags(options: Struct) -> list[str]:
+    """The command-line words that set whatever differs from the defaults."""
+    words = []
+    for option, entry, word in option_words(options):
+        words.append(f"--{option.name}")
+        if option.option.metavar:
+            words.append(f"{entry}={word}" if entry else word)
     return words
 
 
 def _word(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, list):
         return "x".join(map(str, value)) or "scalar"
     return f"{value:.12g}" if isinstance(value, float) else str(value)

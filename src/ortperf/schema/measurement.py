@@ -1,12 +1,15 @@
 """What was measured: the raw half of a result file."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from ortperf.schema.plan import Plan
 
-FORMAT = 1
+FORMAT = 2
+
+_MEMORY_STEP_BYTES = 4_000_000_000
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
@@ -22,6 +25,13 @@ class Machine(Struct, kw_only=True):
     usable_cpus: int
     memory_bytes: int
     system: str
+
+    @property
+    def kind(self) -> dict[str, object]:
+        """The facts that make two machines alike. Like machines report slightly different amounts of memory."""
+        facts = asdict(self)
+        facts["memory_bytes"] = round(self.memory_bytes / _MEMORY_STEP_BYTES) * _MEMORY_STEP_BYTES
+        return facts
 
 
 class Queue(Struct, kw_only=True):
@@ -45,23 +55,44 @@ class Block(Struct, kw_only=True):
     wall_ns: Count
     cpu_ns: Count
     samples_ns: Annotated[list[Count], Meta(min_length=1)]
+    data_sets: list[Count] = []  # The data set of each sample. Empty with one data set, and in format 1.
     at_ns: Count = 0  # Since the round began.
     cycle: Count = 0  # The Blocks of one cycle of a round are paired.
     queue: Queue | None = None
 
 
+class FirstRun(Struct, kw_only=True):
+    """The run in which a process first met a data set's shapes. It is never a sample."""
+
+    data_set: Count
+    latency_ns: Count
+    starts_process: bool = False  # It is also the process's first run, which does more.
+
+
 class Difference(Struct, kw_only=True):
-    """How an output departs from a reference. With several data sets, in the one where most elements do."""
+    """How an output departs from a reference, over the data sets that were checked."""
 
     reference: str = ""  # The name of the first Case's output, in a comparison.
+
+    # These describe one data set: that in which most elements differ.
     data_set: int = 0
     mismatch: str | None = None  # Of kind or shape, so that no elements were compared.
     elements: int = 0
     differing: int = 0  # Beyond the tolerance.
     worst: str = ""  # The worst element's place and both of its values.
+
+    # These are the extremes over all the sets, each with the set that has it. An infinite error is None.
     max_abs: float | None = None
     max_rel: float | None = None
     cosine: float | None = None
+    max_abs_set: int | None = None
+    max_rel_set: int | None = None
+    cosine_set: int | None = None
+
+    # These are totals over all the sets.
+    sets_exceeded: int = 0
+    score_rows: int = 0  # Rows of class scores or logits.
+    same_top_class: int = 0  # Those rows whose highest score is in the same place.
 
     @property
     def exceeded(self) -> bool:
@@ -69,7 +100,7 @@ class Difference(Struct, kw_only=True):
 
 
 class OutputCheck(Struct, kw_only=True):
-    """What one output held, over all data sets."""
+    """What one output held, over the data sets that were checked."""
 
     name: str
     elements: int = 0
@@ -93,6 +124,14 @@ class NodeTime(Struct, kw_only=True):
     operations: Count = 0
 
 
+class Conditions(NamedTuple):
+    """What a round ran under, besides its Case. Rounds are pooled only if these agree."""
+
+    machine: Machine
+    runtime_version: str | None
+    threads: int | None
+
+
 class Replicate(Struct, kw_only=True):
     """One Case in one fresh process. A figure is None if the process did not get that far."""
 
@@ -109,17 +148,29 @@ class Replicate(Struct, kw_only=True):
     start_rss_bytes: Count | None = None
     load_rss_bytes: Count | None = None
     peak_rss_bytes: Count | None = None
-    other_cores: float | None = None  # What other processes took of the allowed CPUs while the round was timed.
+    other_cores: float | None = None  # What other processes took of the allowed CPUs while the round ran.
     alone: bool = False  # Its group did not fit in memory together.
     warmup: list[Block] = []
     blocks: list[Block] = []
-    # The first round also looks at what was computed, and where.
+    first_runs: list[FirstRun] = []
+    # One round also looks at what was computed, and where.
+    sets_checked: Count | None = None
+    check_error: str | None = None  # Why the outputs could not be checked. The timings stand.
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
     nodes: list[NodeTime] = []
     profile_file: str | None = None
     error: str | None = None
+
+    @property
+    def inspected(self) -> bool:
+        """Whether this is the round that looked at the outputs."""
+        return self.sets_checked is not None or bool(self.outputs)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.machine, self.runtime_version, self.threads)
 
 
 class Measurement(Struct, kw_only=True):

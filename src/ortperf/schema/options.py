@@ -144,7 +144,10 @@ class Stopping(Struct, kw_only=True):
         Option("Stop when the 95% interval is this narrow. [default: 2%; of a ratio, 0.5%]", "PERCENT", read.share),
     ] = 0.02
     max_time: Annotated[
-        float, Option("Stop after this long in any case. [default: 10, unless said above]", "SECONDS", read.seconds)
+        float,
+        Option(
+            "Stop after this long. [default: 10, unless said above; up to 60 for a slow model]", "SECONDS", read.seconds
+        ),
     ] = 10.0
     runs: Annotated[int | None, Option("Time exactly this many runs.", "N", read.whole(1, limits.RUNS))] = None
     duration: Annotated[float | None, Option("Time runs for exactly this long.", "SECONDS", read.seconds)] = None
@@ -155,6 +158,10 @@ class Stopping(Struct, kw_only=True):
     rounds: int = 5
     # Untimed runs after the first. None detects warm-up.
     warmup_runs: int | None = None
+    # Seconds that `max_time` may stretch to, so that a slow model gets three rounds. None if the user gave the limit.
+    stretch_to: float | None = None
+    # As onnxruntime_perf_test does: the data sets run in their own order, and only `warmup_runs` are untimed.
+    in_order: bool = False
 
 
 class Gate(Struct, kw_only=True):

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from ortperf.schema.objective import Objective
 from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
+Setting = bool | int | float | str
+
 
 class ModelFile(Struct, kw_only=True):
     source: str  # As the user gave it.
@@ -15,6 +17,16 @@ class ModelFile(Struct, kw_only=True):
     sha256: str  # Of the model file, without its external data.
     size_bytes: int  # With its external data.
     external_files: list[str] = []  # Relative to the model's folder.
+    external_sha256: list[str] = []  # One for each external file. Empty in format 1.
+    changed_ns: list[int] = []  # The status-change time of each of `files`, as of hashing.
+    commit: str | None = None  # What was checked out, if the model lies in a git repository.
+    score_outputs: list[str] = []  # The outputs that hold class scores or logits.
+
+    @property
+    def files(self) -> list[str]:
+        """The model file, then its external data."""
+        folder = os.path.dirname(self.path)
+        return [self.path, *(os.path.join(folder, name) for name in self.external_files)]
 
 
 class InputInfo(Struct, kw_only=True):
@@ -22,6 +34,14 @@ class InputInfo(Struct, kw_only=True):
     shape: list[int]
     values: str = ""
     reason: str = ""
+
+
+class InputSize(Struct, kw_only=True):
+    """The shapes that some of the data sets have in common."""
+
+    inputs: dict[str, list[int]]
+    size_bytes: int  # Of one such data set.
+    batch: int | None = None  # The items in one run, where a free dimension counts them.
 
 
 class Workload(Struct, kw_only=True):
@@ -40,12 +60,24 @@ class Workload(Struct, kw_only=True):
     expected_file: str = ""  # Likewise the expected outputs, if there are any.
     set_names: list[str] = []
     read_files: list[str] = []
+    sizes: list[InputSize] = []  # Smallest first. Empty in format 1.
+    size_of_set: list[int] = []  # For each data set, an index into `sizes`.
+    generated: bool = False  # No input came from the user's data.
+
+    def size_of(self, data_set: int) -> int:
+        return self.size_of_set[data_set] if self.size_of_set else 0
+
+    def set_name(self, data_set: int) -> str:
+        """Empty for a lone set that was generated."""
+        if data_set < len(self.set_names) and self.set_names[data_set]:
+            return self.set_names[data_set]
+        return f"set {data_set}" if self.sets > 1 else ""
 
 
 class Case(Struct, kw_only=True):
     label: str
     model: ModelFile
-    settings: dict[str, bool | int | float | str] = {}  # What sets this Case apart from the others.
+    settings: dict[str, Setting] = {}  # What sets this Case apart from the others.
     input_options: InputOptions = field(default_factory=InputOptions)
     session: SessionOptions = field(default_factory=SessionOptions)
     traffic: Traffic = field(default_factory=Traffic)
@@ -54,6 +86,9 @@ class Case(Struct, kw_only=True):
     machine: str | None = None  # On a cluster.
     stage: str = ""  # In a study of several Plans.
     helps: int | None = None  # The Case of a profile that this one is measured for.
+
+    def has_data_of(self, other: "Case") -> bool:
+        return self.workload.data_id == other.workload.data_id
 
     def travelling_files(self) -> list[str]:
         """What another machine needs to measure this Case, besides the model's external data."""
@@ -78,19 +113,17 @@ class Case(Struct, kw_only=True):
 
     def source_files(self) -> list[str]:
         """The user's files that this Case reads, which no output may replace."""
-        folder = os.path.dirname(self.model.path)
-        external = [os.path.join(folder, name) for name in self.model.external_files]
         libraries = [*self.session.custom_ops, *self.session.plugins.values(), *filter(None, [self.session.runtime])]
-        return [self.model.path, self.model.source, *external, *libraries, *self.workload.read_files]
+        return [*self.model.files, self.model.source, *libraries, *self.workload.read_files]
 
 
 class Study(Struct, kw_only=True):
-    """Who asked, and what for. The engine does not read it."""
+    """Who asked, and what for."""
 
     kind: str = "run"
     command: list[str] = []  # Repeats the study.
     ortperf_version: str = ""
-    started_at: str = ""
+    started_at: str = ""  # In ISO 8601.
     interrupted: bool = False
     pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
     goal: str = "latency"
@@ -106,6 +139,10 @@ class Plan(Struct, kw_only=True):
     time_shares: list[float] = []  # If given, each group has only this share of `stopping.max_time`.
     seed: int = 0
     study: Study = field(default_factory=Study)
+
+    def requires_check(self, case: int) -> bool:
+        """Whether the exit code depends on a Case's outputs."""
+        return self.study.check_outputs or bool(self.cases[case].workload.expected_file)
 
     def source_files(self) -> set[str]:
         return {file for case in self.cases for file in case.source_files()}

@@ -39,6 +39,13 @@ def encode(measurement: Measurement, summary: Summary) -> str:
     return as_json(ResultFile(plan=measurement.plan, replicates=measurement.replicates, summary=summary))
 
 
+def _indexes_are_valid(measurement: Measurement) -> bool:
+    plan = measurement.plan
+    indexes = [replicate.case for replicate in measurement.replicates]
+    indexes += [index for members in (*plan.groups, *plan.study.pairs) for index in members]
+    return bool(plan.cases) and all(plan.groups) and all(0 <= index < len(plan.cases) for index in indexes)
+
+
 def decode(content: bytes, name: str) -> Measurement:
     try:
         version = msgspec.json.decode(content, type=_Header).format
@@ -55,14 +62,6 @@ def decode(content: bytes, name: str) -> Measurement:
         measurement = msgspec.json.decode(content, type=Measurement)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ResultFileError(f"{name} is damaged, or not an ortperf result: {error}.") from None
-    plan = measurement.plan
-    indexes = [each.case for each in measurement.replicates] + [index for group in plan.groups for index in group]
-    indexes += [index for pair in plan.study.pairs for index in pair]
-    if (
-        version < 1
-        or not plan.cases
-        or not all(plan.groups)
-        or any(not 0 <= each < len(plan.cases) for each in indexes)
-    ):
+    if version < 1 or not _indexes_are_valid(measurement):
         raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
     return measurement

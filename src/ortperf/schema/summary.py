@@ -86,8 +86,39 @@ class Queueing(Record, kw_only=True):
     lateness_p99_s: float | None
 
 
+class DataSets(Record, kw_only=True):
+    count: int = 1
+    timed: int | None = None  # None in a format 1 result with several sets, whose samples do not name theirs.
+
+
+class ShapeRange(Record, kw_only=True):
+    """The lowest and highest size of each axis of one input, over all the data sets."""
+
+    smallest: list[int]
+    largest: list[int]
+
+
+class SizeLatency(Record, kw_only=True):
+    """The latency of the data sets of one size, or of a band of sizes."""
+
+    inputs: dict[str, list[int]]  # In a band, the shapes of its largest size.
+    smallest_inputs: dict[str, list[int]] | None = None  # Only in a band.
+    data_sets: int
+    runs: int
+    median_s: Estimate | None
+    first_run_s: Estimate | None  # Of the first run of such a shape in a process.
+
+
+class SetLatency(Record, kw_only=True):
+    name: str
+    inputs: dict[str, list[int]]
+    runs: int
+    median_s: float
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
+    key: str = ""  # The same for the same model name and settings, in any result.
     status: Literal["ok", "failed"]
     error: str | None = None
     settings: dict[str, bool | int | float | str] = {}
@@ -98,6 +129,13 @@ class CaseSummary(Record, kw_only=True):
     rounds: int = 0
     outputs: Literal["match", "differ", "unchecked"] = "unchecked"
     differences: list[str] = []
+    sets_checked: int | None = None  # The data sets whose outputs were looked at.
+    data_sets: DataSets = field(default_factory=DataSets)
+    shape_ranges: dict[str, ShapeRange] = {}  # Of the inputs whose shape varies.
+    sizes: list[SizeLatency] = []
+    slowest_sets: list[SetLatency] = []
+    new_shape_ratio: Estimate | None = None  # A shape's first run in a process over its later ones.
+    other_sets_bytes: int = 0  # The part of the peak memory that holds the data sets other than the largest.
     nodes_by_provider: dict[str, int] = {}
     latency_s: Latency = field(default_factory=Latency)
     throughput_per_s: Estimate | None = None
@@ -118,13 +156,41 @@ class CaseSummary(Record, kw_only=True):
     reference_flop_per_s: float | None = None
 
 
+Verdict = Literal["faster", "slower", "same", "unclear"]
+GateOutcome = Literal["pass", "fail", "undecided"]
+
+
+class MetricRatio(Record, kw_only=True):
+    ratio: Estimate | None
+    verdict: Verdict
+
+
+class SetToBlame(Record, kw_only=True):
+    """A data set that accounts for much more than its share of a slowdown."""
+
+    name: str
+    base_s: float
+    case_s: float
+    share: float  # Of all the time that the case adds.
+
+
+class ErrorPlace(Record, kw_only=True):
+    output: str
+    data_set: str
+
+
 class Comparison(Record, kw_only=True):
     base: int
     case: int
     ratio: Estimate | None
-    verdict: Literal["faster", "slower", "same", "unclear"]
+    verdict: Verdict
     paired: bool = True
-    gate: Literal["pass", "fail", "undecided"] | None = None
+    metrics: dict[str, MetricRatio] = {}  # Of the mean and of p90.
+    sets_compared: int | None = None  # The data sets that both sides timed, where they share several.
+    set_to_blame: SetToBlame | None = None
+    different_work: str | None = None  # How the inputs of the two sides differ, if the user did not vary them.
+    gate: GateOutcome | None = None
+    gate_reason: str | None = None  # Where something other than `ratio` decided the gate.
     seconds_to_settle: int | None = None
     load_ratio: Estimate | None = None
     first_run_ratio: Estimate | None = None
@@ -132,6 +198,9 @@ class Comparison(Record, kw_only=True):
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     cosine: float | None = None
+    top1_agreement: float | None = None  # The lowest, of the outputs that are class scores or logits.
+    error_places: dict[str, ErrorPlace] = {}  # Where `max_abs_error`, `max_rel_error` and `cosine` were found.
+    sets_checked: int | None = None
     output_mismatch: str | None = None
 
 
@@ -147,3 +216,5 @@ class Summary(Record, kw_only=True):
     best: int | None = None
     findings: list[Finding] = []
     notes: list[str] = []
+    date: str | None = None  # When the study began, in ISO 8601.
+    commit: str | None = None  # Of the git repository that holds the models.

@@ -39,6 +39,15 @@ def margin(half_width: float) -> str:
     return "±>100%" if half_width > 1 else f"±{percent(max(half_width, 0.001))}"
 
 
+def known_to(half_width: float | None, rounds: int) -> str:
+    """Ends a sentence such as 'The median ...'."""
+    if half_width is None:
+        return f"has no interval after {plural(rounds, 'round')}"
+    if half_width > 1:
+        return f"has no useful interval after {plural(rounds, 'round')}"
+    return f"is known to {margin(half_width)} after {plural(rounds, 'round')}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
@@ -47,6 +56,14 @@ def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "any shape"
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def shape_range_text(smallest: Sequence[int], largest: Sequence[int]) -> str:
+    """Such as '[1, 4..256]'."""
+    if len(smallest) != len(largest):
+        return f"{shape_text(smallest)}..{shape_text(largest)}"
+    axes = [sorted(ends) for ends in zip(smallest, largest, strict=True)]
+    return shape_text([low if low == high else f"{low}..{high}" for low, high in axes])
 
 
 def percentile_name(key: str) -> str:

@@ -10,17 +10,24 @@ from ortperf.stats.student import critical_value
 
 Floats = NDArray[np.float64]
 
+_LONGEST_LOG_REACH = 100  # Keeps the bounds of a useless interval finite.
+
 
 class Interval(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
 
+    @classmethod
+    def within(cls, value: float, log_reach: float) -> "Interval":
+        """Symmetric on the log scale, as timing errors about are. A bound cannot go below zero."""
+        factor = math.exp(min(log_reach, _LONGEST_LOG_REACH))
+        return cls(value, value / factor, value * factor)
+
 
 def around(value: float, log_error: float, rounds: int, confidence: float = 0.95) -> Interval:
-    """A t interval on the log scale, where timing errors are about symmetric and a bound cannot go below zero."""
-    factor = math.exp(min(critical_value(rounds - 1, confidence) * log_error, 100))
-    return Interval(value, value / factor, value * factor)
+    """A t interval on the log scale."""
+    return Interval.within(value, critical_value(rounds - 1, confidence) * log_error)
 
 
 def standard_error(values: Floats) -> float:

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ortperf.stats.intervals import Floats, Interval, around, standard_error
+from ortperf.stats.student import critical_value
 
 _RESAMPLES = 400
-_GRID = 400
+_GRID_POINTS = 400
+_GRID_LOG_ODDS = 5
+_TAIL_LEVEL = 0.9
+_Z_95 = 1.96
 
 
 class Weighted:
@@ -52,33 +56,62 @@ def samples_needed(level: float) -> int:
     return count
 
 
-def _bootstrap_error(samples: Pool, level: float) -> float:
+def _grid_around(samples: Weighted, level: float) -> Floats:
+    """Latencies on both sides of a quantile, evenly spaced in the log odds of their levels."""
+    log_odds = math.log(level / (1 - level)) + np.linspace(-_GRID_LOG_ODDS, _GRID_LOG_ODDS, _GRID_POINTS)
+    return samples.quantiles(1 / (1 + np.exp(-log_odds)))
+
+
+def _bootstrap_error(samples: Pool, level: float, grid: Floats) -> float:
     """The spread of the log quantile when whole rounds are drawn again, with replacement."""
     count = len(samples.rounds)
-    odds = math.log(level / (1 - level)) + np.linspace(-5, 5, _GRID)
-    grid = samples.all.quantiles(1 / (1 + np.exp(-odds)))
-    below = np.array([each.weight_up_to(grid) - level * each.total for each in samples.rounds])
+    surplus_below = np.array([one.weight_up_to(grid) - level * one.total for one in samples.rounds])
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     # einsum, since a matrix product would leave BLAS threads spinning beside the next round.
-    places = (np.einsum("dr,rg->dg", draws.astype(float), below) < 0).sum(axis=1)
-    return float(np.log(grid[np.minimum(places, _GRID - 1)]).std()) * math.sqrt(count / (count - 1))
+    places = (np.einsum("dr,rg->dg", draws.astype(float), surplus_below) < 0).sum(axis=1)
+    quantiles = grid[np.minimum(places, _GRID_POINTS - 1)]
+    return float(np.log(quantiles).std()) * math.sqrt(count / (count - 1))
+
+
+def _plausible_tail(samples: Pool, level: float, grid: Floats) -> Floats:
+    """The latencies of the grid that could be a tail quantile, judged by each round's share of runs beyond them.
+
+    Processes differ in how often they stall, by factors and not by steps. A few rounds then seldom include a bad one,
+    so upward the error is at least Cox's for the mean of a log-normal.
+    """
+    count = len(samples.rounds)
+    totals = np.array([[one.total] for one in samples.rounds])
+    beyond = np.maximum(totals - np.array([one.weight_up_to(grid) for one in samples.rounds]), 0)
+    half_sample = samples.all.total / len(samples.all.values) / 2  # So that a share of nothing has a logarithm.
+    without_each = np.log((beyond.sum(axis=0) - beyond + half_sample) / (totals.sum() - totals))
+    jackknife_error = without_each.std(axis=0, ddof=1) * (count - 1) / math.sqrt(count)
+    variance = np.log((beyond + half_sample) / totals).var(axis=0, ddof=1)
+    cox_error = np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+    with np.errstate(divide="ignore"):
+        log_excess = np.log(beyond.sum(axis=0) / totals.sum() / (1 - level))
+    error = np.where(log_excess < 0, np.maximum(jackknife_error, cox_error), jackknife_error)
+    return np.asarray(grid[np.abs(log_excess) <= critical_value(count - 1) * error])
 
 
 def quantile_interval(samples: Pool, level: float) -> Interval:
-    """The wider of two errors, since each is too small somewhere.
+    """The widest of several intervals, since each is too narrow somewhere.
 
     The bootstrap follows any distribution, but with few rounds it cannot see processes slower than those drawn. The
-    spread of the rounds' own quantiles can: scaled as for a normal quantile, it grows toward the tails. A tail is also
-    never narrower than the ranks that independent samples would leave in doubt.
+    spread of the rounds' own medians can: scaled as for a normal quantile, it grows toward the tails. A tail also
+    depends on how often each process stalls. And no interval is narrower than the ranks that independent samples
+    would leave in doubt.
     """
-    value, count = samples.all.quantile(level), len(samples.rounds)
-    if count < 2:
+    value = samples.all.quantile(level)
+    if len(samples.rounds) < 2:
         return Interval(value)
-    medians = np.log([each.quantile(0.5) for each in samples.rounds])
-    between = standard_error(medians) * math.sqrt(1 + NormalDist().inv_cdf(level) ** 2)
-    _, low, high = around(value, max(between, _bootstrap_error(samples, level)), count)
+    grid = _grid_around(samples.all, level)
+    log_medians = np.log([one.quantile(0.5) for one in samples.rounds])
+    process_error = standard_error(log_medians) * math.sqrt(1 + NormalDist().inv_cdf(level) ** 2)
+    error = max(process_error, _bootstrap_error(samples, level, grid))
+    _, low, high = around(value, error, len(samples.rounds))
     assert low is not None and high is not None
-    doubt = 1.96 * math.sqrt(level * (1 - level) / len(samples.all.values))
-    return Interval(
-        value, min(low, samples.all.quantile(level - doubt)), max(high, samples.all.quantile(level + doubt))
-    )
+    rank_doubt = _Z_95 * math.sqrt(level * (1 - level) / len(samples.all.values))
+    bounds = [low, high, samples.all.quantile(level - rank_doubt), samples.all.quantile(level + rank_doubt)]
+    if level >= _TAIL_LEVEL:
+        bounds += _plausible_tail(samples, level, grid).tolist()
+    return Interval(value, min(bounds), max(bounds))

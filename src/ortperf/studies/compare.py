@@ -4,64 +4,24 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.inputs.models import Source
 from ortperf.schema import limits
 from ortperf.schema.declaring import Keywords, as_flags
-from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Gate, Tolerance
-from ortperf.schema.plan import Plan, Study
+from ortperf.schema.plan import Plan
 from ortperf.studies import varying
-from ortperf.studies.crossing import entries, short_names, sources_of
+from ortperf.studies.crossing import entries, sources_of
 from ortperf.studies.measuring import prepare_and_measure
-from ortperf.studies.options import Options
+from ortperf.studies.options import Options, new_study
 from ortperf.studies.preparing import Preparer
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.series import merged
+from ortperf.studies.saved import saved_names, side_by_side
 from ortperf.studies.sharing import cases_on_shared_inputs
 from ortperf.studies.venue import venue
 
 _PRECISION = 0.005
-
-
-def _principal(result: Result) -> Measurement:
-    """Without a profile's helper Cases and a tuning's trials, which come last."""
-    count = sum(case.stage in ("", "confirmation") for case in result.plan.cases) or len(result.plan.cases)
-    groups = [kept for group in result.plan.groups if (kept := [index for index in group if index < count])]
-    plan = replace(result.plan, cases=result.plan.cases[:count], groups=groups)
-    return Measurement(plan=plan, replicates=[each for each in result.replicates if each.case < count])
-
-
-def _saved(given: list[Any], gate: Gate) -> Measurement:
-    """Files with equally many Cases are compared Case by Case; otherwise all are compared with the first."""
-    results = [_principal(each if isinstance(each, Result) else Result.load(each)) for each in given]
-    sources = [
-        f"result {number}" if isinstance(each, Result) else os.fspath(each) for number, each in enumerate(given, 1)
-    ]
-    study = Study(kind="compare", command=["ortperf", "compare", *sources, *as_flags(gate)], fail_above=gate.fail_above)
-    whole = merged(results, results[0].plan.stopping, study)
-    labels = [
-        name if len(result.plan.cases) == 1 else f"{name}: {case.label}"
-        for name, result in zip(short_names(sources), results, strict=True)
-        for case in result.plan.cases
-    ]
-    whole.plan.cases = [
-        replace(
-            case,
-            label=label,
-            stage="",
-            workload=replace(case.workload, read_files=[*case.workload.read_files, *sources]),
-        )
-        for case, label in zip(whole.plan.cases, labels, strict=True)
-    ]
-    size = len(results[0].plan.cases) if len({len(result.plan.cases) for result in results}) == 1 < len(results) else 1
-    study.pairs = [(index % size, index) for index in range(size, len(whole.plan.cases))]
-    if not study.pairs:
-        raise UsageError("Give two saved results or more.")
-    return whole
 
 
 def compare(
@@ -82,7 +42,9 @@ def compare(
     if any(saved):
         if not all(saved) or vary or keywords.left:
             raise UsageError("Saved results can only be compared with each other, and take no option but --fail-above.")
-        measurement = _saved(given, gate)
+        study = new_study("compare", [*saved_names(given), *as_flags(gate)])
+        study.fail_above = gate.fail_above
+        measurement = side_by_side(given, study)
         if watcher:
             watcher.begin(measurement)
         return concluded(measurement)

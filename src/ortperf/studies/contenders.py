@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortperf.runtime._loop import Caller, Pace, Tally
+from ortperf.runtime._loop import Caller, Order, Pace, Tally
 from ortperf.runtime.api import encoded, load_api, release_behind
 from ortperf.runtime.arrays import Value, from_raw, to_raw
 from ortperf.runtime.locate import find_library
@@ -124,12 +124,12 @@ class NativeLoop:
 
     def _time(self, number: int) -> float:
         tally = Tally(2, 1)
-        self._caller.time(Pace(0, number, None), tally)
+        self._caller.time(Pace(Order([0]), 0, number, None), tally)
         return tally.total_ns / 1e9
 
     def contender(self) -> Contender:
         self._time(1)
-        outputs = [from_raw(read_value(self._api, value)) for value in self._caller.outputs(0)]
+        outputs = [from_raw(read_value(self._api, value)) for value in self._caller.outputs()]
         return Contender("native loop", self._api.release, outputs, self._time)
 
     def __del__(self) -> None:

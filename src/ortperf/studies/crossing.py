@@ -1,20 +1,20 @@
 """Crosses several models with several settings to make Cases."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ortperf.analysis.identity import numbered_if_equal, path_tails
 from ortperf.errors import OrtperfError, UsageError
 from ortperf.inputs.demands.expressions import symbols
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source
-from ortperf.schema.plan import Case, Workload
+from ortperf.schema.plan import Case, Setting, Workload
 from ortperf.studies.options import Options
 from ortperf.studies.preparing import Preparer
-from ortperf.studies.varying import Axis, Setting, combinations
+from ortperf.studies.varying import Axis, combinations
 
 
 class Entry(NamedTuple):
@@ -32,22 +32,8 @@ def sources_of(models: Sequence[Source | Sequence[Source]]) -> list[Source]:
     return sources
 
 
-def distinct(labels: list[str]) -> list[str]:
-    seen, result = Counter[str](), []
-    for label in labels:
-        seen[label] += 1
-        result.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return result
-
-
 def short_names(sources: Sequence[Source]) -> list[str]:
-    """The fewest last parts of the paths that tell them apart."""
-    paths = [os.fspath(source).replace(os.sep, "/").rstrip("/").split("/") for source in sources]
-    for depth in range(1, max(map(len, paths)) + 1):
-        names = ["/".join(path[-depth:]) for path in paths]
-        if len(set(names)) == len(set(map(tuple, paths))):
-            break
-    return distinct(names)
+    return numbered_if_equal(path_tails([os.fspath(source) for source in sources]))
 
 
 def _names(model: Model) -> set[str]:
@@ -82,7 +68,7 @@ def entries(preparer: Preparer, sources: Sequence[Source], varied: list[Axis], o
             found.append(Entry(" ".join(words), model, values, _for_model(changed, foreign)))
     return [
         entry._replace(label=label)
-        for entry, label in zip(found, distinct([entry.label for entry in found]), strict=True)
+        for entry, label in zip(found, numbered_if_equal([entry.label for entry in found]), strict=True)
     ]
 
 
@@ -97,6 +83,7 @@ def case_or_failure(preparer: Preparer, entry: Entry) -> Case:
         case = Case(
             label=entry.label,
             model=entry.model.file,
+            input_options=options.inputs,
             session=options.session,
             traffic=options.traffic,
             workload=workload,

@@ -6,27 +6,28 @@ as costs a tenth of the time, so that a long sweep stays linear.
 
 import contextlib
 import time
+from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from ortperf.analysis.identity import case_keys, changed_case, changed_conditions
+from ortperf.analysis.samples import timed
+from ortperf.engine import probes
+from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.measure import Watcher
 from ortperf.errors import ResultFileError
 from ortperf.report.saving import write_whole
 from ortperf.schema import result_file
-from ortperf.schema.measurement import Block, Measurement, Replicate
-from ortperf.schema.plan import Case, Plan
+from ortperf.schema.measurement import Block, Conditions, Measurement, Replicate
+from ortperf.schema.options import SessionOptions
+from ortperf.schema.plan import Plan
 from ortperf.studies.result import Result
 
 
 def _journal_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
-
-
-def _identity(case: Case) -> str:
-    model = case.model.sha256, case.model.size_bytes
-    return result_file.as_json([model, case.session, case.traffic, case.workload.data_id, case.machine, case.label])
 
 
 def _saved(path: Path) -> Measurement | None:
@@ -40,23 +41,47 @@ def _saved(path: Path) -> Measurement | None:
     return saved
 
 
-def earlier_replicates(path: Path, plan: Plan) -> list[Replicate]:
-    saved, places = _saved(path), {_identity(case): index for index, case in enumerate(plan.cases)}
+def _refusal(path: Path, label: str, cause: str) -> ResultFileError:
+    return ResultFileError(
+        f"{path} cannot be resumed: '{label}' {cause}. "
+        "Repeat the first command, as it was then, with --resume, or choose another file."
+    )
+
+
+def _check_conditions(path: Path, plan: Plan, replicates: list[Replicate]) -> None:
+    """Refuses rounds that this machine would now run differently. On a cluster the engine judges each new round."""
+    machine = describe_machine()
+    runtime_version = cache(lambda runtime: probes.runtime_version(SessionOptions(runtime=runtime)))
+    for replicate in replicates:
+        case = plan.cases[replicate.case]
+        _, threads = choose_threads(case.session.threads, machine)
+        now = Conditions(machine, runtime_version(case.session.runtime), threads)
+        if changes := changed_conditions(replicate.conditions, now):
+            raise _refusal(path, case.label, f"differs from then in {', '.join(changes)}")
+
+
+def earlier_replicates(path: Path, plan: Plan, runs_here: bool) -> list[Replicate]:
+    """The saved rounds, as Replicates of this Plan. Failed ones are left out, so that they are measured again."""
+    saved = _saved(path)
     if saved is None:
         return []
-    identities = [_identity(case) for case in saved.plan.cases]
-    for each in saved.replicates:
-        if each.blocks and identities[each.case] not in places:
-            raise ResultFileError(
-                f"{path} holds '{saved.plan.cases[each.case].label}' with a "
-                f"model or options that this sweep does not have. "
-                "Repeat the first command with --resume, or choose another file."
-            )
-    return [
-        replace(each, case=places[identities[each.case]])
-        for each in saved.replicates
-        if identities[each.case] in places
-    ]
+    sound = [replicate for replicate in timed(saved.replicates) if not replicate.error]
+    by_label = {case.label: index for index, case in enumerate(plan.cases)}
+    by_key = {key: index for index, key in enumerate(case_keys(plan.cases))}
+    saved_keys = case_keys(saved.plan.cases)
+    new_index = {}
+    for old_index in sorted({replicate.case for replicate in sound}):
+        old_case = saved.plan.cases[old_index]
+        index = by_label.get(old_case.label, by_key.get(saved_keys[old_index]))
+        if index is None:
+            raise _refusal(path, old_case.label, "is not a case of this sweep")
+        if changes := changed_case(old_case, plan.cases[index]):
+            raise _refusal(path, old_case.label, f"differs from then in {', '.join(changes)}")
+        new_index[old_index] = index
+    replicates = [replace(replicate, case=new_index[replicate.case]) for replicate in sound]
+    if runs_here:
+        _check_conditions(path, plan, replicates)
+    return replicates
 
 
 class Journal(Watcher):
@@ -70,6 +95,9 @@ class Journal(Watcher):
 
     def block(self, case: int, block: Block) -> None:
         self._display.block(case, block)
+
+    def stretch(self, limit_s: float) -> None:
+        self._display.stretch(limit_s)
 
     def round(self, half_width: float | None) -> None:
         with _journal_of(self._path).open("ab") as file:

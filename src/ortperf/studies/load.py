@@ -41,7 +41,9 @@ def _at_rate(case: Case, rate: float) -> Case:
 
 def _search(series: Series, case: Case, objective: Objective, chosen: Stopping, study: Study) -> Measurement:
     """Bisects between nothing and the back-to-back throughput."""
-    base = series.step([_back_to_back(case)], replace(chosen, max_time=series.left_s / 10, runs=None, duration=None))
+    base = series.step(
+        [_back_to_back(case)], replace(chosen, max_time=series.left_s / 10, stretch_to=None, runs=None, duration=None)
+    )
     throughput, probes = base.summary.cases[0].throughput_per_s, dict[float, Result]()
     low, high = 0.0, min(throughput.value if throughput and not base.failed else 0, limits.RATE)
     overhead_s = (

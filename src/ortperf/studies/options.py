@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 import ortperf
 from ortperf.errors import UsageError
@@ -15,6 +16,8 @@ from ortperf.schema import limits
 from ortperf.schema.declaring import Keywords, as_flags
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.plan import Study
+
+_STRETCHED_LIMIT_S = 60.0
 
 
 class Options(Struct):
@@ -45,6 +48,8 @@ class Options(Struct):
             arrays,
         )
         keywords.refuse_the_rest()
+        if given.get("max_time") is None:
+            options.stopping.stretch_to = _STRETCHED_LIMIT_S
         if options.stopping.runs and options.stopping.duration:
             raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
         rate, stopping = options.traffic.rate, options.stopping
@@ -61,13 +66,23 @@ class Options(Struct):
             raise UsageError("A rate is for 'load' and 'sweep'.")
         return self
 
+    def _stopping_flags(self) -> list[str]:
+        """A time limit stretches unless it is given, so it is repeated exactly when it was given."""
+        flags = as_flags(replace(self.stopping, max_time=Stopping().max_time))
+        return flags if self.stopping.stretch_to else [*flags, "--max-time", f"{self.stopping.max_time:.12g}"]
+
     def study(self, kind: str, models: Sequence[Source]) -> Study:
-        flags = [
-            word for group in self.__struct_fields__ if group != "arrays" for word in as_flags(getattr(self, group))
-        ]
-        return Study(
-            kind=kind,
-            command=["ortperf", kind, *(os.fspath(model) for model in models), *flags],
-            ortperf_version=ortperf.__version__,
-            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
+        words = [os.fspath(model) for model in models]
+        words += [*as_flags(self.inputs), *as_flags(self.session), *as_flags(self.traffic), *self._stopping_flags()]
+        words += [*as_flags(self.tolerance), *as_flags(self.compilation)]
+        return new_study(kind, words)
+
+
+def new_study(kind: str, words: list[str]) -> Study:
+    """A Study that begins now. `words` follow the subcommand's name in the command that repeats it."""
+    return Study(
+        kind=kind,
+        command=["ortperf", kind, *words],
+        ortperf_version=ortperf.__version__,
+        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+    )

@@ -1,6 +1,7 @@
 """What every study does before it measures: finds the models, and makes Cases with their inputs."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 
 from ortperf.engine import probes
 from ortperf.engine.measure import Watcher
-from ortperf.engine.trial import Trials
 from ortperf.inputs.gathering import When, gather
 from ortperf.inputs.graph import denotations
 from ortperf.inputs.models import Model, Source, digest_of, locate_model, read_model
@@ -32,6 +32,7 @@ class Preparer:
         self._scratch = scratch
         self._start_s = (watcher.started_s if watcher else None) or time.monotonic()
         self._files = 0
+        self._models: dict[Path, Model] = {}
         self._workloads: dict[tuple[str, str, str], Workload] = {}
         self.try_when: When = "doubt"
 
@@ -54,7 +55,10 @@ class Preparer:
     def model(self, source: Source, session: SessionOptions) -> Model:
         with self._downloading():
             path = locate_model(source)
-        model = read_model(source, path)
+        if path not in self._models:  # A model that is compared with itself is hashed once.
+            self._models[path] = read_model(source, path)
+        model = self._models[path]
+        model = model._replace(file=replace(model.file, source=os.fspath(source)))
         if path.suffix == ".ort":
             inputs, outputs = probes.ports(str(path), settled(session)[0])
             return model._replace(inputs=inputs, outputs=outputs)
@@ -76,7 +80,7 @@ class Preparer:
         )
 
     def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
-        with Trials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
+        with probes.InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, options.arrays)
         workload.file = self._write(sets, model.inputs)
         workload.data_id = digest_of(workload.file)[:16]

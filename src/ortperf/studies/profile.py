@@ -53,7 +53,11 @@ def _size(probe: Result, asked: Stopping, left_s: float) -> Stopping:
     )
     runs = max(1, int(min(max(wanted, 0 if asked.runs else 3), _MOST_RUNS, _MOST_EVENTS / events / 2.5)))
     return replace(
-        asked, runs=min(asked.runs or runs * rounds, runs * rounds), duration=None, rounds=rounds, warmup_runs=runs // 4
+        asked,
+        runs=min(asked.runs or runs * rounds, runs * rounds),
+        duration=None,
+        rounds=rounds,
+        warmup_runs=max(1, runs // 4),
     )
 
 

@@ -26,7 +26,8 @@ def _try(name: str, model: str, session: SessionOptions) -> ProviderState:
 
 def survey_providers(**options: Any) -> Survey:
     session = settled(Options.read(options).session)[0]
-    version, in_build = probes.build(session)
+    version = probes.runtime_version(session)
+    in_build = probes.built_in_providers(session)
     installed = {name: library for name in PROVIDERS if (library := installed_plugin(name))}
     has_devices = int(version.split(".")[1]) >= 22
     try:

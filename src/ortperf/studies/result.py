@@ -93,12 +93,18 @@ class Result(Measurement, kw_only=True, dict=True):
         failures = [case.status == "failed" for case in self.summary.cases]
         return all(failures) if self.plan.study.kind in ("sweep", "tune") else any(failures)
 
+    def _wanted_check_failed(self) -> bool:
+        """Whether outputs were to be held to a tolerance, and could not be read."""
+        return any(
+            replicate.check_error and self.plan.requires_check(replicate.case) for replicate in self.replicates
+        ) and self.plan.study.kind not in ("sweep", "tune")
+
     @property
     def exit_code(self) -> int:
         """What the command exits with."""
         if self.plan.study.interrupted:
             return 130
-        if self.failed:
+        if self.failed or self._wanted_check_failed():
             return 1
         if any(
             case.outputs == "differ" for case in self.summary.cases[: 2 if self.plan.study.kind == "tune" else None]

@@ -1,13 +1,14 @@
 """Gives the Cases of a comparison the same inputs, as far as their models allow."""
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from ortperf.analysis.identity import varied_inputs
 from ortperf.errors import InputError, UsageError
 from ortperf.inputs.fitting import cast
+from ortperf.inputs.models import Model
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port, fits
 from ortperf.schema.plan import Case
@@ -21,64 +22,82 @@ def _takes(port: Port, value: Value) -> bool:
     return fits(value.shape, port) and cast(value, port.dtype) is not None
 
 
-def _borrow(preparer: Preparer, entry: Entry, own: Case, donor: Entry, donated: Case) -> Case | None:
-    """The entry's Case on the donor's data, or None if it does not run on that."""
-    if own.workload.data_id == donated.workload.data_id:
-        return own
-    ours, theirs = ([port.name for port in each.model.inputs] for each in (entry, donor))
-    # Inputs that were only renamed go by position.
-    names = dict(zip(ours, theirs if len(ours) == len(theirs) and not set(ours) & set(theirs) else ours, strict=True))
-    sets = [
-        {
-            port.name: each[names[port.name]]
-            for port in entry.model.inputs
-            if names[port.name] in each and _takes(port, each[names[port.name]])
-        }
-        for each in read_arrays(donated.workload.file)
-    ]
-    dims = {
-        key: size for key, size in donated.workload.dims.items() if key in own.workload.dims and not key.endswith("]")
+def _donor_names(model: Model, donor: Model) -> dict[str, str]:
+    """The donor's name for each of the model's inputs that it has too. Inputs that were only renamed go by position."""
+    ours = [port.name for port in model.inputs]
+    theirs = [port.name for port in donor.inputs]
+    if len(ours) == len(theirs) and not set(ours) & set(theirs):
+        return dict(zip(ours, theirs, strict=True))
+    return {name: name for name in ours if name in theirs}
+
+
+def _usable_values(model: Model, donor_names: dict[str, str], donated: dict[str, Value]) -> dict[str, Value]:
+    offered = {name: donated[donor_name] for name, donor_name in donor_names.items() if donor_name in donated}
+    return {
+        port.name: offered[port.name]
+        for port in model.inputs
+        if port.name in offered and _takes(port, offered[port.name])
     }
-    inputs = replace(entry.options.inputs, values={}, inputs=None, generate=True, dims={} if len(sets) > 1 else dims)
-    with contextlib.suppress(InputError, UsageError):
+
+
+def _borrow(preparer: Preparer, entry: Entry, own: Case, donor_model: Model, donor: Case) -> Case | None:
+    """The entry's Case on as much of the donor's data as it can take, or None if it does not run on that."""
+    if own.has_data_of(donor):
+        return own
+    donor_names = _donor_names(entry.model, donor_model)
+    sets = [_usable_values(entry.model, donor_names, donated) for donated in read_arrays(donor.workload.file)]
+    takes_some = all(sets)
+    takes_all = takes_some and all(len(values) == len(donor_names) for values in sets)
+    if not takes_some and not own.workload.generated:
+        return own  # Real data is never traded for generated inputs.
+    named_dims = {
+        key: size for key, size in donor.workload.dims.items() if key in own.workload.dims and not key.endswith("]")
+    }
+    inputs = replace(
+        entry.options.inputs, values={}, inputs=None, generate=True, dims=named_dims if len(sets) == 1 else {}
+    )
+    try:
         case = preparer.case(
-            entry.model, replace(entry.options, inputs=inputs, arrays=sets if all(sets) else None), entry.label
+            entry.model, replace(entry.options, inputs=inputs, arrays=sets if takes_some else None), entry.label
         )
-        if not case.workload.error:
-            case.input_options, case.workload.notes = (
-                own.input_options,
-                [each for each in own.workload.notes if "data set" not in each],
-            )
-            case.workload.read_files += own.workload.read_files
-            if all(name in sets[0] for name in ours if names[name] in theirs) and sets[0]:
-                case.workload.data_id = donated.workload.data_id
-            return case
-    return None
+    except (InputError, UsageError):
+        return None
+    if case.workload.error:
+        return None
+    case.input_options = own.input_options
+    case.workload.notes = [note for note in own.workload.notes if "data set" not in note]
+    case.workload.read_files += own.workload.read_files
+    if takes_some:
+        case.workload.set_names = donor.workload.set_names
+        case.workload.generated = donor.workload.generated
+    if takes_all:
+        case.workload.data_id = donor.workload.data_id
+    return case
+
+
+def _share(preparer: Preparer, entries: Sequence[Entry], cases: list[Case], members: list[int]) -> None:
+    """Moves these Cases to the data of the first of them on which all run, if there is one."""
+    for donor in members:
+        borrowed = {
+            index: case
+            for index in members
+            if (case := _borrow(preparer, entries[index], cases[index], entries[donor].model, cases[donor]))
+        }
+        if len(borrowed) == len(members):
+            for index, case in borrowed.items():
+                cases[index] = case
+            return
 
 
 def cases_on_shared_inputs(preparer: Preparer, entries: Sequence[Entry]) -> list[Case]:
     """The first model whose inputs all the others can take gives them. Inputs that are varied on purpose stay apart."""
     cases = [preparer.case(entry.model, entry.options, entry.label) for entry in entries]
-    kinds = [
-        str(
-            [
-                value
-                for key, value in entry.settings.items()
-                if key.startswith(("dim", "shape", "value", "seed", "inputs"))
-            ]
-        )
-        for entry in entries
-    ]
-    for kind in dict.fromkeys(kinds):
-        members = [index for index, each in enumerate(kinds) if each == kind and not cases[index].workload.error]
-        for donor in members:
-            shared = [
-                _borrow(preparer, entries[index], cases[index], entries[donor], cases[donor]) for index in members
-            ]
-            if all(shared):
-                for index, case in zip(members, shared, strict=True):
-                    cases[index] = case or cases[index]
-                break
+    by_varied_inputs: dict[str, list[int]] = {}
+    for index, entry in enumerate(entries):
+        if not cases[index].workload.error:
+            by_varied_inputs.setdefault(repr(varied_inputs(entry.settings)), []).append(index)
+    for members in by_varied_inputs.values():
+        _share(preparer, entries, cases, members)
     for case, entry in zip(cases, entries, strict=True):
         case.settings = entry.settings
     return cases

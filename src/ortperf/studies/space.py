@@ -7,6 +7,7 @@ from typing import Any
 
 from ortperf.errors import MissingExtra, UsageError
 from ortperf.schema.measurement import Machine
+from ortperf.schema.plan import Setting
 from ortperf.studies import varying
 from ortperf.studies.options import Options
 from ortperf.studies.providers import survey_providers
@@ -64,7 +65,7 @@ class Space:
             options = axis.apply(options, axis.values[index]) if index else options
         return options
 
-    def settings_at(self, point: Point) -> dict[str, varying.Setting]:
+    def settings_at(self, point: Point) -> dict[str, Setting]:
         return {
             axis.key: varying.setting(axis.values[index])
             for axis, index in zip(self.axes, point, strict=True)

@@ -56,7 +56,7 @@ def sweep(
             refuse_overwriting([Path(save)], plan.source_files())
             journal, earlier = (
                 Journal(Path(save), watcher or Watcher()),
-                earlier_replicates(Path(save), plan) if resume else [],
+                earlier_replicates(Path(save), plan, runs_here=cluster is None) if resume else [],
             )
             measurement = measure(plan, place.map, watcher=journal, earlier=earlier)
     if measurement.replicates:

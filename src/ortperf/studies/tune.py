@@ -97,7 +97,8 @@ class _Tuner:
         study = replace(
             self._study, kind="compare", pairs=[(0, index + 1) for index in range(len(points))], check_outputs=True
         )
-        stopping = replace(self._stopping, max_time=max(seconds, 0.01))
+        stretch_to = self._stopping.stretch_to if stage == "confirmation" else None
+        stopping = replace(self._stopping, max_time=max(seconds, 0.01), stretch_to=stretch_to)
         return self._series.step(
             [self._case(point, stage) for point in (self._space.default, *points)], stopping, study
         )

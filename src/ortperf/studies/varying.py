@@ -12,9 +12,9 @@ from ortperf.errors import UsageError, unknown_name
 from ortperf.schema import limits, readers
 from ortperf.schema.declaring import Declared, declared
 from ortperf.schema.options import InputOptions, SessionOptions, Traffic
+from ortperf.schema.plan import Setting
 from ortperf.studies.options import Options
 
-Setting = bool | int | float | str
 _GROUPS: dict[str, type[Struct]] = {"inputs": InputOptions, "session": SessionOptions, "traffic": Traffic}
 
 

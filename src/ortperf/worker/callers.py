@@ -7,40 +7,54 @@ import os
 import time
 
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime._loop import Arrivals, Caller, Pace, Tally, was_stopped
+from ortperf.runtime._loop import Arrivals, Caller, Order, Pace, Tally, was_stopped
+from ortperf.runtime.api import encoded
+from ortperf.runtime.io_binding import create_binding, create_fence, output_memories
+from ortperf.runtime.values import create_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_QUEUE_SAMPLES = 2048
+    from ortperf.runtime.opening import OpenSession
+    from ortperf.runtime.values import Raw
+    from ortperf.schema.options import SessionOptions
+    from ortperf.worker.protocol import Feed, Time
+
+    Work = Callable[[int], None]  # Gets the index of the caller that does it.
+    BlockFields = dict[str, object]
+
+_QUEUE_SAMPLES = 2048  # Of service and waiting times, from which only medians and one p99 are read.
+_FEWEST_SAMPLES_PER_CALLER = 16
+_NO_SPOOL = -1
 
 
-class _Thread:
-    """A caller that lives as long as the session, since providers keep state for each thread."""
+class _CallerThread:
+    """A thread that lives as long as the session, since providers keep state for each thread."""
 
-    def __init__(self, caller: Caller, index: int) -> None:
-        self._caller, self._index = caller, index
-        self._go, self._done = _thread.allocate_lock(), _thread.allocate_lock()
-        self._go.acquire()
-        self._done.acquire()
+    def __init__(self, index: int) -> None:
+        self._index = index
         self._error: Exception | None = None
+        self._begun = _thread.allocate_lock()
+        self._done = _thread.allocate_lock()
+        self._begun.acquire()
+        self._done.acquire()
         try:
             _thread.start_new_thread(self._serve, ())
         except RuntimeError:
             raise RuntimeFailure("The system refused another thread. Use fewer --callers.") from None
 
     def _serve(self) -> None:
-        while self._go.acquire():
+        while self._begun.acquire():
             try:
-                self._work(self._caller, self._index)
+                self._work(self._index)
             except Exception as error:
                 self._error = error
             self._done.release()
 
-    def begin(self, work: Callable[[Caller, int], None]) -> None:
+    def begin(self, work: Work) -> None:
         self._work = work
-        self._go.release()
+        self._begun.release()
 
     def wait(self) -> None:
         self._done.acquire()
@@ -48,79 +62,144 @@ class _Thread:
             raise self._error
 
 
-def _samples(tallies: list[Tally]) -> list[int]:
+def _tallies(callers: int, capacity: int, seed: int) -> list[Tally]:
+    share = max(_FEWEST_SAMPLES_PER_CALLER, capacity // callers)
+    return [Tally(share, seed + index + 1) for index in range(callers)]
+
+
+def _merged_latencies_ns(tallies: list[Tally]) -> list[int]:
+    """Thins all the tallies alike first, so that each sample stands for the same number of runs."""
     stride = max(tally.stride for tally in tallies)
-    return [sample for tally in tallies for sample in tally.samples(stride)]
+    for tally in tallies:
+        tally.thin_to(stride)
+    return [latency_ns for tally in tallies for latency_ns in tally.latencies_ns()]
+
+
+def _open_spool(path: str | None) -> int:
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    return os.open(path, flags, 0o600) if path else _NO_SPOOL
 
 
 class Callers:
-    """The first caller is the main thread, as in a program with one."""
+    """The callers of one session. The first is the main thread, as in a program with only one."""
 
-    def __init__(self, callers: list[Caller], first_run: int) -> None:
-        self.first = callers[0]
-        self._threads = [_Thread(caller, index) for index, caller in enumerate(callers[1:], 1)]
-        self._next_run = first_run
+    def __init__(
+        self, session: OpenSession, options: SessionOptions, data_sets: list[dict[str, Raw]], request: Feed
+    ) -> None:
+        api = session.api
+        inputs = [
+            {encoded(name): create_value(api, raw, borrow=True) for name, raw in data_set.items() if raw is not None}
+            for data_set in data_sets
+        ]
+        bound = options.io_binding
+        memories = output_memories(session, options) if bound else [0] * len(session.outputs)
+        outputs = [
+            (encoded(port.name), port.reusable, memory) for port, memory in zip(session.outputs, memories, strict=True)
+        ]
+        self._callers: list[Caller] = []
+        self._bindings: list[list[int]] = []  # For each caller and data set; 0 without IO binding.
+        for _ in range(request.callers):
+            bindings = [create_binding(session, values, memories) if bound else 0 for values in inputs]
+            fence = create_fence(session, options, memories) if bound else None
+            feeds = list(zip(inputs, bindings, strict=True))
+            self._callers.append(Caller(api, session.handle, session.run_options, feeds, outputs, fence))
+            self._bindings.append(bindings)
+        self._threads = [_CallerThread(index) for index in range(1, request.callers)]
+        self._rotation = Order(request.rotation)
+        self._has_several_sets = len(data_sets) > 1
 
-    def _tallies(self, capacity: int) -> list[Tally]:
-        count = 1 + len(self._threads)
-        return [Tally(max(16, capacity // count), self._next_run + index + 1) for index in range(count)]
+    @property
+    def runs(self) -> int:
+        return sum(caller.runs for caller in self._callers)
 
-    def _block(
-        self,
-        work: Callable[[Caller, int], None],
-        helpers: list[_Thread],
-        tallies: list[Tally],
-        start_ns: int,
-        least_ns: int = 0,
-    ) -> dict[str, object]:
-        cpu_ns = time.process_time_ns()
-        for thread in helpers:
+    @property
+    def last_binding(self) -> int:
+        return self._bindings[0][self._callers[0].last_set]
+
+    def outputs_of(self, data_set: int, run_again: bool) -> list[int]:
+        """The runtime's values, valid until the next run. The last run's are used if they are of this data set."""
+        caller = self._callers[0]
+        if run_again or caller.last_set != data_set or not caller.runs:
+            caller.time(Pace(Order([data_set]), 0, 1, None), Tally(0, 0))
+        return caller.outputs()
+
+    def time(self, request: Time) -> BlockFields | None:
+        if request.settle_ns:
+            self._settle(request.settle_ns)
+        order = Order(request.data_sets) if request.data_sets else self._rotation
+        block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
+        return block if block["samples_ns"] else None
+
+    def _run_together(self, work: Work, callers: int) -> int:
+        """Does the work on so many callers at once, and returns the CPU time that the process used."""
+        threads = self._threads[: callers - 1]
+        cpu_before_ns = time.process_time_ns()
+        for thread in threads:
             thread.begin(work)
-        work(self.first, 0)
-        for thread in helpers:
+        work(0)
+        for thread in threads:
             thread.wait()
-        cpu_ns, done = time.process_time_ns() - cpu_ns, sum(tally.count for tally in tallies)
-        self._next_run += done
+        return time.process_time_ns() - cpu_before_ns
+
+    def _settle(self, duration_ns: int) -> None:
+        pace = Pace(Order([self._callers[0].last_set]), 0, None, duration_ns)
+        self._run_together(lambda index: self._callers[index].time(pace, Tally(0, 0)), len(self._callers))
+
+    def _block(self, tallies: list[Tally], wall_ns: int, cpu_ns: int) -> BlockFields:
+        samples_ns = _merged_latencies_ns(tallies)
+        data_sets = [index for tally in tallies for index in tally.data_sets()] if self._has_several_sets else []
         return {
-            "count": done,
+            "count": sum(tally.count for tally in tallies),
             "total_ns": sum(tally.total_ns for tally in tallies),
             "min_ns": min(tally.min_ns for tally in tallies),
             "max_ns": max(tally.max_ns for tally in tallies),
-            "wall_ns": max(least_ns, max(tally.end_ns for tally in tallies) - start_ns),
+            "wall_ns": wall_ns,
             "cpu_ns": cpu_ns,
-            "samples_ns": _samples(tallies),
+            "samples_ns": samples_ns,
+            "data_sets": data_sets,
         }
 
-    def time(self, runs: int | None, duration_ns: int | None, capacity: int, spool: str | None) -> dict[str, object]:
-        tallies, helpers = self._tallies(capacity), self._threads[: None if runs is None else runs - 1]
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        spools = [os.open(spool, flags, 0o600) if spool else -1 for _ in range(1 + len(helpers))]
-        pace = Pace(self._next_run, runs, duration_ns)
-        return self._block(
-            lambda caller, at: caller.time(pace, tallies[at], spools[at]), helpers, tallies, pace.start_ns
+    def _closed_loop(self, request: Time, order: Order) -> BlockFields:
+        callers = 1 if request.one_caller else len(self._callers)
+        callers = min(callers, request.runs or callers)
+        tallies = _tallies(callers, request.capacity, request.first_run)
+        spools = [_open_spool(request.spool) for _ in range(callers)]
+        pace = Pace(order, request.first_run, request.runs, request.duration_ns)
+
+        def work(index: int) -> None:
+            self._callers[index].time(pace, tallies[index], spools[index])
+
+        cpu_ns = self._run_together(work, callers)
+        return self._block(tallies, max(tally.end_ns for tally in tallies) - pace.start_ns, cpu_ns)
+
+    def _open_loop(self, request: Time, order: Order, rate: float) -> BlockFields:
+        callers = len(self._callers)
+        latency = _tallies(callers, request.capacity, request.first_run)
+        service = _tallies(callers, _QUEUE_SAMPLES, request.first_run)
+        waiting = _tallies(callers, _QUEUE_SAMPLES, request.first_run)
+        lateness = _tallies(callers, _QUEUE_SAMPLES, request.first_run)
+        duration_ns = request.duration_ns or 0
+        arrivals = Arrivals(
+            order, request.first_run, request.runs, duration_ns, rate, request.poisson, request.arrival_seed
         )
+        began_ns = time.perf_counter_ns()
 
-    def serve(
-        self, runs: int | None, duration_ns: int, capacity: int, rate: float, poisson: bool, seed: int
-    ) -> dict[str, object]:
-        latency, (service, waiting, lateness) = (
-            self._tallies(capacity),
-            (self._tallies(_QUEUE_SAMPLES) for _ in range(3)),
-        )
-        arrivals, began_ns = Arrivals(self._next_run, runs, duration_ns, rate, poisson, seed), time.perf_counter_ns()
+        def work(index: int) -> None:
+            self._callers[index].serve(arrivals, latency[index], service[index], waiting[index], lateness[index])
 
-        def work(caller: Caller, at: int) -> None:
-            caller.serve(arrivals, latency[at], service[at], waiting[at], lateness[at])
-
-        block = self._block(work, self._threads, latency, arrivals.start_ns, 0 if runs else arrivals.span_ns)
+        cpu_ns = self._run_together(work, callers)
+        wall_ns = max(tally.end_ns for tally in latency) - arrivals.start_ns
         if was_stopped():
-            block["wall_ns"] = time.perf_counter_ns() - began_ns
+            wall_ns = time.perf_counter_ns() - began_ns
+        elif not request.runs:
+            wall_ns = max(wall_ns, arrivals.span_ns)  # The idle time after the last request counts too.
+        block = self._block(latency, wall_ns, cpu_ns)
         block["queue"] = {
             "unfinished": arrivals.unfinished(),
             "service_total_ns": sum(tally.total_ns for tally in service),
             "service_max_ns": max(tally.max_ns for tally in service),
-            "service_ns": _samples(service),
-            "waiting_ns": _samples(waiting),
-            "lateness_ns": _samples(lateness),
+            "service_ns": _merged_latencies_ns(service),
+            "waiting_ns": _merged_latencies_ns(waiting),
+            "lateness_ns": _merged_latencies_ns(lateness),
         }
         return block

@@ -1,4 +1,4 @@
-"""What a worker can be asked to do. The engine's `Worker` class is the other end of each method."""
+"""The worker's main loop: it serves the engine's requests until the pipe closes."""
 
 from __future__ import annotations
 
@@ -6,132 +6,149 @@ import os
 import sys
 import time
 
-from ortperf.runtime._loop import Caller
+from ortperf.errors import OrtperfError
+from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
 from ortperf.runtime.datafile import read_sets, write_sets
 from ortperf.runtime.devices import list_devices, register_plugins
-from ortperf.runtime.io_binding import bound_memory_names, create_binding, create_fence, output_memories
+from ortperf.runtime.io_binding import bound_memory_names
 from ortperf.runtime.opening import RECORD_PLACEMENT, OpenSession, compile_model
 from ortperf.runtime.providers import built_in
-from ortperf.runtime.values import create_value, read_value
-from ortperf.system import own_memory_bytes
+from ortperf.runtime.values import read_value
+from ortperf.system import die_with_parent, own_memory_bytes
+from ortperf.worker import protocol
 from ortperf.worker.callers import Callers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
-    from typing import Any
+
+    from ortperf.schema.options import SessionOptions
 else:
     SimpleNamespace = type(sys.implementation)
 
+_EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
-def _namespace(settings: dict[str, object]) -> Any:
-    return SimpleNamespace(**settings)
+
+def _session_options(fields: dict[str, object]) -> SessionOptions:
+    """An object with the same attributes. The real class needs msgspec, which is slow to import."""
+    return SimpleNamespace(**fields)  # type: ignore[return-value]
 
 
-class Service:
-    def start(self, library: str, telemetry: bool) -> dict[str, object]:
-        self._api = load_api(library, telemetry)
-        return {"runtime_version": self._api.release, "start_rss_bytes": own_memory_bytes()[0]}
+class Server:
+    """Holds one runtime, one session and its data sets."""
 
-    def providers(self) -> list[str]:
-        return built_in(self._api)
+    def serve(self, request: protocol.Message) -> object:
+        match request:
+            case protocol.Time():
+                return self._time(request)
+            case protocol.Start():
+                return self._start(request)
+            case protocol.Load():
+                return self._load(request)
+            case protocol.Feed():
+                self._feed(request)
+            case protocol.SaveOutputs():
+                self._save_outputs(request)
+            case protocol.RunOnce():
+                self._session.run(read_sets(request.data_file)[0], self._output_names())
+            case protocol.ReadPlacement():
+                return self._placement()
+            case protocol.EndProfile():
+                return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", self._session.handle)))
+            case protocol.ListPorts():
+                return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
+            case protocol.ListProviders():
+                return built_in(self._api)
+            case protocol.ListDevices():
+                return self._devices(request)
+            case protocol.Compile():
+                options = _session_options(request.options)
+                return compile_model(self._api, request.model, options, request.target, request.embed)
+        return None
 
-    def devices(self, plugins: dict[str, str]) -> list[dict[str, object]]:
-        register_plugins(self._api, plugins)
-        found = list_devices(self._api)
+    def _start(self, request: protocol.Start) -> protocol.Started:
+        self._api = load_api(request.library, request.telemetry)
+        return protocol.Started(runtime_version=self._api.release, rss_bytes=own_memory_bytes()[0])
+
+    def _devices(self, request: protocol.ListDevices) -> list[dict[str, object]]:
+        register_plugins(self._api, request.plugins)
         return [
-            {"name": each.name, "vendor": each.vendor, "kind": each.kind, "metadata": each.metadata} for each in found
+            {"name": device.name, "vendor": device.vendor, "kind": device.kind, "metadata": device.metadata}
+            for device in list_devices(self._api)
         ]
 
-    def compile(self, model: str, settings: dict[str, object], target: str, embed: bool) -> int:
-        return compile_model(self._api, model, _namespace(settings), target, embed)
+    def _model_bytes(self, path: str) -> bytes:
+        """Such a model has no folder: newer runtimes are told where its external data is, and older ones look here."""
+        folder = os.path.dirname(path)
+        self._options.config.setdefault(_EXTERNAL_DATA_FOLDER, folder)
+        os.chdir(folder)
+        with open(path, "rb") as file:
+            return file.read()
 
-    def open(self, model: str, settings: dict[str, object]) -> dict[str, object]:
-        self._settings = _namespace(settings)
-        source: str | bytes = model
-        if self._settings.from_bytes:
-            # Such a model has no folder: newer runtimes are told where its external data is, older ones look here.
-            self._settings.config.setdefault(
-                "session.model_external_initializers_file_folder_path", os.path.dirname(model)
-            )
-            os.chdir(os.path.dirname(model))
-            with open(model, "rb") as file:
-                source = file.read()
-        self._session = OpenSession(self._api, source, self._settings)
-        del source
-        return {"load_ns": self._session.load_ns, "load_rss_bytes": own_memory_bytes()[0]}
+    def _load(self, request: protocol.Load) -> protocol.Loaded:
+        self._options = _session_options(request.options)
+        source = self._model_bytes(request.model) if self._options.from_bytes else request.model
+        self._session = OpenSession(self._api, source, self._options)
+        del source  # The bytes are no part of the session's memory.
+        return protocol.Loaded(load_ns=self._session.load_ns, rss_bytes=own_memory_bytes()[0])
 
-    def ports(self) -> list[list[dict[str, object]]]:
-        return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
+    def _feed(self, request: protocol.Feed) -> None:
+        self._data_sets = read_sets(request.data_file)
+        self._callers = Callers(self._session, self._options, self._data_sets, request)
 
-    def feed(self, data: str, callers: int, first_run: int) -> None:
-        api, session, bound = self._api, self._session, self._settings.io_binding
-        self._sets = read_sets(data)
-        values = [
-            {encoded(name): create_value(api, raw, borrow=True) for name, raw in each.items() if raw is not None}
-            for each in self._sets
-        ]
-        memories = output_memories(session, self._settings) if bound else [0] * len(session.outputs)
-        outputs = [
-            (encoded(port.name), port.reusable, memory) for port, memory in zip(session.outputs, memories, strict=True)
-        ]
-        feeds = [
-            [(each, create_binding(session, each, memories) if bound else 0) for each in values] for _ in range(callers)
-        ]
-        self._binding = feeds[0][first_run % len(values)][1]
-        fences = [create_fence(session, self._settings, memories) if bound else None for _ in range(callers)]
-        self._callers = Callers(
-            [
-                Caller(api, session.handle, session.run_options, each, outputs, fence)
-                for each, fence in zip(feeds, fences, strict=True)
-            ],
-            first_run,
+    def _time(self, request: protocol.Time) -> protocol.Timed:
+        block = self._callers.time(request)
+        return protocol.Timed(
+            block=block,
+            session_runs=self._callers.runs,
+            process_cpu_ns=time.process_time_ns(),
+            peak_rss_bytes=own_memory_bytes()[1],
         )
 
-    def time(
-        self,
-        runs: int | None,
-        duration_ns: int,
-        skip: int,
-        capacity: int,
-        spool: str | None,
-        arrivals: tuple[float, bool, int] | None,
-    ) -> dict[str, object]:
-        """One Block, after `skip` untimed runs. `arrivals` makes it an open loop: its rate, if Poisson, and a seed."""
-        before_ns = time.process_time_ns()
-        if skip:
-            self._callers.time(skip, None, 0, None)
-        return {
-            "block": self._callers.serve(runs, duration_ns, capacity, *arrivals)
-            if arrivals
-            else self._callers.time(runs, duration_ns, capacity, spool),
-            "cpu_ns": time.process_time_ns() - before_ns,
-            "peak_rss_bytes": own_memory_bytes()[1],
-        }
+    def _placement(self) -> protocol.Placement:
+        can_tell = self._api.has("Session_GetEpGraphAssignmentInfo")
+        recorded = can_tell and self._options.config.get(RECORD_PLACEMENT) == "1"
+        binding = self._callers.last_binding
+        return protocol.Placement(
+            nodes_by_provider=self._session.nodes_by_provider() if recorded else {},
+            bound_memories=bound_memory_names(self._session, binding) if binding else [],
+        )
 
-    def end_profile(self) -> str:
-        return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", self._session.handle)))
+    def _output_names(self) -> list[str]:
+        return [port.name for port in self._session.outputs]
 
-    def placement(self) -> dict[str, object]:
-        known = self._api.has("Session_GetEpGraphAssignmentInfo") and self._settings.config.get(RECORD_PLACEMENT) == "1"
-        return {
-            "nodes_by_provider": self._session.nodes_by_provider() if known else {},
-            "bound_memories": bound_memory_names(self._session, self._binding) if self._binding else [],
-        }
+    def _save_outputs(self, request: protocol.SaveOutputs) -> None:
+        names = self._output_names()
+        if self._options.io_binding:  # Bound outputs may lie on a device, so a plain run makes others.
+            outputs = self._session.run(self._data_sets[request.data_set], names)
+        else:
+            values = self._callers.outputs_of(request.data_set, request.run_again)
+            outputs = [read_value(self._api, value, borrow=True) for value in values]
+        write_sets(request.path, [dict(zip(names, outputs, strict=True))])
 
-    def save_outputs(self, path: str, fresh: bool) -> None:
-        """Those of the timed runs where they are at hand, which spares a slow model another run."""
-        names, found = [port.name for port in self._session.outputs], []
-        for index, inputs in enumerate(self._sets):
-            held = self._callers.first.outputs(index)
-            raws = (
-                [read_value(self._api, each) for each in held]
-                if all(held) and not fresh
-                else self._session.run(inputs, names)
-            )
-            found.append(dict(zip(names, raws, strict=True)))
-        write_sets(path, found)
 
-    def run_once(self, data: str) -> None:
-        self._session.run(read_sets(data)[0], [port.name for port in self._session.outputs])
+def _reply_to(server: Server, request: protocol.Message) -> object:
+    try:
+        return server.serve(request)
+    except (OrtperfError, OSError) as error:
+        return protocol.Failure(text=str(error))
+    except MemoryError:
+        return protocol.Failure(text="The worker ran out of memory. Try smaller inputs (--dim, --shape).")
+
+
+def main(parent_pid: int) -> None:
+    die_with_parent(parent_pid)
+    _loop.stop_on_signal()
+    _log.echo()
+    # Providers print to standard output, so the replies move to a descriptor of their own.
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
+    server = Server()
+    try:
+        while True:
+            protocol.send(replies, _reply_to(server, protocol.receive(requests)))
+    except (EOFError, BrokenPipeError):
+        os._exit(0)

@@ -206,6 +206,18 @@ class Dimensions:
             moves += [*singles, group] if independent else [group, *singles]
         return moves + [[key] for key in loose if key not in plain]
 
+    @property
+    def batch(self) -> str | None:
+        """The dimension that counts the items in a run."""
+        return next((key for key, role in self.roles.items() if role is roles.BATCH), None)
+
+    def batch_in(self, shapes: dict[str, list[int]]) -> int | None:
+        """The batch of a data set with these shapes."""
+        for name, axes in self.axes.items():
+            if self.batch is not None and self.batch in axes and len(shapes[name]) == len(axes):
+                return shapes[name][axes.index(self.batch)]
+        return None
+
     def shapes(self, sizes: dict[str, int]) -> dict[str, list[int]]:
         return {
             name: [size if isinstance(size, int) else sizes[size] for size in axes] for name, axes in self.axes.items()

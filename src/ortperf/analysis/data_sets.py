@@ -1,0 +1,159 @@
+"""The figures of a Case by data set and by size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ortperf.analysis.pairing import set_logs
+from ortperf.analysis.samples import Samples, all_blocks, estimate, naming_sets, run_count, samples_of
+from ortperf.schema.measurement import Replicate
+from ortperf.schema.plan import Workload
+from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency
+from ortperf.stats.groups import Integers, medians
+from ortperf.stats.intervals import Floats, typical
+from ortperf.stats.quantiles import Weighted, pool, quantile_interval
+
+_MOST_SIZES = 12  # More than this are shown as bands.
+_BANDS = 8
+_SLOWEST_SETS = 5
+
+
+def _shape_ranges(workload: Workload) -> dict[str, ShapeRange]:
+    ranges = {}
+    for name in workload.sizes[0].inputs if workload.sizes else ():
+        shapes = [size.inputs.get(name, []) for size in workload.sizes]
+        if all(shape == shapes[0] for shape in shapes):
+            continue
+        if len(set(map(len, shapes))) > 1:  # An input of unknown rank.
+            ranges[name] = ShapeRange(smallest=shapes[0], largest=shapes[-1])
+        else:
+            ranges[name] = ShapeRange(smallest=np.min(shapes, axis=0).tolist(), largest=np.max(shapes, axis=0).tolist())
+    return ranges
+
+
+def _band_of_size(workload: Workload) -> Integers:
+    """Each size is a band of its own or, if there are many, neighbours form bands with equally many data sets."""
+    if len(workload.sizes) <= _MOST_SIZES:
+        return np.arange(len(workload.sizes))
+    set_counts = np.bincount(workload.size_of_set)
+    sets_before = np.cumsum(set_counts) - set_counts
+    return np.asarray(sets_before * _BANDS // workload.sets, np.int64)
+
+
+def _median_of(rounds: Sequence[Samples], is_wanted: Sequence[np.ndarray]) -> Estimate | None:
+    parts = [
+        Weighted(samples.seconds[wanted], samples.weights[wanted])
+        for samples, wanted in zip(rounds, is_wanted, strict=True)
+        if wanted.any()
+    ]
+    return estimate(quantile_interval(pool(parts), 0.5)) if parts else None
+
+
+def _first_run_s(rounds: Sequence[Replicate], is_in_band: np.ndarray) -> Estimate | None:
+    """A process's own first run does more than meet a shape, so it counts only where the shape has no other."""
+    for starts_process in (False, True):
+        by_round = [
+            [
+                run.latency_ns
+                for run in replicate.first_runs
+                if is_in_band[run.data_set] and run.starts_process == starts_process
+            ]
+            for replicate in rounds
+        ]
+        if round_medians_s := [np.median(latencies_ns) / 1e9 for latencies_ns in by_round if latencies_ns]:
+            return estimate(typical(round_medians_s))
+    return None
+
+
+def _sizes(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]:
+    band_of_size = _band_of_size(workload)
+    band_of_set = band_of_size[workload.size_of_set]
+    by_round = [samples_of(replicate.blocks) for replicate in rounds]
+    sizes = []
+    for band in np.unique(band_of_size):
+        members = np.flatnonzero(band_of_size == band)
+        is_in_band = band_of_set == band
+        masks = [is_in_band[samples.data_sets] for samples in by_round]
+        sizes.append(
+            SizeLatency(
+                inputs=workload.sizes[members[-1]].inputs,
+                smallest_inputs=workload.sizes[members[0]].inputs if len(members) > 1 else None,
+                data_sets=int(is_in_band.sum()),
+                runs=round(sum(samples.weights[mask].sum() for samples, mask in zip(by_round, masks, strict=True))),
+                median_s=_median_of(by_round, masks),
+                first_run_s=_first_run_s(rounds, is_in_band),
+            )
+        )
+    return sizes
+
+
+def _slowest_sets(workload: Workload, rounds: Sequence[Replicate]) -> list[SetLatency]:
+    samples = samples_of(all_blocks(rounds))
+    data_sets, medians_s = medians(samples.data_sets, samples.seconds)
+    runs = np.bincount(samples.data_sets, samples.weights)
+    slowest_first = np.argsort(-medians_s, kind="stable")[:_SLOWEST_SETS]
+    return [
+        SetLatency(
+            name=workload.set_name(data_set),
+            inputs=workload.sizes[workload.size_of(data_set)].inputs,
+            runs=round(runs[data_set]),
+            median_s=median_s,
+        )
+        for data_set, median_s in zip(data_sets[slowest_first].tolist(), medians_s[slowest_first].tolist(), strict=True)
+    ]
+
+
+def _new_shape_ratio(rounds: Sequence[Replicate]) -> Estimate | None:
+    """Each first run of a shape is set against the timed runs of the same data set in the same process."""
+    round_ratios = []
+    for replicate in rounds:
+        later = set_logs(replicate.blocks)
+        later_s = dict(zip(later.data_sets.tolist(), np.exp(later.logs), strict=True))
+        first_runs = [run for run in replicate.first_runs if run.data_set in later_s and not run.starts_process]
+        if first_runs:
+            round_ratios.append(np.median([run.latency_ns / 1e9 / later_s[run.data_set] for run in first_runs]))
+    return estimate(typical(round_ratios)) if round_ratios else None
+
+
+def items_timed(workload: Workload, replicate: Replicate) -> float:
+    """The items in a round's runs. Each data set counts its own batch."""
+    if not replicate.blocks[0].data_sets:
+        return (workload.batch or 0) * run_count([replicate])
+    batch_of_set = np.array([workload.sizes[size].batch or 0 for size in workload.size_of_set])
+    samples = samples_of(replicate.blocks)
+    return float((batch_of_set[samples.data_sets] * samples.weights).sum())
+
+
+def relative_latencies(rounds: Sequence[Replicate]) -> list[Floats]:
+    """Each round's samples in order, over their data set's median. What is left is the machine's doing."""
+    by_round = [samples_of(replicate.blocks) for replicate in rounds]
+    data_sets, medians_s = medians(
+        np.concatenate([samples.data_sets for samples in by_round]),
+        np.concatenate([samples.seconds for samples in by_round]),
+    )
+    return [samples.seconds / medians_s[np.searchsorted(data_sets, samples.data_sets)] for samples in by_round]
+
+
+def add_data_sets(summary: CaseSummary, workload: Workload, rounds: Sequence[Replicate]) -> None:
+    """Fills in the figures by data set. `rounds` are those that timed something, and `summary` has their latency."""
+    named_rounds = naming_sets(rounds)
+    summary.data_sets = DataSets(count=workload.sets)
+    if workload.sets == 1 or named_rounds or not rounds:
+        summary.data_sets.timed = min(workload.sets, summary.runs)  # No set repeats before all have run.
+    summary.shape_ranges = _shape_ranges(workload)
+    held_bytes = [workload.sizes[size].size_bytes for size in workload.size_of_set]
+    summary.other_sets_bytes = sum(held_bytes) - max(held_bytes, default=0)
+    if len(workload.sizes) > 1 and named_rounds:
+        summary.sizes = _sizes(workload, named_rounds)
+        summary.new_shape_ratio = _new_shape_ratio(named_rounds)
+    elif rounds and (workload.sets == 1 or len(workload.sizes) == 1):
+        only_size = SizeLatency(
+            inputs={name: info.shape for name, info in workload.inputs.items()},
+            data_sets=workload.sets,
+            runs=summary.runs,
+            median_s=summary.latency_s.median,
+            first_run_s=summary.first_run_s,
+        )
+        summary.sizes = [only_size]
+    if named_rounds:
+        summary.slowest_sets = _slowest_sets(workload, named_rounds)

@@ -1,0 +1,170 @@
+"""The messages between the engine and a worker, and how they cross the pipe.
+
+A worker cannot afford to import typing, dataclasses or msgspec. So a message is a plain class whose annotations only a
+type checker reads, and it travels as its name and its fields, framed with marshal.
+"""
+
+from __future__ import annotations
+
+import marshal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any, ClassVar, Generic, TypeVar, dataclass_transform
+
+    Reply = TypeVar("Reply")
+
+    @dataclass_transform(kw_only_default=True)
+    class Message: ...
+
+    class Request(Message, Generic[Reply]):
+        activity: ClassVar[str]  # Begins the error message of a request that takes too long.
+
+else:
+
+    class Message:
+        def __init__(self, **fields):
+            vars(self).update(fields)
+
+    class Request(Message):
+        def __class_getitem__(cls, reply):
+            return cls
+
+
+_LENGTH_BYTES = 8
+
+
+class Failure(Message):
+    """The reply to any request that could not be served."""
+
+    text: str
+
+
+class Started(Message):
+    runtime_version: str
+    rss_bytes: int
+
+
+class Start(Request[Started]):
+    """Loads the runtime. It must be the first request."""
+
+    activity = "Starting the runtime"
+    library: str
+    telemetry: bool
+
+
+class ListProviders(Request[list[str]]):
+    activity = "Listing the providers"
+
+
+class ListDevices(Request[list[dict[str, object]]]):
+    activity = "Listing the devices"
+    plugins: dict[str, str]
+
+
+class Compile(Request[int]):
+    """Writes a context model. The reply is the nanoseconds that this took."""
+
+    activity = "Compiling"
+    model: str
+    options: dict[str, object]  # The fields of SessionOptions.
+    target: str
+    embed: bool
+
+
+class Loaded(Message):
+    load_ns: int
+    rss_bytes: int
+
+
+class Load(Request[Loaded]):
+    activity = "Loading the model"
+    model: str
+    options: dict[str, object]  # The fields of SessionOptions.
+
+
+class ListPorts(Request[list[list[dict[str, object]]]]):
+    """The reply is the fields of the input Ports, then those of the output Ports."""
+
+    activity = "Reading the model's inputs"
+
+
+class Feed(Request[None]):
+    activity = "Reading the inputs"
+    data_file: str
+    callers: int
+    rotation: list[int]  # The data set of each timed run, by the run's number.
+
+
+class Timed(Message):
+    block: dict[str, object] | None  # The fields of a Block. None if the worker was stopped before a run.
+    session_runs: int  # Every run so far, timed or not.
+    process_cpu_ns: int  # Since the process began.
+    peak_rss_bytes: int
+
+
+class Time(Request[Timed]):
+    """Times one Block: until `runs` are done or `duration_ns` has passed, and at least one run."""
+
+    activity = "Timing"
+    runs: int | None
+    duration_ns: int | None
+    capacity: int  # The most samples to keep.
+    first_run: int = 0  # Where in the rotation the Block begins.
+    data_sets: list[int] | None = None  # Run these in turn, in place of the rotation.
+    one_caller: bool = False
+    settle_ns: int = 0  # First repeat the last run, untimed, for this long and at least once. 0 for no such run.
+    spool: str | None = None  # A file that gets a row for every timed run.
+    # With a rate it is an open loop, in which `runs` alone counts where it is given.
+    rate: float | None = None
+    poisson: bool = True
+    arrival_seed: int = 0
+
+
+class EndProfile(Request[str]):
+    """The reply is the path of the profile."""
+
+    activity = "Writing the profile"
+
+
+class Placement(Message):
+    nodes_by_provider: dict[str, int]
+    bound_memories: list[str]
+
+
+class ReadPlacement(Request[Placement]):
+    activity = "Reading the nodes' placement"
+
+
+class SaveOutputs(Request[None]):
+    """Writes one data set's outputs to a data file. Unless `run_again`, those of the last run do if they fit."""
+
+    activity = "Reading the outputs"
+    data_set: int
+    path: str
+    run_again: bool = False
+
+
+class RunOnce(Request[None]):
+    """Runs the first data set of a file, without timing it."""
+
+    activity = "Trying one run"
+    data_file: str
+
+
+_MESSAGE_TYPES = {kind.__name__: kind for kind in (*Message.__subclasses__(), *Request.__subclasses__())}
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    """Sends a Message, or plain Python data."""
+    framed: Any = (type(message).__name__, vars(message)) if isinstance(message, Message) else (None, message)
+    body = marshal.dumps(framed)
+    pipe.write(len(body).to_bytes(_LENGTH_BYTES, "little") + body)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Any:
+    """Raises EOFError once the other end has gone."""
+    length = int.from_bytes(pipe.read(_LENGTH_BYTES), "little")
+    type_name, content = marshal.loads(pipe.read(length))
+    return _MESSAGE_TYPES[type_name](**content) if type_name else content
