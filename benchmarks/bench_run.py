@@ -14,11 +14,9 @@ from driving import BIN, busy_worker, finish, start
 
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
-from ortperf.engine.host import describe_machine
-from ortperf.engine.runner import Worker
+from ortperf.engine.runner import WorkerRunner
 from ortperf.runtime.locate import installed_library
 from ortperf.runtime.slots import SLOTS
-from ortperf.schema.measurement import Replicate
 from ortperf.studies.options import Options
 from ortperf.studies.preparing import Preparer
 
@@ -51,14 +49,14 @@ def _loop(folder: Path, model: Path) -> Iterator[Figure]:
 
 def _start(folder: Path, model: Path) -> Iterator[Figure]:
     preparer, options = Preparer(folder), Options.read({"threads": 1})
-    case, machine = preparer.case(preparer.model(model, options.session), options, "add"), describe_machine()
+    case = preparer.case(preparer.model(model, options.session), options, "add")
 
     def ready() -> float:
         start_s = time.perf_counter()
-        worker = Worker(case, Replicate(case=0, round=0, machine=machine, model_sha256=""), None)
+        worker = WorkerRunner(case, None)
         worker.wait_until_started()
-        worker.open()
-        worker.feed(0)
+        worker.load(threads=1, record_placement=False)
+        worker.feed([0])
         took_s = time.perf_counter() - start_s
         worker.close()
         return took_s

@@ -1,12 +1,42 @@
 """What the benchmarks share."""
 
+import contextlib
+import os
 import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import NamedTuple
 
 import psutil
+
+NULL_TRIALS = int(os.environ.get("TRIALS", 60))
+POWER_TRIALS = int(os.environ.get("POWER_TRIALS", 20))
+
+# Busy half of the time, in bursts of about half a second.
+_NEIGHBOUR = """
+import random, sys, time
+rng = random.Random(sys.argv[1])
+while True:
+    end = time.monotonic() + rng.expovariate(2)
+    while time.monotonic() < end: pass
+    time.sleep(rng.expovariate(2))
+"""
+_NEIGHBOURS = {"quiet": 0, "loaded": 2}
+MACHINE_STATES = tuple(_NEIGHBOURS)
+
+
+@contextlib.contextmanager
+def machine(state: str) -> Iterator[None]:
+    """Keeps the machine "quiet" or "loaded"."""
+    processes = [subprocess.Popen([sys.executable, "-c", _NEIGHBOUR, str(seed)]) for seed in range(_NEIGHBOURS[state])]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 class Figure(NamedTuple):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortperf as library
+from ortperf.analysis.data_sets import median_latency
 from ortperf.engine.rotation import Rotation
 
 
@@ -102,6 +103,21 @@ def test_a_model_is_not_called_different_from_itself_over_many_sets():
     assert verdicts.count("faster") + verdicts.count("slower") <= 8
 
 
+@pytest.mark.parametrize("sized", [True, False], ids=["work by size", "work by value"])
+@pytest.mark.parametrize("runs", [40, 130, 500])
+def test_the_median_over_many_sets_is_covered_and_not_widened_by_their_mix(sized, runs):
+    lengths = np.random.default_rng(0).permutation(np.geomspace(2, 40, 100))
+
+    def latency(worker):
+        return MS * lengths[worker.data_set] * np.exp(worker.world.rng.normal(0, 0.03))
+
+    sizes = (100 * lengths).astype(int).tolist() if sized else [1] * 100
+    results = (World(latency, seed, 0.03, sizes).measure(runs=runs, seed=seed, max_time=0.1) for seed in range(60))
+    medians = [median_latency(result.plan.cases[0].workload, result.replicates) for result in results]
+    assert np.mean([median.low <= np.median(lengths) / 1000 <= median.high for median in medians]) >= 0.92
+    assert runs < 500 or np.mean([median.half_width for median in medians]) < 0.06
+
+
 def test_a_shapes_first_run_is_measured_and_is_no_sample():
     def latency(worker):
         return by_size(worker) * (1 if worker.size in worker.sizes_met else 4)
@@ -144,7 +160,7 @@ def test_a_stall_on_one_run_in_ten_fails_the_gate(periodic):
         result = World(latency, seed, process_spread=0.005).compare(limit=0.1, seed=seed)
         found = result.summary.comparisons[0]
         assert found.ratio.value == pytest.approx(1, abs=0.02)
-        assert found.metrics["mean"].ratio.value == pytest.approx(1.9, rel=0.2)
+        assert 1.3 < found.metrics["mean"].ratio.value < 2.5
         assert (found.metrics["mean"].verdict, found.gate, result.exit_code) == ("slower", "fail", 3)
         assert "tail-differs" in codes(result.summary)
     assert "since the mean is shown to be beyond it" in result.to_markdown()

@@ -79,7 +79,7 @@ def test_a_given_limit_is_kept_and_used(load_s, sets):
 def test_slow_preparation_does_not_eat_the_default_limit():
     world = World(noisy(20 * MS), process_spread=0.3)
     world.measure(stretch_to=60, spent_s=30)
-    assert world.now == pytest.approx(8 * SECOND, rel=0.03)
+    assert world.now == pytest.approx(9 * SECOND, rel=0.03)
 
 
 def test_checking_outputs_takes_a_stated_share_of_the_time():

@@ -1,21 +1,23 @@
 """The figures of a Case by data set and by size."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ortperf.analysis.pairing import set_logs
-from ortperf.analysis.samples import Samples, all_blocks, estimate, naming_sets, run_count, samples_of
+from ortperf.analysis.samples import Samples, all_blocks, estimate, naming_sets, pooled, run_count, samples_of
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
 from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency
-from ortperf.stats.groups import Integers, medians
+from ortperf.stats.groups import Integers, medians, trimmed_means
 from ortperf.stats.intervals import Floats, typical
-from ortperf.stats.quantiles import Weighted, pool, quantile_interval
+from ortperf.stats.quantiles import Weighted, mixture_median_interval, pool, quantile_interval
 
 _MOST_SIZES = 12  # More than this are shown as bands.
 _BANDS = 8
 _SLOWEST_SETS = 5
+_SAMPLES_PER_ROUND_AND_GROUP = 1  # On average. With fewer, a round would be compared mostly with itself.
 
 
 def _shape_ranges(workload: Workload) -> dict[str, ShapeRange]:
@@ -124,14 +126,40 @@ def items_timed(workload: Workload, replicate: Replicate) -> float:
     return float((batch_of_set[samples.data_sets] * samples.weights).sum())
 
 
-def relative_latencies(rounds: Sequence[Replicate]) -> list[Floats]:
-    """Each round's samples in order, over their data set's median. What is left is the machine's doing."""
+def _over_group_means(by_round: Sequence[Samples], group_of_set: Integers) -> list[Floats]:
+    """Each sample over the geometric mean of its group. A median would be one of the samples, and hide its round."""
+    groups = [group_of_set[samples.data_sets] for samples in by_round]
+    logs = np.log(np.concatenate([samples.seconds for samples in by_round]))
+    distinct, log_means = trimmed_means(np.concatenate(groups), logs, 0)
+    means_s = [np.exp(log_means[np.searchsorted(distinct, own)]) for own in groups]
+    return [samples.seconds / mean_s for samples, mean_s in zip(by_round, means_s, strict=True)]
+
+
+def relative_latencies(workload: Workload, rounds: Sequence[Replicate]) -> list[Floats]:
+    """Each round's samples in order, over their data set's usual time. What is left is the machine's doing."""
+    return _over_group_means([samples_of(replicate.blocks) for replicate in rounds], np.arange(workload.sets))
+
+
+def _round_log_speeds(workload: Workload, rounds: Sequence[Replicate]) -> Floats:
+    """How slow each round was, whichever sets it timed. Sets with few samples are judged with those of like size."""
     by_round = [samples_of(replicate.blocks) for replicate in rounds]
-    data_sets, medians_s = medians(
-        np.concatenate([samples.data_sets for samples in by_round]),
-        np.concatenate([samples.seconds for samples in by_round]),
-    )
-    return [samples.seconds / medians_s[np.searchsorted(data_sets, samples.data_sets)] for samples in by_round]
+    samples_per_set = sum(len(samples.seconds) for samples in by_round) / workload.sets
+    sets_per_group = math.ceil(_SAMPLES_PER_ROUND_AND_GROUP * len(rounds) / samples_per_set)
+    rank_by_size = np.argsort(np.argsort(workload.size_of_set, kind="stable"))
+    return np.log([np.median(relative) for relative in _over_group_means(by_round, rank_by_size // sets_per_group)])
+
+
+def median_latency(workload: Workload, rounds: Sequence[Replicate]) -> Estimate:
+    """The median of all the samples. Rounds time different data sets, and that alone should not widen its interval."""
+    samples = pooled(rounds)
+    if len(rounds) < 2 or len(naming_sets(rounds)) < len(rounds):
+        return estimate(quantile_interval(samples, 0.5))
+    # Whole passes hold each set once. Only the sets of the last, unfinished pass are a matter of chance.
+    unfinished_pass = run_count(rounds) % workload.sets
+    chance_share = unfinished_pass * (1 - unfinished_pass / workload.sets) / run_count(rounds)
+    kept_share = len(samples.all.values) / samples.all.total  # Thinning is chance too.
+    drawn_share = min(1, chance_share + 1 - kept_share)
+    return estimate(mixture_median_interval(samples.all, _round_log_speeds(workload, rounds), drawn_share))
 
 
 def add_data_sets(summary: CaseSummary, workload: Workload, rounds: Sequence[Replicate]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.data_sets import add_data_sets, items_timed
+from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.outputs import describe
 from ortperf.analysis.samples import estimate, inspected, pooled, run_count, timed
 from ortperf.schema.measurement import Replicate
@@ -26,12 +26,12 @@ def _once_a_round(replicates: Sequence[Replicate], field: str, scale: float = 1.
     return estimate(typical(values)) if values else None
 
 
-def _latency(rounds: Sequence[Replicate], samples: Pool) -> Latency:
+def _latency(case: Case, rounds: Sequence[Replicate], samples: Pool) -> Latency:
     blocks = [block for each in rounds for block in each.blocks]
     kept = len(samples.all.values)
     return Latency(
         min=Estimate(value=min(block.min_ns for block in blocks) / 1e9),
-        median=estimate(quantile_interval(samples, 0.5)),
+        median=median_latency(case.workload, rounds),
         mean=estimate(ratio_of_totals(_totals(rounds, "total_ns", 1e-9), _totals(rounds, "count"))),
         max=Estimate(value=max(block.max_ns for block in blocks) / 1e9),
         **{
@@ -75,7 +75,7 @@ def _add_outputs(summary: CaseSummary, case: Case, replicate: Replicate) -> None
 def _add_timings(summary: CaseSummary, case: Case, rounds: Sequence[Replicate]) -> None:
     samples = pooled(rounds)
     walls_s = _totals(rounds, "wall_ns", 1e-9)
-    summary.latency_s = _latency(rounds, samples)
+    summary.latency_s = _latency(case, rounds, samples)
     summary.histogram = _histogram(samples.all)
     summary.throughput_per_s = estimate(ratio_of_totals(_totals(rounds, "count"), walls_s))
     summary.busy_cores = estimate(ratio_of_totals(_totals(rounds, "cpu_ns", 1e-9), walls_s))

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ortperf.analysis.data_sets import median_latency
 from ortperf.analysis.ratios import PairedRatios, confidence_for
-from ortperf.analysis.samples import estimate, pooled, timed
+from ortperf.analysis.samples import timed
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import Estimate
 from ortperf.schema.units import margin
-from ortperf.stats.quantiles import quantile_interval
 
 LEAST_ROUNDS = 5
 
@@ -44,7 +44,7 @@ def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replica
     """`replicates` has those of each Case. The first Case is the base."""
     if len(cases) == 1:
         rounds = timed(replicates[0])
-        return Precision(estimate(quantile_interval(pooled(rounds), 0.5)).half_width if rounds else None)
+        return Precision(median_latency(cases[0].workload, rounds).half_width if rounds else None)
     confidence = confidence_for(len(cases) - 1)
     comparisons = [
         PairedRatios(replicates[0], rounds, case.has_data_of(cases[0]), confidence)

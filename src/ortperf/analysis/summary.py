@@ -36,7 +36,7 @@ def _was_stretched(seen: Evidence) -> bool:
     stopping = seen.plan.stopping
     if not stopping.stretch_to or stopping.runs or stopping.duration:
         return False
-    spent_s = sum(replicate.round_ns for replicate in seen.rounds) / 1e9
+    spent_s = sum(replicate.round_ns - replicate.check_ns for replicate in seen.rounds) / 1e9
     return 1 < len(seen.rounds) <= ROUNDS_FOR_OWN_SPREAD and spent_s > _NOTICED_STRETCH * stopping.max_time
 
 

@@ -40,7 +40,7 @@ class Evidence:
     @cached_property
     def relative_latencies(self) -> list[Floats]:
         """For each round. Rounds time different data sets, which must not pass for a change in the machine."""
-        return relative_latencies(self.rounds)
+        return relative_latencies(self.case.workload, self.rounds)
 
     @cached_property
     def round_medians(self) -> list[float]:

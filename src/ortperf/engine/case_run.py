@@ -123,7 +123,7 @@ class CaseRun:
             self._warm_up_until_steady()
         else:
             self._warm_up_by_count(self._job.stopping.warmup_runs)
-        if self._member.latency_ns is None or self.rotation.set_count == 1:
+        if self._member.latency_ns is None:
             self.latency_ns = self._warm_latency_ns()
 
     def _needs_largest_set(self) -> bool:
@@ -222,10 +222,10 @@ class CaseRun:
         """Wakes the process, times exactly so many runs, and suspends it again."""
         self.resume()
         has_just_run = self.meet_new_sizes(runs, after_switch=True)
-        if self.latency_ns >= pacing.COLD_CACHE_NS or (has_just_run and self.latency_ns > settle_ns):
+        if has_just_run and self.latency_ns > settle_ns:
             settle_ns = 0
         elif self._job.stopping.warmup_runs is not None:
-            settle_ns = 1  # One run, since a profile has room for few.
+            settle_ns = min(settle_ns, 1)  # One run at most, since a profile has room for few.
         blocks = []
         longest_ns = pacing.block_ns(self.latency_ns, self.case.traffic.callers)
         while runs:

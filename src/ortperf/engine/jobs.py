@@ -38,5 +38,4 @@ class Job(Struct, kw_only=True):
 class Round(Struct, kw_only=True):
     group: int
     replicates: list[Replicate]
-    check_ns: int = 0  # The time spent on checking outputs.
     interrupted: bool = False

@@ -106,7 +106,7 @@ class _Schedule:
         # A lone group pays for everything between its rounds. Several may be running at once.
         took_ns = now_ns - self._last_end_ns if len(self._groups) == 1 else replicates[0].round_ns
         self._last_end_ns = now_ns
-        group.add(replicates, took_ns, finished.check_ns)
+        group.add(replicates, took_ns)
         if group.stretched_limit_s:
             self._watcher.stretch(group.stretched_limit_s)
         self._watcher.round(group.precision.half_width)

@@ -11,8 +11,11 @@ from ortperf.schema.plan import Case
 LONGEST_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
 SETTLE_NS = 1_000_000  # A pause cools the caches and lets threads sleep, so this much running after it is not timed.
 COLD_CACHE_NS = 200_000_000  # A run longer than this does not notice that another process has had the caches.
-POOL_FACTOR = 4  # A thread pool that wakes needs longer to spread over the CPUs, so it settles and runs for longer.
 
+_POOL_FACTOR = 4  # A thread pool that wakes needs longer to spread over the CPUs, so it settles and runs for longer.
+# A last-level cache takes back a model's weights over several runs. A model that runs for longer does not fit in it.
+_RUNS_TO_REFILL_CACHES = 4.5
+_LONGEST_REFILL_NS = 8_000_000
 _TURN_NS = 4_000_000  # Short enough that neighbouring turns see the same machine.
 _RUNS_PER_CALLER_IN_BLOCK = 20  # Callers finish unevenly at a Block's end, which must stay a small part of it.
 _RUNS_PER_CALLER_IN_TURN = 5
@@ -20,9 +23,10 @@ _LEAST_RUNS_IN_TURN_OF_SETS = 2  # Several sets take many runs to cover, so fewe
 
 _LONE_ROUNDS_IN_LIMIT = 50  # A lone Case's round times for at least the limit divided by this.
 _PASS_ROUNDS_IN_LIMIT = 5  # A round grows toward a whole pass over the data sets while this many still fit the limit.
+_PASS_TO_PREPARATION = 2  # Or, where that is more, until it times for this many times its preparation.
 _LEAST_CYCLES = 2  # So that each order of turns occurs.
-_CYCLES_FOR_MEDIAN = 6  # With fewer, a stall or two would move the median over a round's cycles.
-_CHEAP_ROUNDS_IN_LIMIT = 30  # A round has those cycles if this many such rounds fit the limit.
+_CYCLES_FOR_MEDIAN = 5  # With fewer in a round, a stall or two would move their median.
+_CHEAP_ROUNDS_IN_LIMIT = 20  # A round has those cycles if this many such rounds fit the limit.
 _CYCLE_TO_PROCESS_SPREAD = 2  # Measured: a cycle's ratio varies about twice as much as a pair of processes' does.
 _PREPARATION_MARGIN = 1.2  # The next round may take a little longer to prepare than this one did.
 
@@ -56,7 +60,7 @@ def block_ns(latency_ns: int, callers: int) -> int:
 def runs_in_turn(cases: Sequence[Case], latencies_ns: Sequence[int], has_pools: bool, same_count: bool) -> list[int]:
     """For each Case, the runs that fill one turn. With `same_count`, all get as many as the slowest."""
     slowest_ns = max(latencies_ns)
-    turn_ns = max(_TURN_NS * (POOL_FACTOR if has_pools else 1), slowest_ns)
+    turn_ns = max(_TURN_NS * (_POOL_FACTOR if has_pools else 1), slowest_ns)
     if any(case.traffic.callers > 1 for case in cases):
         turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_TURN * slowest_ns)
     if slowest_ns < COLD_CACHE_NS and any(case.workload.sets > 1 for case in cases):
@@ -67,11 +71,19 @@ def runs_in_turn(cases: Sequence[Case], latencies_ns: Sequence[int], has_pools: 
     return [turn_ns // latency_ns * case.traffic.callers for case, latency_ns in zip(cases, latencies_ns, strict=True)]
 
 
-def least_cycles(stopping: Stopping, latencies_ns: Sequence[int], cycle_ns: int) -> int:
+def settle_ns(latency_ns: int, has_pools: bool) -> int:
+    """How long a turn runs untimed, at least once. 0 where runs are so long that they need none."""
+    if latency_ns >= COLD_CACHE_NS:
+        return 0
+    refill_ns = min(int(_RUNS_TO_REFILL_CACHES * latency_ns), _LONGEST_REFILL_NS)
+    return max(SETTLE_NS * (_POOL_FACTOR if has_pools else 1), refill_ns)
+
+
+def least_cycles(stopping: Stopping, slowest_ns: int, cycle_ns: int, left_ns: int) -> int:
     """The cycles that a round has even if it then passes its planned length."""
-    if max(latencies_ns) >= COLD_CACHE_NS:
+    if slowest_ns >= COLD_CACHE_NS:
         return 1
-    affordable = limit_ns(stopping) // _CHEAP_ROUNDS_IN_LIMIT // cycle_ns
+    affordable = min(left_ns, limit_ns(stopping) // _CHEAP_ROUNDS_IN_LIMIT) // cycle_ns
     return max(_LEAST_CYCLES, min(_CYCLES_FOR_MEDIAN, affordable))
 
 
@@ -87,7 +99,9 @@ def shortest_timing_ns(stopping: Stopping, cases: Sequence[Case], latencies_ns: 
         return latencies_ns[0]
     if max(latencies_ns) >= COLD_CACHE_NS:
         return sum(latencies_ns)
-    return _LEAST_CYCLES * sum(max(_TURN_NS, latency_ns) + latency_ns for latency_ns in latencies_ns)
+    return _LEAST_CYCLES * sum(
+        max(_TURN_NS, latency_ns) + max(settle_ns(latency_ns, False), latency_ns) for latency_ns in latencies_ns
+    )
 
 
 def lone_timing_ns(stopping: Stopping, preparation_ns: int) -> int:
@@ -106,7 +120,9 @@ def open_loop_timing_ns(stopping: Stopping) -> int:
 
 def pass_timing_ns(stopping: Stopping, preparation_ns: int, pass_ns: int) -> int:
     """As much of one pass over the data sets as a round can afford."""
-    affordable_ns = max(preparation_ns, limit_ns(stopping) // _PASS_ROUNDS_IN_LIMIT - preparation_ns)
+    affordable_ns = max(
+        _PASS_TO_PREPARATION * preparation_ns, limit_ns(stopping) // _PASS_ROUNDS_IN_LIMIT - preparation_ns
+    )
     return min(pass_ns, affordable_ns)
 
 

@@ -86,7 +86,7 @@ class _RoundInProgress:
     def _time_left_ns(self, runs: list[CaseRun], waiting: int, preparation_ns: int) -> int:
         """These Cases' share of the time limit, after what the rest of the round will need."""
         left_ns = self._job.time_left_ns - self.elapsed_ns() - waiting * preparation_ns
-        if self._job.inspects:
+        if self._job.inspects and not self._job.stopping.stretch_to:
             left_ns -= self.checker.expected_ns(runs)
         return left_ns // (1 + waiting)
 
@@ -147,4 +147,5 @@ def run_round(
     replicates = [run.replicate for run in progress.runs if run.replicate.blocks or run.replicate.error]
     for replicate in replicates:
         replicate.round_ns = progress.elapsed_ns()
-    return Round(group=job.group, replicates=replicates, check_ns=progress.checker.spent_ns, interrupted=interrupted)
+        replicate.check_ns = progress.checker.spent_ns
+    return Round(group=job.group, replicates=replicates, interrupted=interrupted)

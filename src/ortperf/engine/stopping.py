@@ -27,7 +27,7 @@ _LONE_CHECK_SHARE = 0.05  # It only looks for NaN and zeros.
 _PAIRED_CHECK_SHARE = 0.15
 _REQUIRED_CHECK_SHARE = 1 / 3  # Where the exit code depends on it. This one is of the stretched limit.
 # What preparing the Plan may use up of a limit that can stretch. The rest of its time is added on.
-_PREPARATION_SHARE = 0.2
+_PREPARATION_SHARE = 0.1
 
 
 def _timed_ns(replicates: list[Replicate]) -> int:
@@ -68,24 +68,20 @@ class GroupProgress:
         self._clock = clock
         self._stopping = _share_of(plan.stopping, plan.time_shares[group] if plan.time_shares else 1)
         self._replicates: dict[int, list[Replicate]] = {index: [] for index in plan.groups[group]}
-        self._spent_ns = self._charged_ns(preparation_ns, _PREPARATION_SHARE)
+        self._spent_ns = preparation_ns
+        if self._stopping.stretch_to:
+            self._spent_ns = min(preparation_ns, int(_PREPARATION_SHARE * pacing.limit_ns(self._stopping)))
         self._rounds = 0
         self._precise_checks = 0
         self._next_analysis_ns = 0
 
-    def _charged_ns(self, took_ns: int, most_share: float) -> int:
-        """A limit that the user gave pays for everything. One that can stretch pays for a side task only in part."""
-        if not self._stopping.stretch_to:
-            return took_ns
-        return min(took_ns, int(most_share * pacing.limit_ns(self._stopping)))
-
     def first_replicate(self, case: int) -> Replicate | None:
         return next(iter(timed(self._replicates[case])), None)
 
-    def add(self, replicates: list[Replicate], took_ns: int, check_ns: int = 0) -> None:
-        """Takes a finished round. `check_ns` is the part of `took_ns` that went to checking outputs."""
+    def add(self, replicates: list[Replicate], took_ns: int) -> None:
+        """Takes a finished round. A limit that the user gave pays for checking outputs too; the default does not."""
         self._rounds = max(self._rounds, 1 + max(replicate.round for replicate in replicates))
-        self._spent_ns += took_ns - check_ns + self._charged_ns(check_ns, _PAIRED_CHECK_SHARE)
+        self._spent_ns += took_ns - (replicates[0].check_ns if self._stopping.stretch_to else 0)
         sample_cap = thinning.samples_per_case(len(self._plan.cases))
         for replicate in replicates:
             so_far = self._replicates[replicate.case]

@@ -1,5 +1,6 @@
 """The timed part of a round: one Case by itself, one under arrivals, or several that take turns."""
 
+import math
 import random
 from collections.abc import Callable
 from typing import NamedTuple
@@ -117,34 +118,32 @@ class RoundTimer:
         latencies_ns = [run.latency_ns for run in runs]
         return pacing.runs_in_turn([run.case for run in runs], latencies_ns, self._has_pools, same_count)
 
-    def _settle_ns(self) -> int:
-        return pacing.SETTLE_NS * (pacing.POOL_FACTOR if self._has_pools else 1)
-
     def _cycle_ns(self) -> int:
         """About how long one turn of every Case takes, with its untimed runs."""
         runs = self._alive()
-        timed_ns = sum(
-            count * run.latency_ns // run.case.traffic.callers
-            for run, count in zip(runs, self._turn_counts(runs), strict=True)
-        )
-        quick = [run for run in runs if run.latency_ns < pacing.COLD_CACHE_NS]
-        return timed_ns + sum(max(self._settle_ns(), run.latency_ns) for run in quick)
+        cycle_ns = 0
+        for run, count in zip(runs, self._turn_counts(runs), strict=True):
+            settle_ns = pacing.settle_ns(run.latency_ns, self._has_pools)
+            cycle_ns += math.ceil(settle_ns / run.latency_ns) * run.latency_ns
+            cycle_ns += count * run.latency_ns // run.case.traffic.callers
+        return cycle_ns
 
-    def _wants_cycle(self, quota: Quota, cycles_done: int) -> bool:
-        latencies_ns = [run.latency_ns for run in self._alive()]
-        if not latencies_ns:
-            return False
-        if quota.end_ns is not None:
-            cycle_ns = self._cycle_ns()
-            least_cycles = pacing.least_cycles(self._job.stopping, latencies_ns, cycle_ns)
-            return cycles_done < least_cycles or not self._is_met(quota, cycle_ns)
-        return cycles_done == 0 or not self._is_met(quota, max(latencies_ns))
+    def _slowest_ns(self) -> int:
+        return max(run.latency_ns for run in self._alive())
+
+    def _wants_cycle(self, quota: Quota) -> bool:
+        step_ns = self._slowest_ns() if quota.end_ns is None else self._cycle_ns()
+        return not self._is_met(quota, step_ns)
 
     def _take_turns(self, quota: Quota) -> None:
         """Each cycle gives every Case one turn. Every second cycle reverses the last, which cancels a trend."""
+        least_cycles = 1
+        if quota.end_ns is not None:  # Fixed now, or a round that began with a stall would end on little else.
+            left_ns = self._job.time_left_ns - self._elapsed_ns()
+            least_cycles = pacing.least_cycles(self._job.stopping, self._slowest_ns(), self._cycle_ns(), left_ns)
         order = self._runs
         cycle = 0
-        while self._wants_cycle(quota, cycle):
+        while self._alive() and (cycle < least_cycles or self._wants_cycle(quota)):
             order = order[::-1] if cycle % 2 else self._rng.sample(order, len(order))
             self._run_cycle([run for run in order if run.runner], quota, cycle)
             cycle += 1
@@ -158,5 +157,5 @@ class RoundTimer:
             if quota.runs is not None:
                 count = min(count, quota.runs - run.timed_runs)
             with run.recording_failure():
-                for block in run.take_turn(count, self._settle_ns(), cycle):
+                for block in run.take_turn(count, pacing.settle_ns(run.latency_ns, self._has_pools), cycle):
                     self._on_block(run.replicate.case, block)

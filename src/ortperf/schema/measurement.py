@@ -155,6 +155,7 @@ class Replicate(Struct, kw_only=True):
     first_runs: list[FirstRun] = []
     # One round also looks at what was computed, and where.
     sets_checked: Count | None = None
+    check_ns: Count = 0  # The part of `round_ns` that went to checking outputs.
     check_error: str | None = None  # Why the outputs could not be checked. The timings stand.
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}

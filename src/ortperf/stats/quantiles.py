@@ -115,3 +115,17 @@ def quantile_interval(samples: Pool, level: float) -> Interval:
     if level >= _TAIL_LEVEL:
         bounds += _plausible_tail(samples, level, grid).tolist()
     return Interval(value, min(bounds), max(bounds))
+
+
+def mixture_median_interval(samples: Weighted, round_log_speeds: Floats, drawn_share: float) -> Interval:
+    """For a median over different kinds of work, whose mix is fixed but for `drawn_share` of the samples.
+
+    The doubt about the mix and the doubt about the speed of a process are independent, and are combined as such.
+    """
+    value = samples.quantile(0.5)
+    count = len(samples.values)
+    rank_doubt = max(_Z_95 * math.sqrt(0.25 * drawn_share / count), 1 / count)
+    speed_reach = critical_value(len(round_log_speeds) - 1) * standard_error(round_log_speeds)
+    low_reach = math.hypot(speed_reach, math.log(value / samples.quantile(0.5 - rank_doubt)))
+    high_reach = math.hypot(speed_reach, math.log(samples.quantile(0.5 + rank_doubt) / value))
+    return Interval(value, value / math.exp(low_reach), value * math.exp(high_reach))
