@@ -1,8 +1,10 @@
 """How outputs are compared: true extremes, exact integers, top classes and bounded memory."""
 
+import gc
 import tracemalloc
 
 import numpy as np
+import psutil
 import pytest
 import zoo
 from driving import codes
@@ -16,6 +18,7 @@ from ortperf.analysis import outputs
 from ortperf.analysis.outputs import difference
 from ortperf.errors import RuntimeFailure
 from ortperf.inputs.scores import score_outputs
+from ortperf.runtime.arrays import map_arrays, write_arrays
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Study
 
@@ -79,6 +82,16 @@ def test_a_large_output_is_compared_in_little_memory(tmp_path):
     tracemalloc.stop()
     assert found.max_abs_error > 0
     assert peak_bytes < 4 * 10_000_000
+
+
+def test_a_mapped_file_is_released_with_its_arrays(tmp_path):
+    write_arrays(str(tmp_path / "outputs"), [{"y": [zoo.floats(4)]}], [])
+    gc.disable()
+    try:
+        map_arrays(str(tmp_path / "outputs"))
+        assert str(tmp_path) not in str(psutil.Process().memory_maps())
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeFailure("The worker was killed."), OSError("No space left.")])

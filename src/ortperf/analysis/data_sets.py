@@ -140,13 +140,13 @@ def relative_latencies(workload: Workload, rounds: Sequence[Replicate]) -> list[
     return _over_group_means([samples_of(replicate.blocks) for replicate in rounds], np.arange(workload.sets))
 
 
-def _round_log_speeds(workload: Workload, rounds: Sequence[Replicate]) -> Floats:
-    """How slow each round was, whichever sets it timed. Sets with few samples are judged with those of like size."""
+def _log_slowness(workload: Workload, rounds: Sequence[Replicate]) -> list[Floats]:
+    """For each round, how slow each run was for its set. Sets with few samples are judged with those of like size."""
     by_round = [samples_of(replicate.blocks) for replicate in rounds]
     samples_per_set = sum(len(samples.seconds) for samples in by_round) / workload.sets
     sets_per_group = math.ceil(_SAMPLES_PER_ROUND_AND_GROUP * len(rounds) / samples_per_set)
     rank_by_size = np.argsort(np.argsort(workload.size_of_set, kind="stable"))
-    return np.log([np.median(relative) for relative in _over_group_means(by_round, rank_by_size // sets_per_group)])
+    return [np.log(relative) for relative in _over_group_means(by_round, rank_by_size // sets_per_group)]
 
 
 def median_latency(workload: Workload, rounds: Sequence[Replicate]) -> Estimate:
@@ -158,8 +158,10 @@ def median_latency(workload: Workload, rounds: Sequence[Replicate]) -> Estimate:
     unfinished_pass = run_count(rounds) % workload.sets
     chance_share = unfinished_pass * (1 - unfinished_pass / workload.sets) / run_count(rounds)
     kept_share = len(samples.all.values) / samples.all.total  # Thinning is chance too.
-    drawn_share = min(1, chance_share + 1 - kept_share)
-    return estimate(mixture_median_interval(samples.all, _round_log_speeds(workload, rounds), drawn_share))
+    slowness = _log_slowness(workload, rounds)
+    round_speeds = np.array([np.median(logs) for logs in slowness])
+    noise = float(np.concatenate(slowness).std())
+    return estimate(mixture_median_interval(samples.all, round_speeds, chance_share + 1 - kept_share, noise))
 
 
 def add_data_sets(summary: CaseSummary, workload: Workload, rounds: Sequence[Replicate]) -> None:

@@ -11,6 +11,7 @@ from ortperf.schema.plan import Case
 LONGEST_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
 SETTLE_NS = 1_000_000  # A pause cools the caches and lets threads sleep, so this much running after it is not timed.
 COLD_CACHE_NS = 200_000_000  # A run longer than this does not notice that another process has had the caches.
+CYCLES_FOR_BOTH_ORDERS = 2  # The second cycle reverses the first.
 
 _POOL_FACTOR = 4  # A thread pool that wakes needs longer to spread over the CPUs, so it settles and runs for longer.
 # A last-level cache takes back a model's weights over several runs. A model that runs for longer does not fit in it.
@@ -24,7 +25,6 @@ _LEAST_RUNS_IN_TURN_OF_SETS = 2  # Several sets take many runs to cover, so fewe
 _LONE_ROUNDS_IN_LIMIT = 50  # A lone Case's round times for at least the limit divided by this.
 _PASS_ROUNDS_IN_LIMIT = 5  # A round grows toward a whole pass over the data sets while this many still fit the limit.
 _PASS_TO_PREPARATION = 2  # Or, where that is more, until it times for this many times its preparation.
-_LEAST_CYCLES = 2  # So that each order of turns occurs.
 _CYCLES_FOR_MEDIAN = 5  # With fewer in a round, a stall or two would move their median.
 _CHEAP_ROUNDS_IN_LIMIT = 20  # A round has those cycles if this many such rounds fit the limit.
 _CYCLE_TO_PROCESS_SPREAD = 2  # Measured: a cycle's ratio varies about twice as much as a pair of processes' does.
@@ -79,12 +79,12 @@ def settle_ns(latency_ns: int, has_pools: bool) -> int:
     return max(SETTLE_NS * (_POOL_FACTOR if has_pools else 1), refill_ns)
 
 
-def least_cycles(stopping: Stopping, slowest_ns: int, cycle_ns: int, left_ns: int) -> int:
+def least_cycles(stopping: Stopping, slowest_ns: int, cycle_ns: int) -> int:
     """The cycles that a round has even if it then passes its planned length."""
     if slowest_ns >= COLD_CACHE_NS:
         return 1
-    affordable = min(left_ns, limit_ns(stopping) // _CHEAP_ROUNDS_IN_LIMIT) // cycle_ns
-    return max(_LEAST_CYCLES, min(_CYCLES_FOR_MEDIAN, affordable))
+    affordable = limit_ns(stopping) // _CHEAP_ROUNDS_IN_LIMIT // cycle_ns
+    return max(CYCLES_FOR_BOTH_ORDERS, min(_CYCLES_FOR_MEDIAN, affordable))
 
 
 def shortest_open_loop_ns(rate: float) -> int:
@@ -99,7 +99,7 @@ def shortest_timing_ns(stopping: Stopping, cases: Sequence[Case], latencies_ns: 
         return latencies_ns[0]
     if max(latencies_ns) >= COLD_CACHE_NS:
         return sum(latencies_ns)
-    return _LEAST_CYCLES * sum(
+    return CYCLES_FOR_BOTH_ORDERS * sum(
         max(_TURN_NS, latency_ns) + max(settle_ns(latency_ns, False), latency_ns) for latency_ns in latencies_ns
     )
 

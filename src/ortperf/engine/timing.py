@@ -131,19 +131,20 @@ class RoundTimer:
     def _slowest_ns(self) -> int:
         return max(run.latency_ns for run in self._alive())
 
-    def _wants_cycle(self, quota: Quota) -> bool:
-        step_ns = self._slowest_ns() if quota.end_ns is None else self._cycle_ns()
-        return not self._is_met(quota, step_ns)
+    def _wants_cycle(self, quota: Quota, cycles_done: int, least_cycles: int) -> bool:
+        if quota.end_ns is None:
+            return cycles_done == 0 or not self._is_met(quota, self._slowest_ns())
+        if self._elapsed_ns() > self._job.time_left_ns - self._cycle_ns():
+            least_cycles = min(least_cycles, pacing.CYCLES_FOR_BOTH_ORDERS)
+        return cycles_done < least_cycles or not self._is_met(quota, self._cycle_ns())
 
     def _take_turns(self, quota: Quota) -> None:
         """Each cycle gives every Case one turn. Every second cycle reverses the last, which cancels a trend."""
-        least_cycles = 1
-        if quota.end_ns is not None:  # Fixed now, or a round that began with a stall would end on little else.
-            left_ns = self._job.time_left_ns - self._elapsed_ns()
-            least_cycles = pacing.least_cycles(self._job.stopping, self._slowest_ns(), self._cycle_ns(), left_ns)
+        # It is fixed now, or a round that began with a stall would end on little else.
+        least_cycles = pacing.least_cycles(self._job.stopping, self._slowest_ns(), self._cycle_ns())
         order = self._runs
         cycle = 0
-        while self._alive() and (cycle < least_cycles or self._wants_cycle(quota)):
+        while self._alive() and self._wants_cycle(quota, cycle, least_cycles):
             order = order[::-1] if cycle % 2 else self._rng.sample(order, len(order))
             self._run_cycle([run for run in order if run.runner], quota, cycle)
             cycle += 1

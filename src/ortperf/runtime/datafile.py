@@ -35,16 +35,18 @@ def write_sets(path: str, sets: list[dict[str, Raw]]) -> None:
         file.write(packed + len(packed).to_bytes(_LENGTH_BYTES, "little"))
 
 
-def _parse(content: memoryview) -> list[dict[str, Raw]]:
-    def restore(entry: Any) -> Any:
-        if not isinstance(entry, dict):
-            return entry and type(entry)(restore(part) for part in entry)
-        data = entry["texts"] if "texts" in entry else content[entry["start"] :][: entry["length"]]
-        return RawTensor(entry["dtype"], entry["shape"], data)
+def _restored(entry: Any, content: memoryview) -> Any:
+    """The raw value that an entry of the index stands for."""
+    if not isinstance(entry, dict):
+        return entry and type(entry)(_restored(part, content) for part in entry)
+    data = entry["texts"] if "texts" in entry else content[entry["start"] :][: entry["length"]]
+    return RawTensor(entry["dtype"], entry["shape"], data)
 
+
+def _parse(content: memoryview) -> list[dict[str, Raw]]:
     index_length = int.from_bytes(content[-_LENGTH_BYTES:], "little")
     index = marshal.loads(content[-_LENGTH_BYTES - index_length : -_LENGTH_BYTES])
-    return [{name: restore(entry) for name, entry in values.items()} for values in index]
+    return [{name: _restored(entry, content) for name, entry in values.items()} for values in index]
 
 
 def read_sets(path: str) -> list[dict[str, Raw]]:

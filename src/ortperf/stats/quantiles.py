@@ -117,13 +117,16 @@ def quantile_interval(samples: Pool, level: float) -> Interval:
     return Interval(value, min(bounds), max(bounds))
 
 
-def mixture_median_interval(samples: Weighted, round_log_speeds: Floats, drawn_share: float) -> Interval:
+def mixture_median_interval(samples: Weighted, round_log_speeds: Floats, drawn_share: float, noise: float) -> Interval:
     """For a median over different kinds of work, whose mix is fixed but for `drawn_share` of the samples.
 
-    The doubt about the mix and the doubt about the speed of a process are independent, and are combined as such.
+    Samples within `noise` of the median, on the log scale, could have fallen on either side of it, and so are chance
+    too. The doubt about these ranks and the doubt about the speed of a process are independent.
     """
     value = samples.quantile(0.5)
     count = len(samples.values)
+    near_share = float(np.mean(np.abs(np.log(samples.values / value)) <= noise))
+    drawn_share = min(1, drawn_share + near_share)
     rank_doubt = max(_Z_95 * math.sqrt(0.25 * drawn_share / count), 1 / count)
     speed_reach = critical_value(len(round_log_speeds) - 1) * standard_error(round_log_speeds)
     low_reach = math.hypot(speed_reach, math.log(value / samples.quantile(0.5 - rank_doubt)))
