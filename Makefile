@@ -29,11 +29,11 @@ asan: .venv/installed-dev
 	rm -rf build/asan build/lib.* build/temp.*
 	CFLAGS="-fsanitize=address -g -O1" LDFLAGS=-fsanitize=address $(BIN)/python -m pip install -q --no-deps --target build/asan .
 	PYTHONPATH=build/asan PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
-	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/test_session.py -k "not memory"
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/runtime/test_session.py -k "not memory"
 	rm -rf build/lib.* build/temp.*
 
 schema: .venv/installed
-	$(BIN)/python -m ortperf.schema.json_schema > docs/result.schema.json
+	$(BIN)/python -m ortperf.schema.result_file > docs/result.schema.json
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info src/ortperf/runtime/*.so

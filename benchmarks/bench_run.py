@@ -15,10 +15,10 @@ from driving import BIN, busy_worker, finish, start
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
 from ortperf.engine.runner import WorkerRunner
-from ortperf.runtime.locate import installed_library
+from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 
 
 def _loop(folder: Path, model: Path) -> Iterator[Figure]:

@@ -12,9 +12,9 @@ from benchmarks.harness import Figure, peak_bytes
 from ortperf.engine.measure import measure
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Plan, Study
-from ortperf.studies.crossing import Entry, case_or_failure
+from ortperf.studies.cases import Entry, case_or_failure
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 
 SWITCH = [False, True]
 # The tuner's whole space on the CPU of a two-core machine.

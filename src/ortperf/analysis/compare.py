@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from ortperf.analysis import ratios
 from ortperf.analysis.agreement import add_output_errors
 from ortperf.analysis.identity import changed_conditions, varied_inputs
-from ortperf.analysis.pairing import SetPairs
+from ortperf.analysis.pairs import SetPairs
 from ortperf.analysis.precision import seconds_to_reach, time_advice
 from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
 from ortperf.analysis.samples import inspected, timed
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Case, Plan, Workload
 from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary
-from ortperf.schema.units import known_to, shape_text
+from ortperf.units import known_to, shape_text
 
 _TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.
 _LEAST_BLAME_SHARE = 0.25  # A set to blame has this share of the added time,

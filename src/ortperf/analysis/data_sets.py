@@ -5,14 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.pairing import set_logs
+from ortperf.analysis.pairs import set_logs
 from ortperf.analysis.samples import Samples, all_blocks, estimate, naming_sets, pooled, run_count, samples_of
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
 from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency
-from ortperf.stats.groups import Integers, medians, trimmed_means
 from ortperf.stats.intervals import Floats, typical
-from ortperf.stats.quantiles import Weighted, mixture_median_interval, pool, quantile_interval
+from ortperf.stats.quantiles import (
+    Integers,
+    Weighted,
+    medians,
+    mixture_median_interval,
+    pool,
+    quantile_interval,
+    trimmed_means,
+)
 
 _MOST_SIZES = 12  # More than this are shown as bands.
 _BANDS = 8

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from ortperf.schema.declaring import declared, option_words
+from ortperf.schema.declaration import declared, option_words
 from ortperf.schema.measurement import Conditions
 from ortperf.schema.options import InputOptions
 from ortperf.schema.plan import Case, Setting
-from ortperf.schema.units import byte_size
+from ortperf.units import byte_size
 
 # These options hold paths, of which only the last part is the same from day to day.
 _PATH_OPTIONS = ("inputs", "custom-ops", "runtime", "plugin")

@@ -7,12 +7,11 @@ import numpy as np
 
 from ortperf.analysis.samples import estimate, timed, weighted
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.objective import Objective
+from ortperf.schema.options import Objective
 from ortperf.schema.summary import Finding, Queueing, Summary
-from ortperf.schema.units import duration, figure, percent, plural
-from ortperf.stats.intervals import standard_error
+from ortperf.stats.intervals import critical_value, standard_error
 from ortperf.stats.quantiles import Weighted, pool, quantile_interval, samples_needed
-from ortperf.stats.student import critical_value
+from ortperf.units import duration, figure, percent, plural
 
 _FULL = 0.97
 _IDLE_PENALTY = 1.1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortperf.runtime.arrays import Array, Value, dtype_name, map_arrays
-from ortperf.runtime.elements import is_float, is_integer
+from ortperf.runtime.ports import is_float, is_integer
 from ortperf.schema.measurement import Difference, OutputCheck
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case

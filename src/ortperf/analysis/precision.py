@@ -11,7 +11,7 @@ from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import Estimate
-from ortperf.schema.units import margin
+from ortperf.units import margin
 
 LEAST_ROUNDS = 5
 

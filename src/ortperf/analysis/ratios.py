@@ -5,14 +5,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortperf.analysis import pairing
-from ortperf.analysis.pairing import SetLogs, Stretch
+from ortperf.analysis import pairs
+from ortperf.analysis.pairs import SetLogs, Stretch
 from ortperf.analysis.samples import all_blocks, estimate, median_s, naming_sets, pooled, run_count, timed, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate, GateOutcome, Verdict
-from ortperf.stats.intervals import Interval, around, standard_error
+from ortperf.stats.intervals import (
+    Interval,
+    around,
+    jackknife,
+    paired_ratio,
+    standard_error,
+    unpaired_ratio,
+    with_allowance,
+)
 from ortperf.stats.quantiles import samples_needed
-from ortperf.stats.ratios import jackknife, paired_ratio, unpaired_ratio, with_allowance
 
 SAME_WITHIN = 0.01
 # From this many rounds on, their own spread gives a usable interval. Fewer rest on their cycles and the allowance.
@@ -35,7 +42,7 @@ def confidence_for(comparisons: int) -> float:
 def _standard_error(statistic: Statistic, stretches: Sequence[Stretch]) -> tuple[float, int]:
     """With the number of units that it rests on."""
     error, units = jackknife(statistic, stretches)
-    if statistic is pairing.p90_log_ratio:  # A jackknife alone is often too small for a quantile.
+    if statistic is pairs.p90_log_ratio:  # A jackknife alone is often too small for a quantile.
         error = max(error, standard_error(np.array([statistic([stretch]) for stretch in stretches])))
     return error, units
 
@@ -67,8 +74,8 @@ class PairedRatios:
     """The ratios of a Case to a base that shared its rounds. Each is None if they have no round in common."""
 
     def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
-        self._pairs = pairing.paired_rounds(base, case)
-        self._rounds = pairing.round_stretches(base, case)
+        self._pairs = pairs.paired_rounds(base, case)
+        self._rounds = pairs.round_stretches(base, case)
         self._confidence = confidence
         self._has_several_sets = bool(naming_sets(base) or naming_sets(case))
         self._shares_sets = same_data and self._has_several_sets
@@ -85,32 +92,32 @@ class PairedRatios:
         """Of the medians or, with several data sets, of the time for one pass over them."""
         if self._shares_sets and (rounds := _sharing_a_set(self._rounds)):
             cycles = _sharing_a_set(self._cycles)
-            return estimate(_interval(pairing.shared_pass_log_ratio, rounds, cycles, self._confidence))
+            return estimate(_interval(pairs.shared_pass_log_ratio, rounds, cycles, self._confidence))
         if self._has_several_sets:
-            return self._estimate(pairing.own_pass_log_ratio)
+            return self._estimate(pairs.own_pass_log_ratio)
         if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
-            return self._estimate(pairing.one_set_log_ratio)
+            return self._estimate(pairs.one_set_log_ratio)
         return estimate(paired_ratio([stretch.median_log_ratio for stretch in self._rounds], self._confidence))
 
     def time_per_finished_run(self) -> Estimate | None:
         """The inverse of throughput, over all callers."""
         if self._has_several_sets:
-            return self._estimate(pairing.mean_throughput_log_ratio)
+            return self._estimate(pairs.mean_throughput_log_ratio)
         if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
-            return self._estimate(pairing.one_set_throughput_log_ratio)
+            return self._estimate(pairs.one_set_throughput_log_ratio)
         return estimate(paired_ratio([stretch.throughput_log_ratio for stretch in self._rounds], self._confidence))
 
     def mean(self) -> Estimate | None:
-        return self._estimate(pairing.mean_log_ratio)
+        return self._estimate(pairs.mean_log_ratio)
 
     def p90(self) -> Estimate | None:
         sides = zip(*self._pairs, strict=True)
         has_enough_runs = all(run_count(side) >= samples_needed(0.9) for side in sides)
-        return self._estimate(pairing.p90_log_ratio) if has_enough_runs else None
+        return self._estimate(pairs.p90_log_ratio) if has_enough_runs else None
 
-    def by_set(self) -> pairing.SetPairs | None:
+    def by_set(self) -> pairs.SetPairs | None:
         """Both sides' time for each data set, where they share several."""
-        return pairing.combined_sets(self._rounds) if self._shares_sets and self._rounds else None
+        return pairs.combined_sets(self._rounds) if self._shares_sets and self._rounds else None
 
     def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
         """Of a figure such as load time."""
@@ -148,14 +155,14 @@ class UnpairedRatios:
         return estimate(unpaired_ratio(case / base, base_logs, case_logs, self._confidence))
 
     def _of_pass(self) -> Estimate:
-        sides = [[pairing.set_logs(replicate.blocks) for replicate in side] for side in self._sides]
+        sides = [[pairs.set_logs(replicate.blocks) for replicate in side] for side in self._sides]
         base_sets, case_sets = (np.concatenate([logs.data_sets for logs in side]) for side in sides)
         if self._same_data and (shared := np.intersect1d(base_sets, case_sets).tolist()):
             sides = [_only_sets(side, shared) for side in sides]
-        value = math.exp(pairing.log_pass_time(sides[1]) - pairing.log_pass_time(sides[0]))
+        value = math.exp(pairs.log_pass_time(sides[1]) - pairs.log_pass_time(sides[0]))
         if min(map(len, sides)) < 2:
             return Estimate(value=value)
-        errors, units = zip(*(jackknife(pairing.log_pass_time, side) for side in sides), strict=True)
+        errors, units = zip(*(jackknife(pairs.log_pass_time, side) for side in sides), strict=True)
         return estimate(around(value, math.hypot(*errors), min(units), self._confidence))
 
     def latency(self) -> Estimate | None:
@@ -175,7 +182,7 @@ class UnpairedRatios:
             return None
         return self._of_figure(lambda blocks: weighted(blocks).quantile(0.9))
 
-    def by_set(self) -> pairing.SetPairs | None:
+    def by_set(self) -> pairs.SetPairs | None:
         return None
 
     def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:

@@ -8,9 +8,8 @@ import numpy as np
 
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate
-from ortperf.stats.groups import Integers
 from ortperf.stats.intervals import Floats, Interval
-from ortperf.stats.quantiles import Pool, Weighted, pool
+from ortperf.stats.quantiles import Integers, Pool, Weighted, pool
 
 
 class Samples(NamedTuple):

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis import trust, workload
+from ortperf.analysis import findings
+from ortperf.analysis.cases import summarise_case
 from ortperf.analysis.compare import add_comparisons
-from ortperf.analysis.figures import summarise_case
+from ortperf.analysis.findings import Check, Evidence
 from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
-from ortperf.analysis.operators import add_profiles
+from ortperf.analysis.profile import add_profiles
 from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
 from ortperf.analysis.samples import timed
-from ortperf.analysis.trust import Check, Evidence
-from ortperf.analysis.tuning import choose_best
+from ortperf.analysis.tune import choose_best
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, Summary
-from ortperf.schema.units import plural
+from ortperf.units import plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
 
@@ -59,10 +59,10 @@ def _checks(plan: Plan, index: int) -> dict[str, Check]:
     case = plan.cases[index]
     if case.stage not in ("", "confirmation"):
         return {}
-    checks = workload.CHECKS | trust.CHECKS
+    checks = dict(findings.CHECKS)
     left_out: list[str] = []
     if case.traffic.rate:  # Queueing scatters an open loop's rounds, whatever the machine does.
-        checks["noisy-machine"] = trust.busy_machine
+        checks["noisy-machine"] = findings.busy_machine
         left_out += ["drift"]
     if plan.study.objective:
         left_out += ["few-samples", "imprecise"]
@@ -72,7 +72,7 @@ def _checks(plan: Plan, index: int) -> dict[str, Check]:
         if index != plan.study.pairs[0][0]:
             left_out += ["noisy-machine"]
     if plan.study.kind == "profile":  # Its rounds are few and short on purpose.
-        checks["noisy-machine"] = trust.busy_machine
+        checks["noisy-machine"] = findings.busy_machine
         left_out += ["few-samples", "imprecise", "drift"]
     return {code: check for code, check in checks.items() if code not in left_out}
 

@@ -1,10 +1,11 @@
-"""The subcommands of `ortperf`."""
+"""The `ortperf` command and its subcommands. They import a study only to run it, so that help is quick."""
 
 import os
 from typing import Any
 
 import click
 
+import ortperf
 from ortperf.cli.flags import Flag, command, flags_of, output_flags
 from ortperf.schema.options import (
     Compilation,
@@ -41,7 +42,7 @@ def run(model: str, **options: Any) -> int:
     Example:
       ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.run import run as study
 
     return conduct(study, model, options)
@@ -55,7 +56,7 @@ def show(result: str, **options: Any) -> int:
     Example:
       ortperf show result.json --markdown -
     """
-    from ortperf.cli.presenting import Outputs
+    from ortperf.cli.output import Outputs
     from ortperf.studies.result import Result
 
     outputs = Outputs(options)
@@ -73,8 +74,8 @@ def providers(**options: Any) -> int:
       ortperf providers --runtime onnxruntime-openvino
     """
 
-    from ortperf.cli.presenting import Outputs
-    from ortperf.report.providers import providers_document
+    from ortperf.cli.output import Outputs
+    from ortperf.report.views.providers import providers_document
     from ortperf.schema.result_file import as_json
     from ortperf.studies.providers import survey_providers
 
@@ -98,7 +99,7 @@ def bindings(model: str | None = None, **options: Any) -> int:
     Example:
       ortperf bindings --plot bindings.png
     """
-    from ortperf.cli.bindings import present_bindings
+    from ortperf.cli.output import present_bindings
 
     return present_bindings(model, options)
 
@@ -123,8 +124,8 @@ def inputs(model: str, **options: Any) -> int:
       ortperf inputs model.onnx --dim batch=8 --save inputs.npz
     """
 
-    from ortperf.cli.presenting import Outputs
-    from ortperf.report.inputs import input_remarks, inputs_document
+    from ortperf.cli.output import Outputs
+    from ortperf.report.views.inputs import input_remarks, inputs_document
     from ortperf.schema.result_file import as_json
     from ortperf.studies.inputs import work_out_inputs
 
@@ -154,7 +155,7 @@ def compare(models: tuple[str, ...], **options: Any) -> int:
       ortperf compare model.onnx --vary threads=1,2
       ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.compare import compare as study
 
     return conduct(study, models, options)
@@ -177,7 +178,7 @@ def sweep(models: tuple[str, ...], **options: Any) -> int:
     Example:
       ortperf sweep model.onnx --vary dim.batch=1,8,64 --vary threads=1,2 --plot sweep.png
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.sweep import sweep as study
 
     target = options.get("json", "-")
@@ -202,7 +203,7 @@ def tune(model: str, **options: Any) -> int:
     Example:
       ortperf tune model.onnx --goal throughput --slo "p99<20ms"
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.tune import tune as study
 
     return conduct(study, model, options)
@@ -225,7 +226,7 @@ def load(model: str, **options: Any) -> int:
       ortperf load model.onnx --rate 50 --callers 2
       ortperf load model.onnx --slo "p99<20ms" --plot load.png
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.load import load as study
 
     return conduct(study, model, options)
@@ -246,10 +247,48 @@ def profile(models: tuple[str, ...], **options: Any) -> int:
       ortperf profile model.onnx --trace trace.json
       ortperf profile model.onnx model_quantized.onnx --html difference.html
     """
-    from ortperf.cli.presenting import conduct
+    from ortperf.cli.output import conduct
     from ortperf.studies.profile import profile as study
 
     return conduct(study, models, options)
 
 
 ALL = [run, inputs, compare, sweep, tune, load, profile, bindings, show, providers]
+
+
+def _version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from ortperf.runtime.api import load_api
+        from ortperf.runtime.libraries import find_library, installed_library
+
+        present = os.environ.get("ORTPERF_RUNTIME") or installed_library()
+        runtime = load_api(find_library()).release if present else "not installed; it is fetched on first use"
+        click.echo(f"ortperf {ortperf.__version__}, ONNX Runtime {runtime}")
+        context.exit()
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_version, help="Show the versions and exit."
+)
+def cli() -> None:
+    """Learn how fast an ONNX model runs.
+
+    \b
+    Example:
+      ortperf run model.onnx
+    """
+
+
+for subcommand in ALL:
+    cli.add_command(subcommand)
+
+
+def invoke() -> int:
+    try:
+        return int(cli.main(prog_name="ortperf", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None

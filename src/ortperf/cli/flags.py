@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from ortperf.schema.declaring import declared
+from ortperf.schema.declaration import declared
 from ortperf.schema.options import (
     Compilation,
     Gate,

@@ -6,11 +6,11 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ortperf.cli.handling import STARTED_S
+from ortperf.cli.entry import STARTED_S
 from ortperf.engine.measure import Watcher
-from ortperf.report import terminal
+from ortperf.report.formats import terminal
 from ortperf.schema.measurement import Block, Measurement
-from ortperf.schema.units import duration, margin, plural
+from ortperf.units import duration, margin, plural
 
 _REDRAW_S = 0.2
 

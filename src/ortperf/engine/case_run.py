@@ -5,7 +5,7 @@ import random
 import zlib
 from collections.abc import Callable, Iterator
 
-from ortperf.engine import pacing, thinning
+from ortperf.engine import lengths, sample_cap
 from ortperf.engine.host import choose_threads
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.rotation import Rotation
@@ -131,7 +131,7 @@ class CaseRun:
         if self.case.workload.size_of(self.rotation.largest_set) not in self._unmet_sizes:
             return False
         cost_ns = _RUNS_TO_REACH_PEAK * (self._member.largest_set_ns or 0)
-        return cost_ns <= max(pacing.longest_warmup_ns(self._job), (self.replicate.load_ns or 0) // 2)
+        return cost_ns <= max(lengths.longest_warmup_ns(self._job), (self.replicate.load_ns or 0) // 2)
 
     def _warm_up_by_count(self, runs: int) -> None:
         in_order = self._job.stopping.in_order
@@ -143,11 +143,11 @@ class CaseRun:
         """There is always one window, since a process's second run is still cold."""
 
         def time_window(duration_ns: int) -> Block:
-            capacity = thinning.SAMPLES_PER_WARMUP_WINDOW
+            capacity = sample_cap.SAMPLES_PER_WARMUP_WINDOW
             same_work = [self.rotation.typical_set]
             return self._ask(Time(runs=None, duration_ns=duration_ns, capacity=capacity, data_sets=same_work)).block
 
-        most_ns = pacing.longest_warmup_ns(self._job)
+        most_ns = lengths.longest_warmup_ns(self._job)
         least_ns = self._member.slow_start_ns
         if least_ns is None:
             least_ns = min(_FIRST_WARMUP_NS, most_ns // 2)
@@ -173,11 +173,11 @@ class CaseRun:
         if not new_sets:
             return False
         self._unmet_sizes -= set(set_by_size)
-        settle_ns = self._settle_ns(pacing.SETTLE_NS)
-        if after_switch and not settle_ns and self.latency_ns < pacing.COLD_CACHE_NS:
+        settle_ns = self._settle_ns(lengths.SETTLE_NS)
+        if after_switch and not settle_ns and self.latency_ns < lengths.COLD_CACHE_NS:
             self._run_untimed([new_sets.pop(0)])  # It refills the caches, so its time says nothing of its shape.
         while new_sets:
-            block = self._run_untimed(new_sets, settle_ns, pacing.LONGEST_BLOCK_NS)
+            block = self._run_untimed(new_sets, settle_ns, lengths.LONGEST_BLOCK_NS)
             for data_set, latency_ns in zip(new_sets, block.samples_ns, strict=False):
                 self._record_first_run(data_set, latency_ns)
             del new_sets[: block.count]
@@ -208,11 +208,11 @@ class CaseRun:
 
     def time_block(self, runs: int | None, duration_ns: int, cycle: int) -> Block:
         """Times a Case that has the machine to itself."""
-        return self._time(self._timed_request(runs, duration_ns, self._settle_ns(pacing.SETTLE_NS)), cycle)
+        return self._time(self._timed_request(runs, duration_ns, self._settle_ns(lengths.SETTLE_NS)), cycle)
 
     def time_arrivals(self, runs: int | None, duration_ns: int) -> Block:
         """Times an open loop. It is one Block, with one queue."""
-        request = self._timed_request(runs, duration_ns, self._settle_ns(pacing.SETTLE_NS))
+        request = self._timed_request(runs, duration_ns, self._settle_ns(lengths.SETTLE_NS))
         request.rate = self.case.traffic.rate
         request.poisson = self.case.traffic.arrivals == "poisson"
         request.arrival_seed = zlib.crc32(self._job.seed.encode())
@@ -227,7 +227,7 @@ class CaseRun:
         elif self._job.stopping.warmup_runs is not None:
             settle_ns = min(settle_ns, 1)  # One run at most, since a profile has room for few.
         blocks = []
-        longest_ns = pacing.block_ns(self.latency_ns, self.case.traffic.callers)
+        longest_ns = lengths.block_ns(self.latency_ns, self.case.traffic.callers)
         while runs:
             blocks.append(self._time(self._timed_request(runs, longest_ns, settle_ns), cycle))
             runs -= blocks[-1].count
@@ -239,7 +239,7 @@ class CaseRun:
         return Time(
             runs=runs,
             duration_ns=duration_ns,
-            capacity=thinning.SAMPLES_PER_BLOCK,
+            capacity=sample_cap.SAMPLES_PER_BLOCK,
             first_run=self._next_run,
             settle_ns=settle_ns,
             spool=self._job.spool,
@@ -274,7 +274,7 @@ class CaseRun:
         if self.case.session.read_profile:
             self._profiled_runs.update(range(timing.session_runs - block.count, timing.session_runs))
         if cycle % _BLOCKS_BETWEEN_THINNINGS == 0 or len(block.samples_ns) > _LONG_BLOCK_SAMPLES:
-            thinning.thin(blocks, thinning.SAMPLES_PER_CASE // 2, random.Random(cycle))
+            sample_cap.thin(blocks, sample_cap.SAMPLES_PER_CASE // 2, random.Random(cycle))
 
     def end_profile(self) -> None:
         """The runtime writes its profile now, if it makes one."""

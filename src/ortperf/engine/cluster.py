@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from ortperf.engine import stations
+from ortperf.engine import cluster_node
 from ortperf.engine.jobs import Job, Round
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, unknown_name
-from ortperf.inputs.models import digest_of
+from ortperf.files import digest_of
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
@@ -81,7 +81,7 @@ class Cluster:
             raise RuntimeFailure(f"The Dask scheduler has gone ({error}).") from None
         for address in (each for each in addresses if each not in self._known):
             try:
-                host, machine = self._call(address, stations.identify)
+                host, machine = self._call(address, cluster_node.identify)
             except OSError:
                 continue
             except Exception as error:
@@ -114,8 +114,8 @@ class Cluster:
         kind = next((each.kind for each in self._known.values() if each.name == case.machine), self._usual_kind)
         return named or [each for each in alive if each.kind == kind]
 
-    def _send(self, job: Job, address: str) -> dict[str, stations.Bundle]:
-        bundles, sources = dict[str, stations.Bundle](), dict[str, str]()
+    def _send(self, job: Job, address: str) -> dict[str, cluster_node.Bundle]:
+        bundles, sources = dict[str, cluster_node.Bundle](), dict[str, str]()
         for member in job.members:
             for path in member.case.travelling_files():
                 beside = member.case.model.external_files if path == member.case.model.path else []
@@ -123,12 +123,12 @@ class Cluster:
                     file = os.path.join(os.path.dirname(path), name)
                     digest = self._digests[file] = self._digests.get(file) or digest_of(file)
                     bundles.setdefault(path, {})[name], sources[digest] = digest, file
-        for digest in self._call(address, stations.lacking, list(sources)):
+        for digest in self._call(address, cluster_node.lacking, list(sources)):
             transfer = secrets.token_hex(4)
             with open(sources[digest], "rb") as content:
                 while piece := content.read(_PIECE_BYTES):
-                    self._call(address, stations.receive, digest, transfer, piece)
-            self._call(address, stations.receive, digest, transfer, b"")
+                    self._call(address, cluster_node.receive, digest, transfer, piece)
+            self._call(address, cluster_node.receive, digest, transfer, b"")
         return bundles
 
     def _failed(self, job: Job, why: str) -> Round:
@@ -161,7 +161,7 @@ class Cluster:
                         tries[job.group] += 1
                         try:
                             future = self._client.submit(
-                                stations.run_here,
+                                cluster_node.run_here,
                                 job,
                                 self._send(job, station.address),
                                 workers=[station.address],

@@ -10,7 +10,7 @@ from ortperf.engine.jobs import Job, Round
 from ortperf.engine.round import run_round
 from ortperf.engine.runner import StartRunner, WorkerRunner
 from ortperf.engine.stopping import GroupProgress
-from ortperf.inputs.models import changed_file
+from ortperf.model.load import changed_file
 from ortperf.schema.measurement import Block, Measurement, Replicate
 from ortperf.schema.plan import Case, Plan
 

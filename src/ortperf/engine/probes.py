@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from ortperf.engine.process import Hung, WorkerProcess
 from ortperf.errors import RuntimeFailure
-from ortperf.inputs.models import Model
+from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.survey import DeviceInfo
+from ortperf.schema.summary import DeviceInfo
 from ortperf.worker import protocol
 
 _TRIAL_PATIENCE_S = 1.0  # Unsuitable inputs fail early. A run that lasts this long is left to the measurement.

@@ -13,7 +13,7 @@ import msgspec
 
 from ortperf import system
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.locate import find_library
+from ortperf.runtime.libraries import find_library
 from ortperf.schema.options import SessionOptions
 from ortperf.worker import protocol
 

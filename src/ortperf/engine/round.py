@@ -12,7 +12,7 @@ from ortperf.engine.jobs import Job, Member, Round
 from ortperf.engine.output_check import OutputChecker
 from ortperf.engine.rotation import Rotation
 from ortperf.engine.runner import StartRunner, WorkerRunner
-from ortperf.engine.timing import OnBlock, Quota, RoundTimer
+from ortperf.engine.timer import OnBlock, Quota, RoundTimer
 
 _MEMORY_PER_MODEL_BYTE = 3  # Until a round has shown better: the file, the weights and their packed copies.
 _USABLE_MEMORY_SHARE = 0.8

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ortperf.analysis.traces import node_times, nodes_by_provider
 from ortperf.engine.process import Hung, WorkerProcess
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.opening import RECORD_PLACEMENT
+from ortperf.runtime.native_session import RECORD_PLACEMENT
 from ortperf.schema.measurement import Block, NodeTime
 from ortperf.schema.plan import Case
 from ortperf.worker import protocol

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ortperf.analysis.precision import LEAST_ROUNDS, Precision, group_precision
 from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
 from ortperf.analysis.samples import run_count, timed
-from ortperf.engine import pacing, thinning
+from ortperf.engine import lengths, sample_cap
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
@@ -70,7 +70,7 @@ class GroupProgress:
         self._replicates: dict[int, list[Replicate]] = {index: [] for index in plan.groups[group]}
         self._spent_ns = preparation_ns
         if self._stopping.stretch_to:
-            self._spent_ns = min(preparation_ns, int(_PREPARATION_SHARE * pacing.limit_ns(self._stopping)))
+            self._spent_ns = min(preparation_ns, int(_PREPARATION_SHARE * lengths.limit_ns(self._stopping)))
         self._rounds = 0
         self._precise_checks = 0
         self._next_analysis_ns = 0
@@ -82,12 +82,12 @@ class GroupProgress:
         """Takes a finished round. A limit that the user gave pays for checking outputs too; the default does not."""
         self._rounds = max(self._rounds, 1 + max(replicate.round for replicate in replicates))
         self._spent_ns += took_ns - (replicates[0].check_ns if self._stopping.stretch_to else 0)
-        sample_cap = thinning.samples_per_case(len(self._plan.cases))
+        most_samples = sample_cap.samples_per_case(len(self._plan.cases))
         for replicate in replicates:
             so_far = self._replicates[replicate.case]
             so_far.append(replicate)
             blocks = [block for earlier in so_far for block in earlier.blocks]
-            thinning.thin(blocks, sample_cap, random.Random(self._rounds))
+            sample_cap.thin(blocks, most_samples, random.Random(self._rounds))
         if self._alive() and self._clock() >= self._next_analysis_ns:
             self._update_precision()
 
@@ -106,7 +106,7 @@ class GroupProgress:
 
     @property
     def _left_ns(self) -> int:
-        return pacing.limit_ns(self._stopping) - self._spent_ns
+        return lengths.limit_ns(self._stopping) - self._spent_ns
 
     @property
     def _is_fixed(self) -> bool:
@@ -147,14 +147,14 @@ class GroupProgress:
     def _check_limit_ns(self, members: list[Member]) -> int | None:
         stopping = self._stopping
         if any(self._plan.requires_check(member.index) for member in members):
-            longest_ns = pacing.limit_ns(stopping) + pacing.stretch_ns(stopping)
+            longest_ns = lengths.limit_ns(stopping) + lengths.stretch_ns(stopping)
             return None if self._is_fixed else int(_REQUIRED_CHECK_SHARE * longest_ns)
         share = _LONE_CHECK_SHARE if len(members) == 1 else _PAIRED_CHECK_SHARE
-        return int(share * pacing.limit_ns(stopping))
+        return int(share * lengths.limit_ns(stopping))
 
     def _open_loop_rounds(self, rate: float, total_ns: float) -> int:
         """How many rounds a fixed amount of arrivals is spread over."""
-        return max(1, min(self._stopping.rounds, int(total_ns / pacing.shortest_open_loop_ns(rate))))
+        return max(1, min(self._stopping.rounds, int(total_ns / lengths.shortest_open_loop_ns(rate))))
 
     def _runs_for_round(self, total: int, members: list[Member]) -> int:
         rounds = self._stopping.rounds
@@ -182,7 +182,7 @@ class GroupProgress:
             return False
         room_ns = self._left_ns
         if self._rounds < ROUNDS_FOR_OWN_SPREAD:
-            room_ns += pacing.stretch_ns(self._stopping)
+            room_ns += lengths.stretch_ns(self._stopping)
         return room_ns >= self._shortest_round_ns(members)
 
     def _shortest_round_ns(self, members: list[Member]) -> int:
@@ -194,7 +194,7 @@ class GroupProgress:
             preparation_ns = max(_warm_ns(replicate) for replicate in last_round)
         cases = [member.case for member in members]
         latencies_ns = [member.latency_ns or 1 for member in members]
-        return preparation_ns + pacing.shortest_timing_ns(self._stopping, cases, latencies_ns)
+        return preparation_ns + lengths.shortest_timing_ns(self._stopping, cases, latencies_ns)
 
 
 def _warm_ns(replicate: Replicate) -> int:

@@ -1,1 +1,1 @@
-"""Finds models, learns what their graphs demand, and makes or reads their inputs."""
+"""Reads or makes the data sets that a model is fed."""

@@ -9,10 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ortperf.errors import InputError, UsageError
-from ortperf.inputs.fitting import cast
+from ortperf.inputs.casts import cast
 from ortperf.runtime.arrays import Array, Value, numpy_dtype
-from ortperf.runtime.elements import bits, is_integer
-from ortperf.runtime.ports import Port
+from ortperf.runtime.ports import Port, bits, is_integer
 
 _SEQUENCE_LENGTH = 2
 

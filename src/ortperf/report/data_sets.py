@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ortperf.report import wording
+from ortperf.report import phrases
 from ortperf.report.document import Table
 from ortperf.schema.summary import CaseSummary, SizeLatency
-from ortperf.schema.units import duration, shape_range_text, shape_text
+from ortperf.units import duration, shape_range_text, shape_text
 
 _SIZE_INPUTS_LISTED = 2
 
@@ -36,8 +36,8 @@ def size_table(case: CaseSummary) -> list[Table]:
             size_heading(case): size_label(case, size),
             "sets": f"{size.data_sets:,}",
             "runs": f"{size.runs:,}",
-            "median": wording.with_error(size.median_s, duration),
-            "first run": wording.value(size.first_run_s, duration),
+            "median": phrases.with_error(size.median_s, duration),
+            "first run": phrases.value(size.first_run_s, duration),
         }
         for size in case.sizes
     ]
@@ -63,7 +63,7 @@ def compared_size_table(cases: Sequence[CaseSummary]) -> list[Table]:
         [
             size_label(first, size),
             f"{size.data_sets:,}",
-            *(wording.value(case.sizes[row].median_s, duration) for case in cases),
+            *(phrases.value(case.sizes[row].median_s, duration) for case in cases),
         ]
         for row, size in enumerate(first.sizes)
     ]

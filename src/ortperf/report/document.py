@@ -1,6 +1,7 @@
 """A report as plain data, which the terminal and Markdown each lay out in their own way."""
 
 import re
+import sys
 from dataclasses import dataclass, field
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -10,6 +11,10 @@ def printable(text: str, lines: bool = False) -> str:
     """Users' text with control characters spelt out, so that it cannot drive a terminal or reorder a page."""
     text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text).replace("\t", " ")
     return text if lines else text.replace("\n", "\\n")
+
+
+def complain(message: str, tag: str = "error") -> None:
+    print(f"{tag}: {printable(message, lines=True)}", file=sys.stderr)
 
 
 @dataclass

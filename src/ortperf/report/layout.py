@@ -2,18 +2,18 @@
 
 from collections import Counter
 
-from ortperf.report.comparison import comparison_document
 from ortperf.report.document import Document, Table
-from ortperf.report.inputs import input_tables
-from ortperf.report.load import load_document
-from ortperf.report.profile import profile_document
-from ortperf.report.single import single_document
-from ortperf.report.sweep import sweep_document
-from ortperf.report.tuning import tuning_document
-from ortperf.report.wording import dateline
+from ortperf.report.phrases import dateline
+from ortperf.report.views.compare import comparison_document
+from ortperf.report.views.inputs import input_tables
+from ortperf.report.views.load import load_document
+from ortperf.report.views.profile import profile_document
+from ortperf.report.views.run import single_document
+from ortperf.report.views.sweep import sweep_document
+from ortperf.report.views.tune import tuning_document
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
-from ortperf.schema.units import byte_size
+from ortperf.units import byte_size
 
 _MOST_OF_A_KIND = 2
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ortperf.runtime.opening import OpenSession
+from ortperf.runtime.native_session import OpenSession
 
 Inputs: TypeAlias = Sequence[Any] | Mapping[str, Any]
 Spec: TypeAlias = tuple[bytes, np.dtype[Any] | None, int, list[int] | None]

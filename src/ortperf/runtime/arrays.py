@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ortperf.runtime.datafile import map_sets, read_sets, write_sets
-from ortperf.runtime.elements import bits, element_count
-from ortperf.runtime.ports import Port
-from ortperf.runtime.values import RawTensor
+from ortperf.runtime.ports import Port, bits, element_count
+from ortperf.runtime.values import RawTensor, map_sets, read_sets, write_sets
 
 if TYPE_CHECKING:
     from ortperf.runtime.values import Raw

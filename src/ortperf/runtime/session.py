@@ -14,15 +14,14 @@ from ortperf.errors import InputError, ModelError, unknown_name
 from ortperf.runtime._binding import Core
 from ortperf.runtime.api import encoded, load_api
 from ortperf.runtime.arrays import Array, dtype_name, from_raw, numpy_dtype, to_raw
-from ortperf.runtime.elements import ELEMENTS, api_number, bits, is_float
-from ortperf.runtime.locate import find_library
-from ortperf.runtime.opening import OpenSession
-from ortperf.runtime.ports import Port, fits, session_ports
-from ortperf.runtime.settling import settled
+from ortperf.runtime.libraries import find_library
+from ortperf.runtime.native_session import OpenSession
+from ortperf.runtime.options import settled
+from ortperf.runtime.ports import ELEMENTS, Port, api_number, bits, fits, is_float, session_ports
 from ortperf.runtime.values import create_value, read_value
-from ortperf.schema.declaring import Keywords
+from ortperf.schema.declaration import Keywords
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.units import plural, shape_text
+from ortperf.units import plural, shape_text
 
 if TYPE_CHECKING:
     from onnx import ModelProto

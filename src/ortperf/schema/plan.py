@@ -5,8 +5,7 @@ import os
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ortperf.schema.objective import Objective
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import InputOptions, Objective, SessionOptions, Stopping, Tolerance, Traffic
 
 Setting = bool | int | float | str
 

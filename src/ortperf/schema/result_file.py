@@ -1,5 +1,6 @@
 """The result file: a Measurement with its Summary, as one JSON object."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -65,3 +66,11 @@ def decode(content: bytes, name: str) -> Measurement:
     if version < 1 or not _indexes_are_valid(measurement):
         raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
     return measurement
+
+
+def result_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(ResultFile)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(result_schema(), indent=1))

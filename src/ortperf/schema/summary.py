@@ -218,3 +218,23 @@ class Summary(Record, kw_only=True):
     notes: list[str] = []
     date: str | None = None  # When the study began, in ISO 8601.
     commit: str | None = None  # Of the git repository that holds the models.
+
+
+class ProviderState(Struct, kw_only=True):
+    name: str
+    status: Literal["loads", "fails", "absent"]
+    detail: str = ""
+
+
+class DeviceInfo(Struct, kw_only=True):
+    name: str
+    vendor: str
+    kind: str
+    metadata: dict[str, str]
+
+
+class Survey(Struct, kw_only=True):
+    runtime_version: str
+    library: str
+    providers: list[ProviderState]
+    devices: list[DeviceInfo]

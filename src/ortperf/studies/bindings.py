@@ -15,17 +15,17 @@ import numpy as np
 from msgspec import Struct
 
 from ortperf.analysis.outputs import difference
-from ortperf.inputs.built import add_one
-from ortperf.inputs.models import Source
-from ortperf.report import rows as tabular
+from ortperf.files import scratch_folder
+from ortperf.model.builtin import add_one
+from ortperf.model.load import Source
+from ortperf.report.formats import rows as tabular
 from ortperf.runtime.arrays import read_arrays
 from ortperf.runtime.session import Session
 from ortperf.schema.options import SessionOptions, Tolerance
-from ortperf.studies import contenders
-from ortperf.studies.contenders import Contender
+from ortperf.studies import binding_calls
+from ortperf.studies.binding_calls import Contender
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
-from ortperf.studies.scratch import scratch_folder
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.timing import timing_of
 
 SIDES = (1, 10, 100, 1000)
@@ -57,17 +57,17 @@ class Heat(NamedTuple):
 def _heat(
     dim: int | None,
     path: str,
-    feed: contenders.Feed,
+    feed: binding_calls.Feed,
     expected: list[Any] | None,
     session: SessionOptions,
     notes: list[str],
 ) -> Heat:
     threads = session.threads or 0
     ours = Session(path, threads=threads, runtime=session.runtime)
-    own = [*contenders.ours(ours, feed), contenders.NativeLoop(path, feed, session).contender()]
+    own = [*binding_calls.ours(ours, feed), binding_calls.NativeLoop(path, feed, session).contender()]
     found = [
-        *contenders.official(path, feed, threads, notes),
-        *contenders.extended(path, feed, threads, len(ours.outputs), dim is not None, notes),
+        *binding_calls.official(path, feed, threads, notes),
+        *binding_calls.extended(path, feed, threads, len(ours.outputs), dim is not None, notes),
         *own,
     ]
     reference = found[0].outputs if expected is None else expected

@@ -6,20 +6,18 @@ from typing import Any
 
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Source
+from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaring import Keywords, as_flags
+from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.options import Gate, Tolerance
 from ortperf.schema.plan import Plan
-from ortperf.studies import varying
-from ortperf.studies.crossing import entries, sources_of
-from ortperf.studies.measuring import prepare_and_measure
+from ortperf.studies import vary as varying
+from ortperf.studies.cases import cases_on_shared_inputs, entries, sources_of
+from ortperf.studies.context import prepare_and_measure, venue
 from ortperf.studies.options import Options, new_study
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.result import Result, concluded
 from ortperf.studies.saved import saved_names, side_by_side
-from ortperf.studies.sharing import cases_on_shared_inputs
-from ortperf.studies.venue import venue
 
 _PRECISION = 0.005
 

@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ortperf.errors import ResultFileError
-from ortperf.inputs.exporting import message_bytes, npz_bytes
-from ortperf.inputs.models import Source
-from ortperf.report.saving import check_writable, refuse_overwriting, write_whole
+from ortperf.files import check_writable, refuse_overwriting, scratch_folder, write_whole
+from ortperf.inputs.write import message_bytes, npz_bytes
+from ortperf.model.load import Source
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port
 from ortperf.schema.plan import Case
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
-from ortperf.studies.scratch import scratch_folder
+from ortperf.studies.preparation import Preparer
 
 
 def _files(target: Path, sets: list[dict[str, Value]], ports: list[Port]) -> dict[Path, bytes]:

@@ -18,7 +18,7 @@ from ortperf.engine import probes
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.measure import Watcher
 from ortperf.errors import ResultFileError
-from ortperf.report.saving import write_whole
+from ortperf.files import write_whole
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Block, Conditions, Measurement, Replicate
 from ortperf.schema.options import SessionOptions

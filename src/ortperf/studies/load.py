@@ -7,22 +7,20 @@ from msgspec.structs import replace
 
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Source
+from ortperf.files import scratch_folder
+from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaring import Keywords, as_flags
+from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.objective import Objective
-from ortperf.schema.options import Service, Stopping
+from ortperf.schema.options import Objective, Service, Stopping
 from ortperf.schema.plan import Case, Plan, Study
 from ortperf.stats.quantiles import samples_needed
-from ortperf.studies import varying
-from ortperf.studies.crossing import case_or_failure, entries
-from ortperf.studies.measuring import prepare_and_measure
+from ortperf.studies import vary as varying
+from ortperf.studies.cases import case_or_failure, entries
+from ortperf.studies.context import Series, merged, prepare_and_measure
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.series import Series, merged
 
 _SEARCH_SECONDS = 60.0
 _MOST_PROBES = 6

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 import ortperf
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Source
+from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaring import Keywords, as_flags
+from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.plan import Study
 

@@ -8,24 +8,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.analysis.operators import REFERENCE_SIDE
+from ortperf.analysis.profile import REFERENCE_SIDE
 from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.built import square_matmul
-from ortperf.inputs.models import Source
-from ortperf.report.saving import check_writable, refuse_models, refuse_overwriting, write_whole
+from ortperf.files import check_writable, refuse_models, refuse_overwriting, scratch_folder, write_whole
+from ortperf.model.builtin import square_matmul
+from ortperf.model.load import Source
 from ortperf.schema.options import InputOptions, Stopping
 from ortperf.schema.plan import Case, Study
-from ortperf.studies import varying
-from ortperf.studies.crossing import entries, sources_of
+from ortperf.studies import vary as varying
+from ortperf.studies.cases import cases_on_shared_inputs, entries, sources_of
+from ortperf.studies.context import Series, merged
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.series import Series, merged
-from ortperf.studies.sharing import cases_on_shared_inputs
 
 _MOST_EVENTS = 25_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
 _MOST_RUNS = 300

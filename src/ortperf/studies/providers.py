@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from ortperf.engine import probes
 from ortperf.errors import RuntimeFailure
-from ortperf.inputs.built import add_one
-from ortperf.runtime.locate import find_library
+from ortperf.files import scratch_folder
+from ortperf.model.builtin import add_one
+from ortperf.runtime.libraries import find_library
+from ortperf.runtime.options import installed_plugin, settled
 from ortperf.runtime.providers import PROVIDERS, short_name
-from ortperf.runtime.settling import installed_plugin, settled
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.survey import ProviderState, Survey
+from ortperf.schema.summary import ProviderState, Survey
 from ortperf.studies.options import Options
-from ortperf.studies.scratch import scratch_folder
 
 
 def _try(name: str, model: str, session: SessionOptions) -> ProviderState:

@@ -9,11 +9,11 @@ from typing import Any
 
 from ortperf.analysis.summary import summarise
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError
-from ortperf.report import plotting, rows
-from ortperf.report.html import to_html
+from ortperf.files import refuse_overwriting, write_whole
+from ortperf.report.formats import image, rows
+from ortperf.report.formats.html import to_html
+from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.layout import appendix, document_for, remarks
-from ortperf.report.markdown import to_markdown
-from ortperf.report.saving import refuse_overwriting, write_whole
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
@@ -59,13 +59,13 @@ class Result(Measurement, kw_only=True, dict=True):
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Saves the main chart as .png or .svg."""
-        plotting.check_plot_path(os.fspath(path))
-        write_whole(Path(path), plotting.image(self.charts(), os.fspath(path)))
+        image.check_plot_path(os.fspath(path))
+        write_whole(Path(path), image.image(self.charts(), os.fspath(path)))
 
-    def charts(self) -> list[plotting.Spec]:
+    def charts(self) -> list[image.Spec]:
         """As Vega-Lite specifications."""
-        plotting.require_charts("A chart")
-        from ortperf.report.charts import charts_for
+        image.require_charts("A chart")
+        from ortperf.report.charts.choice import charts_for
 
         return charts_for(self, self.summary)
 

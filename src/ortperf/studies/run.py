@@ -4,11 +4,11 @@ import os
 from typing import Any
 
 from ortperf.engine.measure import Watcher
-from ortperf.inputs.models import Source
+from ortperf.model.load import Source
 from ortperf.schema.plan import Plan
-from ortperf.studies.measuring import prepare_and_measure
+from ortperf.studies.context import prepare_and_measure
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer, compile_case
+from ortperf.studies.preparation import Preparer, compile_case
 from ortperf.studies.result import Result, concluded
 
 

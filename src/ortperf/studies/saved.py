@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Source
+from ortperf.model.load import Source
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case, Study
-from ortperf.studies.crossing import short_names
+from ortperf.studies.cases import short_names
+from ortperf.studies.context import merged
 from ortperf.studies.result import Result
-from ortperf.studies.series import merged
 
 Pair = tuple[int, int]  # An index among the base's Cases, and one among the other result's.
 

@@ -7,17 +7,16 @@ from typing import Any
 
 from ortperf.engine.measure import Watcher, measure
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Source
-from ortperf.report.saving import check_writable, refuse_overwriting
+from ortperf.files import check_writable, refuse_overwriting, scratch_folder
+from ortperf.model.load import Source
 from ortperf.schema.plan import Plan
-from ortperf.studies import varying
-from ortperf.studies.crossing import case_or_failure, entries, sources_of
+from ortperf.studies import vary as varying
+from ortperf.studies.cases import case_or_failure, entries, sources_of
+from ortperf.studies.context import venue
 from ortperf.studies.journal import Journal, earlier_replicates
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.venue import venue
 
 _SECONDS_PER_CASE = 3.0
 

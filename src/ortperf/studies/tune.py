@@ -10,19 +10,18 @@ from ortperf.analysis.load import meets
 from ortperf.analysis.samples import timed
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.models import Model, Source
-from ortperf.schema.declaring import Keywords, as_flags
+from ortperf.files import scratch_folder
+from ortperf.model.load import Model, Source
+from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.options import Goal, Service, Stopping, Tolerance
 from ortperf.schema.plan import Case, Study
-from ortperf.studies import varying
-from ortperf.studies.crossing import Entry, case_or_failure
+from ortperf.studies import vary as varying
+from ortperf.studies.cases import Entry, case_or_failure
+from ortperf.studies.context import Series, merged, venue
 from ortperf.studies.options import Options
-from ortperf.studies.preparing import Preparer
+from ortperf.studies.preparation import Preparer
 from ortperf.studies.result import Result, concluded
-from ortperf.studies.scratch import scratch_folder
-from ortperf.studies.series import Series, merged
-from ortperf.studies.space import Point, Space
-from ortperf.studies.venue import venue
+from ortperf.studies.tune_space import Point, Space
 
 _SECONDS = 60.0
 _SEARCH_SHARE, _PLAY_OFF_SHARE = 0.4, 0.5  # Of the time that is left when each begins.

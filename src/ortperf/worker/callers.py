@@ -9,14 +9,14 @@ import time
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime._loop import Arrivals, Caller, Order, Pace, Tally, was_stopped
 from ortperf.runtime.api import encoded
-from ortperf.runtime.io_binding import create_binding, create_fence, output_memories
+from ortperf.runtime.native_session import create_binding, create_fence, output_memories
 from ortperf.runtime.values import create_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ortperf.runtime.opening import OpenSession
+    from ortperf.runtime.native_session import OpenSession
     from ortperf.runtime.values import Raw
     from ortperf.schema.options import SessionOptions
     from ortperf.worker.protocol import Feed, Time

@@ -9,12 +9,9 @@ import time
 from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
-from ortperf.runtime.datafile import read_sets, write_sets
-from ortperf.runtime.devices import list_devices, register_plugins
-from ortperf.runtime.io_binding import bound_memory_names
-from ortperf.runtime.opening import RECORD_PLACEMENT, OpenSession, compile_model
-from ortperf.runtime.providers import built_in
-from ortperf.runtime.values import read_value
+from ortperf.runtime.native_session import RECORD_PLACEMENT, OpenSession, bound_memory_names, compile_model
+from ortperf.runtime.providers import built_in, list_devices, register_plugins
+from ortperf.runtime.values import read_sets, read_value, write_sets
 from ortperf.system import die_with_parent, own_memory_bytes
 from ortperf.worker import protocol
 from ortperf.worker.callers import Callers

@@ -1,1 +1,0 @@
-"""What a graph demands of its inputs, learnt without its weights."""

@@ -1,0 +1,238 @@
+"""Chooses where a Case's inputs come from, and gathers them."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ortperf.errors import InputError
+from ortperf.inputs import dimension_roles
+from ortperf.inputs.generate import Choice, Generator, shape_of
+from ortperf.inputs.read import data_set, read_inputs
+from ortperf.inputs.recipes import Recipe, spoils
+from ortperf.inputs.test_data import DataSet, read_set, set_folders
+from ortperf.inputs.trials import Trial, first_that_runs
+from ortperf.model.load import Model
+from ortperf.runtime.arrays import Value
+from ortperf.schema.options import InputOptions
+from ortperf.schema.plan import InputInfo, InputSize, Workload
+from ortperf.units import plural, shape_text
+
+# When inputs are tried on the model: only if analysis finds a conflict, also if it is in doubt, or always.
+When = Literal["conflict", "doubt", "always"]
+Values = dict[str, Value]
+
+_LARGE_MODEL_BYTES = 200_000_000  # Too slow to load on a mere doubt.
+_LARGE_USUAL_SIZE = 128  # A dimension that is usually this long does far less work when it is left at 1.
+_NAMES_LISTED = 4
+_NOTES_LISTED = 8
+_NO_DATA = DataSet("", {}, {}, [], [])
+
+
+class Data(NamedTuple):
+    workload: Workload
+    sets: list[Values]
+    expected: list[Values]
+
+
+class _Solution(NamedTuple):
+    """The sizes and recipes that complete one data set."""
+
+    generator: Generator
+    choice: Choice
+    tried_recipes: dict[str, Recipe]  # What trials put in place of the graph's recipes.
+    error: str | None
+
+    def values(self) -> Values:
+        return self.generator.values(self.choice, self.tried_recipes)
+
+
+def _set_with_shapes(sets: list[DataSet], shapes: dict[str, list[int]]) -> DataSet:
+    for candidate in sets:
+        if all(shape_of(candidate.inputs.get(name)) == shape for name, shape in shapes.items()):
+            return candidate
+    asked = ", ".join(f"{name}:{shape}" for name, shape in shapes.items())
+    raise InputError(f"No data set beside the model has the shapes {asked}. Pass -I to generate one.")
+
+
+def _read_test_data(model: Model, options: InputOptions, folders: list[Path]) -> list[DataSet]:
+    sets = [read_set(folder, model) for folder in folders]
+    for folder, found in zip(folders, sets, strict=True):
+        for port in model.inputs:
+            if port.name not in found.inputs and not port.optional:
+                raise InputError(
+                    f"{folder} has no file for the input '{port.name}', which needs "
+                    f"{port.type}{shape_text(port.shape)}; it has {', '.join(file.name for file in found.files)}. "
+                    "Add one, or pass --generate (-I)."
+                )
+            found.inputs.setdefault(port.name, None)
+    return [_set_with_shapes(sets, shapes) for shapes in options.shape_sets] or sets
+
+
+def _given_sets(
+    model: Model, options: InputOptions, arrays: Sequence[Mapping[str, Any]] | None
+) -> tuple[list[DataSet], list[str]]:
+    """The user's data sets, or empty ones where all is to be generated, and notes on that choice."""
+    if arrays:
+        return [data_set("the given data", dict(entries), model, []) for entries in arrays], []
+    if options.inputs:
+        return read_inputs(Path(options.inputs), model), []
+    folders = [] if options.generate else set_folders(model)
+    # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
+    if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
+        sets = _read_test_data(model, options, folders)
+        names = ", ".join(found.name for found in sets[:_NAMES_LISTED]) + (", ..." if len(sets) > _NAMES_LISTED else "")
+        return sets, [f"Using {plural(len(sets), 'data set')} found beside the model: {names}."]
+    notes = ["Generating inputs as asked, in place of the test data beside the model."] if folders else []
+    return [_NO_DATA] * max(1, len(options.shape_sets)), notes
+
+
+def _solve(model: Model, generator: Generator, trial: Trial | None, when: When) -> _Solution:
+    choice = generator.solve()
+    is_guess = not choice.run.complete or any(choice.recipes[name].guessed for name in generator.missing)
+    is_doubtful = is_guess and bool(generator.missing) and model.file.size_bytes < _LARGE_MODEL_BYTES
+    if trial and (when == "always" or choice.run.conflict or (when == "doubt" and is_doubtful)):
+        (choice, tried_recipes), error = first_that_runs(generator, choice, trial)
+        return _Solution(generator, choice, tried_recipes, error)
+    return _Solution(generator, choice, {}, None)
+
+
+def _needs_dry_run(solution: _Solution) -> bool:
+    """Whether the graph's inner shapes had a say in the inputs that were generated."""
+    generator, choice = solution.generator, solution.choice
+    plain = generator.without_dry_run(choice)
+    return bool(choice.mended) or any(plain.recipes[name] != choice.recipes[name] for name in generator.missing)
+
+
+def _value_span(value: Value) -> str:
+    if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "iuf":
+        return f"{value.min():.6g}..{value.max():.6g}"
+    return "absent" if value is None else "as given"
+
+
+def _doubts(solution: _Solution, values: Values, free_size: int | None) -> list[str]:
+    """Reasons to think that these inputs skip the model's real work."""
+    generator, choice = solution.generator, solution.choice
+    dimensions = generator.dimensions
+    doubts = []
+    for name in generator.ports:
+        is_users = name not in generator.missing or name in generator.asked
+        if is_users and (why := spoils(values[name], choice.recipes[name])):
+            usual_values = str(choice.recipes[name]).removesuffix(", ...").replace(" ", "")
+            doubts.append(f"'{name}' {why}, so the model may skip its real work. Try --value {name}={usual_values}.")
+        fixed_sizes = [size for size in dimensions.axes[name] if isinstance(size, int)]
+        empty_axes = [key for key in dimensions.axes[name] if isinstance(key, str) and not choice.sizes[key]]
+        if math.prod(fixed_sizes) and any(dimensions.roles[key] is not dimension_roles.PAST for key in empty_axes):
+            doubts.append(f"'{name}' is empty, {choice.shapes[name]}. Give it a size with --dim or --shape.")
+    shrunk = [
+        key
+        for key, role in dimensions.roles.items()
+        if choice.reasons.get(key) == "left free" and role.usual >= _LARGE_USUAL_SIZE
+    ][:_NAMES_LISTED]
+    if shrunk:
+        flags = " ".join(f"-f {key}:{dimensions.roles[key].usual}" for key in shrunk)
+        doubts.append(f"{', '.join(shrunk)} left at {free_size} is far less work than real data. Try {flags}.")
+    return doubts
+
+
+def _describe(solution: _Solution, values: Values, source: str, options: InputOptions) -> Workload:
+    """The Workload of the first data set, which comes from `source`."""
+    generator, choice = solution.generator, solution.choice
+    recipes = choice.recipes | solution.tried_recipes | generator.asked
+    batch_key = generator.dimensions.batch
+    workload = Workload(
+        dims=choice.sizes,
+        dim_reasons={key: choice.reasons.get(key, "") for key in choice.sizes},
+        batch=None if batch_key is None else choice.sizes[batch_key],
+        doubts=_doubts(solution, values, options.free_size),
+        generated=len(generator.missing) == len(generator.ports),
+    )
+    for name, port in generator.ports.items():
+        info = InputInfo(dtype=port.dtype, shape=shape_of(values[name]))
+        if name in generator.missing:
+            info.values = str(recipes[name])
+            info.reason = recipes[name].reason
+        else:
+            info.values = _value_span(values[name])
+            info.reason = f"from {source}"
+        workload.inputs[name] = info
+    left_out = [name for name in generator.missing if name not in options.values]
+    if left_out and not workload.generated:
+        workload.notes.append(f"{source} leaves out {', '.join(left_out[:_NOTES_LISTED])}, so that is generated.")
+    return workload
+
+
+def _size_bytes(value: Value) -> int:
+    if isinstance(value, list):
+        return sum(map(_size_bytes, value))
+    return value.nbytes if isinstance(value, np.ndarray) else 0
+
+
+def _add_sizes(workload: Workload, sets: list[Values], first: Generator) -> None:
+    """Groups the data sets by their shapes."""
+    keys = [tuple(tuple(shape_of(values.get(name))) for name in first.ports) for values in sets]
+    examples = dict(zip(keys, sets, strict=True))
+    size_bytes = {key: sum(map(_size_bytes, values.values())) for key, values in examples.items()}
+    smallest_first = sorted(examples, key=lambda key: (size_bytes[key], key))
+    for key in smallest_first:
+        shapes = dict(zip(first.ports, map(list, key), strict=True))
+        batch = first.dimensions.batch_in(shapes) or workload.batch
+        workload.sizes.append(InputSize(inputs=shapes, size_bytes=size_bytes[key], batch=batch))
+    index_of = {key: index for index, key in enumerate(smallest_first)}
+    workload.size_of_set = [index_of[key] for key in keys]
+
+
+def _set_names(sets: list[DataSet]) -> list[str]:
+    """Sets that share a name, such as those of one JSON list, are numbered from 0."""
+    totals = Counter(found.name for found in sets)
+    seen = Counter[str]()
+    names = []
+    for found in sets:
+        names.append(f"{found.name}[{seen[found.name]}]" if found.name and totals[found.name] > 1 else found.name)
+        seen[found.name] += 1
+    return names
+
+
+def gather(
+    model: Model,
+    options: InputOptions,
+    trial: Trial | None = None,
+    when: When = "doubt",
+    arrays: Sequence[Mapping[str, Any]] | None = None,
+) -> Data:
+    """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
+
+    The graph is analysed, and inputs are tried, for the first set. Later sets follow it wherever they can, since that
+    work takes longer than running most models.
+    """
+    given, notes = _given_sets(model, options, arrays)
+    inputs = [{name: value for name, value in found.inputs.items() if name not in options.values} for found in given]
+    variants = [options] * len(given)
+    if given[0] is _NO_DATA and options.shape_sets:
+        variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
+    first = _solve(model, Generator(model, variants[0], inputs[0]), trial, when)
+    can_follow_first = len(given) > 1 and not options.shape_sets and not _needs_dry_run(first)
+    sets = [first.values()]
+    errors = [first.error]
+    for variant, values in zip(variants[1:], inputs[1:], strict=True):
+        if any(port.name not in values for port in model.inputs):
+            generator = first.generator.for_other_set(variant, values)
+            if can_follow_first and generator.missing == first.generator.missing:
+                solution = first._replace(generator=generator, choice=generator.without_dry_run(first.choice))
+            else:
+                solution = _solve(model, generator, trial, when)
+            values = solution.values()
+            errors.append(solution.error)
+        sets.append(values)
+    workload = _describe(first, sets[0], given[0].name, options)
+    workload.error = next(filter(None, errors), None)
+    workload.sets = len(sets)
+    workload.set_names = _set_names(given)
+    workload.read_files = [str(file.absolute()) for found in given for file in found.files]
+    workload.notes = [*notes, *workload.notes, *[note for found in given for note in found.notes][:_NOTES_LISTED]]
+    _add_sizes(workload, sets, first.generator)
+    return Data(workload, sets, [{} if options.values else found.expected for found in given])

@@ -1,0 +1,1 @@
+"""Lays a Document out as text, a page, rows or an image."""

@@ -1,0 +1,1 @@
+"""One module for each study, which turns its Summary into a Document."""
