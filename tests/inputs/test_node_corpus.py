@@ -18,7 +18,7 @@ from ortperf.model.shapes import DryRun
 from ortperf.runtime.api import load_api
 from ortperf.runtime.arrays import from_raw, to_raw
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.native_session import OpenSession
+from ortperf.runtime.native_session import NativeSession
 from ortperf.schema.options import InputOptions, SessionOptions, Tolerance
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def folders(corpus, tmp_path_factory):
 def outcome(folder):
     try:
         model = read_model(folder, folder / "model.onnx")
-        session = OpenSession(load_api(find_library()), model.file.path, SessionOptions(threads=1))
+        session = NativeSession(load_api(find_library()), model.file.path, SessionOptions(threads=1))
     except OrtperfError as error:
         return f"refused: {error}"
     try:

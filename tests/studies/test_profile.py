@@ -76,7 +76,7 @@ def test_denormals_and_copies_need_evidence(factor, expected):
     )
     result.plan.study.kind = "profile"
     for case, stage in zip(result.plan.cases[1:], ("profiled", "unflushed", "flushed"), strict=True):
-        case.stage, case.helps = stage, 0
+        case.role, case.stage, case.helps = stage, stage, 0
     times = {"Det": 10**6, "MemcpyToHost": 10**6 if expected else 10}
     result.by_case()[1][0].nodes = [
         NodeTime(name=op, op_type=op, provider="cpu", inputs=[], outputs=[], total_ns=ns) for op, ns in times.items()

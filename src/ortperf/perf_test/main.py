@@ -15,7 +15,7 @@ from ortperf.perf_test.options import options_from
 from ortperf.perf_test.study import measure_once, prepare_case, read_spool
 from ortperf.report.document import complain
 from ortperf.report.layout import remarks
-from ortperf.runtime.options import settled
+from ortperf.runtime.options import resolve_options
 from ortperf.schema.plan import Case
 from ortperf.studies.options import Options
 from ortperf.studies.result import MeasurementError, Result
@@ -70,7 +70,7 @@ def invoke(words: list[str]) -> int:
         return 0
     options, dialect = options_from(given), _dialect(given)
     if given.get("list_ep_devices"):
-        sys.stdout.writelines(text.device_lines(probes.devices(settled(options.session)[0])))
+        sys.stdout.writelines(text.device_lines(probes.devices(resolve_options(options.session)[0])))
         return 0
     if len(paths) not in (1, 2):
         raise UsageError(

@@ -107,7 +107,7 @@ def compile_model(api: Api, model: str, settings: SessionOptions, target: str, e
     return with_options(api, settings, use)[1]
 
 
-class OpenSession:
+class NativeSession:
     """A runtime session, its run options and its ports. It is released with this object."""
 
     handle = run_options = 0
@@ -168,7 +168,7 @@ _CPU_DEVICE = 0
 _WAITS_WHEN_ASKED = ("Cuda", "Hip", "DML")
 
 
-def output_memories(session: OpenSession, settings: SessionOptions) -> list[int]:
+def output_memories(session: NativeSession, settings: SessionOptions) -> list[int]:
     """Where each output is produced. Before 1.23 the runtime cannot say, so it is the provider's own memory."""
     api, count = session.api, len(session.outputs)
     if api.has("SessionGetMemoryInfoForOutputs"):
@@ -181,7 +181,7 @@ def output_memories(session: OpenSession, settings: SessionOptions) -> list[int]
     return [memory if port.kind == "tensor" and port.dtype != "string" else api.cpu_memory for port in session.outputs]
 
 
-def create_binding(session: OpenSession, inputs: dict[bytes, int], memories: list[int]) -> int:
+def create_binding(session: NativeSession, inputs: dict[bytes, int], memories: list[int]) -> int:
     """Binding an input copies it, once, to the device that reads it."""
     api = session.api
     binding = api.new("CreateIoBinding", session.handle)
@@ -193,7 +193,7 @@ def create_binding(session: OpenSession, inputs: dict[bytes, int], memories: lis
     return binding
 
 
-def create_fence(session: OpenSession, settings: SessionOptions, memories: list[int]) -> tuple[int, int] | None:
+def create_fence(session: NativeSession, settings: SessionOptions, memories: list[int]) -> tuple[int, int] | None:
     """A four-byte tensor on the device and one on the CPU, where a copy between them must prove that a run has ended.
 
     Synchronising a binding does not wait for every provider: on WebGPU it returns while the work is still queued, which
@@ -212,7 +212,7 @@ def create_fence(session: OpenSession, settings: SessionOptions, memories: list[
     )
 
 
-def bound_memory_names(session: OpenSession, binding: int) -> list[str]:
+def bound_memory_names(session: NativeSession, binding: int) -> list[str]:
     """Where the tensors of a binding's last run really lie."""
     api, names = session.api, []
     for port, value in zip(session.outputs, api.listing("GetBoundOutputValues", binding, api.allocator), strict=False):

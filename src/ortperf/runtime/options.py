@@ -81,7 +81,7 @@ def _modern_openvino(options: dict[str, str]) -> tuple[dict[str, str], list[str]
     return kept, [f"OpenVINO no longer has the option {key}, so it is skipped." for key in options if key not in kept]
 
 
-def settled(options: SessionOptions) -> tuple[SessionOptions, list[str]]:
+def resolve_options(options: SessionOptions) -> tuple[SessionOptions, list[str]]:
     """The options as the runtime layer takes them, and notes for the user."""
     plugins = {name: _existing(library) for name, library in options.plugins.items()}
     provider = _provider_name(options.provider, bool(plugins))

@@ -15,8 +15,8 @@ from ortperf.runtime._binding import Core
 from ortperf.runtime.api import encoded, load_api
 from ortperf.runtime.arrays import Array, dtype_name, from_raw, numpy_dtype, to_raw
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.native_session import OpenSession
-from ortperf.runtime.options import settled
+from ortperf.runtime.native_session import NativeSession
+from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import ELEMENTS, Port, api_number, bits, fits, is_float, session_ports
 from ortperf.runtime.values import create_value, read_value
 from ortperf.schema.declaration import Keywords
@@ -81,13 +81,13 @@ class Session(Core):
         if hasattr(self, "_api"):
             raise RuntimeError("A Session is opened once.")
         keywords = Keywords(options)
-        chosen, notes = settled(keywords.take(SessionOptions))
+        chosen, notes = resolve_options(keywords.take(SessionOptions))
         keywords.refuse_the_rest()
         for note in notes:
             warnings.warn(note, stacklevel=2)
         self._api = load_api(find_library(chosen.runtime))
         # Arrays live in CPU memory, so binding them to a device would make the same copies as a plain run.
-        opened = OpenSession(self._api, _source(model), replace(chosen, io_binding=False))
+        opened = NativeSession(self._api, _source(model), replace(chosen, io_binding=False))
         self.inputs, self.outputs, self.runtime_version = list(opened.inputs), list(opened.outputs), self._api.release
         self._opened = opened
         self._feedable = opened.inputs + session_ports(self._api, opened.handle, "OverridableInitializer")

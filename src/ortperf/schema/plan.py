@@ -1,6 +1,7 @@
 """What is to be measured."""
 
 import os
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -8,6 +9,22 @@ from msgspec.structs import replace
 from ortperf.schema.options import InputOptions, Objective, SessionOptions, Stopping, Tolerance, Traffic
 
 Setting = bool | int | float | str
+StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile"]
+Role = Literal[
+    "measured",  # What the user asked about.
+    "back-to-back",  # A load test's reference.
+    "default",  # The two sides of a tuning's confirmation.
+    "challenger",
+    "search",  # A tuning's earlier trials.
+    "play-off",
+    "profiled",  # A profile's helpers, each of which `helps` a measured Case.
+    "unflushed",
+    "flushed",
+    "reference",
+]
+# The roles whose Cases are a study's answer. The others are only steps toward it.
+_MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "default", "challenger")
+_STAGES = {"measured": "", "back-to-back": "", "default": "confirmation", "challenger": "confirmation"}
 
 
 class ModelFile(Struct, kw_only=True):
@@ -83,8 +100,16 @@ class Case(Struct, kw_only=True):
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
     machine: str | None = None  # On a cluster.
-    stage: str = ""  # In a study of several Plans.
+    role: Role = "measured"
+    stage: str = ""  # Follows from the role. Programs written for format 1 read it.
     helps: int | None = None  # The Case of a profile that this one is measured for.
+
+    @property
+    def is_main(self) -> bool:
+        return self.role in _MAIN_ROLES
+
+    def with_role(self, role: Role) -> "Case":
+        return replace(self, role=role, stage=_STAGES.get(role, role))
 
     def has_data_of(self, other: "Case") -> bool:
         return self.workload.data_id == other.workload.data_id
@@ -119,7 +144,7 @@ class Case(Struct, kw_only=True):
 class Study(Struct, kw_only=True):
     """Who asked, and what for."""
 
-    kind: str = "run"
+    kind: StudyKind = "run"
     command: list[str] = []  # Repeats the study.
     ortperf_version: str = ""
     started_at: str = ""  # In ISO 8601.
@@ -138,6 +163,10 @@ class Plan(Struct, kw_only=True):
     time_shares: list[float] = []  # If given, each group has only this share of `stopping.max_time`.
     seed: int = 0
     study: Study = field(default_factory=Study)
+
+    def index_of(self, role: Role) -> int | None:
+        """The first Case with that role."""
+        return next((index for index, case in enumerate(self.cases) if case.role == role), None)
 
     def requires_check(self, case: int) -> bool:
         """Whether the exit code depends on a Case's outputs."""

@@ -1,12 +1,13 @@
 """The result file: a Measurement with its Summary, as one JSON object."""
 
 import json
-from typing import Any
+from typing import Any, cast, get_args
 
 import msgspec
 
 from ortperf.errors import ResultFileError
 from ortperf.schema.measurement import FORMAT, Measurement
+from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import Summary
 
 
@@ -47,6 +48,17 @@ def _indexes_are_valid(measurement: Measurement) -> bool:
     return bool(plan.cases) and all(plan.groups) and all(0 <= index < len(plan.cases) for index in indexes)
 
 
+def _add_roles(plan: Plan) -> None:
+    """Format 1 has no roles. They follow from a Case's stage, its place and its traffic."""
+    for index, case in enumerate(plan.cases):
+        if case.stage == "confirmation":
+            case.role = "default" if index == 0 else "challenger"
+        elif case.stage in get_args(Role):
+            case.role = cast(Role, case.stage)
+        elif plan.study.kind == "load" and not case.traffic.rate:
+            case.role = "back-to-back"
+
+
 def decode(content: bytes, name: str) -> Measurement:
     try:
         version = msgspec.json.decode(content, type=_Header).format
@@ -65,6 +77,8 @@ def decode(content: bytes, name: str) -> Measurement:
         raise ResultFileError(f"{name} is damaged, or not an ortperf result: {error}.") from None
     if version < 1 or not _indexes_are_valid(measurement):
         raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
+    if version == 1:
+        _add_roles(measurement.plan)
     return measurement
 
 

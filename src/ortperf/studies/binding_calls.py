@@ -14,7 +14,7 @@ from ortperf.runtime._loop import Caller, Order, Pace, Tally
 from ortperf.runtime.api import encoded, load_api, release_behind
 from ortperf.runtime.arrays import Value, from_raw, to_raw
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.native_session import OpenSession
+from ortperf.runtime.native_session import NativeSession
 from ortperf.runtime.session import Session
 from ortperf.runtime.values import create_value, read_value
 from ortperf.schema.options import SessionOptions
@@ -116,7 +116,7 @@ class NativeLoop:
 
     def __init__(self, model: str, feed: Feed, options: SessionOptions) -> None:
         api = self._api = load_api(find_library(options.runtime))
-        session = self._session = OpenSession(api, model, options)
+        session = self._session = NativeSession(api, model, options)
         raws = {port.name: to_raw(feed[port.name], port.key_dtype, port.dtype) for port in session.inputs}
         self._values = {encoded(name): create_value(api, raw) for name, raw in raws.items() if raw is not None}
         outputs = [(encoded(port.name), port.reusable, 0) for port in session.outputs]

@@ -30,7 +30,12 @@ _BACK_TO_BACK_SHARE = 0.25
 def _back_to_back(case: Case) -> Case:
     settings = {key: value for key, value in case.settings.items() if key not in ("rate", "arrivals")}
     label = " ".join([*(f"{key}={value}" for key, value in settings.items()), "back to back"])
-    return replace(case, label=label, settings=settings, traffic=replace(case.traffic, rate=None, arrivals="poisson"))
+    return replace(
+        case.with_role("back-to-back"),
+        label=label,
+        settings=settings,
+        traffic=replace(case.traffic, rate=None, arrivals="poisson"),
+    )
 
 
 def _at_rate(case: Case, rate: float) -> Case:

@@ -15,7 +15,7 @@ from ortperf.model.load import Source
 from ortperf.schema import limits
 from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
-from ortperf.schema.plan import Study
+from ortperf.schema.plan import Study, StudyKind
 
 _STRETCHED_LIMIT_S = 60.0
 
@@ -71,14 +71,14 @@ class Options(Struct):
         flags = as_flags(replace(self.stopping, max_time=Stopping().max_time))
         return flags if self.stopping.stretch_to else [*flags, "--max-time", f"{self.stopping.max_time:.12g}"]
 
-    def study(self, kind: str, models: Sequence[Source]) -> Study:
+    def study(self, kind: StudyKind, models: Sequence[Source]) -> Study:
         words = [os.fspath(model) for model in models]
         words += [*as_flags(self.inputs), *as_flags(self.session), *as_flags(self.traffic), *self._stopping_flags()]
         words += [*as_flags(self.tolerance), *as_flags(self.compilation)]
         return new_study(kind, words)
 
 
-def new_study(kind: str, words: list[str]) -> Study:
+def new_study(kind: StudyKind, words: list[str]) -> Study:
     """A Study that begins now. `words` follow the subcommand's name in the command that repeats it."""
     return Study(
         kind=kind,

@@ -17,7 +17,7 @@ from ortperf.model.load import Model, Source, locate_model, read_model
 from ortperf.model.proto import denotations
 from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.options import settled
+from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import Compilation, SessionOptions
 from ortperf.schema.plan import Case, Workload
@@ -60,7 +60,7 @@ class Preparer:
         model = self._models[path]
         model = model._replace(file=replace(model.file, source=os.fspath(source)))
         if path.suffix == ".ort":
-            inputs, outputs = probes.ports(str(path), settled(session)[0])
+            inputs, outputs = probes.ports(str(path), resolve_options(session)[0])
             return model._replace(inputs=inputs, outputs=outputs)
         return model
 
@@ -68,7 +68,7 @@ class Preparer:
         """A Case without inputs yet."""
         with self._downloading():
             find_library(options.session.runtime)
-        session, notes = settled(options.session)
+        session, notes = resolve_options(options.session)
         return Case(
             label=label,
             model=model.file,

@@ -17,7 +17,7 @@ from ortperf.files import check_writable, refuse_models, refuse_overwriting, scr
 from ortperf.model.builtin import square_matmul
 from ortperf.model.load import Source
 from ortperf.schema.options import InputOptions, Stopping
-from ortperf.schema.plan import Case, Study
+from ortperf.schema.plan import Case, Role, Study
 from ortperf.studies import vary as varying
 from ortperf.studies.cases import cases_on_shared_inputs, entries, sources_of
 from ortperf.studies.context import Series, merged
@@ -30,9 +30,9 @@ _MOST_RUNS = 300
 _WORTH_CONFIRMING = 0.85
 
 
-def _helper(case: Case, index: int, stage: str, **changes: Any) -> Case:
+def _helper(case: Case, index: int, role: Role, **changes: Any) -> Case:
     workload = replace(case.workload, notes=[], expected_file="")
-    return replace(case, helps=index, stage=stage, workload=workload, session=replace(case.session, **changes))
+    return replace(case.with_role(role), helps=index, workload=workload, session=replace(case.session, **changes))
 
 
 def _size(probe: Result, asked: Stopping, left_s: float) -> Stopping:

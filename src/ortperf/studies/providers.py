@@ -9,7 +9,7 @@ from ortperf.errors import RuntimeFailure
 from ortperf.files import scratch_folder
 from ortperf.model.builtin import add_one
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.options import installed_plugin, settled
+from ortperf.runtime.options import installed_plugin, resolve_options
 from ortperf.runtime.providers import PROVIDERS, short_name
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.summary import ProviderState, Survey
@@ -18,14 +18,14 @@ from ortperf.studies.options import Options
 
 def _try(name: str, model: str, session: SessionOptions) -> ProviderState:
     try:
-        probes.ports(model, settled(replace(session, provider=name))[0])
+        probes.ports(model, resolve_options(replace(session, provider=name))[0])
     except RuntimeFailure as error:
         return ProviderState(name=name, status="fails", detail=str(error))
     return ProviderState(name=name, status="loads")
 
 
 def survey_providers(**options: Any) -> Survey:
-    session = settled(Options.read(options).session)[0]
+    session = resolve_options(Options.read(options).session)[0]
     version = probes.runtime_version(session)
     in_build = probes.built_in_providers(session)
     installed = {name: library for name in PROVIDERS if (library := installed_plugin(name))}

@@ -21,7 +21,7 @@ _KEYS_LISTED = 4
 
 def _main_cases_of(result: Result) -> Measurement:
     """Without a profile's helper Cases and a tuning's trials, which come last."""
-    count = sum(case.stage in ("", "confirmation") for case in result.plan.cases) or len(result.plan.cases)
+    count = sum(case.is_main for case in result.plan.cases) or len(result.plan.cases)
     groups = [kept for group in result.plan.groups if (kept := [index for index in group if index < count])]
     plan = replace(result.plan, cases=result.plan.cases[:count], groups=groups)
     return Measurement(plan=plan, replicates=[replicate for replicate in result.replicates if replicate.case < count])
@@ -82,9 +82,8 @@ def side_by_side(given: Sequence[Source | Result], study: Study) -> Measurement:
     for name, part in zip(short_names(names), parts, strict=True):
         part.plan.cases = [
             replace(
-                case,
+                case.with_role("measured"),
                 label=name if len(part.plan.cases) == 1 else f"{name}: {case.label}",
-                stage="",
                 workload=replace(case.workload, read_files=[*case.workload.read_files, *names]),
             )
             for case in part.plan.cases

@@ -14,7 +14,7 @@ from ortperf.files import scratch_folder
 from ortperf.model.load import Model, Source
 from ortperf.schema.declaration import Keywords, as_flags
 from ortperf.schema.options import Goal, Service, Stopping, Tolerance
-from ortperf.schema.plan import Case, Study
+from ortperf.schema.plan import Case, Role, Study
 from ortperf.studies import vary as varying
 from ortperf.studies.cases import Entry, case_or_failure
 from ortperf.studies.context import Series, merged, venue
@@ -45,11 +45,11 @@ class _Tuner:
         self.costs: dict[Point, float] = {}
         self.steps: list[Result] = []
 
-    def _case(self, point: Point, stage: str) -> Case:
+    def _case(self, point: Point, role: Role) -> Case:
         entry = Entry(
             self._space.label_at(point), self._model, self._space.settings_at(point), self._space.options_at(point)
         )
-        return replace(case_or_failure(self._preparer, entry), stage=stage)
+        return case_or_failure(self._preparer, entry).with_role(role)
 
     def _allowed(self, result: Result, index: int) -> bool:
         case, objective = result.summary.cases[index], self._study.objective
@@ -98,9 +98,9 @@ class _Tuner:
         )
         stretch_to = self._stopping.stretch_to if stage == "confirmation" else None
         stopping = replace(self._stopping, max_time=max(seconds, 0.01), stretch_to=stretch_to)
-        return self._series.step(
-            [self._case(point, stage) for point in (self._space.default, *points)], stopping, study
-        )
+        roles: tuple[Role, Role] = ("default", "challenger") if stage == "confirmation" else ("play-off", "play-off")
+        cases = [self._case(self._space.default, roles[0]), *(self._case(point, roles[1]) for point in points)]
+        return self._series.step(cases, stopping, study)
 
     def challenger(self) -> Point | None:
         ranked = [

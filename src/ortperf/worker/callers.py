@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ortperf.runtime.native_session import OpenSession
+    from ortperf.runtime.native_session import NativeSession
     from ortperf.runtime.values import Raw
     from ortperf.schema.options import SessionOptions
     from ortperf.worker.protocol import Feed, Time
@@ -84,7 +84,7 @@ class Callers:
     """The callers of one session. The first is the main thread, as in a program with only one."""
 
     def __init__(
-        self, session: OpenSession, options: SessionOptions, data_sets: list[dict[str, Raw]], request: Feed
+        self, session: NativeSession, options: SessionOptions, data_sets: list[dict[str, Raw]], request: Feed
     ) -> None:
         api = session.api
         inputs = [

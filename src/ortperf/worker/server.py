@@ -9,7 +9,7 @@ import time
 from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
-from ortperf.runtime.native_session import RECORD_PLACEMENT, OpenSession, bound_memory_names, compile_model
+from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
 from ortperf.runtime.providers import built_in, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
 from ortperf.system import die_with_parent, own_memory_bytes
@@ -87,7 +87,7 @@ class Server:
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         self._options = _session_options(request.options)
         source = self._model_bytes(request.model) if self._options.from_bytes else request.model
-        self._session = OpenSession(self._api, source, self._options)
+        self._session = NativeSession(self._api, source, self._options)
         del source  # The bytes are no part of the session's memory.
         return protocol.Loaded(load_ns=self._session.load_ns, rss_bytes=own_memory_bytes()[0])
 
