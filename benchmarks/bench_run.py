@@ -17,7 +17,8 @@ from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
 from ortperf.engine.runner import WorkerRunner
 from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
-from ortperf.studies.options import Options
+from ortperf.studies.catalog import RUN
+from ortperf.studies.options import read_options
 from ortperf.studies.preparation import Preparer
 
 
@@ -48,7 +49,7 @@ def _loop(folder: Path, model: Path) -> Iterator[Figure]:
 
 
 def _start(folder: Path, model: Path) -> Iterator[Figure]:
-    preparer, options = Preparer(folder), Options.read({"threads": 1})
+    preparer, options = Preparer(folder), read_options(RUN, {"threads": 1})
     case = preparer.case(preparer.model(model, options.session), options, "add")
 
     def ready() -> float:

@@ -9,12 +9,9 @@ from driving import BIN
 
 import ortperf
 from benchmarks.harness import Figure, peak_bytes
-from ortperf.engine.measure import measure
-from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Plan, Study
-from ortperf.studies.cases import Entry, case_or_failure
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
+from ortperf.studies.catalog import COMPARE
+from ortperf.studies.context import Context
+from ortperf.studies.options import read_options
 
 SWITCH = [False, True]
 # The tuner's whole space on the CPU of a two-core machine.
@@ -23,17 +20,15 @@ SPACE = {"threads": [1, 2], "opt-level": ["all", "extended", "basic"]} | dict.fr
 )
 
 
-def _paired(folder: Path, *settings: dict[str, object]) -> ortperf.Result:
-    preparer, options = (
-        Preparer(folder),
-        [Options.read({key.replace("-", "_"): value for key, value in each.items()}) for each in settings],
-    )
-    model = preparer.model(zoo.MINILM, options[0].session)
-    cases = [case_or_failure(preparer, Entry(str(index), model, {}, each)) for index, each in enumerate(options)]
-    study = Study(kind="compare", pairs=[(0, 1)])
-    return ortperf.Result.of(
-        measure(Plan(cases=cases, groups=[[0, 1]], stopping=Stopping(precision=0.01, max_time=25), study=study))
-    )
+def _paired(*settings: dict[str, object]) -> ortperf.Result:
+    """A comparison of MiniLM under two whole settings, which --vary cannot express."""
+    with Context(read_options(COMPARE, {"precision": 0.01, "max_time": 25}), [zoo.MINILM]) as context:
+        cases = []
+        for index, setting in enumerate(settings):
+            options = read_options(COMPARE, {key.replace("-", "_"): value for key, value in setting.items()})
+            cases.append(context.preparer.case(context.models[0], options, str(index)))
+        context.study.pairs = [(0, 1)]
+        return ortperf.Result.of(context.measure(context.plan(cases, interleaved=True)))
 
 
 def figures(folder: Path) -> Iterator[Figure]:
@@ -42,7 +37,7 @@ def figures(folder: Path) -> Iterator[Figure]:
     yield Figure("MiniLM: seconds that tuning took with --max-time 60", time.perf_counter() - start_s)
     swept = ortperf.sweep(zoo.MINILM, vary=SPACE, max_time=0.1).summary.cases
     best = min(swept, key=lambda case: case.latency_s.median.value)
-    ratio = _paired(folder, best.settings, tuned.cases[tuned.best].settings).summary.comparisons[0].ratio
+    ratio = _paired(best.settings, tuned.cases[tuned.best].settings).summary.comparisons[0].ratio
     yield Figure(f"MiniLM: the tuner's choice / the best of {len(swept)} swept", ratio.value)
     yield Figure("  the low end of that interval", ratio.low, most=1.03)
 

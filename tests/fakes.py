@@ -6,7 +6,7 @@ from ortperf.engine.measure import measure
 from ortperf.engine.runner import Profile, Timing
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.arrays import write_arrays
-from ortperf.schema.measurement import Block
+from ortperf.schema.measurement import Block, Queue
 from ortperf.schema.options import Stopping, Traffic
 from ortperf.schema.plan import Case, InputSize, ModelFile, Plan, Study, Workload
 from ortperf.studies.result import Result
@@ -74,6 +74,7 @@ class FakeWorker:
 
     def __init__(self, world, case, round):
         self.world = world
+        self.case = case
         self.label = case.label
         self.round = round
         self.runtime_version = "1.0.0"
@@ -128,6 +129,16 @@ class FakeWorker:
         settled = self.world.now + request.settle_ns
         while self.world.now < settled:
             self._run(self.data_set, callers)
+        block = self._open_loop(request) if request.rate else self._closed_loop(request, callers)
+        return Timing(block, self.runs, process_cpu_ns=10**18, peak_rss_bytes=10**6 * max(self.sizes_met))
+
+    def _block(self, samples, start, **fields):
+        totals = {"total_ns": sum(samples), "cpu_ns": sum(samples), "wall_ns": self.world.now - start}
+        return Block(
+            count=len(samples), min_ns=min(samples), max_ns=max(samples), samples_ns=samples, **totals, **fields
+        )
+
+    def _closed_loop(self, request, callers):
         order = request.data_sets or self.rotation
         start = self.world.now
         end = start + (request.duration_ns or 10**18)
@@ -135,17 +146,26 @@ class FakeWorker:
         while len(samples) != request.runs and (len(samples) < callers or self.world.now < end):
             data_sets.append(order[(request.first_run + len(samples)) % len(order)])
             samples.append(self._run(data_sets[-1], callers))
-        block = Block(
-            count=len(samples),
-            total_ns=sum(samples),
-            min_ns=min(samples),
-            max_ns=max(samples),
-            wall_ns=self.world.now - start,
-            cpu_ns=sum(samples),
-            samples_ns=samples,
-            data_sets=data_sets if len(self.world.sizes) > 1 else [],
+        return self._block(samples, start, data_sets=data_sets if len(self.world.sizes) > 1 else [])
+
+    def _open_loop(self, request):
+        """Poisson arrivals at one caller, for a duration. The queue drains in full."""
+        start = due = self.world.now
+        latencies, services = [], []
+        while (due := due + int(self.world.rng.exponential(1e9 / request.rate))) < start + request.duration_ns:
+            self.world.now = max(self.world.now, due)
+            services.append(self._run(0))
+            latencies.append(self.world.now - due)
+        waits = [latency - service for latency, service in zip(latencies, services, strict=True)]
+        queue = Queue(
+            unfinished=0,
+            service_total_ns=sum(services),
+            service_max_ns=max(services),
+            service_ns=services,
+            waiting_ns=waits,
+            lateness_ns=[],
         )
-        return Timing(block, self.runs, process_cpu_ns=10**18, peak_rss_bytes=10**6 * max(self.sizes_met))
+        return self._block(latencies, start, queue=queue)
 
     def end_profile(self, timed_runs):
         return Profile("", [])

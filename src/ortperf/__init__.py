@@ -2,28 +2,82 @@
 
 __version__ = "0.1.0"
 
-# Every worker process imports this module, so the public names load on first use.
-_HOMES = {
-    "Interrupted": "studies.result",
-    "MeasurementError": "studies.result",
-    "OrtperfError": "errors",
-    "Result": "studies.result",
-    "Session": "runtime.session",
-    "bindings": "studies.bindings",
-    "compare": "studies.compare",
-    "measure_time": "studies.timing",
-    "profile": "studies.profile",
-    "run": "studies.run",
-    "load": "studies.load",
-    "sweep": "studies.sweep",
-    "tune": "studies.tune",
+# Every worker process imports this module, so each public name is loaded from its own module on first use.
+_NAMES_BY_MODULE = {
+    "studies.run": ["run"],
+    "studies.compare": ["compare"],
+    "studies.sweep": ["sweep"],
+    "studies.tune": ["tune"],
+    "studies.load": ["load"],
+    "studies.profile": ["profile"],
+    "studies.bindings": ["bindings", "Bindings"],
+    "studies.timing": ["measure_time", "Timing"],
+    "studies.result": ["Result", "MeasurementError", "Interrupted"],
+    "runtime.session": ["Session"],
+    "runtime.ports": ["Port"],
+    "engine.measure": ["Watcher"],
+    "errors": [
+        "OrtperfError",
+        "UsageError",
+        "ModelError",
+        "InputError",
+        "RuntimeFailure",
+        "ResultFileError",
+        "MissingExtra",
+    ],
+    "schema.options": ["Objective"],
+    "schema.plan": ["Plan", "Case"],
+    "schema.measurement": ["Measurement", "Replicate", "Block"],
+    "schema.summary": ["Summary", "CaseSummary", "Comparison", "Estimate", "Finding"],
+    "schema.keywords": [
+        "ModelSource",
+        "Vary",
+        "RunKeywords",
+        "CompareKeywords",
+        "SweepKeywords",
+        "TuneKeywords",
+        "LoadKeywords",
+        "ProfileKeywords",
+        "BindingsKeywords",
+        "SessionKeywords",
+    ],
 }
-__all__ = list(_HOMES)
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ortperf.engine.measure import Watcher as Watcher
+    from ortperf.errors import InputError as InputError
+    from ortperf.errors import MissingExtra as MissingExtra
+    from ortperf.errors import ModelError as ModelError
     from ortperf.errors import OrtperfError as OrtperfError
+    from ortperf.errors import ResultFileError as ResultFileError
+    from ortperf.errors import RuntimeFailure as RuntimeFailure
+    from ortperf.errors import UsageError as UsageError
+    from ortperf.runtime.ports import Port as Port
     from ortperf.runtime.session import Session as Session
+    from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
+    from ortperf.schema.keywords import CompareKeywords as CompareKeywords
+    from ortperf.schema.keywords import LoadKeywords as LoadKeywords
+    from ortperf.schema.keywords import ModelSource as ModelSource
+    from ortperf.schema.keywords import ProfileKeywords as ProfileKeywords
+    from ortperf.schema.keywords import RunKeywords as RunKeywords
+    from ortperf.schema.keywords import SessionKeywords as SessionKeywords
+    from ortperf.schema.keywords import SweepKeywords as SweepKeywords
+    from ortperf.schema.keywords import TuneKeywords as TuneKeywords
+    from ortperf.schema.keywords import Vary as Vary
+    from ortperf.schema.measurement import Block as Block
+    from ortperf.schema.measurement import Measurement as Measurement
+    from ortperf.schema.measurement import Replicate as Replicate
+    from ortperf.schema.options import Objective as Objective
+    from ortperf.schema.plan import Case as Case
+    from ortperf.schema.plan import Plan as Plan
+    from ortperf.schema.summary import CaseSummary as CaseSummary
+    from ortperf.schema.summary import Comparison as Comparison
+    from ortperf.schema.summary import Estimate as Estimate
+    from ortperf.schema.summary import Finding as Finding
+    from ortperf.schema.summary import Summary as Summary
+    from ortperf.studies.bindings import Bindings as Bindings
     from ortperf.studies.bindings import bindings as bindings
     from ortperf.studies.compare import compare as compare
     from ortperf.studies.load import load as load
@@ -33,18 +87,20 @@ if TYPE_CHECKING:
     from ortperf.studies.result import Result as Result
     from ortperf.studies.run import run as run
     from ortperf.studies.sweep import sweep as sweep
+    from ortperf.studies.timing import Timing as Timing
     from ortperf.studies.timing import measure_time as measure_time
     from ortperf.studies.tune import tune as tune
 else:
+    __all__ = list(_MODULE_OF)
 
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+    def __getattr__(name):
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'ortperf' has no attribute {name!r}")
         from importlib import import_module
 
-        value = globals()[name] = getattr(import_module(f"ortperf.{_HOMES[name]}"), name)
-        return value
+        globals()[name] = getattr(import_module(f"ortperf.{_MODULE_OF[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_MODULE_OF, "__version__"]

@@ -54,6 +54,18 @@ def test_the_default_limit_stretches_to_three_rounds(load_s, latency_s):
     assert "was stretched" in summary.notes[0]
 
 
+def test_the_default_limit_stretches_while_a_ratio_is_too_wide_to_use():
+    def compared(**stopping):
+        world = World(noisy(20 * MS, b=1.5), process_spread=0.25, load_ns=SECOND // 2)
+        return world.compare(**stopping).summary, world.now
+
+    summary, took_ns = compared(stretch_to=60)
+    assert 12 * SECOND < took_ns < 60 * SECOND
+    assert summary.comparisons[0].ratio.half_width <= 0.15
+    assert "was stretched" in summary.notes[0]
+    assert compared(max_time=10)[1] < 10.3 * SECOND
+
+
 def test_it_stretches_to_a_minute_at_most():
     world = World(noisy(50 * MS), load_ns=12 * SECOND)
     assert world.compare(stretch_to=60).summary.cases[0].rounds == 2
@@ -91,11 +103,8 @@ def test_checking_outputs_takes_a_stated_share_of_the_time():
 def test_the_progress_display_says_that_the_limit_is_stretched(tmp_path):
     model = zoo.save(zoo.loop(20_000), tmp_path / "m.onnx")
     program = (
-        "import sys, ortperf; from ortperf.cli.progress import ProgressDisplay\n"
-        "from ortperf.schema.options import Stopping; from ortperf.studies import options\n"
-        "read = options.Options.read\n"
-        "options.Options.read = lambda given: read(given, max_time=0.05)\n"
-        "with ProgressDisplay(lambda files: None) as display: ortperf.run(sys.argv[1], watcher=display)"
+        "import sys; from ortperf.cli.output import present_study; from ortperf.studies.catalog import RUN\n"
+        "present_study(RUN._replace(defaults={'max_time': 0.05}), {'model': sys.argv[1]})"
     )
     main, child = pty.openpty()
     subprocess.run([sys.executable, "-c", program, model], stderr=child, env=os.environ | {"TERM": "xterm"}, check=True)

@@ -23,7 +23,8 @@ from ortperf.runtime.ports import Port
 from ortperf.schema import parsing
 from ortperf.schema.options import read_objective
 from ortperf.studies import vary
-from ortperf.studies.options import Options
+from ortperf.studies.catalog import SWEEP
+from ortperf.studies.options import read_options
 
 JUNK = st.text("0123456789 .,-+=:;|[]()x<%emsnap/*_²", max_size=12)
 REFUSED = contextlib.suppress(ortperf.OrtperfError)
@@ -54,7 +55,7 @@ def test_shapes(sizes, separator, junk):
     text = separator.join(map(str, sizes))
     assert parsing.shape(text) == parsing.shape(f"[{text}]") == sizes
     with REFUSED:
-        assert all(size >= 0 for size in Options.read({"shapes": {"x": junk}}).inputs.shapes["x"])
+        assert all(size >= 0 for size in read_options(SWEEP, {"shapes": {"x": junk}}).inputs.shapes["x"])
 
 
 @given(
@@ -75,11 +76,10 @@ def test_values(low, span, junk, dtype):
     JUNK,
 )
 def test_vary(counts, key, junk):
-    options = Options.read({})
-    varied = vary.axes(f"threads={','.join(map(str, counts))}", options)
-    assert [each.session.threads for _, each in vary.combinations(varied, options)] == counts
+    options = read_options(SWEEP, {"vary": f"threads={','.join(map(str, counts))}"})
+    assert [changed.session.threads for _, changed in vary.combinations(options)] == counts
     with REFUSED:
-        assert all(axis.values for axis in vary.axes(key + junk, options))
+        assert all(axis.values for axis in vary.varied_axes(read_options(SWEEP, {"vary": key + junk}).study.vary))
 
 
 @given(st.sampled_from(["p50", "p90", "p99", "p99.9"]), st.integers(1, 999), JUNK)

@@ -1,4 +1,7 @@
-"""The two installed commands, and the one place where errors and signals become messages and exit codes."""
+"""The two installed commands, and the one place where errors and signals become messages and exit codes.
+
+Each command imports the rest of ortperf only once Ctrl-C is being handled.
+"""
 
 import codecs
 import io
@@ -10,79 +13,98 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ortperf.errors import OrtperfError
-from ortperf.report.document import complain
 
-STARTED_S = time.monotonic()
-_interrupted = False
+STARTED_S = time.monotonic()  # The time limit counts from here.
+
+_INTERRUPTED = 130
+_FAILURE = 1
+_PERF_TEST_FAILURE = 255  # The original's code for every failure.
+_ASCII_FALLBACK = "ortperf"  # The name of an error handler for encodings.
+
+_was_interrupted = False
 
 
-def hold_signals() -> None:
+def _stop_signals() -> list[signal.Signals]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
+def ignore_stop_signals() -> None:
     """Once the measuring is over, a signal must not spoil the saving."""
-    for each in _stop_signals():
-        signal.signal(each, signal.SIG_IGN)
+    for number in _stop_signals():
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _interrupt(number: int, frame: object) -> None:
-    global _interrupted
-    _interrupted = True
-    hold_signals()
+    global _was_interrupted
+    _was_interrupted = True
+    ignore_stop_signals()
     raise KeyboardInterrupt
 
 
-def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Stands in for characters that the terminal's encoding lacks."""
     assert isinstance(error, UnicodeEncodeError)
-    return ascii(error.object[error.start : error.end].replace("±", "+/-"))[1:-1], error.end
+    characters = error.object[error.start : error.end].replace("±", "+/-")
+    return ascii(characters)[1:-1], error.end
 
 
-def _stop_signals() -> list[int]:
-    names = ["SIGINT", "SIGTERM"]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
-        names.append("SIGHUP")
-    return [getattr(signal, name) for name in names]
+def silence_stdout() -> None:
+    """For when its reader has gone, so that Python does not complain while it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def exit_with(command: Callable[[], int], failure_code: int | None = None) -> NoReturn:
-    """Runs a command and exits. `failure_code` replaces the code of every error."""
-    # NumPy's BLAS threads would spin beside the first round.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    codecs.register_error("ortperf", _in_ascii)
+def _set_up_process() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's BLAS threads would spin beside the first round.
+    codecs.register_error(_ASCII_FALLBACK, _spell_in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="ortperf")
+            stream.reconfigure(errors=_ASCII_FALLBACK)
     for number in _stop_signals():
         signal.signal(number, _interrupt)
+
+
+def _print_error(message: str) -> None:
+    from ortperf.report.document import complain
+
+    complain(message)
+
+
+def _exit_code_of(command: Callable[[], int], failure_code: int | None) -> int:
     try:
         code = command()
         sys.stdout.flush()
     except KeyboardInterrupt:
-        code = 130
+        return _INTERRUPTED
     except BrokenPipeError:
-        code = 0
         silence_stdout()
+        return 0
     except OrtperfError as error:
-        complain(str(error))
-        code = failure_code or error.exit_code
+        _print_error(str(error))
+        return failure_code or error.exit_code
     except MemoryError:
-        complain("Out of memory. Try smaller inputs (--dim, --shape).")
-        code = failure_code or 1
+        _print_error("Out of memory. Try smaller inputs (--dim, --shape).")
+        return failure_code or _FAILURE
     except OSError as error:
-        complain(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
-        code = failure_code or 1
+        cause = error.strerror or str(error)
+        _print_error(f"{cause}: {error.filename}" if error.filename else cause)
         silence_stdout()
+        return failure_code or _FAILURE
     except Exception:
-        if not _interrupted:
-            raise
-        code = 130  # An extension module that is interrupted while it loads raises an error of its own.
-    hold_signals()
+        if _was_interrupted:  # An extension module that is interrupted while it loads raises an error of its own.
+            return _INTERRUPTED
+        raise
+    return code
+
+
+def _run_and_exit(command: Callable[[], int], failure_code: int | None = None) -> NoReturn:
+    """`failure_code` replaces the code of every error."""
+    _set_up_process()
+    code = _exit_code_of(command, failure_code)
+    ignore_stop_signals()
     sys.exit(code)
-
-
-def silence_stdout() -> None:
-    """After its reader has gone, so that Python does not complain while it flushes at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-_PERF_TEST_FAILURE = 255
 
 
 def ortperf() -> None:
@@ -91,7 +113,7 @@ def ortperf() -> None:
 
         return invoke()
 
-    exit_with(command)
+    _run_and_exit(command)
 
 
 def perf_test() -> None:
@@ -100,4 +122,4 @@ def perf_test() -> None:
 
         return invoke(sys.argv[1:])
 
-    exit_with(command, _PERF_TEST_FAILURE)
+    _run_and_exit(command, _PERF_TEST_FAILURE)

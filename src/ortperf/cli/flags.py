@@ -1,35 +1,15 @@
-"""Derives click options from the fields that declare them, and lists them in help by group."""
+"""Derives click's parameters from a study's declaration, and lists them in help by group."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import click
-from msgspec import Struct
 
-from ortperf.schema.declaration import declared
-from ortperf.schema.options import (
-    Compilation,
-    Gate,
-    Goal,
-    InputOptions,
-    Service,
-    SessionOptions,
-    Stopping,
-    Tolerance,
-    Traffic,
-)
+from ortperf.schema.declaration import Declared, declared
+from ortperf.schema.options import GROUPS
+from ortperf.studies.catalog import Declaration
 
-_HEADINGS: dict[type[Struct], str] = {
-    InputOptions: "Inputs",
-    SessionOptions: "Session",
-    Traffic: "Traffic",
-    Stopping: "Stopping",
-    Tolerance: "Checking",
-    Compilation: "Session",
-    Gate: "Checking",
-    Service: "Traffic",
-    Goal: "Study",
-}
+Keywords = dict[str, object]
+
 FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
     "csv": "Save a row for each case.",
@@ -38,56 +18,88 @@ FORMATS = {
     "plot": "Save the main chart, as .png or .svg.",
 }
 
+_PATH = click.Path(readable=False)  # It gives shell completion. ortperf checks paths itself.
+_PATH_METAVARS = ("PATH", "FILE")
+
 
 class Flag(click.Option):
-    def __init__(self, heading: str, *names: str, **attributes: Any) -> None:
-        super().__init__(names, **attributes)
-        self.heading = heading
+    """An option that help lists under a heading."""
+
+    heading = "Options"
 
 
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
+            record = parameter.get_help_record(ctx) if isinstance(parameter, click.Option) else None
+            if record:
+                sections.setdefault(getattr(parameter, "heading", Flag.heading), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
 
 
-def flags_of(*groups: type[Struct], without: Sequence[str] = (), only: Sequence[str] = ()) -> list[click.Parameter]:
-    return [
-        Flag(
-            _HEADINGS[group],
-            f"--{each.name}",
-            each.field,
-            help=each.option.help,
-            metavar=each.option.metavar or None,
-            is_flag=not each.option.metavar,
-            multiple=each.option.repeats,
-        )
-        for group in groups
-        for each in declared(group)
-        if each.field not in without and (not only or each.field in only)
-    ]
+def _default_text(option: Declared, field_default: object, declaration: Declaration) -> str:
+    """This command's own default, or nothing where there is none to speak of."""
+    if option.field in declaration.default_texts:
+        return declaration.default_texts[option.field]
+    default = declaration.defaults.get(option.field, field_default)
+    if default is None:
+        return option.option.default
+    has_single_value = option.option.metavar and not option.option.repeats
+    return option.option.write(default) if has_single_value else ""
 
 
-def output_flags(*names: str) -> list[click.Parameter]:
-    path = click.Path(allow_dash=True, readable=False)
-    return [
-        Flag("Output (- is standard output)", f"--{name}", metavar="FILE", type=path, help=FORMATS[name])
-        for name in names or FORMATS
-    ]
+def _flag(option: Declared, heading: str, default: str) -> Flag:
+    metavar = option.option.metavar
+    flag = Flag(
+        [f"--{option.name}", option.field],
+        help=f"{option.option.help} [default: {default}]" if default else option.option.help,
+        metavar=metavar or None,
+        type=_PATH if metavar in _PATH_METAVARS else None,
+        is_flag=not metavar,
+        multiple=option.option.repeats,
+    )
+    flag.heading = option.option.heading or heading
+    return flag
 
 
-def command(*parameters: click.Parameter) -> Callable[[Callable[..., int]], click.Command]:
-    """Makes a command of a function, which gets only the options that were given."""
+def study_flags(declaration: Declaration, without: Sequence[str] = ()) -> list[click.Parameter]:
+    flags = {}
+    for group, heading in GROUPS.values():
+        for option in declared(group):
+            default = _default_text(option, getattr(group(), option.field), declaration)
+            flags[option.field] = _flag(option, heading, default)
+    return [flags[field] for field in declaration.options if field not in without]
 
-    def decorate(function: Callable[..., int]) -> click.Command:
-        def call(**given: Any) -> int:
-            return function(**{name: value for name, value in given.items() if value not in (None, (), False)})
 
-        return Command(function.__name__, callback=call, params=list(parameters), help=function.__doc__)
+def model_arguments(declaration: Declaration) -> list[click.Parameter]:
+    match declaration.models:
+        case "several":
+            return [click.Argument(["models"], metavar="MODEL...", nargs=-1, required=True, type=_PATH)]
+        case "none":
+            return []
+    return [click.Argument(["model"], required=declaration.models == "one", type=_PATH)]
 
-    return decorate
+
+def path_argument(name: str) -> click.Parameter:
+    return click.Argument([name], type=_PATH)
+
+
+def output_flags(formats: Sequence[str] = tuple(FORMATS)) -> list[click.Parameter]:
+    flags: list[click.Parameter] = []
+    for name in formats:
+        flag = Flag([f"--{name}"], metavar="FILE", type=click.Path(allow_dash=True, readable=False), help=FORMATS[name])
+        flag.heading = "Output (- is standard output)"
+        flags.append(flag)
+    return flags
+
+
+def command(name: str, help_text: str, parameters: list[click.Parameter], handle: Callable[[Keywords], int]) -> Command:
+    """`handle` gets only the parameters that were given, and returns the exit code."""
+
+    def call(**values: object) -> int:
+        return handle({key: value for key, value in values.items() if value not in (None, (), False)})
+
+    return Command(name, callback=call, params=parameters, help=help_text)

@@ -1,14 +1,14 @@
-"""Prints and saves what a command found."""
+"""Calls what a subcommand asks for, then prints and saves what it found."""
 
 import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from ortperf.cli.entry import hold_signals, silence_stdout
-from ortperf.cli.flags import FORMATS
+from ortperf.cli.entry import ignore_stop_signals, silence_stdout
+from ortperf.cli.flags import FORMATS, Keywords
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError
 from ortperf.files import check_writable, refuse_models, refuse_overwriting, write_whole
@@ -20,13 +20,19 @@ from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.formats.rows import to_csv
 from ortperf.report.layout import document_for, remarks
 from ortperf.report.views.bindings import bindings_document, discrepancies_document
+from ortperf.report.views.inputs import input_remarks, inputs_document
+from ortperf.report.views.providers import providers_document
+from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.result_file import as_json
-from ortperf.studies.bindings import Heat, bindings
-from ortperf.studies.result import Interrupted, MeasurementError, Result
+from ortperf.studies.catalog import Declaration
+from ortperf.studies.context import run_study
+from ortperf.studies.result import ExitCode, Interrupted, MeasurementError, Result
+
+_STANDARD_OUTPUT = "-"
 
 
 @contextlib.contextmanager
-def quietly_if_closed() -> Iterator[None]:
+def _quietly_if_closed() -> Iterator[None]:
     """A reader that has gone changes neither the files saved nor the exit code."""
     try:
         yield
@@ -35,107 +41,148 @@ def quietly_if_closed() -> Iterator[None]:
         silence_stdout()
 
 
+def _refuse_shared_targets(targets: Iterable[str]) -> None:
+    places = [target if target == _STANDARD_OUTPUT else os.path.realpath(target) for target in targets]
+    if any(places.count(place) > 1 for place in places if place != os.devnull):
+        raise UsageError("Two outputs go to the same place. Give each a file of its own.")
+
+
 class Outputs:
     """Where a command's result goes. Paths are checked at once, before anything is measured."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        """Takes the output options out of `options`."""
-        self._targets: dict[str, str] = {name: options.pop(name) for name in FORMATS if name in options}
-        places = [target if target == "-" else os.path.realpath(target) for target in self._targets.values()]
-        if any(places.count(place) > 1 for place in places if place != os.devnull):
-            raise UsageError("Two outputs go to the same place. Give each a file of its own.")
-        self._files = {name: Path(target) for name, target in self._targets.items() if target != "-"}
-        self.piped = len(self._files) < len(self._targets)
-        if "html" in self._targets:
+    def __init__(self, keywords: Keywords) -> None:
+        """Takes the output flags out of `keywords`."""
+        targets = {name: str(keywords.pop(name)) for name in FORMATS if name in keywords}
+        _refuse_shared_targets(targets.values())
+        self.files = {name: Path(target) for name, target in targets.items() if target != _STANDARD_OUTPUT}
+        self.piped_format = next((name for name in targets if name not in self.files), None)
+        if "html" in targets:
             require_charts("--html")
-        if "plot" in self._targets:
-            check_plot_path(self._targets["plot"])
-        refuse_models(self._files.values())
-        for path in self._files.values():
+        if "plot" in targets:
+            check_plot_path(targets["plot"])
+        refuse_models(self.files.values())
+        for path in self.files.values():
             check_writable(path)
 
-    def protect(self, sources: Iterable[str]) -> None:
-        refuse_overwriting(self._files.values(), sources)
+    @property
+    def regular_json_file(self) -> Path | None:
+        """The file of --json, unless it is a stream, which cannot be rewritten."""
+        path = self.files.get("json")
+        return path if path and (path.is_file() or not path.exists()) else None
 
-    def emit(
+    def protect(self, sources: Iterable[str]) -> None:
+        refuse_overwriting(self.files.values(), sources)
+
+    def write(
         self,
         document: Document,
         notes: Sequence[tuple[str, str]],
         formats: dict[str, Callable[[], str]],
         charts: Callable[[], list[Spec]] = list,
     ) -> int:
-        """Files come first, and one that fails does not stop the others. Returns 1 if any did.
+        """Files come first, and one that fails does not stop the others. Returns the exit code of the writing.
 
         `formats` has those that cannot be made from the Document alone.
         """
         texts = {
             "markdown": lambda: to_markdown(document, notes),
             "html": lambda: to_html(document, notes, charts()),
-        } | formats
+            **formats,
+        }
 
         def render(name: str, target: str) -> bytes:
             return image(charts(), target) if name == "plot" else texts[name]().encode(errors="backslashreplace")
 
-        code = 0
-        for name, path in self._files.items():
+        code = ExitCode.DONE
+        for name, path in self.files.items():
             try:
                 write_whole(path, render(name, str(path)))
             except OrtperfError as error:
                 complain(str(error))
-                code = 1
-        piped = [name for name in self._targets if name not in self._files]
-        with quietly_if_closed():
-            if piped:
-                sys.stdout.buffer.write(render(piped[0], "-"))
+                code = ExitCode.FAILED
+        with _quietly_if_closed():
+            if self.piped_format:
+                sys.stdout.buffer.write(render(self.piped_format, _STANDARD_OUTPUT))
             else:
                 sys.stdout.write(terminal.to_text(document))
         with contextlib.suppress(BrokenPipeError):
             terminal.print_remarks(notes, terminal.console(stderr=True))
         return code
 
-    def present(self, result: Result) -> int:
+    def write_result(self, result: Result) -> int:
         formats = {"json": result.to_json, "csv": result.to_csv, "html": result.to_html}
-        return self.emit(document_for(result, result.summary), remarks(result.summary), formats, result.charts)
+        return self.write(document_for(result, result.summary), remarks(result.summary), formats, result.charts)
 
 
-def conduct(study: Callable[..., Result], models: object, options: dict[str, Any]) -> int:
-    outputs = Outputs(options)
+def present_study(declaration: Declaration, keywords: Keywords) -> int:
+    outputs = Outputs(keywords)
+    models = keywords.pop("models" if declaration.models == "several" else "model")
+    if "save" in declaration.options:
+        keywords["save"] = outputs.regular_json_file
     try:
-        with ProgressDisplay(outputs.protect) as display:
-            result = study(models, watcher=display, **options)
+        with ProgressDisplay() as display:
+            result = run_study(declaration, [models], keywords, display, outputs.files.values())
     except (Interrupted, MeasurementError) as stopped:
         result = stopped.result
-    hold_signals()
+    ignore_stop_signals()
     if result.plan.study.interrupted and not result.replicates:
         complain("Interrupted before anything was timed.", "note")
         return result.exit_code
-    return outputs.present(result) or result.exit_code
+    return outputs.write_result(result) or result.exit_code
 
 
-def present_bindings(model: str | None, options: dict[str, Any]) -> int:
-    outputs, bar = Outputs(options), Bar()
+def present_saved_result(keywords: Keywords) -> int:
+    outputs = Outputs(keywords)
+    path = str(keywords["result"])
+    result = Result.load(path)
+    outputs.protect([path, *result.plan.source_files()])
+    return outputs.write_result(result)
 
-    def checked(heats: Sequence[Heat]) -> None:
-        rows = [
-            {"name": each.name, "runtime_version": each.runtime_version, "dim": heat.dim, "discrepancy": error}
-            for heat in heats
-            for each, error in zip(heat.contenders, heat.discrepancies, strict=True)
-        ]
-        with quietly_if_closed():
-            print(terminal.to_text(discrepancies_document(rows)), file=sys.stderr if outputs.piped else sys.stdout)
-        bar.__enter__()
 
-    try:
+def present_inputs(keywords: Keywords) -> int:
+    from ortperf.studies.inputs import work_out_inputs
+
+    outputs = Outputs(keywords)
+    case = work_out_inputs(**keywords)
+    outputs.protect(case.source_files())
+    code = outputs.write(inputs_document(case), input_remarks(case), {"json": lambda: as_json(case.workload)})
+    return ExitCode.FAILED if case.workload.error else code
+
+
+def present_providers(keywords: Keywords) -> int:
+    from ortperf.studies.providers import survey_providers
+
+    outputs = Outputs(keywords)
+    survey = survey_providers(**keywords)
+    return outputs.write(providers_document(survey), [], {"json": lambda: as_json(survey)})
+
+
+def present_bindings(keywords: Keywords) -> int:
+    from ortperf.studies.bindings import Heat, bindings
+
+    outputs = Outputs(keywords)
+    model = keywords.pop("model", None)
+    bar = Bar()
+    with contextlib.ExitStack() as display:
+
+        def show_discrepancies(heats: Sequence[Heat]) -> None:
+            rows = [
+                {"name": each.name, "runtime_version": each.runtime_version, "dim": heat.dim, "discrepancy": error}
+                for heat in heats
+                for each, error in zip(heat.contenders, heat.discrepancies, strict=True)
+            ]
+            with _quietly_if_closed():
+                stream = sys.stderr if outputs.piped_format else sys.stdout
+                print(terminal.to_text(discrepancies_document(rows)), file=stream)
+            display.enter_context(bar)
+
         result = bindings(
-            model,
+            None if model is None else str(model),
             on_read=outputs.protect,
-            on_checked=checked,
+            on_checked=show_discrepancies,
             on_progress=lambda share: bar.show(share, "timing"),
-            **options,
+            **cast(BindingsKeywords, keywords),
         )
-    finally:
-        bar.__exit__()
-    document, notes = bindings_document(result.rows), [("note", note) for note in result.notes]
 
     def charts() -> list[Spec]:
         from ortperf.report.charts.cases import binding_chart
@@ -143,7 +190,6 @@ def present_bindings(model: str | None, options: dict[str, Any]) -> int:
 
         return [finished(binding_chart(result.rows))]
 
-    code = outputs.emit(
-        document, notes, {"json": lambda: as_json(result.rows), "csv": lambda: to_csv(result.rows)}, charts
-    )
-    return code or (130 if result.interrupted else 0)
+    formats = {"json": lambda: as_json(result.rows), "csv": lambda: to_csv(result.rows)}
+    code = outputs.write(bindings_document(result.rows), [("note", note) for note in result.notes], formats, charts)
+    return code or (ExitCode.INTERRUPTED if result.interrupted else ExitCode.DONE)

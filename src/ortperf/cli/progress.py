@@ -1,11 +1,11 @@
 """The progress display. It has no thread: it redraws between Blocks, when nothing is being timed."""
 
 import time
-from collections.abc import Callable, Iterable
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ortperf.analysis.samples import all_blocks
 from ortperf.cli.entry import STARTED_S
 from ortperf.engine.measure import Watcher
 from ortperf.report.formats import terminal
@@ -13,16 +13,21 @@ from ortperf.schema.measurement import Block, Measurement
 from ortperf.units import duration, margin, plural
 
 _REDRAW_S = 0.2
+_BAR_COLUMNS = 20
 
 
 class Bar:
     """A bar and a line of text on standard error, if that is a terminal."""
 
     def __init__(self) -> None:
-        out = terminal.console(stderr=True)
-        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        console = terminal.console(stderr=True)
         self._progress = Progress(
-            *columns, console=out, auto_refresh=False, transient=True, disable=not out.is_terminal
+            BarColumn(_BAR_COLUMNS),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            disable=not console.is_terminal,
         )
         self._task = self._progress.add_task("preparing", total=1)
         self._drawn_s = 0.0
@@ -44,50 +49,18 @@ class Bar:
 class ProgressDisplay(Bar, Watcher):
     started_s = STARTED_S
 
-    def __init__(self, protect: Callable[[Iterable[str]], None]) -> None:
-        """`protect` gets the files that a Plan reads, before it is measured."""
-        super().__init__()
-        self._protect = protect
-
     def begin(self, measurement: Measurement) -> None:
-        self._plan, self._start_s = measurement.plan, time.monotonic()
-        self._protect(self._plan.source_files())
-        blocks = [block for each in measurement.replicates for block in each.blocks]
-        self._runs, self._timed_ns = sum(block.count for block in blocks), sum(block.wall_ns for block in blocks)
+        earlier_blocks = all_blocks(measurement.replicates)
+        self._plan = measurement.plan
+        self._plan_start_s = time.monotonic()
+        self._runs = sum(block.count for block in earlier_blocks)
+        self._timed_ns = sum(block.wall_ns for block in earlier_blocks)
         self._rounds = 0
         self._latency = ""
         self._precision = ""
         self._stretched_s = 0.0
         if not self.limit_s:
             self.show(0, "loading")
-
-    def _open_ended_limit_s(self) -> float:
-        groups = sum(self._plan.time_shares) or len(self._plan.groups)
-        return max(self._plan.stopping.max_time, self._stretched_s) * groups
-
-    def _share_done(self) -> tuple[float, float]:
-        """The share that is done, and the seconds that this took."""
-        if self.limit_s:
-            spent_s = time.monotonic() - STARTED_S
-            return spent_s / self.limit_s, spent_s
-        stopping = self._plan.stopping
-        spent_s = time.monotonic() - self._start_s
-        if stopping.runs:
-            return self._runs / stopping.runs / len(self._plan.cases), spent_s
-        if stopping.duration:
-            return self._timed_ns / 1e9 / stopping.duration / len(self._plan.cases), spent_s
-        return spent_s / self._open_ended_limit_s(), spent_s
-
-    def _redraw(self, at_once: bool = False) -> None:
-        share, spent_s = self._share_done()
-        parts = [self._latency + self._precision] if len(self._plan.cases) == 1 and self._latency else []
-        parts += [f"round {self._rounds + 1}", plural(self._runs, "run")]
-        left_s = max(0.0, spent_s / max(share, 1e-9) - spent_s)
-        if self._stretched_s:
-            parts = [f"time limit stretched to about {self._stretched_s:.0f} s for 3 rounds", parts[-2]]
-        else:
-            parts.append(f"up to {left_s:.0f} s left")
-        self.show(share, ", ".join(parts), at_once)
 
     def block(self, case: int, block: Block) -> None:
         self._runs += block.count
@@ -103,3 +76,31 @@ class ProgressDisplay(Bar, Watcher):
         self._precision = f" {margin(half_width)}" if half_width else ""
         if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
             self._redraw(at_once=True)
+
+    def _spent_s(self) -> float:
+        """A study with a limit of its own runs several Plans under it."""
+        return time.monotonic() - (STARTED_S if self.limit_s else self._plan_start_s)
+
+    def _share_done(self) -> float:
+        stopping = self._plan.stopping
+        if self.limit_s:
+            return self._spent_s() / self.limit_s
+        if stopping.runs:
+            return self._runs / stopping.runs / len(self._plan.cases)
+        if stopping.duration:
+            return self._timed_ns / 1e9 / stopping.duration / len(self._plan.cases)
+        limits_in_plan = sum(self._plan.time_shares) or len(self._plan.groups)
+        return self._spent_s() / max(stopping.max_time, self._stretched_s) / limits_in_plan
+
+    def _redraw(self, at_once: bool = False) -> None:
+        share = self._share_done()
+        round_text = f"round {self._rounds + 1}"
+        if self._stretched_s:
+            stretch = f"time limit stretched to about {self._stretched_s:.0f} s for a usable interval"
+            self.show(share, f"{round_text}, {stretch}", at_once)
+            return
+        left_s = max(0.0, self._spent_s() * (1 / share - 1)) if share else 0
+        parts = [round_text, plural(self._runs, "run"), f"up to {left_s:.0f} s left"]
+        if len(self._plan.cases) == 1:
+            parts.insert(0, self._latency + self._precision)
+        self.show(share, ", ".join(parts), at_once)

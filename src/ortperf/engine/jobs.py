@@ -26,6 +26,7 @@ class Job(Struct, kw_only=True):
     stopping: Stopping
     seed: str
     time_left_ns: int
+    stretch_ns: int = 0  # How far this round may pass the time limit.
     # Where one is set, each Case is timed for exactly this much. Otherwise the round chooses its own length.
     runs: int | None = None
     duration_ns: int | None = None

@@ -43,7 +43,7 @@ def limit_ns(stopping: Stopping) -> int:
 
 
 def stretch_ns(stopping: Stopping) -> int:
-    """How far the time limit may be passed to reach three rounds."""
+    """How far the time limit may be passed to reach three rounds and a usable interval."""
     return max(0, int((stopping.stretch_to or 0) * 1e9) - limit_ns(stopping))
 
 
@@ -130,7 +130,7 @@ def fit_to_limit(job: Job, left_ns: int, wanted_ns: int, shortest_ns: int, prepa
     """How long this round times, so that three rounds fit if they can, and the last round uses up the limit."""
     wanted_ns = max(wanted_ns, shortest_ns)
     rounds_owed = ROUNDS_FOR_OWN_SPREAD - 1 - job.round
-    room_ns = left_ns + (stretch_ns(job.stopping) if rounds_owed >= 0 else 0)
+    room_ns = left_ns + job.stretch_ns
     next_round_ns = int(_PREPARATION_MARGIN * preparation_ns) + shortest_ns
     later_rounds = min(rounds_owed, (room_ns - shortest_ns) // next_round_ns)
     if 0 < later_rounds < rounds_owed:

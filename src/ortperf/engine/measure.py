@@ -35,7 +35,7 @@ class Watcher:
         """A round has joined the Measurement."""
 
     def stretch(self, limit_s: float) -> None:
-        """The default time limit is too short for three rounds of a group, which will take about this long."""
+        """The default time limit is too short for a usable answer, and stretches to about this for each group."""
 
 
 def _why_unlike(case: Case, replicate: Replicate, first: Replicate | None) -> str | None:

@@ -20,6 +20,7 @@ from ortperf.schema.plan import Case, Plan
 _RUNS_PER_CALLER = 4  # With fewer in a round, the callers would hardly overlap.
 _PRECISE_CHECKS = 3  # Stopping the first time that the interval happens to be narrow would make it too narrow.
 _ROUNDS_FOR_SLOW_START = 5  # The first so many rounds tell how long a process needs to warm up.
+_WIDEST_USEFUL_RATIO = 0.15  # With a wider half-width, even a difference of 1.5 times may stay unclear.
 _ANALYSIS_SHARE = 0.05  # Working out the precision may take this much of the time, so it may skip rounds.
 
 # The shares of the time limit that checking outputs may take.
@@ -114,12 +115,20 @@ class GroupProgress:
         return bool(self._stopping.runs or self._stopping.duration)
 
     @property
+    def _stretch_ns(self) -> int:
+        """How far the next round may pass the limit: until there are three rounds, and a ratio is of some use."""
+        is_comparison = len(self._replicates) > 1
+        is_too_wide = is_comparison and (self.precision.half_width or 0) > _WIDEST_USEFUL_RATIO
+        return lengths.stretch_ns(self._stopping) if self._rounds < ROUNDS_FOR_OWN_SPREAD or is_too_wide else 0
+
+    @property
     def stretched_limit_s(self) -> float | None:
-        """About how long three rounds will take, while that is beyond the limit and the limit may stretch."""
-        if self._is_fixed or not self._stopping.stretch_to or not 0 < self._rounds < ROUNDS_FOR_OWN_SPREAD:
+        """About how long the rounds that are still needed will take, once that is beyond the limit."""
+        if self._is_fixed or not self._stretch_ns or not self._rounds:
             return None
-        needed_s = self._spent_ns / 1e9 * ROUNDS_FOR_OWN_SPREAD / self._rounds
-        return min(needed_s, self._stopping.stretch_to) if needed_s > self._stopping.max_time else None
+        rounds_needed = max(ROUNDS_FOR_OWN_SPREAD, self._rounds + 1)
+        needed_s = self._spent_ns / 1e9 * rounds_needed / self._rounds
+        return min(needed_s, self._stopping.stretch_to or 0) if needed_s > self._stopping.max_time else None
 
     def next_job(self) -> Job | None:
         members = [_member(index, self._plan.cases[index], timed(self._replicates[index])) for index in self._alive()]
@@ -133,6 +142,7 @@ class GroupProgress:
             stopping=self._stopping,
             seed=f"{self._plan.seed}/{self._group}/{self._rounds}",
             time_left_ns=self._left_ns,
+            stretch_ns=self._stretch_ns,
             inspects=not any(replicate.inspected for replicate in self._replicates[members[0].index]),
             check_limit_ns=self._check_limit_ns(members),
         )
@@ -180,10 +190,7 @@ class GroupProgress:
         has_covered_sets = all(member.runs_done >= member.case.workload.sets for member in members)
         if self._precise_checks >= _PRECISE_CHECKS and has_covered_sets:
             return False
-        room_ns = self._left_ns
-        if self._rounds < ROUNDS_FOR_OWN_SPREAD:
-            room_ns += lengths.stretch_ns(self._stopping)
-        return room_ns >= self._shortest_round_ns(members)
+        return self._left_ns + self._stretch_ns >= self._shortest_round_ns(members)
 
     def _shortest_round_ns(self, members: list[Member]) -> int:
         """What another round would cost: the last one's preparation, and a little timing."""

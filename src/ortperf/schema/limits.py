@@ -19,3 +19,5 @@ NODES = 2_000_000
 # Cases in a sweep, and in a comparison, which keeps a process alive for each.
 COMBINATIONS = 10_000
 COMPARED = 64
+# Cases in a profile, each of which needs a second, profiled process.
+PROFILED = 4

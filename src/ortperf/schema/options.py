@@ -1,88 +1,126 @@
-"""Every option that says what to measure and for how long. Flags and Python keywords are derived from these fields."""
+"""Every option, declared once on a field. Flags, help, Python keywords and their checks are derived from these."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Literal, get_args
 
 from msgspec import Struct
 
 from ortperf.schema import limits, parsing
-from ortperf.schema import parsing as read
 from ortperf.schema.declaration import Option
 from ortperf.units import duration, percentile_name
 
-_LEVELS = {"median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
+OptLevel = Literal["none", "basic", "extended", "layout", "all"]
+ArrivalKind = Literal["poisson", "even"]
+Goal = Literal["latency", "throughput"]
+
+_OBJECTIVE_LEVELS = {"median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
+_PERCENTILE_SYNONYMS = {"p50": "median", "p99.9": "p999"}
+_OBJECTIVE = re.compile(r"\s*(?P<percentile>median|p[0-9.]+)\s*<=?\s*(?P<limit>.*[a-zµ])\s*")
+
+_read_threads = parsing.whole(0, limits.THREADS)
 
 
 class Objective(Struct, kw_only=True):
+    """A latency objective, such as p99<20ms."""
+
     percentile: str  # A field of a summary's `latency_s`.
     level: float
     limit_s: float
 
     def __str__(self) -> str:
-        return f"{percentile_name(self.percentile)}<{duration(self.limit_s).replace(' ', '').replace(',', '')}"
+        limit = duration(self.limit_s).replace(" ", "").replace(",", "")
+        return f"{percentile_name(self.percentile)}<{limit}"
 
 
-def read_objective(given: Any) -> Objective:
-    found = re.fullmatch(r"\s*(median|p[0-9.]+)\s*<=?\s*(.*[a-zµ])\s*", str(given).lower())
-    name = found and {"p50": "median", "p99.9": "p999"}.get(found[1], found[1])
-    if not found or name not in _LEVELS:
+def read_objective(given: object) -> Objective:
+    if isinstance(given, Objective):
+        return given
+    match = _OBJECTIVE.fullmatch(str(given).lower())
+    percentile = _PERCENTILE_SYNONYMS.get(match["percentile"], match["percentile"]) if match else ""
+    if not match or percentile not in _OBJECTIVE_LEVELS:
         raise ValueError(
             f"{given!r} is not of the form p99<20ms, with a unit and one of p50, p75, p90, p95, p99, p99.9"
         )
-    return Objective(percentile=name, level=_LEVELS[name], limit_s=parsing.seconds(found[2]))
+    limit_s = parsing.seconds(match["limit"])
+    return Objective(percentile=percentile, level=_OBJECTIVE_LEVELS[percentile], limit_s=limit_s)
 
 
-_threads = read.whole(0, limits.THREADS)
+def _write_objective(objective: Objective) -> str:
+    """In its short form, unless that would round the limit."""
+    if read_objective(str(objective)) == objective:
+        return str(objective)
+    return f"{percentile_name(objective.percentile)}<{parsing.word(objective.limit_s)}s"
 
 
 class InputOptions(Struct, kw_only=True):
+    """What the model is fed."""
+
     dims: Annotated[
         dict[str, int],
-        Option("Size of a free dimension, by name or denotation.", "NAME=N", read.pairs(read.size, True), "dim", True),
+        Option(
+            "The size of a free dimension, by its name or denotation.",
+            "NAME=N",
+            parsing.pairs(parsing.size, names_hold_equals=True),
+            flag="dim",
+            repeats=True,
+        ),
     ] = {}
     shapes: Annotated[
         dict[str, list[int]],
         Option(
-            "Shape of one input, such as x=1x3x224x224.", "INPUT=SHAPE", read.pairs(read.shape, True), "shape", True
+            "The shape of one input, such as x=1x3x224x224.",
+            "INPUT=SHAPE",
+            parsing.pairs(parsing.shape, names_hold_equals=True),
+            flag="shape",
+            repeats=True,
         ),
     ] = {}
     values: Annotated[
         dict[str, str],
         Option(
-            "A constant, a list (1,2,3) or a range (0..99).", "INPUT=SPEC", read.pairs(read.value_spec), "value", True
+            "The values of one input: a constant, a list (1,2,3) or a range (0..99, or 0..90:10 with a step).",
+            "INPUT=SPEC",
+            parsing.pairs(parsing.value_spec),
+            flag="value",
+            repeats=True,
         ),
     ] = {}
     inputs: Annotated[
-        str | None, Option("Real data: .npz, .npy, .pb, .json, or a folder of several sets.", "PATH", read.text)
+        str | None, Option("Real data: .npz, .npy, .pb, .json, or a folder of several sets.", "PATH", parsing.text)
     ] = None
-    seed: Annotated[int, Option("Seed of the inputs and the order. [default: 0]", "N", read.whole(0, limits.SEED))] = 0
+    seed: Annotated[
+        int, Option("The seed of the generated inputs and of the order of runs.", "N", parsing.whole(0, limits.SEED))
+    ] = 0
     fix_dims: Annotated[bool, Option("Also tell the runtime the sizes, so that it can optimise for them.")] = False
     generate: Annotated[bool, Option("Generate inputs even if test data lies beside the model.")] = False
 
-    # For the drop-in command.
+    # Only the drop-in command sets these.
     free_size: int | None = None  # Replaces the usual sizes of the dimensions left free.
     shape_sets: list[dict[str, list[int]]] = []  # Several `shapes`, a data set for each.
 
 
 class SessionOptions(Struct, kw_only=True):
+    """How the runtime loads and runs the model."""
+
     provider: Annotated[
-        str, Option("Execution provider; see 'ortperf providers'. [default: cpu]", "NAME", read.text)
+        str, Option("The execution provider. 'ortperf providers' lists them.", "NAME", parsing.text)
     ] = "cpu"
     provider_options: Annotated[
-        dict[str, str], Option("An option of that provider.", "K=V", read.pairs(read.text), "provider-option", True)
+        dict[str, str],
+        Option("An option of that provider.", "K=V", parsing.pairs(parsing.text), flag="provider-option", repeats=True),
     ] = {}
     threads: Annotated[
         int | None,
-        Option("Threads for one run; 0 leaves it to the runtime. [default: the usable cores]", "N", _threads),
+        Option("Threads for one run. 0 leaves it to the runtime.", "N", _read_threads, default="the usable cores"),
     ] = None
-    inter_threads: Annotated[int | None, Option("Threads across nodes, with --parallel.", "N", _threads)] = None
+    inter_threads: Annotated[
+        int | None, Option("With --parallel, the threads that run nodes side by side.", "N", _read_threads)
+    ] = None
     parallel: Annotated[bool, Option("Run independent nodes at the same time.")] = False
     opt_level: Annotated[
-        str,
+        OptLevel,
         Option(
-            "Graph optimisation: none, basic, extended, layout or all. [default: all]",
-            "LEVEL",
-            read.choice("none", "basic", "extended", "layout", "all"),
+            "Graph optimisation: none, basic, extended, layout or all.", "LEVEL", parsing.choice(*get_args(OptLevel))
         ),
     ] = "all"
     no_arena: Annotated[bool, Option("Do not pool CPU memory.")] = False
@@ -90,7 +128,7 @@ class SessionOptions(Struct, kw_only=True):
     flush_denormals: Annotated[bool, Option("Treat denormal floats as zero.")] = False
     no_spin: Annotated[bool, Option("Let idle threads sleep instead of spinning.")] = False
     config: Annotated[
-        dict[str, str], Option("A session configuration entry.", "K=V", read.pairs(read.text), repeats=True)
+        dict[str, str], Option("A session configuration entry.", "K=V", parsing.pairs(parsing.text), repeats=True)
     ] = {}
     io_binding: Annotated[bool, Option("Keep inputs and outputs on the provider's device.")] = False
     custom_ops: Annotated[
@@ -98,22 +136,40 @@ class SessionOptions(Struct, kw_only=True):
         Option(
             "A custom operator library, or 'extensions' for onnxruntime-extensions.",
             "LIB",
-            read.several(read.text),
+            parsing.several(parsing.text),
             repeats=True,
         ),
     ] = []
     runtime: Annotated[
-        str | None, Option("A library file, an environment, or a requirement: onnxruntime==1.24.4.", "SPEC", read.text)
+        str | None,
+        Option(
+            "The ONNX Runtime to use: a library file, an environment, or a requirement such as onnxruntime==1.24.4.",
+            "SPEC",
+            parsing.text,
+        ),
     ] = None
     plugins: Annotated[
         dict[str, str],
-        Option("Register a plugin provider's library.", "NAME=LIB", read.pairs(read.text), "plugin", True),
+        Option(
+            "Register a plugin provider's library.",
+            "NAME=LIB",
+            parsing.pairs(parsing.text),
+            flag="plugin",
+            repeats=True,
+        ),
     ] = {}
     devices: Annotated[
-        list[int], Option("A device's index in 'ortperf providers'.", "N", read.several(read.size), "device", True)
+        list[int],
+        Option(
+            "A device to use, by its index in 'ortperf providers'.",
+            "N",
+            parsing.several(parsing.size),
+            flag="device",
+            repeats=True,
+        ),
     ] = []
 
-    # The rest have no flag of their own: the studies and the drop-in command set them.
+    # These have no flag of their own: the studies and the drop-in command set them.
     device_filter: dict[str, str] = {}  # Picks the devices whose metadata has one of these entries.
     more_providers: dict[str, dict[str, str]] = {}  # With their options, for the nodes that `provider` leaves.
     fixed_dims: dict[str, int] = {}
@@ -129,53 +185,51 @@ class SessionOptions(Struct, kw_only=True):
 
 class Compilation(Struct, kw_only=True):
     compile_to: Annotated[
-        str | None, Option("Compile to this context model first, and measure that.", "FILE", read.text, "compile")
+        str | None,
+        Option("Compile to this context model first, and measure that.", "FILE", parsing.text, flag="compile"),
     ] = None
     compile_embed: Annotated[bool, Option("Keep the compiled binary inside the context model.")] = False
 
 
 class Tolerance(Struct, kw_only=True):
-    atol: Annotated[float | None, Option("Absolute difference allowed in an output.", "X", read.real)] = None
-    rtol: Annotated[float | None, Option("Relative difference allowed, on top of that.", "X", read.real)] = None
+    """An element of an output may differ by atol + rtol * |reference|."""
 
-
-class Traffic(Struct, kw_only=True):
-    callers: Annotated[
-        int, Option("Threads that call one session at once. [default: 1]", "N", read.whole(1, limits.CALLERS))
-    ] = 1
-    rate: Annotated[
-        float | None, Option("Requests that arrive each second, whether or not a caller is free.", "R", read.rate)
-    ] = None
-    arrivals: Annotated[str, Option("poisson or even. [default: poisson]", "KIND", read.choice("poisson", "even"))] = (
-        "poisson"
+    atol: Annotated[float | None, Option("The absolute difference allowed in an output.", "X", parsing.real)] = None
+    rtol: Annotated[float | None, Option("The relative difference allowed, on top of --atol.", "X", parsing.real)] = (
+        None
     )
 
 
-class Service(Struct, kw_only=True):
-    slo: Annotated[Objective | None, Option("A latency objective to meet.", '"p99<20ms"', read_objective)] = None
+class Traffic(Struct, kw_only=True):
+    """Who calls the session, and when. Without a rate, each caller runs back to back."""
 
-
-class Goal(Struct, kw_only=True):
-    goal: Annotated[
-        str, Option("latency or throughput. [default: latency]", "GOAL", read.choice("latency", "throughput"))
-    ] = "latency"
+    callers: Annotated[int, Option("Threads that call one session at once.", "N", parsing.whole(1, limits.CALLERS))] = 1
+    rate: Annotated[
+        float | None, Option("Requests that arrive each second, whether or not a caller is free.", "R", parsing.rate)
+    ] = None
+    arrivals: Annotated[
+        ArrivalKind,
+        Option("How requests are spaced: poisson or even.", "KIND", parsing.choice(*get_args(ArrivalKind))),
+    ] = "poisson"
 
 
 class Stopping(Struct, kw_only=True):
+    """When measuring ends."""
+
     precision: Annotated[
         float,
-        Option("Stop when the 95% interval is this narrow. [default: 2%; of a ratio, 0.5%]", "PERCENT", read.share),
+        Option("Stop when the 95% interval is this narrow.", "PERCENT", parsing.share, write=parsing.share_word),
     ] = 0.02
     max_time: Annotated[
         float,
         Option(
-            "Stop after this long. [default: 10, unless said above; up to 60 for a slow model]", "SECONDS", read.seconds
+            "Stop after this long. The default stretches for a slow model, up to a minute.", "SECONDS", parsing.seconds
         ),
     ] = 10.0
-    runs: Annotated[int | None, Option("Time exactly this many runs.", "N", read.whole(1, limits.RUNS))] = None
-    duration: Annotated[float | None, Option("Time runs for exactly this long.", "SECONDS", read.seconds)] = None
+    runs: Annotated[int | None, Option("Time exactly this many runs.", "N", parsing.whole(1, limits.RUNS))] = None
+    duration: Annotated[float | None, Option("Time runs for exactly this long.", "SECONDS", parsing.seconds)] = None
     timeout: Annotated[
-        float | None, Option("Give up on one inference after this long. [default: 60]", "SECONDS", read.seconds)
+        float | None, Option("Fail if one inference takes longer than this.", "SECONDS", parsing.seconds)
     ] = 60.0
     # The most rounds that a fixed count or duration is spread over.
     rounds: int = 5
@@ -187,8 +241,52 @@ class Stopping(Struct, kw_only=True):
     in_order: bool = False
 
 
-class Gate(Struct, kw_only=True):
+class StudyOptions(Struct, kw_only=True):
+    """What only some studies take."""
+
+    vary: Annotated[
+        dict[str, list[object]],
+        Option(
+            "An option's name, or dim.NAME, and the values to try.",
+            "KEY=a,b,c",
+            parsing.varied,
+            repeats=True,
+            write=parsing.varied_word,
+            heading="Varying",
+        ),
+    ] = {}
+    goal: Annotated[
+        Goal, Option("What to make best: latency or throughput.", "GOAL", parsing.choice(*get_args(Goal)))
+    ] = "latency"
+    slo: Annotated[
+        Objective | None,
+        Option("A latency objective to meet.", '"p99<20ms"', read_objective, write=_write_objective, heading="Traffic"),
+    ] = None
     fail_above: Annotated[
         float | None,
-        Option("Exit 3 if shown to be slower by more than this, and 5 if undecided.", "PERCENT", read.share),
+        Option(
+            "Exit 3 if a case is shown to be slower by more than this, and 5 if that is undecided.",
+            "PERCENT",
+            parsing.share,
+            write=parsing.share_word,
+            heading="Checking",
+        ),
     ] = None
+    cluster: Annotated[
+        str | None, Option("Run the rounds on this Dask scheduler's workers.", "ADDRESS", parsing.text)
+    ] = None
+    save: Annotated[str | None, Option("The file to write, or to keep up to date.", "PATH", parsing.text)] = None
+    resume: Annotated[bool, Option("Continue the sweep that --json FILE holds.")] = False
+    trace: Annotated[str | None, Option("Keep a trace that Perfetto opens.", "FILE", parsing.text)] = None
+
+
+# Every group of options, by its field in studies.options.Options, with its heading in help.
+GROUPS: dict[str, tuple[type[Struct], str]] = {
+    "inputs": (InputOptions, "Inputs"),
+    "session": (SessionOptions, "Session"),
+    "compilation": (Compilation, "Session"),
+    "traffic": (Traffic, "Traffic"),
+    "stopping": (Stopping, "Stopping"),
+    "tolerance": (Tolerance, "Checking"),
+    "study": (StudyOptions, "Study"),
+}

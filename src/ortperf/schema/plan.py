@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ortperf.schema.options import InputOptions, Objective, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import Goal, InputOptions, Objective, SessionOptions, Stopping, Tolerance, Traffic
 
 Setting = bool | int | float | str
 StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile"]
@@ -61,7 +61,7 @@ class InputSize(Struct, kw_only=True):
 
 
 class Workload(Struct, kw_only=True):
-    """The inputs that a Case's options came to."""
+    """The data that a Case is fed, as worked out from its options and its model."""
 
     inputs: dict[str, InputInfo] = {}  # Of the first data set.
     dims: dict[str, int] = {}
@@ -91,6 +91,8 @@ class Workload(Struct, kw_only=True):
 
 
 class Case(Struct, kw_only=True):
+    """One thing to measure: a model, its session options, its inputs and its traffic."""
+
     label: str
     model: ModelFile
     settings: dict[str, Setting] = {}  # What sets this Case apart from the others.
@@ -120,19 +122,19 @@ class Case(Struct, kw_only=True):
         return [self.model.path, *data, *self.session.custom_ops, *self.session.plugins.values()]
 
     def relocated(self, places: dict[str, str]) -> "Case":
-        """With those files where that machine has put them."""
-        workload, session = self.workload, self.session
+        """A copy with those files where that machine has put them. `places` has the new path for each old one."""
+        workload = replace(
+            self.workload,
+            file=places.get(self.workload.file, ""),
+            expected_file=places.get(self.workload.expected_file, ""),
+        )
+        session = replace(
+            self.session,
+            custom_ops=[places[library] for library in self.session.custom_ops],
+            plugins={name: places[library] for name, library in self.session.plugins.items()},
+        )
         return replace(
-            self,
-            model=replace(self.model, path=places[self.model.path]),
-            workload=replace(
-                workload, file=places.get(workload.file, ""), expected_file=places.get(workload.expected_file, "")
-            ),
-            session=replace(
-                session,
-                custom_ops=[places[each] for each in session.custom_ops],
-                plugins={name: places[each] for name, each in session.plugins.items()},
-            ),
+            self, model=replace(self.model, path=places[self.model.path]), workload=workload, session=session
         )
 
     def source_files(self) -> list[str]:
@@ -145,18 +147,22 @@ class Study(Struct, kw_only=True):
     """Who asked, and what for."""
 
     kind: StudyKind = "run"
-    command: list[str] = []  # Repeats the study.
+    command: list[str] = []  # Repeats the study. Empty if no command can.
+    cannot_repeat: str | None = None  # Why none can.
+    notes: list[str] = []  # On options that had no effect.
     ortperf_version: str = ""
     started_at: str = ""  # In ISO 8601.
     interrupted: bool = False
     pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
-    goal: str = "latency"
+    goal: Goal = "latency"
     objective: Objective | None = None
     fail_above: float | None = None
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 
 
 class Plan(Struct, kw_only=True):
+    """Groups of Cases, and when to stop measuring them."""
+
     cases: list[Case]
     groups: list[list[int]]  # Indexes into `cases`. The Cases of a group share a machine and are interleaved.
     stopping: Stopping = field(default_factory=Stopping)  # Its times are for each group.

@@ -1,7 +1,7 @@
 """The result file: a Measurement with its Summary, as one JSON object."""
 
 import json
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 import msgspec
 
@@ -21,20 +21,23 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def _without_stray_bytes(item: Any) -> Any:
+def _without_surrogates(item: object) -> object:
     """A file name that the locale could not decode holds surrogates, which JSON cannot."""
     if isinstance(item, str):
         return item.encode(errors="surrogateescape").decode(errors="replace")
     if isinstance(item, dict):
-        return {_without_stray_bytes(key): _without_stray_bytes(value) for key, value in item.items()}
-    return list(map(_without_stray_bytes, item)) if isinstance(item, list | tuple) else item
+        return {_without_surrogates(key): _without_surrogates(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_without_surrogates(part) for part in item]
+    return item
 
 
 def as_json(item: object) -> str:
+    """One line of JSON."""
     try:
         return msgspec.json.encode(item).decode() + "\n"
     except UnicodeError:
-        return as_json(_without_stray_bytes(msgspec.to_builtins(item)))
+        return as_json(_without_surrogates(msgspec.to_builtins(item)))
 
 
 def encode(measurement: Measurement, summary: Summary) -> str:
@@ -59,14 +62,19 @@ def _add_roles(plan: Plan) -> None:
             case.role = "back-to-back"
 
 
-def decode(content: bytes, name: str) -> Measurement:
+def _format_of(content: bytes, name: str) -> int:
     try:
-        version = msgspec.json.decode(content, type=_Header).format
+        return msgspec.json.decode(content, type=_Header).format
     except msgspec.ValidationError as error:
         raise ResultFileError(f"{name} is not an ortperf result ({error}). Save one with --json.") from None
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         cause = "is cut short or damaged" if content.lstrip().startswith(b"{") else "is not an ortperf result"
         raise ResultFileError(f"{name} {cause} ({error}). Save it again with --json.") from None
+
+
+def decode(content: bytes, name: str) -> Measurement:
+    """Reads a result of any released format. `name` is the file's, for messages."""
+    version = _format_of(content, name)
     if version > FORMAT:
         raise ResultFileError(
             f"{name} has format {version}, newer than this ortperf reads ({FORMAT}). Upgrade ortperf."
@@ -82,7 +90,8 @@ def decode(content: bytes, name: str) -> Measurement:
     return measurement
 
 
-def result_schema() -> dict[str, Any]:
+def result_schema() -> dict[str, object]:
+    """The JSON Schema of the result file. `make schema` saves it in the docs."""
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(ResultFile)}
 
 

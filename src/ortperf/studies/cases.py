@@ -1,6 +1,5 @@
 """Crosses models with settings to make Cases, on shared inputs where they are compared."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,88 +10,81 @@ from ortperf.analysis.identity import numbered_if_equal, path_tails, varied_inpu
 from ortperf.errors import InputError, OrtperfError, UsageError
 from ortperf.inputs.casts import cast
 from ortperf.inputs.formulas import symbols
-from ortperf.model.load import Model, Source
+from ortperf.model.load import Model
 from ortperf.model.proto import denotations
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port, fits
 from ortperf.schema.plan import Case, Setting, Workload
 from ortperf.studies.options import Options
 from ortperf.studies.preparation import Preparer
-from ortperf.studies.vary import Axis, combinations
+from ortperf.studies.vary import combinations
 
 
-class Entry(NamedTuple):
+class CaseSpec(NamedTuple):
+    """What a Case is made from."""
+
     label: str
     model: Model
     settings: dict[str, Setting]
     options: Options
 
 
-def sources_of(models: Sequence[Source | Sequence[Source]]) -> list[Source]:
-    """Models may be given one by one or as a list."""
-    sources = [each for given in models for each in ([given] if isinstance(given, str | os.PathLike) else given)]
-    if not sources:
-        raise UsageError("Give at least one model.")
-    return sources
+def short_names(paths: Sequence[str]) -> list[str]:
+    return numbered_if_equal(path_tails(paths))
 
 
-def short_names(sources: Sequence[Source]) -> list[str]:
-    return numbered_if_equal(path_tails([os.fspath(source) for source in sources]))
+def _names_in(model: Model) -> set[str]:
+    """Everything that --dim, --shape or --value could name in the model."""
+    names = {port.name for port in model.inputs} | set(denotations(model.graph))
+    for port in model.inputs:
+        for axis, size in enumerate(port.shape or ()):
+            if not isinstance(size, int):
+                name = size or f"{port.name}[{axis}]"
+                names |= {name, *symbols(name)}
+    return names
 
 
-def _names(model: Model) -> set[str]:
-    sizes = {size or f"{port.name}[{axis}]" for port in model.inputs for axis, size in enumerate(port.shape or ())}
-    named = {size for size in sizes if isinstance(size, str)}
-    return (
-        named
-        | {name for size in named for name in symbols(size)}
-        | {port.name for port in model.inputs}
-        | set(denotations(model.graph))
+def _without_names(options: Options, names: set[str]) -> Options:
+    inputs = replace(
+        options.inputs,
+        dims={name: size for name, size in options.inputs.dims.items() if name not in names},
+        shapes={name: shape for name, shape in options.inputs.shapes.items() if name not in names},
+        values={name: spec for name, spec in options.inputs.values.items() if name not in names},
     )
+    return replace(options, inputs=inputs)
 
 
-def _for_model(options: Options, foreign: set[str]) -> Options:
-    """Without the input options that name what only the other models have."""
-    kept = {
-        field: {name: value for name, value in getattr(options.inputs, field).items() if name not in foreign}
-        for field in ("dims", "shapes", "values")
-    }
-    return replace(options, inputs=replace(options.inputs, **kept))
+def case_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
+    """Models as given, then the varied values as given. A model ignores input options that only the others know."""
+    all_names = {name for model in models for name in _names_in(model)}
+    specs = []
+    for model_name, model in zip(short_names([model.file.source for model in models]), models, strict=True):
+        foreign_names = all_names - _names_in(model)
+        for settings, changed in combinations(options):
+            words = [f"{key}={value}" for key, value in settings.items()]
+            if len(models) > 1 or not settings:
+                words.insert(0, model_name)
+            specs.append(CaseSpec(" ".join(words), model, settings, _without_names(changed, foreign_names)))
+    labels = numbered_if_equal([spec.label for spec in specs])
+    return [spec._replace(label=label) for spec, label in zip(specs, labels, strict=True)]
 
 
-def entries(preparer: Preparer, sources: Sequence[Source], varied: list[Axis], options: Options) -> list[Entry]:
-    """Models as given, then the varied values as given."""
-    settings = list(combinations(varied, options, len(sources)))
-    models = [preparer.model(source, options.session) for source in sources]
-    known, found = set().union(*map(_names, models)), []
-    for name, model in zip(short_names(sources), models, strict=True):
-        foreign = known - _names(model)
-        for values, changed in settings:
-            words = [name] * (len(models) > 1 or not values) + [f"{key}={value}" for key, value in values.items()]
-            found.append(Entry(" ".join(words), model, values, _for_model(changed, foreign)))
-    return [
-        entry._replace(label=label)
-        for entry, label in zip(found, numbered_if_equal([entry.label for entry in found]), strict=True)
-    ]
-
-
-def case_or_failure(preparer: Preparer, entry: Entry) -> Case:
+def case_or_failure(preparer: Preparer, spec: CaseSpec) -> Case:
     """A size, runtime or library that fails makes a failed Case. Wrong usage is still an error."""
     try:
-        case = preparer.case(entry.model, entry.options, entry.label)
+        case = preparer.case(spec.model, spec.options, spec.label)
     except UsageError:
         raise
     except OrtperfError as error:
-        options, workload = entry.options, Workload(error=str(error))
         case = Case(
-            label=entry.label,
-            model=entry.model.file,
-            input_options=options.inputs,
-            session=options.session,
-            traffic=options.traffic,
-            workload=workload,
+            label=spec.label,
+            model=spec.model.file,
+            input_options=spec.options.inputs,
+            session=spec.options.session,
+            traffic=spec.options.traffic,
+            workload=Workload(error=str(error)),
         )
-    case.settings = entry.settings
+    case.settings = spec.settings
     return case
 
 
@@ -113,33 +105,29 @@ def _donor_names(model: Model, donor: Model) -> dict[str, str]:
 
 def _usable_values(model: Model, donor_names: dict[str, str], donated: dict[str, Value]) -> dict[str, Value]:
     offered = {name: donated[donor_name] for name, donor_name in donor_names.items() if donor_name in donated}
-    return {
-        port.name: offered[port.name]
-        for port in model.inputs
-        if port.name in offered and _takes(port, offered[port.name])
-    }
+    ports = [port for port in model.inputs if port.name in offered]
+    return {port.name: offered[port.name] for port in ports if _takes(port, offered[port.name])}
 
 
-def _borrow(preparer: Preparer, entry: Entry, own: Case, donor_model: Model, donor: Case) -> Case | None:
-    """The entry's Case on as much of the donor's data as it can take, or None if it does not run on that."""
+def _borrowing_options(options: Options, own: Workload, donor: Workload, sets: list[dict[str, Value]]) -> Options:
+    """Options that feed these sets, and generate what they lack at the donor's sizes."""
+    dims = {key: size for key, size in donor.dims.items() if key in own.dims and not key.endswith("]")}
+    inputs = replace(options.inputs, values={}, inputs=None, generate=True, dims=dims if donor.sets == 1 else {})
+    return replace(options, inputs=inputs, arrays=sets if all(sets) else None)
+
+
+def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, donor: Case) -> Case | None:
+    """The Case on as much of the donor's data as it can take, or None if it does not run on that."""
     if own.has_data_of(donor):
         return own
-    donor_names = _donor_names(entry.model, donor_model)
-    sets = [_usable_values(entry.model, donor_names, donated) for donated in read_arrays(donor.workload.file)]
+    donor_names = _donor_names(spec.model, donor_model)
+    sets = [_usable_values(spec.model, donor_names, donated) for donated in read_arrays(donor.workload.file)]
     takes_some = all(sets)
-    takes_all = takes_some and all(len(values) == len(donor_names) for values in sets)
     if not takes_some and not own.workload.generated:
         return own  # Real data is never traded for generated inputs.
-    named_dims = {
-        key: size for key, size in donor.workload.dims.items() if key in own.workload.dims and not key.endswith("]")
-    }
-    inputs = replace(
-        entry.options.inputs, values={}, inputs=None, generate=True, dims=named_dims if len(sets) == 1 else {}
-    )
+    options = _borrowing_options(spec.options, own.workload, donor.workload, sets)
     try:
-        case = preparer.case(
-            entry.model, replace(entry.options, inputs=inputs, arrays=sets if takes_some else None), entry.label
-        )
+        case = preparer.case(spec.model, options, spec.label)
     except (InputError, UsageError):
         return None
     if case.workload.error:
@@ -150,34 +138,32 @@ def _borrow(preparer: Preparer, entry: Entry, own: Case, donor_model: Model, don
     if takes_some:
         case.workload.set_names = donor.workload.set_names
         case.workload.generated = donor.workload.generated
-    if takes_all:
+    if takes_some and all(len(values) == len(donor_names) for values in sets):
         case.workload.data_id = donor.workload.data_id
     return case
 
 
-def _share(preparer: Preparer, entries: Sequence[Entry], cases: list[Case], members: list[int]) -> None:
+def _share(preparer: Preparer, specs: Sequence[CaseSpec], cases: list[Case], members: list[int]) -> None:
     """Moves these Cases to the data of the first of them on which all run, if there is one."""
     for donor in members:
-        borrowed = {
-            index: case
-            for index in members
-            if (case := _borrow(preparer, entries[index], cases[index], entries[donor].model, cases[donor]))
-        }
-        if len(borrowed) == len(members):
-            for index, case in borrowed.items():
+        borrowed = [
+            _borrow(preparer, specs[index], cases[index], specs[donor].model, cases[donor]) for index in members
+        ]
+        if all(borrowed):
+            for index, case in zip(members, filter(None, borrowed), strict=True):
                 cases[index] = case
             return
 
 
-def cases_on_shared_inputs(preparer: Preparer, entries: Sequence[Entry]) -> list[Case]:
+def cases_on_shared_inputs(preparer: Preparer, specs: Sequence[CaseSpec]) -> list[Case]:
     """The first model whose inputs all the others can take gives them. Inputs that are varied on purpose stay apart."""
-    cases = [preparer.case(entry.model, entry.options, entry.label) for entry in entries]
+    cases = [preparer.case(spec.model, spec.options, spec.label) for spec in specs]
     by_varied_inputs: dict[str, list[int]] = {}
-    for index, entry in enumerate(entries):
+    for index, spec in enumerate(specs):
         if not cases[index].workload.error:
-            by_varied_inputs.setdefault(repr(varied_inputs(entry.settings)), []).append(index)
+            by_varied_inputs.setdefault(repr(varied_inputs(spec.settings)), []).append(index)
     for members in by_varied_inputs.values():
-        _share(preparer, entries, cases, members)
-    for case, entry in zip(cases, entries, strict=True):
-        case.settings = entry.settings
+        _share(preparer, specs, cases, members)
+    for case, spec in zip(cases, specs, strict=True):
+        case.settings = spec.settings
     return cases

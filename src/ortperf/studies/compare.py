@@ -1,82 +1,76 @@
 """Is B faster than A?"""
 
-import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaration import Keywords, as_flags
-from ortperf.schema.options import Gate, Tolerance
+from ortperf.schema.keywords import CompareKeywords, ModelSource, Vary
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Plan
-from ortperf.studies import vary as varying
-from ortperf.studies.cases import cases_on_shared_inputs, entries, sources_of
-from ortperf.studies.context import prepare_and_measure, venue
-from ortperf.studies.options import Options, new_study
-from ortperf.studies.preparation import Preparer
-from ortperf.studies.result import Result, concluded
-from ortperf.studies.saved import saved_names, side_by_side
+from ortperf.studies.cases import case_specs, cases_on_shared_inputs
+from ortperf.studies.catalog import COMPARE
+from ortperf.studies.context import Context, run_study
+from ortperf.studies.result import Result
+from ortperf.studies.saved import saved_results, side_by_side
+from ortperf.studies.vary import case_count, varied_machines
 
-_PRECISION = 0.005
+_LIMIT_TO_PRECISION = 3  # A gate is mostly decided once the interval is this many times narrower than its limit.
 
 
 def compare(
-    *models: Source | Result | Sequence[Source | Result],
-    vary: Any = None,
+    *models: ModelSource | Result | Sequence[ModelSource | Result],
+    vary: Vary | None = None,
     cluster: str | None = None,
     watcher: Watcher | None = None,
-    **options: Any,
+    **options: Unpack[CompareKeywords],
 ) -> Result:
     """Compares models, or the values in `vary`, with the first: `compare("a.onnx", "b.onnx", fail_above="3%")`.
 
     Saved results (.json files or Results) can be compared too, as unpaired evidence. `result.exit_code` is the gate's.
+    `cluster` is the address of a Dask scheduler.
     """
-    given: list[Any] = [each for item in models for each in (item if isinstance(item, list | tuple) else [item])]
-    keywords = Keywords(options)
-    gate = keywords.take(Gate)
-    saved = [isinstance(each, Result) or os.fspath(each).lower().endswith(".json") for each in given]
-    if any(saved):
-        if not all(saved) or vary or keywords.left:
-            raise UsageError("Saved results can only be compared with each other, and take no option but --fail-above.")
-        study = new_study("compare", [*saved_names(given), *as_flags(gate)])
-        study.fail_above = gate.fail_above
-        measurement = side_by_side(given, study)
-        if watcher:
-            watcher.begin(measurement)
-        return concluded(measurement)
-    sources, chosen = (
-        sources_of(given),
-        Options.read(keywords.left, precision=gate.fail_above / 3 if gate.fail_above else _PRECISION),
-    )
-    varied = varying.axes(vary, chosen)
-    count = len(sources) * len([each.closed_loop() for _, each in varying.combinations(varied, chosen)])
-    machines = varying.machines(vary)
-    if not (1 if machines else 2) <= count <= limits.COMPARED:
+    return run_study(COMPARE, models, {"vary": vary or None, "cluster": cluster, **options}, watcher)
+
+
+def _against_first(count: int) -> list[tuple[int, int]]:
+    return [(0, index) for index in range(1, count)]
+
+
+def _plan(context: Context) -> Plan:
+    cases = cases_on_shared_inputs(context.preparer, case_specs(context.models, context.options))
+    context.study.pairs = _against_first(len(cases))
+    plan = context.plan(cases, interleaved=True)
+    if len(cases) == 1:  # One Case on several machines.
+        plan.study.pairs = _against_first(len(plan.cases))
+    if not plan.study.pairs:
+        raise UsageError("The cluster has one machine, so there is nothing to compare.")
+    return plan
+
+
+def _compare_saved(context: Context) -> Measurement:
+    saved = saved_results(context.sources)
+    if len(saved) < len(context.sources) or context.options.given - {"fail_above"} or context.options.arrays:
+        raise UsageError("Saved results can only be compared with each other, and take no option but --fail-above.")
+    measurement = side_by_side(saved, context.study)
+    context.protect_sources(measurement.plan)
+    context.watcher.begin(measurement)
+    return measurement
+
+
+def measure_study(context: Context) -> Measurement:
+    options = context.options
+    if saved_results(context.sources):
+        return _compare_saved(context)
+    count = case_count(options, len(context.sources))
+    fewest = 1 if varied_machines(options.study.vary) else 2
+    if not fewest <= count <= limits.COMPARED:
         raise UsageError(
             f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
         )
-
-    def plan(preparer: Preparer) -> Plan:
-        cases, study = (
-            cases_on_shared_inputs(preparer, entries(preparer, sources, varied, chosen)),
-            chosen.study("compare", sources),
-        )
-        study.command += [*varying.as_words(vary), *as_flags(gate)]
-        study.pairs, study.fail_above = [(0, index) for index in range(1, count)], gate.fail_above
-        study.check_outputs = chosen.tolerance != Tolerance()
-        made = place.spread(
-            Plan(
-                cases=cases, groups=[list(range(count))], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study
-            )
-        )
-        study.pairs = study.pairs or [
-            (0, index) for index in range(1, len(made.cases))
-        ]  # One Case on several machines.
-        if not study.pairs:
-            raise UsageError("The cluster has one machine, so there is nothing to compare.")
-        return made
-
-    with venue(cluster, machines) as place:
-        return concluded(prepare_and_measure(plan, watcher, place.map))
+    if options.study.fail_above and "precision" not in options.given:
+        options.stopping.precision = options.study.fail_above / _LIMIT_TO_PRECISION
+    context.study.check_outputs = options.tolerance != Tolerance()
+    return context.prepare_and_measure(_plan)

@@ -25,16 +25,24 @@ from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Plan
 from ortperf.studies.result import Result
 
+_SAVING_SHARE = 0.1
+
 
 def _journal_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
 
 
+def _line(record: Measurement | Replicate) -> bytes:
+    return result_file.as_json(record).strip().encode()
+
+
 def _saved(path: Path) -> Measurement | None:
-    if not _journal_of(path).is_file():
+    """What the journal holds, or else the result file. A journal is a Measurement, then a Replicate on each line."""
+    journal = _journal_of(path)
+    if not journal.is_file():
         return Result.load(path) if path.exists() else None
-    head, *lines = _journal_of(path).read_bytes().split(b"\n")
-    saved = result_file.decode(head, str(_journal_of(path)))
+    head, *lines = journal.read_bytes().split(b"\n")
+    saved = result_file.decode(head, str(journal))
     with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
         for line in lines:
             saved.replicates.append(msgspec.json.decode(line, type=Replicate))
@@ -85,13 +93,18 @@ def earlier_replicates(path: Path, plan: Plan, runs_here: bool) -> list[Replicat
 
 
 class Journal(Watcher):
+    """Saves each round as it ends, and passes all progress on to another Watcher."""
+
     def __init__(self, path: Path, display: Watcher) -> None:
-        self._path, self._display, self._due_s = path, display, 0.0
+        self._path = path
+        self._display = display
+        self._next_save_s = 0.0
 
     def begin(self, measurement: Measurement) -> None:
         self._display.begin(measurement)
-        self._measurement, self._written = measurement, len(measurement.replicates)
-        write_whole(_journal_of(self._path), result_file.as_json(measurement).strip().encode())
+        self._measurement = measurement
+        self._replicates_written = len(measurement.replicates)
+        write_whole(_journal_of(self._path), _line(measurement))
 
     def block(self, case: int, block: Block) -> None:
         self._display.block(case, block)
@@ -100,17 +113,24 @@ class Journal(Watcher):
         self._display.stretch(limit_s)
 
     def round(self, half_width: float | None) -> None:
-        with _journal_of(self._path).open("ab") as file:
-            file.writelines(
-                b"\n" + result_file.as_json(each).strip().encode()
-                for each in self._measurement.replicates[self._written :]
-            )
-        self._written = len(self._measurement.replicates)
-        if (start_s := time.monotonic()) >= self._due_s:
-            Result.of(self._measurement).save(self._path)
-            self._due_s = time.monotonic() + 10 * (time.monotonic() - start_s)
+        self._append_new_replicates()
+        if time.monotonic() >= self._next_save_s:
+            self._save_result()
         self._display.round(half_width)
 
+    def _append_new_replicates(self) -> None:
+        new_replicates = self._measurement.replicates[self._replicates_written :]
+        with _journal_of(self._path).open("ab") as file:
+            file.writelines(b"\n" + _line(replicate) for replicate in new_replicates)
+        self._replicates_written += len(new_replicates)
+
+    def _save_result(self) -> None:
+        start_s = time.monotonic()
+        Result.of(self._measurement).save(self._path)
+        took_s = time.monotonic() - start_s
+        self._next_save_s = time.monotonic() + took_s / _SAVING_SHARE
+
     def close(self, result: Result) -> None:
+        """Saves the finished result, after which the journal is not needed."""
         result.save(self._path)
         _journal_of(self._path).unlink(missing_ok=True)

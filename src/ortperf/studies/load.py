@@ -1,121 +1,145 @@
 """Latency under arrivals at a rate, or the highest rate that meets an objective."""
 
 import contextlib
-from typing import Any
+from typing import Unpack
 
 from msgspec.structs import replace
 
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import scratch_folder
-from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaration import Keywords, as_flags
+from ortperf.schema.keywords import LoadKeywords, ModelSource, Vary
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.options import Objective, Service, Stopping
+from ortperf.schema.options import Objective, Stopping
 from ortperf.schema.plan import Case, Plan, Study
 from ortperf.stats.quantiles import samples_needed
-from ortperf.studies import vary as varying
-from ortperf.studies.cases import case_or_failure, entries
-from ortperf.studies.context import Series, merged, prepare_and_measure
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
-from ortperf.studies.result import Result, concluded
+from ortperf.studies.cases import case_or_failure, case_specs
+from ortperf.studies.catalog import LOAD
+from ortperf.studies.context import Context, run_study
+from ortperf.studies.result import Result
 
-_SEARCH_SECONDS = 60.0
-_MOST_PROBES = 6
-_BACK_TO_BACK_SHARE = 0.25
+_BACK_TO_BACK_SHARE = 0.25  # Of the time limit, at a given rate.
+
+_SEARCH_LIMIT_S = 60.0
+_CAPACITY_SHARE = 0.1  # Of the search's time, for finding the throughput back to back.
+_MOST_TRIALS = 6  # Six halvings find the rate to under 2% of the throughput.
+_RATE_DIGITS = 3
+_SHORTEST_TRIAL_S = 1.0  # One round of an open loop.
+_LEAST_WANTED_TRIAL_S = 3.0  # Three rounds, so that a rate can be shown to pass.
+_REQUESTS_MARGIN = 1.15  # Random arrivals may bring fewer requests than expected.
+
+
+def load(
+    model: ModelSource, *, vary: Vary | None = None, watcher: Watcher | None = None, **options: Unpack[LoadKeywords]
+) -> Result:
+    """Measures latency at `rate` requests a second, or finds the highest rate that meets `slo`, such as "p99<20ms".
+
+    The last Case is the model back to back.
+    """
+    return run_study(LOAD, [model], {"vary": vary, **options}, watcher)
 
 
 def _back_to_back(case: Case) -> Case:
     settings = {key: value for key, value in case.settings.items() if key not in ("rate", "arrivals")}
     label = " ".join([*(f"{key}={value}" for key, value in settings.items()), "back to back"])
-    return replace(
-        case.with_role("back-to-back"),
-        label=label,
-        settings=settings,
-        traffic=replace(case.traffic, rate=None, arrivals="poisson"),
-    )
+    traffic = replace(case.traffic, rate=None, arrivals="poisson")
+    return replace(case.with_role("back-to-back"), label=label, settings=settings, traffic=traffic)
 
 
 def _at_rate(case: Case, rate: float) -> Case:
     return replace(case, label=f"rate={rate:g}", settings={"rate": rate}, traffic=replace(case.traffic, rate=rate))
 
 
-def _search(series: Series, case: Case, objective: Objective, chosen: Stopping, study: Study) -> Measurement:
-    """Bisects between nothing and the back-to-back throughput."""
-    base = series.step(
-        [_back_to_back(case)], replace(chosen, max_time=series.left_s / 10, stretch_to=None, runs=None, duration=None)
-    )
-    throughput, probes = base.summary.cases[0].throughput_per_s, dict[float, Result]()
-    low, high = 0.0, min(throughput.value if throughput and not base.failed else 0, limits.RATE)
-    overhead_s = (
-        max((each.round_ns - sum(block.wall_ns for block in each.blocks) for each in base.replicates), default=0) / 1e9
-    )
-    with contextlib.suppress(KeyboardInterrupt):
-        while (
-            high
-            and len(probes) < _MOST_PROBES
-            and not series.interrupted
-            and (not probes or series.left_s > 2 * (1 + overhead_s) or chosen.runs or chosen.duration)
-        ):
-            rate = float(f"{(low + high) / 2:.3g}")
-            if rate in probes:
-                break
-            wanted_s = max(
-                3,
-                1.15 * samples_needed(objective.level) / rate,
-                series.left_s / (_MOST_PROBES - len(probes)) - 5 * overhead_s,
-            )
-            seconds = max(1, min(wanted_s, series.left_s - min(5, wanted_s) * overhead_s))
-            probes[rate] = series.step(
-                [_at_rate(case, rate)], chosen if chosen.runs or chosen.duration else replace(chosen, duration=seconds)
-            )
-            probes[rate].plan.study.objective = objective
-            found = probes[rate].summary.cases[0]
-            too_few = found.meets_slo is None and found.runs and found.latency_s[objective.percentile] is None
-            low, high = (rate, high) if found.meets_slo or too_few else (low, rate)
-    study.interrupted = series.interrupted
-    return merged([*(probes[rate] for rate in sorted(probes)), base], chosen, study)
+def _plan_at_rates(context: Context) -> Plan:
+    options = context.options
+    served = [case_or_failure(context.preparer, spec) for spec in case_specs(context.models, options)]
+    if options.traffic.rate and not options.study.vary:
+        served = [_at_rate(served[0], options.traffic.rate)]
+    references = list({case.label: case for case in map(_back_to_back, served)}.values())
+    plan = context.plan(served + references)
+    plan.time_shares = [(1 - _BACK_TO_BACK_SHARE) / len(served)] * len(served)
+    plan.time_shares += [_BACK_TO_BACK_SHARE / len(references)] * len(references)
+    return plan
 
 
-def load(model: Source, *, vary: Any = None, watcher: Watcher | None = None, **options: Any) -> Result:
-    """Measures latency at `rate` requests a second, or finds the highest rate that meets `slo`, such as "p99<20ms".
+def _may_go_higher(trial: Result, objective: Objective) -> bool:
+    """A rate that only had too few requests is no ceiling: a higher one brings more."""
+    (case,) = trial.summary.cases
+    had_too_few = case.meets_slo is None and case.runs > 0 and case.latency_s[objective.percentile] is None
+    return bool(case.meets_slo) or had_too_few
 
-    The last Case is the model back to back.
-    """
-    keywords = Keywords(options)
-    service, rated = keywords.take(Service), options.get("rate") is not None or "rate" in varying.listed(vary)
-    chosen = Options.read(keywords.left, **({} if rated else {"max_time": _SEARCH_SECONDS}))
-    varied, study = varying.axes(vary, chosen), chosen.study("load", [model])
-    study.command += [*varying.as_words(vary), *as_flags(service)]
-    study.objective = service.slo
-    if varying.machines(vary) or (not rated and (vary or not service.slo)):
+
+class _RateSearch:
+    """Bisects between nothing and the throughput back to back."""
+
+    def __init__(self, context: Context, case: Case, objective: Objective) -> None:
+        self._context = context
+        self._case = case
+        self._objective = objective
+        self._stopping = context.options.stopping
+        self._is_fixed = bool(self._stopping.runs or self._stopping.duration)
+        self._trials: dict[float, Result] = {}  # By rate.
+        self._round_overhead_s = 0.0  # What a round takes besides its timing.
+
+    def measure(self) -> Measurement:
+        reference = self._measure_back_to_back()
+        throughput = reference.summary.cases[0].throughput_per_s
+        if throughput and not reference.failed:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._bisect(min(throughput.value, limits.RATE))
+        return self._context.merge([*(self._trials[rate] for rate in sorted(self._trials)), reference])
+
+    def _measure_back_to_back(self) -> Result:
+        seconds = _CAPACITY_SHARE * self._context.left_s
+        stopping = replace(self._stopping, max_time=seconds, stretch_to=None, runs=None, duration=None)
+        reference = self._context.step([_back_to_back(self._case)], stopping)
+        for replicate in reference.replicates:
+            overhead_ns = replicate.round_ns - sum(block.wall_ns for block in replicate.blocks)
+            self._round_overhead_s = max(self._round_overhead_s, overhead_ns / 1e9)
+        return reference
+
+    def _has_time_for_trial(self) -> bool:
+        if self._context.study.interrupted or len(self._trials) >= _MOST_TRIALS:
+            return False
+        two_rounds_s = 2 * (_SHORTEST_TRIAL_S + self._round_overhead_s)
+        return not self._trials or self._is_fixed or self._context.left_s > two_rounds_s
+
+    def _trial_stopping(self, rate: float) -> Stopping:
+        """Long enough for the objective's percentile, and for this trial's share of the time that is left."""
+        if self._is_fixed:
+            return self._stopping
+        left_s = self._context.left_s
+        most_rounds = self._stopping.rounds
+        needed_s = _REQUESTS_MARGIN * samples_needed(self._objective.level) / rate
+        fair_share_s = left_s / (_MOST_TRIALS - len(self._trials)) - most_rounds * self._round_overhead_s
+        wanted_s = max(_LEAST_WANTED_TRIAL_S, needed_s, fair_share_s)
+        rounds = min(most_rounds, wanted_s / _SHORTEST_TRIAL_S)
+        affordable_s = left_s - rounds * self._round_overhead_s
+        return replace(self._stopping, duration=max(_SHORTEST_TRIAL_S, min(wanted_s, affordable_s)))
+
+    def _bisect(self, highest: float) -> None:
+        lowest = 0.0
+        while self._has_time_for_trial():
+            rate = float(f"{(lowest + highest) / 2:.{_RATE_DIGITS}g}")
+            if rate in self._trials:
+                return
+            study = Study(objective=self._objective)
+            self._trials[rate] = self._context.step([_at_rate(self._case, rate)], self._trial_stopping(rate), study)
+            if _may_go_higher(self._trials[rate], self._objective):
+                lowest = rate
+            else:
+                highest = rate
+
+
+def measure_study(context: Context) -> Measurement:
+    options = context.options
+    if options.traffic.rate or "rate" in options.study.vary:
+        return context.prepare_and_measure(_plan_at_rates)
+    if options.study.vary or not options.study.slo:
         raise UsageError(
             'Give --rate R to measure at that rate, or only --slo "p99<20ms" to find the highest that meets it.'
         )
-
-    def plan(preparer: Preparer) -> Plan:
-        cases = [case_or_failure(preparer, entry) for entry in entries(preparer, [model], varied, chosen)]
-        cases = cases if varied else [_at_rate(cases[0], chosen.traffic.rate or 0)]
-        closed = list({each.label: each for each in map(_back_to_back, cases)}.values())
-        shares = [(1 - _BACK_TO_BACK_SHARE) / len(cases)] * len(cases) + [_BACK_TO_BACK_SHARE / len(closed)] * len(
-            closed
-        )
-        groups = [[index] for index in range(len(shares))]
-        return Plan(
-            cases=cases + closed,
-            groups=groups,
-            time_shares=shares,
-            stopping=chosen.stopping,
-            seed=chosen.inputs.seed,
-            study=study,
-        )
-
-    if rated or not service.slo:
-        return concluded(prepare_and_measure(plan, watcher))
-    with scratch_folder() as scratch:
-        preparer = Preparer(scratch, watcher)
-        case = preparer.case(preparer.model(model, chosen.session), chosen, "")
-        series = Series(preparer, chosen.stopping.max_time, chosen.inputs.seed, map, watcher)
-        return concluded(_search(series, case, service.slo, chosen.stopping, study))
+    if "max_time" not in options.given:
+        options.stopping.max_time = _SEARCH_LIMIT_S
+    case = context.preparer.case(context.models[0], options, label="")
+    return _RateSearch(context, case, options.study.slo).measure()

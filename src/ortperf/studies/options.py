@@ -1,88 +1,113 @@
 """All the options of one call, read from its keywords."""
 
 import os
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct, field
-from msgspec.structs import replace
 
-import ortperf
 from ortperf.errors import UsageError
-from ortperf.model.load import Source
 from ortperf.schema import limits
-from ortperf.schema.declaration import Keywords, as_flags
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
-from ortperf.schema.plan import Study, StudyKind
+from ortperf.schema.declaration import Declared, Keywords, declared
+from ortperf.schema.options import (
+    GROUPS,
+    Compilation,
+    InputOptions,
+    SessionOptions,
+    Stopping,
+    StudyOptions,
+    Tolerance,
+    Traffic,
+)
+from ortperf.studies.catalog import STUDIES, Declaration
 
 _STRETCHED_LIMIT_S = 60.0
+_REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
 
-class Options(Struct):
+class Options(Struct, kw_only=True):
     """All of a user's options, by group."""
 
-    inputs: InputOptions
-    session: SessionOptions
-    traffic: Traffic
-    stopping: Stopping
-    tolerance: Tolerance = field(default_factory=Tolerance)
+    inputs: InputOptions = field(default_factory=InputOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
     compilation: Compilation = field(default_factory=Compilation)
-    arrays: Sequence[Mapping[str, Any]] | None = None  # Data sets given in memory.
+    traffic: Traffic = field(default_factory=Traffic)
+    stopping: Stopping = field(default_factory=Stopping)
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    study: StudyOptions = field(default_factory=StudyOptions)
+    arrays: Sequence[object] | Mapping[str, object] | None = None  # Inputs that were given in memory.
+    given: frozenset[str] = frozenset()  # The fields that the user set.
+    notes: list[str] = []  # On the options that were given and ignored.
 
-    @classmethod
-    def read(cls, given: Mapping[str, Any], **stopping_defaults: Any) -> "Options":
-        data = given.get("inputs")
-        if isinstance(data, np.ndarray | list | tuple):
-            data = {f"arr_{index}": each for index, each in enumerate([data] if isinstance(data, np.ndarray) else data)}
-        arrays = [data] if isinstance(data, Mapping) else None
-        keywords = Keywords({**given, "inputs": None} if arrays is not None else given)
-        options = cls(
-            keywords.take(InputOptions),
-            keywords.take(SessionOptions),
-            keywords.take(Traffic),
-            keywords.take(Stopping, **stopping_defaults),
-            keywords.take(Tolerance),
-            keywords.take(Compilation),
-            arrays,
-        )
-        keywords.refuse_the_rest()
-        if given.get("max_time") is None:
-            options.stopping.stretch_to = _STRETCHED_LIMIT_S
-        if options.stopping.runs and options.stopping.duration:
-            raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
-        rate, stopping = options.traffic.rate, options.stopping
-        if rate and (stopping.runs or rate * (stopping.duration or 1)) > limits.REQUESTS:
-            raise UsageError(f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs or --duration.")
-        if rate and not stopping.runs and rate * (stopping.duration or stopping.max_time) < 1:
-            raise UsageError(
-                f"--rate {rate:g} brings no request in that time. Give --duration {10 / rate:g}, or --runs."
-            )
-        return options
-
-    def closed_loop(self) -> "Options":
-        if self.traffic.rate:
-            raise UsageError("A rate is for 'load' and 'sweep'.")
-        return self
-
-    def _stopping_flags(self) -> list[str]:
-        """A time limit stretches unless it is given, so it is repeated exactly when it was given."""
-        flags = as_flags(replace(self.stopping, max_time=Stopping().max_time))
-        return flags if self.stopping.stretch_to else [*flags, "--max-time", f"{self.stopping.max_time:.12g}"]
-
-    def study(self, kind: StudyKind, models: Sequence[Source]) -> Study:
-        words = [os.fspath(model) for model in models]
-        words += [*as_flags(self.inputs), *as_flags(self.session), *as_flags(self.traffic), *self._stopping_flags()]
-        words += [*as_flags(self.tolerance), *as_flags(self.compilation)]
-        return new_study(kind, words)
+    def given_values(self) -> Iterator[tuple[Declared, object]]:
+        """The options that the user set, in the order of their declarations."""
+        for name, (group, _) in GROUPS.items():
+            for option in declared(group):
+                if option.field in self.given:
+                    yield option, getattr(getattr(self, name), option.field)
 
 
-def new_study(kind: StudyKind, words: list[str]) -> Study:
-    """A Study that begins now. `words` follow the subcommand's name in the command that repeats it."""
-    return Study(
-        kind=kind,
-        command=["ortperf", kind, *words],
-        ortperf_version=ortperf.__version__,
-        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-    )
+def _arrays_in(data: object) -> Sequence[object] | Mapping[str, object] | None:
+    """None unless the value of `inputs` is the data itself."""
+    if isinstance(data, np.ndarray):
+        return [data]
+    if isinstance(data, list | tuple | Mapping):
+        return data
+    if data is None or isinstance(data, str | bytes | os.PathLike):
+        return None
+    raise UsageError(f"inputs is a path, an array, or a list or dict of arrays, not {type(data).__name__}.")
+
+
+def refusal(option: Declared, declaration: Declaration) -> UsageError:
+    takers = " and ".join(f"'{study.name}'" for study in STUDIES.values() if option.field in study.options)
+    return UsageError(f"'{declaration.name}' takes no --{option.name}. It is for {takers}.")
+
+
+def _take_group(
+    keywords: Keywords, group: type[Struct], declaration: Declaration, notes: list[str]
+) -> dict[str, object]:
+    """The given values that the study takes, by field.
+
+    Every study accepts all the options that describe a Case, and ignores with a note those that it does not take.
+    """
+    options = declared(group)
+    if group is StudyOptions:
+        options = [option for option in options if option.field in declaration.options]
+    values = keywords.take_values(options)
+    for option in options:
+        if option.field not in values or option.field in declaration.options:
+            continue
+        if values.pop(option.field) == getattr(group(), option.field):
+            continue
+        if option.field in declaration.refused:
+            raise refusal(option, declaration)
+        notes.append(f"{option.field} has no effect in '{declaration.name}'.")
+    return values
+
+
+def _check_stopping(stopping: Stopping, rate: float | None) -> None:
+    if stopping.runs and stopping.duration:
+        raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
+    if not rate:
+        return
+    if (stopping.runs or rate * (stopping.duration or 1)) > limits.REQUESTS:
+        raise UsageError(f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs or --duration.")
+    if not stopping.runs and rate * (stopping.duration or stopping.max_time) < 1:
+        advice = f"Give --duration {_REQUESTS_TO_ADVISE / rate:g}, or --runs."
+        raise UsageError(f"--rate {rate:g} brings no request in that time. {advice}")
+
+
+def read_options(declaration: Declaration, given: Mapping[str, object]) -> Options:
+    """Checks a study's keywords, and fills in its defaults."""
+    options = Options(arrays=_arrays_in(given.get("inputs")))
+    keywords = Keywords(given if options.arrays is None else {**given, "inputs": None})
+    for name, (group, _) in GROUPS.items():
+        values = _take_group(keywords, group, declaration, options.notes)
+        defaults = {key: value for key, value in declaration.defaults.items() if key in group.__struct_fields__}
+        setattr(options, name, group(**defaults | values))
+        options.given |= set(values)
+    keywords.refuse_the_rest()
+    if "max_time" not in options.given:
+        options.stopping.stretch_to = _STRETCHED_LIMIT_S
+    _check_stopping(options.stopping, options.traffic.rate)
+    return options

@@ -3,17 +3,17 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ortperf.engine import probes
-from ortperf.engine.measure import Watcher
+from ortperf.errors import ModelError
 from ortperf.files import check_writable, digest_of, refuse_overwriting
 from ortperf.inputs.source import When, gather
 from ortperf.inputs.test_data import folder_tolerance
-from ortperf.model.load import Model, Source, locate_model, read_model
+from ortperf.model.load import Model, locate_model, read_model
 from ortperf.model.proto import denotations
 from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.libraries import find_library
@@ -24,48 +24,96 @@ from ortperf.schema.plan import Case, Workload
 from ortperf.studies.options import Options
 from ortperf.units import duration
 
+_IN_MEMORY_NAME = "model in memory"
+_DATA_ID_DIGITS = 16
+_NAMES_LISTED = 4
+
+
+def _serialized(model: object) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not hasattr(model, "SerializeToString"):
+        raise ModelError(f"A model is a path, a ModelProto or its bytes, not {type(model).__name__}.")
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:  # Protobuf's errors differ between its builds.
+        advice = "Save it with external data, and give its path."
+        raise ModelError(f"The model cannot be serialised ({error}). {advice}") from None
+
+
+def _sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, object]] | None:
+    """A dict is one data set, and so is a list of arrays. A list of dicts is several, unless they are a model's maps."""
+    arrays = options.arrays
+    if arrays is None:
+        return None
+    if isinstance(arrays, Mapping):
+        return [arrays]
+    sets = [item for item in arrays if isinstance(item, Mapping)]
+    names = {port.name for port in ports}
+    are_maps = any(port.kind == "map" for port in ports) and not all(item.keys() <= names for item in sets)
+    if sets and len(sets) == len(arrays) and not are_maps:
+        return sets
+    return [{f"arr_{position}": array for position, array in enumerate(arrays)}]
+
+
+def _fix_dimensions(case: Case, model: Model) -> None:
+    """Tells the runtime the sizes of the free dimensions."""
+    denoted = denotations(model.graph)
+    fixed_denotations = {name: size for name, size in case.input_options.dims.items() if name in denoted}
+    case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=fixed_denotations)
+    unnamed = [key for key in case.workload.dims if key.endswith("]")]
+    if unnamed:
+        names = ", ".join(unnamed[:_NAMES_LISTED])
+        case.workload.notes.append(f"{names} has no name, so the runtime cannot be told its size.")
+
 
 class Preparer:
-    """Makes Cases, and keeps the time that this takes apart from downloads."""
+    """Makes Cases, whose data lies in a scratch folder. Each model is read once, and equal inputs are made once."""
 
-    def __init__(self, scratch: Path, watcher: Watcher | None = None) -> None:
-        self._scratch = scratch
-        self._start_s = (watcher.started_s if watcher else None) or time.monotonic()
-        self._files = 0
-        self._models: dict[Path, Model] = {}
-        self._workloads: dict[tuple[str, str, str], Workload] = {}
+    def __init__(self, scratch: Path) -> None:
         self.try_when: When = "doubt"
-
-    @property
-    def spent_s(self) -> float:
-        return time.monotonic() - self._start_s
+        self.download_s = 0.0  # No time limit counts this.
+        self._scratch = scratch
+        self._scratch_files = 0
+        self._models: dict[Path, Model] = {}
+        self._workloads: dict[tuple[str, str, When], Workload] = {}
 
     @contextlib.contextmanager
     def _downloading(self) -> Iterator[None]:
         before_s = time.monotonic()
         yield
-        self._start_s += time.monotonic() - before_s
+        self.download_s += time.monotonic() - before_s
 
-    def _write(self, sets: list[dict[str, Value]], ports: list[Port]) -> str:
-        self._files += 1
-        path = str(self._scratch / f"data-{self._files}")
-        write_arrays(path, sets, ports)
-        return path
+    def _new_path(self, stem: str) -> Path:
+        self._scratch_files += 1
+        return self._scratch / f"{stem}-{self._scratch_files}"
 
-    def model(self, source: Source, session: SessionOptions) -> Model:
-        with self._downloading():
-            path = locate_model(source)
-        if path not in self._models:  # A model that is compared with itself is hashed once.
-            self._models[path] = read_model(source, path)
+    def _save_model(self, model: object) -> Path:
+        """Workers load a model from a file. It gets a folder of its own, where no test data can lie beside it."""
+        folder = self._new_path("model")
+        folder.mkdir()
+        (folder / "model.onnx").write_bytes(_serialized(model))
+        return folder / "model.onnx"
+
+    def model(self, source: object, session: SessionOptions) -> Model:
+        """`source` is a path, a ModelProto or its bytes."""
+        if isinstance(source, str | os.PathLike):
+            name = os.fsdecode(source)
+            with self._downloading():
+                path = locate_model(name)
+        else:
+            name = _IN_MEMORY_NAME
+            path = self._save_model(source)
+        if path not in self._models:
+            self._models[path] = read_model(name, path)
         model = self._models[path]
-        model = model._replace(file=replace(model.file, source=os.fspath(source)))
-        if path.suffix == ".ort":
+        model = model._replace(file=replace(model.file, source=name))
+        if path.suffix == ".ort":  # Only the runtime can read this format.
             inputs, outputs = probes.ports(str(path), resolve_options(session)[0])
             return model._replace(inputs=inputs, outputs=outputs)
         return model
 
-    def bare_case(self, model: Model, options: Options, label: str) -> Case:
-        """A Case without inputs yet."""
+    def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
         with self._downloading():
             find_library(options.session.runtime)
         session, notes = resolve_options(options.session)
@@ -79,33 +127,39 @@ class Preparer:
             workload=Workload(notes=notes),
         )
 
-    def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+    def _write_sets(self, sets: list[dict[str, Value]], ports: list[Port]) -> str:
+        path = str(self._new_path("data"))
+        write_arrays(path, sets, ports)
+        return path
+
+    def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        arrays = _sets_in_memory(options, model.inputs)
         with probes.InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
-            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, options.arrays)
-        workload.file = self._write(sets, model.inputs)
-        workload.data_id = digest_of(workload.file)[:16]
+            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays)
+        workload.file = self._write_sets(sets, model.inputs)
+        workload.data_id = digest_of(workload.file)[:_DATA_ID_DIGITS]
         if any(expected):
-            workload.expected_file = self._write(expected, model.outputs)
-            workload.read_files.append(str(Path(workload.read_files[0]).parent.with_name("config.txt")))
+            workload.expected_file = self._write_sets(expected, model.outputs)
         return workload
 
-    def case(self, model: Model, options: Options, label: str) -> Case:
-        case = self.bare_case(model, options, label)
+    def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        if options.arrays is not None:
+            return self._new_workload(model, options, session)
         key = model.file.path, repr(options.inputs), self.try_when
-        made = None if options.arrays else self._workloads.get(key)
-        made = made or self._workload(model, options, case.session)
-        if not options.arrays:
-            self._workloads[key] = made
-        case.workload = replace(made, notes=[*case.workload.notes, *made.notes], read_files=list(made.read_files))
-        if made.expected_file:
-            case.tolerance = folder_tolerance(Path(made.read_files[-1]).parent, options.tolerance)
+        if key not in self._workloads:
+            self._workloads[key] = self._new_workload(model, options, session)
+        return self._workloads[key]
+
+    def case(self, model: Model, options: Options, label: str) -> Case:
+        case = self.case_without_inputs(model, options, label)
+        shared = self._workload(model, options, case.session)
+        case.workload = replace(shared, notes=[*case.workload.notes, *shared.notes], read_files=list(shared.read_files))
+        if shared.expected_file:
+            folder_of_sets = Path(shared.read_files[0]).parent.parent
+            case.tolerance = folder_tolerance(folder_of_sets, options.tolerance)
+            case.workload.read_files.append(str(folder_of_sets / "config.txt"))
         if options.inputs.fix_dims:
-            denoted = {name: size for name, size in options.inputs.dims.items() if name in denotations(model.graph)}
-            case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=denoted)
-            if unnamed := [key for key in case.workload.dims if key.endswith("]")]:
-                case.workload.notes.append(
-                    f"{', '.join(unnamed[:4])} has no name, so the runtime cannot be told its size."
-                )
+            _fix_dimensions(case, model)
         return case
 
 

@@ -1,9 +1,8 @@
 """Where does the time go? A short profiled pass, interleaved with an unprofiled one."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -13,143 +12,163 @@ from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_models, refuse_overwriting, scratch_folder, write_whole
+from ortperf.files import check_writable, refuse_models, write_whole
 from ortperf.model.builtin import square_matmul
-from ortperf.model.load import Source
-from ortperf.schema.options import InputOptions, Stopping
+from ortperf.schema import limits
+from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.options import InputOptions, SessionOptions, Stopping
 from ortperf.schema.plan import Case, Role, Study
-from ortperf.studies import vary as varying
-from ortperf.studies.cases import cases_on_shared_inputs, entries, sources_of
-from ortperf.studies.context import Series, merged
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
-from ortperf.studies.result import Result, concluded
+from ortperf.studies.cases import CaseSpec, case_specs, cases_on_shared_inputs
+from ortperf.studies.catalog import PROFILE
+from ortperf.studies.context import Context, run_study
+from ortperf.studies.result import Result
+from ortperf.studies.vary import case_count
 
 _MOST_EVENTS = 25_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
-_MOST_RUNS = 300
-_WORTH_CONFIRMING = 0.85
+_ALL_RUNS_PER_TIMED_RUN = 2.5  # The profiler also records the warm-up, and the untimed run before each turn.
+_MOST_RUNS_IN_ROUND = 300
+_FEWEST_RUNS_IN_ROUND = 3
+_TIMED_SHARE_OF_LIMIT = 1 / 50  # For one round, as in `run`.
+_WARMUP_SHARE = 0.25  # Of a round's timed runs.
+_MOST_ROUNDS_ALONE = 3  # Shares hardly vary between processes,
+_MOST_ROUNDS_COMPARED = 5  # but a difference needs an interval.
+_LOADS_PER_ROUND = 3  # A round costs about this many trial runs: two processes load, and one writes its profile.
+_PROFILE_READING_S = 0.6  # For each Case and round.
+
+_DENORMAL_SCREEN_RUNS = 4
+_DENORMAL_SCREEN_RATIO = 0.85  # Flushing must seem this much faster to be measured in earnest.
+_DENORMAL_TEST_RUNS = 32
+_DENORMAL_TEST_ROUNDS = 4
+_REFERENCE_RUNS = 6
 
 
-def _helper(case: Case, index: int, role: Role, **changes: Any) -> Case:
-    workload = replace(case.workload, notes=[], expected_file="")
-    return replace(case.with_role(role), helps=index, workload=workload, session=replace(case.session, **changes))
+def profile(
+    *models: ModelSource | Sequence[ModelSource],
+    vary: Vary | None = None,
+    trace: PathLike | None = None,
+    watcher: Watcher | None = None,
+    **options: Unpack[ProfileKeywords],
+) -> Result:
+    """Times one model by operator, module and node, or finds the difference between two models or settings.
 
-
-def _size(probe: Result, asked: Stopping, left_s: float) -> Stopping:
-    """As many runs as the event budget allows, in as many rounds as the time does. Every timed run follows an
-    untimed one.
+    `trace` names a file for the runtime's whole trace, which Perfetto opens.
     """
-    events = max(1, *(sum(node.calls for node in each.nodes) for each in probe.replicates))
-    latency_s = max(median_s(each.blocks) for each in probe.replicates)
-    loading_s = sum(each.round_ns / 1e9 for each in probe.replicates)
-    most_rounds = 3 if len(probe.replicates) == 1 else 5  # A difference needs an interval; shares hardly vary.
-    rounds = max(1, min(most_rounds, int(left_s / (3 * loading_s + 0.6 * len(probe.replicates)))))
-    wanted = (
-        asked.runs / rounds
-        if asked.runs
-        else (asked.duration / rounds if asked.duration else asked.max_time / 50) / latency_s
-    )
-    runs = max(1, int(min(max(wanted, 0 if asked.runs else 3), _MOST_RUNS, _MOST_EVENTS / events / 2.5)))
-    return replace(
-        asked,
-        runs=min(asked.runs or runs * rounds, runs * rounds),
-        duration=None,
-        rounds=rounds,
-        warmup_runs=max(1, runs // 4),
-    )
+    return run_study(PROFILE, models, {"vary": vary, "trace": trace, **options}, watcher)
 
 
-def _denormals(series: Series, case: Case, index: int, stopping: Stopping) -> list[Result]:
-    """A quick look, and a paired run in earnest only if that seems to show something."""
-    pair, study = (
-        [_helper(case, index, "unflushed"), _helper(case, index, "flushed", flush_denormals=True)],
-        Study(pairs=[(0, 1)]),
-    )
-    ratio = series.step(pair, replace(stopping, runs=4, rounds=1, warmup_runs=1), study).summary.comparisons[0].ratio
-    if ratio is None or ratio.value > _WORTH_CONFIRMING or series.interrupted:
-        return []
-    return [series.step(pair, replace(stopping, runs=32, rounds=4, warmup_runs=1), replace(study))]
+def _helper(case: Case, index: int, role: Role, session: SessionOptions) -> Case:
+    """A Case that is measured for the sake of the one at `index`."""
+    workload = replace(case.workload, notes=[], expected_file="")
+    return replace(case.with_role(role), helps=index, workload=workload, session=session)
 
 
-def _reference(preparer: Preparer, scratch: Path, case: Case, index: int, options: Options) -> Case:
-    path = scratch / "reference" / "matmul.onnx"
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(square_matmul(REFERENCE_SIDE))
-    plain = replace(options, inputs=InputOptions(), arrays=None)
-    return _helper(
-        replace(preparer.case(preparer.model(path, options.session), plain, case.label), session=case.session),
-        index,
-        "reference",
-    )
+def _profiled(context: Context, case: Case, index: int) -> Case:
+    session = replace(case.session, profile_prefix=str(context.scratch / f"trace{index}"), read_profile=True)
+    return _helper(case, index, "profiled", session)
+
+
+def _affordable_rounds(trial: Result, left_s: float) -> int:
+    cases = len(trial.replicates)
+    trial_s = sum(replicate.round_ns for replicate in trial.replicates) / 1e9
+    round_s = _LOADS_PER_ROUND * trial_s + _PROFILE_READING_S * cases
+    most = _MOST_ROUNDS_ALONE if cases == 1 else _MOST_ROUNDS_COMPARED
+    return max(1, min(most, int(left_s / round_s)))
+
+
+def _runs_in_round(trial: Result, asked: Stopping, rounds: int) -> int:
+    """As many as were asked for, within the budget of events."""
+    if asked.runs:
+        wanted = asked.runs / rounds
+    else:
+        seconds = asked.duration / rounds if asked.duration else _TIMED_SHARE_OF_LIMIT * asked.max_time
+        slowest_s = max(median_s(replicate.blocks) for replicate in trial.replicates)
+        wanted = max(seconds / slowest_s, _FEWEST_RUNS_IN_ROUND)
+    events_in_run = max(sum(node.calls for node in replicate.nodes) for replicate in trial.replicates)
+    affordable = _MOST_EVENTS / max(1, events_in_run) / _ALL_RUNS_PER_TIMED_RUN
+    return max(1, int(min(wanted, affordable, _MOST_RUNS_IN_ROUND)))
+
+
+def _profile_stopping(trial: Result, asked: Stopping, left_s: float) -> Stopping:
+    """`trial` has one profiled run of each Case."""
+    rounds = _affordable_rounds(trial, left_s)
+    runs_in_round = _runs_in_round(trial, asked, rounds)
+    runs = runs_in_round * rounds
+    warmup_runs = max(1, int(_WARMUP_SHARE * runs_in_round))
+    return replace(asked, runs=min(runs, asked.runs or runs), duration=None, rounds=rounds, warmup_runs=warmup_runs)
+
+
+def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping) -> Result | None:
+    """A quick look at flushing them, and a paired test in earnest only if that seems to show something."""
+    if case.session.flush_denormals or case.session.provider != "cpu":
+        return None
+    pair = [
+        _helper(case, index, "unflushed", case.session),
+        _helper(case, index, "flushed", replace(case.session, flush_denormals=True)),
+    ]
+
+    def measure_pair(runs: int, rounds: int) -> Result:
+        brief = replace(stopping, runs=runs, rounds=rounds, warmup_runs=1)
+        return context.step(pair, brief, Study(pairs=[(0, 1)]), interleaved=True)
+
+    ratio = measure_pair(_DENORMAL_SCREEN_RUNS, rounds=1).summary.comparisons[0].ratio
+    if ratio is None or ratio.value > _DENORMAL_SCREEN_RATIO or context.study.interrupted:
+        return None
+    return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
+
+
+def _measure_reference(context: Context, spec: CaseSpec, case: Case, index: int, stopping: Stopping) -> Result:
+    """Times a large MatMul with the Case's session options, to show what the machine can do."""
+    options = replace(spec.options, inputs=InputOptions(), arrays=None)
+    model = context.preparer.model(square_matmul(REFERENCE_SIDE), options.session)
+    reference = _helper(context.preparer.case(model, options, case.label), index, "reference", case.session)
+    return context.step([reference], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
 
 
 def _write_trace(path: Path, result: Result) -> None:
     """Each Case's first profiled process, as a process of its own in Perfetto."""
-    files, events = {each.case: each.profile_file for each in reversed(result.replicates) if each.profile_file}, []
-    for pid, index in enumerate(sorted(files), 1):
-        events += [event | {"pid": pid} for event in read_events(files[index])]
+    first_files = {one.case: one.profile_file for one in reversed(result.replicates) if one.profile_file}
+    events: list[object] = []
+    for process_id, index in enumerate(sorted(first_files), 1):
+        events += [event | {"pid": process_id} for event in read_events(first_files[index])]
+        name = {"name": ascii(result.plan.cases[index].label)}
         events.append(
-            {
-                "cat": "Session",
-                "name": "process_name",
-                "ph": "M",
-                "pid": pid,
-                "tid": 0,
-                "ts": 0,
-                "args": {"name": ascii(result.plan.cases[index].label)},
-            }
+            {"cat": "Session", "name": "process_name", "ph": "M", "pid": process_id, "tid": 0, "ts": 0, "args": name}
         )
     write_whole(path, msgspec.json.encode(events))
 
 
-def profile(
-    *models: Source | Sequence[Source],
-    vary: Any = None,
-    trace: str | os.PathLike[str] | None = None,
-    watcher: Watcher | None = None,
-    **options: Any,
-) -> Result:
-    """Times one model by operator, module and node, or finds the difference between two models or settings."""
-    sources, chosen = sources_of(models), Options.read(options).closed_loop()
-    varied, study = varying.axes(vary, chosen), chosen.study("profile", sources)
-    study.command += varying.as_words(vary)
-    settings = [each.closed_loop() for _, each in varying.combinations(varied, chosen)]
-    if len(sources) * len(settings) > 4 or varying.machines(vary) or any(each.traffic.callers > 1 for each in settings):
-        raise UsageError("A profile takes up to four cases, on this machine, each with one caller.")
-    if trace:
-        refuse_models([Path(trace)])
-        check_writable(Path(trace))
-    with scratch_folder() as scratch:
-        preparer = Preparer(scratch, watcher)
-        found = entries(preparer, sources, varied, chosen)
-        cases, series = (
-            cases_on_shared_inputs(preparer, found),
-            Series(preparer, chosen.stopping.max_time, chosen.inputs.seed, map, watcher),
-        )
-        refuse_overwriting([Path(trace)] if trace else [], [file for case in cases for file in case.source_files()])
-        profiled = [
-            _helper(case, index, "profiled", profile_prefix=str(scratch / f"trace{index}"), read_profile=True)
-            for index, case in enumerate(cases)
-        ]
-        probe = series.step(profiled, replace(chosen.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
-        if probe.failed or series.interrupted:
-            probe.plan.cases, study.interrupted = cases, series.interrupted
-            return concluded(merged([probe], chosen.stopping, study))
-        stopping = _size(probe, chosen.stopping, series.left_s)
-        steps = [series.step([*cases, *profiled], stopping, Study())]
-        for index, (case, entry) in enumerate(zip(cases, found, strict=True)):
-            if not series.interrupted and not case.session.flush_denormals and case.session.provider == "cpu":
-                steps += _denormals(series, case, index, stopping)
-            if not series.interrupted and any(
-                node.operations for each in probe.by_case()[index] for node in each.nodes
-            ):
-                steps.append(
-                    series.step(
-                        [_reference(preparer, scratch, case, index, entry.options)],
-                        replace(stopping, runs=6, rounds=1, warmup_runs=1),
-                    )
-                )
-        if trace:
-            _write_trace(Path(trace), steps[0])
-    study.pairs, study.interrupted = [(0, index) for index in range(1, len(cases))], series.interrupted
-    return concluded(merged(steps, chosen.stopping, study))
+def _reserve_trace(context: Context, path: Path) -> None:
+    refuse_models([path])
+    check_writable(path)
+    context.output_files.append(path)
+
+
+def measure_study(context: Context) -> Measurement:
+    options = context.options
+    if case_count(options, len(context.sources)) > limits.PROFILED:
+        raise UsageError(f"A profile takes up to {limits.PROFILED} cases, from models and --vary.")
+    if options.study.trace:
+        _reserve_trace(context, Path(options.study.trace))
+    specs = case_specs(context.models, options)
+    cases = cases_on_shared_inputs(context.preparer, specs)
+    profiled = [_profiled(context, case, index) for index, case in enumerate(cases)]
+
+    trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
+    if trial.failed or context.study.interrupted:
+        trial.plan.cases = cases
+        return context.merge([trial])
+
+    stopping = _profile_stopping(trial, options.stopping, context.left_s)
+    main_step = context.step([*cases, *profiled], stopping, interleaved=True)
+    steps = [main_step]
+    for index, (spec, case, trial_rounds) in enumerate(zip(specs, cases, trial.by_case(), strict=True)):
+        if not context.study.interrupted and (denormals := _test_denormals(context, case, index, stopping)):
+            steps.append(denormals)
+        counts_operations = any(node.operations for node in trial_rounds[0].nodes)
+        if counts_operations and not context.study.interrupted:
+            steps.append(_measure_reference(context, spec, case, index, stopping))
+    if options.study.trace:
+        _write_trace(Path(options.study.trace), main_step)
+    context.study.pairs = [(0, index) for index in range(1, len(cases))]
+    return context.merge(steps)

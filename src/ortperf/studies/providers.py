@@ -1,7 +1,5 @@
 """Which providers really load? The runtime lists some that cannot, so each is tried on a small model."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from ortperf.engine import probes
@@ -12,38 +10,48 @@ from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import installed_plugin, resolve_options
 from ortperf.runtime.providers import PROVIDERS, short_name
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.summary import ProviderState, Survey
-from ortperf.studies.options import Options
+from ortperf.schema.summary import DeviceInfo, ProviderState, Survey
+from ortperf.studies import catalog
+from ortperf.studies.options import read_options
+
+_FIRST_VERSION_WITH_DEVICES = 22
 
 
-def _try(name: str, model: str, session: SessionOptions) -> ProviderState:
+def _try_provider(name: str, model: str, session: SessionOptions) -> ProviderState:
     try:
-        probes.ports(model, resolve_options(replace(session, provider=name))[0])
+        session, _ = resolve_options(replace(session, provider=name))
+        probes.ports(model, session)
     except RuntimeFailure as error:
         return ProviderState(name=name, status="fails", detail=str(error))
     return ProviderState(name=name, status="loads")
 
 
-def survey_providers(**options: Any) -> Survey:
-    session = resolve_options(Options.read(options).session)[0]
-    version = probes.runtime_version(session)
-    in_build = probes.built_in_providers(session)
-    installed = {name: library for name in PROVIDERS if (library := installed_plugin(name))}
-    has_devices = int(version.split(".")[1]) >= 22
+def _devices(session: SessionOptions, version: str, installed_plugins: dict[str, str]) -> list[DeviceInfo]:
+    minor_version = int(version.split(".")[1])
+    if minor_version < _FIRST_VERSION_WITH_DEVICES:
+        return []
+    if session.plugins:
+        return probes.devices(session)
     try:
-        devices = probes.devices(replace(session, plugins=session.plugins or installed)) if has_devices else []
+        return probes.devices(replace(session, plugins=installed_plugins))
     except RuntimeFailure:
-        if session.plugins:
-            raise
-        devices = probes.devices(session)  # The installed plugin's own row says why it fails.
-    present = {*in_build, *installed, *(short_name(device.name) for device in devices)}
+        return probes.devices(session)  # The installed plugin's own row says why it fails.
+
+
+def survey_providers(**keywords: object) -> Survey:
+    session, _ = resolve_options(read_options(catalog.PROVIDERS, keywords).session)
+    version = probes.runtime_version(session)
+    installed_plugins = {name: library for name in PROVIDERS if (library := installed_plugin(name))}
+    devices = _devices(session, version, installed_plugins)
+    with_devices = [short_name(device.name) for device in devices]
+    present = {*probes.built_in_providers(session), *installed_plugins, *with_devices}
+    states = []
     with scratch_folder() as scratch:
         model = scratch / "add.onnx"
         model.write_bytes(add_one([2, 2]))
-        states = [
-            _try(name, str(model), session)
-            if name in present
-            else ProviderState(name=name, status="absent", detail=f"comes with {PROVIDERS[name].source}")
-            for name in dict.fromkeys([*PROVIDERS, *(short_name(device.name) for device in devices)])
-        ]
+        for name in dict.fromkeys([*PROVIDERS, *with_devices]):
+            if name in present:
+                states.append(_try_provider(name, str(model), session))
+            else:
+                states.append(ProviderState(name=name, status="absent", detail=f"comes with {PROVIDERS[name].source}"))
     return Survey(runtime_version=version, library=find_library(session.runtime), providers=states, devices=devices)

@@ -5,7 +5,7 @@ import os
 import shlex
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
 from ortperf.analysis.summary import summarise
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError
@@ -17,6 +17,21 @@ from ortperf.report.layout import appendix, document_for, remarks
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import Summary
+from ortperf.studies.catalog import STUDIES
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class ExitCode:
+    """What a command exits with. Wrong usage is 2, and comes with its error."""
+
+    DONE = 0
+    FAILED = 1
+    GATE_FAILED = 3
+    OUTPUTS_DIFFER = 4
+    GATE_UNDECIDED = 5
+    INTERRUPTED = 130
 
 
 class Result(Measurement, kw_only=True, dict=True):
@@ -24,6 +39,7 @@ class Result(Measurement, kw_only=True, dict=True):
 
     @cached_property
     def summary(self) -> Summary:
+        """The figures, comparisons and findings."""
         return summarise(self)
 
     @classmethod
@@ -32,13 +48,14 @@ class Result(Measurement, kw_only=True, dict=True):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Result":
+        """Opens a JSON file that this release, or any earlier one, saved."""
         try:
             content = Path(path).read_bytes()
         except OSError as error:
             raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
         result = cls.of(result_file.decode(content, os.fspath(path)))
         try:
-            result.to_markdown()
+            result.to_markdown()  # Damage that the types cannot show comes to light here.
         except (ArithmeticError, LookupError, ValueError) as error:
             raise ResultFileError(f"{path} is damaged: its figures do not add up ({error!r}).") from None
         return result
@@ -49,9 +66,11 @@ class Result(Measurement, kw_only=True, dict=True):
         write_whole(Path(path), self.to_json().encode())
 
     def to_json(self) -> str:
+        """Everything, with the raw timings."""
         return result_file.encode(self, self.summary)
 
     def to_csv(self) -> str:
+        """A row for each Case, or for each operator type of a profile."""
         return rows.to_csv(rows.result_rows(self.summary))
 
     def to_markdown(self) -> str:
@@ -70,10 +89,11 @@ class Result(Measurement, kw_only=True, dict=True):
         return charts_for(self, self.summary)
 
     def to_html(self) -> str:
+        """One page with charts, which has no script and makes no request."""
+        study = self.plan.study
         document = document_for(self, self.summary, roomy=True)
-        return to_html(
-            document, remarks(self.summary), self.charts(), appendix(self), shlex.join(self.plan.study.command)
-        )
+        command = f"# {study.cannot_repeat}" if study.cannot_repeat else shlex.join(study.command)
+        return to_html(document, remarks(self.summary), self.charts(), appendix(self), command)
 
     def _repr_html_(self) -> str:
         """For Jupyter. A frame keeps the page's styles out of the notebook."""
@@ -83,35 +103,39 @@ class Result(Measurement, kw_only=True, dict=True):
         except MissingExtra:
             return f"<pre>{html.escape(self.to_markdown())}</pre>"
 
-    def to_dataframe(self) -> Any:
+    def to_dataframe(self) -> "pandas.DataFrame":
         """A pandas DataFrame with a row for each Case."""
         return rows.to_dataframe(rows.result_rows(self.summary))
 
     @property
-    def failed(self) -> bool:
-        """A sweep or a tuning expects some of its Cases to fail."""
-        failures = [case.status == "failed" for case in self.summary.cases]
-        return all(failures) if self.plan.study.kind in ("sweep", "tune") else any(failures)
+    def _tolerates_failures(self) -> bool:
+        return STUDIES[self.plan.study.kind].tolerates_failures
 
-    def _wanted_check_failed(self) -> bool:
+    @property
+    def failed(self) -> bool:
+        """Whether a Case failed. A sweep or a tuning expects some failures, and fails only if all its Cases do."""
+        failures = [case.status == "failed" for case in self.summary.cases]
+        return all(failures) if self._tolerates_failures else any(failures)
+
+    def _required_check_failed(self) -> bool:
         """Whether outputs were to be held to a tolerance, and could not be read."""
-        return any(
-            replicate.check_error and self.plan.requires_check(replicate.case) for replicate in self.replicates
-        ) and self.plan.study.kind not in ("sweep", "tune")
+        unchecked = [replicate.case for replicate in self.replicates if replicate.check_error]
+        return not self._tolerates_failures and any(map(self.plan.requires_check, unchecked))
 
     @property
     def exit_code(self) -> int:
         """What the command exits with."""
         if self.plan.study.interrupted:
-            return 130
-        if self.failed or self._wanted_check_failed():
-            return 1
-        if any(
-            case.outputs == "differ" for case in self.summary.cases[: 2 if self.plan.study.kind == "tune" else None]
-        ):
-            return 4
-        gates = {each.gate for each in self.summary.comparisons}
-        return 3 if "fail" in gates else 5 if "undecided" in gates else 0
+            return ExitCode.INTERRUPTED
+        if self.failed or self._required_check_failed():
+            return ExitCode.FAILED
+        cases = zip(self.plan.cases, self.summary.cases, strict=False)  # A profile's helpers have no summary.
+        if any(planned.is_main and case.outputs == "differ" for planned, case in cases):
+            return ExitCode.OUTPUTS_DIFFER
+        gates = {comparison.gate for comparison in self.summary.comparisons}
+        if "fail" in gates:
+            return ExitCode.GATE_FAILED
+        return ExitCode.GATE_UNDECIDED if "undecided" in gates else ExitCode.DONE
 
     def __repr__(self) -> str:
         document = document_for(self, self.summary)
@@ -125,6 +149,9 @@ class MeasurementError(OrtperfError):
         super().__init__("\n".join(text for tag, text in remarks(result.summary) if tag == "error"))
         self.result = result
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a study. `result` holds what had been measured."""
@@ -133,11 +160,5 @@ class Interrupted(KeyboardInterrupt):
         super().__init__()
         self.result = result
 
-
-def concluded(measurement: Measurement) -> Result:
-    result = Result.of(measurement)
-    if result.plan.study.interrupted:
-        raise Interrupted(result)
-    if result.failed:
-        raise MeasurementError(result)
-    return result
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)

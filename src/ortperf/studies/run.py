@@ -1,29 +1,32 @@
 """How fast is one model?"""
 
-import os
-from typing import Any
+from typing import Unpack
 
 from ortperf.engine.measure import Watcher
-from ortperf.model.load import Source
+from ortperf.schema.keywords import ModelSource, RunKeywords
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.studies.context import prepare_and_measure
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer, compile_case
-from ortperf.studies.result import Result, concluded
+from ortperf.studies.catalog import RUN
+from ortperf.studies.context import Context, run_study
+from ortperf.studies.preparation import compile_case
+from ortperf.studies.result import Result
 
 
-def run(model: Source, *, watcher: Watcher | None = None, **options: Any) -> Result:
+def run(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack[RunKeywords]) -> Result:
     """Measures one model's latency, throughput, load time, first run, memory and CPU use.
 
     The keywords are the command's options with underscores: `run("m.onnx", dims={"batch": 8}, threads=1)`.
-    Raises MeasurementError if the model fails, and Interrupted on Ctrl-C; both carry the Result so far.
+    Raises MeasurementError if the model fails, and Interrupted on Ctrl-C. Both carry the Result so far.
     """
-    chosen = Options.read(options).closed_loop()
+    return run_study(RUN, [model], options, watcher)
 
-    def plan(preparer: Preparer) -> Plan:
-        case = preparer.case(preparer.model(model, chosen.session), chosen, os.fspath(model))
-        compile_case(case, chosen.compilation, chosen.stopping.timeout)
-        study = chosen.study("run", [model])
-        return Plan(cases=[case], groups=[[0]], stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
 
-    return concluded(prepare_and_measure(plan, watcher))
+def _plan(context: Context) -> Plan:
+    (model,) = context.models
+    case = context.preparer.case(model, context.options, model.file.source)
+    compile_case(case, context.options.compilation, context.options.stopping.timeout)
+    return context.plan([case])
+
+
+def measure_study(context: Context) -> Measurement:
+    return context.prepare_and_measure(_plan)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys
 from ortperf.errors import UsageError
-from ortperf.model.load import Source
+from ortperf.schema.keywords import PathLike
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case, Study
 from ortperf.studies.cases import short_names
@@ -68,14 +68,20 @@ def _all_pairs(names: list[str], parts: list[Measurement]) -> list[Pair]:
     return pairs
 
 
-def saved_names(given: Sequence[Source | Result]) -> list[str]:
-    return [f"result {number}" if isinstance(item, Result) else os.fspath(item) for number, item in enumerate(given, 1)]
+def saved_results(sources: Sequence[object]) -> list[PathLike | Result]:
+    """Those of a comparison's arguments that are results, and not models."""
+    paths_and_results = [source for source in sources if isinstance(source, str | os.PathLike | Result)]
+    return [
+        item for item in paths_and_results if isinstance(item, Result) or os.fsdecode(item).lower().endswith(".json")
+    ]
 
 
-def side_by_side(given: Sequence[Source | Result], study: Study) -> Measurement:
+def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measurement:
     """One Measurement with the Cases of all the results. It fills in the study's pairs."""
-    parts = [_main_cases_of(item if isinstance(item, Result) else Result.load(item)) for item in given]
-    names = saved_names(given)
+    parts = [_main_cases_of(item if isinstance(item, Result) else Result.load(item)) for item in saved]
+    names = [
+        f"result {number}" if isinstance(item, Result) else os.fspath(item) for number, item in enumerate(saved, 1)
+    ]
     study.pairs = _all_pairs(names, parts)
     if not study.pairs:
         raise UsageError("Give two saved results or more.")

@@ -1,63 +1,64 @@
 """Every combination of models and settings."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from ortperf.engine.measure import Watcher, measure
+from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_overwriting, scratch_folder
-from ortperf.model.load import Source
+from ortperf.files import check_writable
+from ortperf.schema.keywords import ModelSource, PathLike, SweepKeywords, Vary
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.studies import vary as varying
-from ortperf.studies.cases import case_or_failure, entries, sources_of
-from ortperf.studies.context import venue
+from ortperf.studies.cases import case_or_failure, case_specs
+from ortperf.studies.catalog import SWEEP
+from ortperf.studies.context import Context, run_study
 from ortperf.studies.journal import Journal, earlier_replicates
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
-from ortperf.studies.result import Result, concluded
-
-_SECONDS_PER_CASE = 3.0
+from ortperf.studies.result import Result
 
 
 def sweep(
-    *models: Source | Sequence[Source],
-    vary: Any = None,
-    save: str | os.PathLike[str] | None = None,
+    *models: ModelSource | Sequence[ModelSource],
+    vary: Vary | None = None,
+    save: PathLike | None = None,
     resume: bool = False,
     cluster: str | None = None,
     watcher: Watcher | None = None,
-    **options: Any,
+    **options: Unpack[SweepKeywords],
 ) -> Result:
     """Measures every combination: `sweep("m.onnx", vary={"dim.batch": [1, 8], "threads": [1, 2]})`.
 
     A combination that fails is a failed Case. With `save`, results are written there as they come, and `resume`
-    continues from that file.
+    continues from that file. `cluster` is the address of a Dask scheduler.
     """
-    sources, chosen = sources_of(models), Options.read(options, max_time=_SECONDS_PER_CASE)
-    varied, machines = varying.axes(vary, chosen), varying.machines(vary)
-    if resume and not save:
-        raise UsageError("--resume continues a result file: name it with --json FILE.")
-    if save:
-        check_writable(Path(save))
-    with scratch_folder() as scratch:
-        preparer, study = Preparer(scratch), chosen.study("sweep", sources)
-        cases = [case_or_failure(preparer, entry) for entry in entries(preparer, sources, varied, chosen)]
-        study.command += varying.as_words(vary)
-        with venue(cluster, machines) as place:
-            groups = [[index] for index in range(len(cases))]
-            plan = place.spread(
-                Plan(cases=cases, groups=groups, stopping=chosen.stopping, seed=chosen.inputs.seed, study=study)
-            )
-            if not save:
-                return concluded(measure(plan, place.map, watcher=watcher))
-            refuse_overwriting([Path(save)], plan.source_files())
-            journal, earlier = (
-                Journal(Path(save), watcher or Watcher()),
-                earlier_replicates(Path(save), plan, runs_here=cluster is None) if resume else [],
-            )
-            measurement = measure(plan, place.map, watcher=journal, earlier=earlier)
+    keywords = {"vary": vary, "save": save, "resume": resume, "cluster": cluster, **options}
+    return run_study(SWEEP, models, keywords, watcher)
+
+
+def _plan(context: Context) -> Plan:
+    specs = case_specs(context.models, context.options)
+    return context.plan([case_or_failure(context.preparer, spec) for spec in specs])
+
+
+def _measure_with_journal(context: Context, path: Path) -> Measurement:
+    check_writable(path)
+    context.output_files.append(path)
+    plan = _plan(context)
+    context.protect_sources(plan)
+    earlier = []
+    if context.options.study.resume:
+        earlier = earlier_replicates(path, plan, runs_here=not context.options.study.cluster)
+    journal = Journal(path, context.watcher)
+    measurement = context.measure(plan, earlier=earlier, watcher=journal)
     if measurement.replicates:
         journal.close(Result.of(measurement))
-    return concluded(measurement)
+    return measurement
+
+
+def measure_study(context: Context) -> Measurement:
+    options = context.options.study
+    if options.save:
+        return _measure_with_journal(context, Path(options.save))
+    if options.resume:
+        raise UsageError("--resume continues a result file: name it with --json FILE.")
+    return context.measure(_plan(context))

@@ -2,7 +2,7 @@
 
 import math
 from itertools import islice
-from typing import Any
+from typing import Unpack
 
 from msgspec.structs import replace
 
@@ -10,166 +10,165 @@ from ortperf.analysis.load import meets
 from ortperf.analysis.samples import timed
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import scratch_folder
-from ortperf.model.load import Model, Source
-from ortperf.schema.declaration import Keywords, as_flags
-from ortperf.schema.options import Goal, Service, Stopping, Tolerance
+from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Role, Study
-from ortperf.studies import vary as varying
-from ortperf.studies.cases import Entry, case_or_failure
-from ortperf.studies.context import Series, merged, venue
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
-from ortperf.studies.result import Result, concluded
-from ortperf.studies.tune_space import Point, Space
+from ortperf.studies.cases import CaseSpec, case_or_failure
+from ortperf.studies.catalog import TUNE
+from ortperf.studies.context import Context, run_study
+from ortperf.studies.result import Result
+from ortperf.studies.tune_space import Point, Space, changes_in
+from ortperf.studies.vary import varied_machines
 
-_SECONDS = 60.0
-_SEARCH_SHARE, _PLAY_OFF_SHARE = 0.4, 0.5  # Of the time that is left when each begins.
-_FINALISTS = 3
+# Each is a share of the time that is left when its stage begins.
+_SEARCH_SHARE = 0.4
+_PLAY_OFF_SHARE = 0.5
+
+_LONGEST_TRIAL_S = 0.15
+_TRIALS_IN_LIMIT = 200  # A trial times for the limit divided by this, if that is shorter.
+_TRIAL_LIMIT_S = 1.0  # It only sets how long a trial may warm up.
+_SHORTEST_STAGE_S = 0.01
+_FINALISTS = 3  # The best of the search. One simpler form of the leader joins them.
+
+# A setting's cost is the logarithm of its time, plus these.
 _COST_OF_A_CHANGE = 0.02  # So that a setting which does nothing is not recommended by luck.
-_TOLERANCE = 1e-3
-
-
-class _Tuner:
-    def __init__(
-        self, preparer: Preparer, model: Model, space: Space, series: Series, study: Study, stopping: Stopping
-    ) -> None:
-        self._preparer, self._model, self._space, self._series, self._study, self._stopping = (
-            preparer,
-            model,
-            space,
-            series,
-            study,
-            stopping,
-        )
-        self.costs: dict[Point, float] = {}
-        self.steps: list[Result] = []
-
-    def _case(self, point: Point, role: Role) -> Case:
-        entry = Entry(
-            self._space.label_at(point), self._model, self._space.settings_at(point), self._space.options_at(point)
-        )
-        return case_or_failure(self._preparer, entry).with_role(role)
-
-    def _allowed(self, result: Result, index: int) -> bool:
-        case, objective = result.summary.cases[index], self._study.objective
-        within = objective is None or meets(timed(result.by_case()[index]), objective) is not False
-        return case.status == "ok" and case.outputs != "differ" and within
-
-    def _try(self, points: list[Point]) -> None:
-        brief = replace(
-            self._stopping, max_time=1, runs=None, duration=min(0.15, self._stopping.max_time / 200), rounds=1
-        )
-        result = self._series.step([self._case(point, "search") for point in points], brief)
-        self.steps.append(result)
-        for index, (point, case) in enumerate(zip(points, result.summary.cases, strict=True)):
-            self.costs[point] = math.inf
-            if case.latency_s.median and case.throughput_per_s and not case.error:
-                seconds = (
-                    1 / case.throughput_per_s.value if self._study.goal == "throughput" else case.latency_s.median.value
-                )
-                self.costs[point] = (
-                    math.log(seconds)
-                    + _COST_OF_A_CHANGE * sum(map(bool, point))
-                    + 10 * (not self._allowed(result, index))
-                )
-
-    def search(self, width: int, seed: int) -> None:
-        before_s = self._series.left_s
-        end_s = before_s * (1 - _SEARCH_SHARE)
-        self._try([self._space.default])
-        if self.steps[0].failed:
-            return
-        affordable = int(width * (before_s - end_s) / max(before_s - self._series.left_s, 0.01))
-        points = self._space.points(affordable, seed)
-        while (
-            (self._series.left_s > end_s or len(self.costs) < 2)
-            and not self._series.interrupted
-            and (batch := list(islice(points, width)))
-        ):
-            if fresh := [point for point in dict.fromkeys(batch) if point not in self.costs]:
-                self._try(fresh)
-            for point in batch:
-                self._space.tell(point, min(self.costs[point], 100))
-
-    def _paired(self, points: list[Point], seconds: float, stage: str) -> Result:
-        study = replace(
-            self._study, kind="compare", pairs=[(0, index + 1) for index in range(len(points))], check_outputs=True
-        )
-        stretch_to = self._stopping.stretch_to if stage == "confirmation" else None
-        stopping = replace(self._stopping, max_time=max(seconds, 0.01), stretch_to=stretch_to)
-        roles: tuple[Role, Role] = ("default", "challenger") if stage == "confirmation" else ("play-off", "play-off")
-        cases = [self._case(self._space.default, roles[0]), *(self._case(point, roles[1]) for point in points)]
-        return self._series.step(cases, stopping, study)
-
-    def challenger(self) -> Point | None:
-        ranked = [
-            point
-            for point in sorted(self.costs, key=self.costs.__getitem__)
-            if any(point) and self.costs[point] < math.inf
-        ]
-        # The leader may owe its place to one change alone, so its simpler forms run too.
-        simpler = [point for point in (self._space.simpler(ranked[0]) if ranked else ()) if any(point)]
-        finalists = list(dict.fromkeys([*ranked[:_FINALISTS], *simpler]))[: _FINALISTS + 1]
-        if len(finalists) < 2 or self._series.interrupted:
-            return next(iter(finalists), None)
-        result = self._paired(finalists, self._series.left_s * _PLAY_OFF_SHARE, "play-off")
-        self.steps.append(result)
-        costs = {
-            finalists[each.case - 1]: math.log(each.ratio.value)
-            + _COST_OF_A_CHANGE * sum(map(bool, finalists[each.case - 1]))
-            for each in result.summary.comparisons
-            if each.ratio and self._allowed(result, each.case)
-        }
-        return min(costs, key=costs.__getitem__, default=None)
-
-    def confirm(self, challenger: Point | None) -> None:
-        """Its two Cases come first in the Result. With no challenger, the default stands against itself."""
-        self.steps.insert(0, self._paired([challenger or self._space.default], self._series.left_s, "confirmation"))
-        self._study.pairs, self._study.check_outputs = [(0, 1)], True
+_COST_OF_BEING_RULED_OUT = 10  # It misses the objective or changes the outputs, so it ranks after all that do not.
+_HIGHEST_COST = 100  # Stands for a failure where Optuna needs a finite number.
 
 
 def tune(
-    model: Source, *, vary: Any = None, cluster: str | None = None, watcher: Watcher | None = None, **options: Any
+    model: ModelSource,
+    *,
+    vary: Vary | None = None,
+    cluster: str | None = None,
+    watcher: Watcher | None = None,
+    **options: Unpack[TuneKeywords],
 ) -> Result:
     """Searches the session settings for the best `goal`, "latency" or "throughput", optionally under an `slo`.
 
     `summary.best` is the Case to use: the default (0), unless the challenger (1) was confirmed to be better.
+    `vary` replaces the values that are tried for an option. `cluster` is the address of a Dask scheduler.
     """
-    keywords = Keywords(options)
-    goal, service = keywords.take(Goal), keywords.take(Service)
-    chosen = Options.read(keywords.left, max_time=_SECONDS, precision=0.01).closed_loop()
-    if varying.machines(vary):
-        raise UsageError("Tuning is for one kind of machine. To compare machines, sweep.")
-    study = replace(chosen.study("tune", [model]), goal=goal.goal, objective=service.slo)
-    study.command += [*varying.as_words(vary), *as_flags(goal), *as_flags(service)]
-    chosen.tolerance = Tolerance(
-        **{
-            name: _TOLERANCE if getattr(chosen.tolerance, name) is None else getattr(chosen.tolerance, name)
-            for name in ("atol", "rtol")
+    return run_study(TUNE, [model], {"vary": vary, "cluster": cluster, **options}, watcher)
+
+
+def _cost(time: float, point: Point) -> float:
+    return math.log(time) + _COST_OF_A_CHANGE * changes_in(point)
+
+
+class _Tuner:
+    def __init__(self, context: Context) -> None:
+        self.steps: list[Result] = []
+        self._context = context
+        self._stopping = context.options.stopping
+        self._model = context.models[0]
+        self._space = Space(context.options, context.machine)
+        self._costs: dict[Point, float] = {}
+
+    def run(self) -> None:
+        self._search()
+        if self.steps[0].failed:
+            return
+        challenger = self._play_off(self._finalists())
+        if not self._context.study.interrupted:
+            self._confirm(challenger or self._space.default)
+
+    def _case(self, point: Point, role: Role) -> Case:
+        space = self._space
+        spec = CaseSpec(space.label_at(point), self._model, space.settings_at(point), space.options_at(point))
+        return case_or_failure(self._context.preparer, spec).with_role(role)
+
+    def _is_allowed(self, result: Result, index: int) -> bool:
+        case = result.summary.cases[index]
+        objective = self._context.study.objective
+        misses_objective = objective is not None and meets(timed(result.by_case()[index]), objective) is False
+        return case.status == "ok" and case.outputs != "differ" and not misses_objective
+
+    def _trial_cost(self, result: Result, index: int, point: Point) -> float:
+        case = result.summary.cases[index]
+        if case.error or not case.latency_s.median or not case.throughput_per_s:
+            return math.inf
+        is_for_throughput = self._context.study.goal == "throughput"
+        cost = _cost(1 / case.throughput_per_s.value if is_for_throughput else case.latency_s.median.value, point)
+        return cost if self._is_allowed(result, index) else cost + _COST_OF_BEING_RULED_OUT
+
+    def _try(self, points: list[Point]) -> None:
+        """Gives each point one short round."""
+        seconds = min(_LONGEST_TRIAL_S, self._stopping.max_time / _TRIALS_IN_LIMIT)
+        brief = replace(self._stopping, max_time=_TRIAL_LIMIT_S, runs=None, duration=seconds, rounds=1)
+        result = self._context.step([self._case(point, "search") for point in points], brief)
+        self.steps.append(result)
+        for index, point in enumerate(points):
+            self._costs[point] = self._trial_cost(result, index, point)
+
+    def _search(self) -> None:
+        context = self._context
+        left_before_s = context.left_s
+        search_s = _SEARCH_SHARE * left_before_s
+        self._try([self._space.default])
+        if self.steps[0].failed:
+            return
+        trial_s = max(left_before_s - context.left_s, _SHORTEST_STAGE_S)
+        affordable = int(context.rounds_at_once * search_s / trial_s)
+        points = self._space.points(affordable, context.options.inputs.seed)
+        while not context.study.interrupted and (context.left_s > left_before_s - search_s or len(self._costs) < 2):
+            batch = list(islice(points, context.rounds_at_once))
+            if not batch:
+                return
+            untried = [point for point in dict.fromkeys(batch) if point not in self._costs]
+            if untried:
+                self._try(untried)
+            for point in batch:
+                self._space.tell(point, min(self._costs[point], _HIGHEST_COST))
+
+    def _finalists(self) -> list[Point]:
+        """The best of the search. The leader may owe its place to one change alone, so a simpler form runs too."""
+        working = [point for point, cost in self._costs.items() if changes_in(point) and cost < math.inf]
+        ranked = sorted(working, key=self._costs.__getitem__)
+        if not ranked:
+            return []
+        simpler = [point for point in self._space.simpler(ranked[0]) if changes_in(point)]
+        return list(dict.fromkeys([*ranked[:_FINALISTS], *simpler]))[: _FINALISTS + 1]
+
+    def _compare_with_first(self, cases: list[Case], stopping: Stopping) -> Result:
+        pairs = [(0, index) for index in range(1, len(cases))]
+        study = Study(kind="compare", pairs=pairs, goal=self._context.study.goal, check_outputs=True)
+        stopping = replace(stopping, max_time=max(stopping.max_time, _SHORTEST_STAGE_S))
+        return self._context.step(cases, stopping, study, interleaved=True)
+
+    def _play_off(self, finalists: list[Point]) -> Point | None:
+        """The finalist that does best against the default, in pairs."""
+        if len(finalists) < 2 or self._context.study.interrupted:
+            return next(iter(finalists), None)
+        points = [self._space.default, *finalists]
+        stopping = replace(self._stopping, max_time=_PLAY_OFF_SHARE * self._context.left_s, stretch_to=None)
+        result = self._compare_with_first([self._case(point, "play-off") for point in points], stopping)
+        self.steps.append(result)
+        costs = {
+            points[comparison.case]: _cost(comparison.ratio.value, points[comparison.case])
+            for comparison in result.summary.comparisons
+            if comparison.ratio and self._is_allowed(result, comparison.case)
         }
-    )
-    with scratch_folder() as scratch, venue(cluster) as place:
-        preparer = Preparer(scratch, watcher)
-        read = preparer.model(model, chosen.session)
-        space = Space(
-            chosen,
-            {name for name, value in options.items() if value is not None},
-            vary,
-            goal.goal,
-            place.machine,
-            cluster is None,
-        )
-        series = Series(preparer, chosen.stopping.max_time, chosen.inputs.seed, place.map, watcher)
-        tuner = _Tuner(preparer, read, space, series, study, chosen.stopping)
-        try:
-            tuner.search(place.width, chosen.inputs.seed)
-            challenger = tuner.challenger()
-            if not series.interrupted and not tuner.steps[0].failed:
-                tuner.confirm(challenger)
-        except KeyboardInterrupt:
-            if not tuner.steps:
-                raise
-            series.interrupted = True
-    study.interrupted = series.interrupted
-    return concluded(merged(tuner.steps, chosen.stopping, study))
+        return min(costs, key=costs.__getitem__, default=None)
+
+    def _confirm(self, challenger: Point) -> None:
+        """Its two Cases come first in the Result, which programs rely on."""
+        cases = [self._case(self._space.default, "default"), self._case(challenger, "challenger")]
+        confirmation = self._compare_with_first(cases, replace(self._stopping, max_time=self._context.left_s))
+        self.steps.insert(0, confirmation)
+        self._context.study.pairs = confirmation.plan.study.pairs
+        self._context.study.check_outputs = True
+
+
+def measure_study(context: Context) -> Measurement:
+    if varied_machines(context.options.study.vary):
+        raise UsageError("Tuning is for one kind of machine. To compare machines, sweep.")
+    tuner = _Tuner(context)
+    try:
+        tuner.run()
+    except KeyboardInterrupt:
+        if not tuner.steps:
+            raise
+        context.study.interrupted = True
+    return context.merge(tuner.steps)

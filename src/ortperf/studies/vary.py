@@ -1,114 +1,111 @@
 """--vary KEY=a,b,c: each combination of values as Options of its own."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ortperf.errors import UsageError, unknown_name
-from ortperf.schema import limits, parsing
+from ortperf.schema import limits
 from ortperf.schema.declaration import Declared, declared
-from ortperf.schema.options import InputOptions, SessionOptions, Traffic
+from ortperf.schema.options import GROUPS
 from ortperf.schema.plan import Setting
 from ortperf.studies.options import Options
 
-_GROUPS: dict[str, type[Struct]] = {"inputs": InputOptions, "session": SessionOptions, "traffic": Traffic}
+MACHINE = "machine"  # The one key that is no option. It names the machines of a cluster.
+
+_VARIABLE_GROUPS = ("inputs", "session", "traffic")
 
 
 class Axis(NamedTuple):
-    """A varied option. `entry` names one entry of a repeatable option, as in dim.NAME."""
+    """A varied option, and its values."""
 
-    key: str
-    group: str
+    key: str  # As the user wrote it.
+    group: str  # A field of Options.
     option: Declared
-    entry: str
-    values: list[Any]
+    entry: str  # For an option that holds a dict: the NAME of dim.NAME.
+    values: list[object]
 
-    def apply(self, options: Options, value: Any) -> Options:
-        group, field = getattr(options, self.group), self.option.field
-        changed = replace(group, **{field: getattr(group, field) | {self.entry: value} if self.entry else value})
-        return replace(options, **{self.group: changed})
+    def value_in(self, options: Options) -> object:
+        """None for an entry that is not set."""
+        value = getattr(getattr(options, self.group), self.option.field)
+        return value.get(self.entry) if self.entry else value
+
+    def apply(self, options: Options, value: object) -> Options:
+        """A copy of the options with this axis at the value."""
+        group = getattr(options, self.group)
+        if self.entry:
+            value = getattr(group, self.option.field) | {self.entry: value}
+        return replace(options, **{self.group: replace(group, **{self.option.field: value})})
 
 
-def _axis(key: str, values: list[Any], options: Options) -> Axis:
+class Combination(NamedTuple):
+    settings: dict[str, Setting]
+    options: Options
+
+
+def _option_named(name: str) -> tuple[str, Declared]:
+    """With its group."""
+    known = [(group, option) for group in _VARIABLE_GROUPS for option in declared(GROUPS[group][0])]
+    for group, option in known:
+        if name.replace("-", "_") in option.spellings:
+            return group, option
+    raise unknown_name("option to vary", name, [option.name for _, option in known])
+
+
+def _read_value(option: Declared, entry: str, given: object) -> object:
+    value = option.read({entry: given} if entry else given)
+    return value[entry] if isinstance(value, dict) else value
+
+
+def _axis(key: str, values: Sequence[object]) -> Axis:
     name, _, entry = key.partition(".")
-    known = [(group, each) for group, kind in _GROUPS.items() for each in declared(kind)]
-    group, option = next(
-        ((group, each) for group, each in known if name.replace("-", "_") in each.spellings), ("", None)
-    )
-    if option is None:
-        raise unknown_name("option to vary", name, [each.name for _, each in known])
-    if isinstance(getattr(getattr(options, group), option.field), dict) != bool(entry):
-        raise UsageError(f"--vary {key}: write {option.name}{'' if entry else '.NAME'}=a,b.")
-    if not values or "" in [each for each in values if isinstance(each, str)]:
+    group, option = _option_named(name)
+    has_entries = isinstance(getattr(GROUPS[group][0](), option.field), dict)
+    if has_entries != bool(entry):
+        raise UsageError(f"--vary {key}: write {option.name}{'.NAME' if has_entries else ''}=a,b.")
+    if not values or any(isinstance(value, str) and not value for value in values):
         raise UsageError(f"--vary {key}: a value is empty.")
-    return Axis(
-        key,
-        group,
-        option,
-        entry,
-        [option.read({entry: each})[entry] if entry else option.read(each) for each in values],
-    )
+    return Axis(key, group, option, entry, [_read_value(option, entry, value) for value in values])
 
 
-def listed(vary: Any) -> dict[str, list[Any]]:
-    """From a dict of lists, or texts of the form KEY=a,b,c."""
-    pairs = (
-        vary.items()
-        if isinstance(vary, Mapping)
-        else [each.partition("=")[::2] for each in parsing.several(str)(vary or ())]
-    )
-    found: dict[str, list[Any]] = {}
-    for key, values in pairs:
-        if key in found:
-            raise UsageError(f"--vary {key} is given twice. List all its values in one.")
-        if isinstance(values, range) and len(values) > limits.COMBINATIONS:
-            raise UsageError(f"--vary {key} has more than {limits.COMBINATIONS:,} values.")
-        found[key] = (
-            [each.strip() for each in values.split(",")]
-            if isinstance(values, str)
-            else parsing.several(lambda each: each)(values)
-        )
-    return found
+def varied_axes(vary: Mapping[str, Sequence[object]]) -> list[Axis]:
+    return [_axis(key, values) for key, values in vary.items() if key != MACHINE]
 
 
-def axes(vary: Any, options: Options) -> list[Axis]:
-    return [_axis(key, values, options) for key, values in listed(vary).items() if key != "machine"]
+def varied_machines(vary: Mapping[str, Sequence[object]]) -> list[str]:
+    return [str(name) for name in vary.get(MACHINE, ())]
 
 
-def machines(vary: Any) -> list[str]:
-    return [str(each) for each in listed(vary).get("machine", ())]
+def as_setting(value: object) -> Setting:
+    """A value as a result's `settings` hold it."""
+    if isinstance(value, Setting):
+        return value
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value))
+    return str(value)
 
 
-def setting(value: Any) -> Setting:
-    return (
-        value
-        if isinstance(value, Setting)
-        else "x".join(map(str, value))
-        if isinstance(value, list | tuple)
-        else str(value)
-    )
+def case_count(options: Options, models: int) -> int:
+    """The Cases that so many models and the varied values make, on one machine."""
+    return models * math.prod(len(axis.values) for axis in varied_axes(options.study.vary))
 
 
-def combinations(varied: list[Axis], options: Options, models: int = 1) -> Iterator[tuple[dict[str, Setting], Options]]:
+def combinations(options: Options) -> Iterator[Combination]:
     """The last option changes fastest."""
-    if (count := models * math.prod(len(axis.values) for axis in varied)) > limits.COMBINATIONS:
+    axes = varied_axes(options.study.vary)
+    for values in product(*(axis.values for axis in axes)):
+        changed = options
+        for axis, value in zip(axes, values, strict=True):
+            changed = axis.apply(changed, value)
+        yield Combination({axis.key: as_setting(value) for axis, value in zip(axes, values, strict=True)}, changed)
+
+
+def check_combinations(options: Options, models: int) -> None:
+    count = case_count(options, models)
+    if count > limits.COMBINATIONS:
         raise UsageError(
             f"That is {count:,} combinations, and the limit is {limits.COMBINATIONS:,}. Vary fewer values."
         )
-    for values in product(*(axis.values for axis in varied)):
-        changed = options
-        for axis, value in zip(varied, values, strict=True):
-            changed = axis.apply(changed, value)
-        yield {axis.key: setting(value) for axis, value in zip(varied, values, strict=True)}, changed
-
-
-def as_words(vary: Any) -> list[str]:
-    return [
-        word
-        for key, values in listed(vary).items()
-        for word in ("--vary", f"{key}={','.join(str(setting(each)) for each in values)}")
-    ]

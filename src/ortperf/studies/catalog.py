@@ -1,0 +1,169 @@
+"""One declaration for each study. Its command, its function and the command that repeats it all read this.
+
+A study called NAME is measured by `measure_study` in studies/NAME.py, and shown by report/views/NAME.py. The
+declarations stand apart from those files so that help can be printed without importing NumPy.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from ortperf.schema.declaration import declared
+from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+
+
+class Declaration(NamedTuple):
+    name: str
+    help: str
+    options: tuple[str, ...]  # The fields that it takes, in the order in which help shows them.
+    models: Literal["one", "several", "optional", "none"] = "one"
+    defaults: Mapping[str, object] = {}  # By field, where they are not the fields' own.
+    default_texts: Mapping[str, str] = {}  # For help, where a default depends on other options.
+    # Other options are ignored with a note. These would change what is measured, so they are errors.
+    refused: tuple[str, ...] = ()
+    tolerates_failures: bool = False  # It succeeds if any of its Cases does.
+    keeps_given_options: bool = False  # It varies the options that were not given, so giving a default matters.
+
+
+def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, ...]:
+    return tuple(option.field for group in groups for option in declared(group) if option.field not in without)
+
+
+_OPEN_LOOP = ("rate", "arrivals")
+_CLOSED_LOOP = _fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=_OPEN_LOOP)
+
+RUN = Declaration(
+    name="run",
+    help="""Measure how fast one model runs.
+
+    MODEL is an .onnx or .ort file, a folder holding one, or hf://OWNER/REPO/PATH.
+
+    \b
+    Example:
+      ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
+    """,
+    options=(*_CLOSED_LOOP, *_fields(Compilation)),
+    refused=("rate",),
+)
+
+COMPARE = Declaration(
+    name="compare",
+    help="""Compare models or settings with the first.
+
+    Each MODEL is a model as in 'run', or all are saved results.
+
+    \b
+    Examples:
+      ortperf compare model.onnx model_quantized.onnx --inputs sentences/
+      ortperf compare model.onnx --vary threads=1,2
+      ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
+    """,
+    options=("vary", *_CLOSED_LOOP, "fail_above", "cluster"),
+    models="several",
+    defaults={"precision": 0.005},
+    default_texts={"precision": "0.5%, or a third of --fail-above"},
+    refused=("rate",),
+)
+
+SWEEP = Declaration(
+    name="sweep",
+    help="""Measure every combination of models and settings.
+
+    \b
+    Example:
+      ortperf sweep model.onnx --vary dim.batch=1,8,64 --vary threads=1,2 --plot sweep.png
+    """,
+    options=("vary", *_CLOSED_LOOP, *_OPEN_LOOP, "save", "resume", "cluster"),
+    models="several",
+    defaults={"max_time": 3.0},
+    default_texts={"max_time": "3 for each case"},
+    tolerates_failures=True,
+)
+
+TUNE = Declaration(
+    name="tune",
+    help="""Find the best settings, and confirm them against the default.
+
+    Options that you set stay as they are.
+
+    \b
+    Example:
+      ortperf tune model.onnx --goal throughput --slo "p99<20ms"
+    """,
+    options=("goal", "cluster", "vary", *_CLOSED_LOOP, "slo"),
+    defaults={"max_time": 60.0, "precision": 0.01, "atol": 1e-3, "rtol": 1e-3},
+    refused=("rate",),
+    tolerates_failures=True,
+    keeps_given_options=True,
+)
+
+LOAD = Declaration(
+    name="load",
+    help="""Measure latency at a rate of requests, or find the highest rate that meets an objective.
+
+    \b
+    Examples:
+      ortperf load model.onnx --rate 50 --callers 2
+      ortperf load model.onnx --slo "p99<20ms" --plot load.png
+    """,
+    options=(*_OPEN_LOOP, "slo", "vary", *_CLOSED_LOOP),
+    default_texts={"max_time": "10, or 60 to find a rate"},
+)
+
+PROFILE = Declaration(
+    name="profile",
+    help="""Show where the time goes, or where two models differ.
+
+    \b
+    Examples:
+      ortperf profile model.onnx --trace trace.json
+      ortperf profile model.onnx model_quantized.onnx --html difference.html
+    """,
+    options=("vary", "trace", *_fields(InputOptions, SessionOptions, Stopping, Tolerance, without=("precision",))),
+    models="several",
+    refused=("rate", "callers"),
+)
+
+# The studies that return a Result, by name.
+STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE)}
+
+INPUTS = Declaration(
+    name="inputs",
+    help="""Show the inputs that would be used, and why.
+
+    --save takes an .npz file, or a folder that gets test_data_set_0.
+
+    \b
+    Example:
+      ortperf inputs model.onnx --dim batch=8 --save inputs.npz
+    """,
+    options=("save", *_fields(InputOptions), "runtime", "custom_ops"),
+)
+
+BINDINGS = Declaration(
+    name="bindings",
+    help="""Measure what each Python binding costs per call.
+
+    Without a MODEL it measures Y = X + 1, on squares of side 1, 10, 100 and 1000.
+
+    \b
+    Example:
+      ortperf bindings --plot bindings.png
+    """,
+    options=(*_fields(InputOptions, without=("fix_dims",)), "threads", "runtime", "max_time"),
+    models="optional",
+    defaults={"threads": 1},
+)
+
+PROVIDERS = Declaration(
+    name="providers",
+    help="""Show the runtime in use, and which providers really load.
+
+    \b
+    Example:
+      ortperf providers --runtime onnxruntime-openvino
+    """,
+    options=("runtime", "plugins"),
+    models="none",
+)
