@@ -1,10 +1,16 @@
-"""The errors that ortperf raises on purpose. Each message names a cause and, where there is one, the cure."""
+"""The errors that ortperf raises on purpose. Each message names a cause and, where there is one, the cure.
+
+Every error must survive pickling: one that does not hangs the `multiprocessing.Pool` in which it is raised.
+"""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # The worker imports this module, and must not import typing.
 if TYPE_CHECKING:
     from collections.abc import Iterable
+
+_MAX_LISTED_NAMES = 30  # A model can have hundreds of inputs.
+_MIN_SIMILARITY = 0.5  # Below difflib's default, so that a slip in a very short name still gets a hint.
 
 
 class OrtperfError(Exception):
@@ -40,15 +46,31 @@ class MissingExtra(OrtperfError, ImportError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f'{feature} needs the [{extra}] extra: pip install "ortperf[{extra}]"')
+        self._feature = feature
+        self._extra = extra
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """By default, unpickling would call the constructor with the message alone."""
+        return type(self), (self._feature, self._extra), self.__dict__
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a misspelt name, with the nearest match and the names that exist."""
-    from difflib import get_close_matches
+    known_names = list(dict.fromkeys(known))
+    sentences = [f"There is no {kind} '{name}'."]
+    nearest = _nearest_name(name, known_names)
+    if nearest is not None:
+        sentences.append(f"Did you mean '{nearest}'?")
+    listed = known_names[:_MAX_LISTED_NAMES]
+    if len(known_names) > _MAX_LISTED_NAMES:
+        listed.append("...")
+    sentences.append(f"Known: {', '.join(listed)}." if listed else "There are none.")
+    return UsageError(" ".join(sentences))
 
-    names = list(dict.fromkeys(known))
-    lowered = {each.lower(): each for each in names}
-    nearest = get_close_matches(name.lower(), lowered, n=1, cutoff=0.5)
-    hint = f" Did you mean '{lowered[nearest[0]]}'?" if nearest else ""
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return UsageError(f"There is no {kind} '{name}'.{hint} " + (f"Known: {listed}." if names else "There are none."))
+
+def _nearest_name(name: str, known_names: list[str]) -> str | None:
+    from difflib import get_close_matches  # It imports re, which the worker must not.
+
+    by_lower_case = {known.lower(): known for known in known_names}
+    matches = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=_MIN_SIMILARITY)
+    return by_lower_case[matches[0]] if matches else None
