@@ -6,12 +6,17 @@ from numpy.typing import ArrayLike
 
 from ortperf.runtime.native_session import NativeSession
 
-Inputs: TypeAlias = Sequence[Any] | Mapping[str, Any]
-Spec: TypeAlias = tuple[bytes, np.dtype[Any] | None, int, list[int] | None]
+Inputs: TypeAlias = Sequence[object] | Mapping[str, object]
+# A port's name, its NumPy type, the C API's number for that type, and its sizes.
+PortSpec: TypeAlias = tuple[bytes, np.dtype[np.generic] | None, int, list[int] | None]
 
-class Core:
+class SessionBase:
     def _attach(
-        self, opened: NativeSession, input_names: tuple[str, ...], inputs: list[Spec], required_count: int
+        self,
+        native_session: NativeSession,
+        input_names: tuple[str, ...],
+        input_ports: list[PortSpec],
+        required_count: int,
     ) -> None: ...
     def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> list[Any]: ...
     def run_1_1(self, x: ArrayLike, /) -> Any: ...

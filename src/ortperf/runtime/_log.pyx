@@ -7,22 +7,26 @@ from libc.stdio cimport fprintf, snprintf, stderr
 from libc.string cimport memcpy
 
 cdef enum:
-    LINES = 8
-    WIDTH = 2000
-    MOST_ECHOED = 1000
+    # The cause of a failure is among the last few lines.
+    KEPT_LINES = 8
+    # A longer line is cut.
+    LINE_BYTES = 2000
+    # A model that warns in every run must not fill the disk.
+    MAX_ECHOED_LINES = 1000
 
-cdef char lines[LINES][WIDTH]
-cdef size_t written = 0
+cdef char kept_lines[KEPT_LINES][LINE_BYTES]  # A ring buffer.
+cdef size_t logged_count = 0
 cdef size_t echoes_left = 0
 cdef PyThread_type_lock lock = PyThread_allocate_lock()
 
 
-cdef void record(void* user, int severity, const char* category, const char* logger, const char* place,
-                 const char* message) noexcept nogil:
-    global written, echoes_left
+cdef void record_line(
+    void* user_data, int severity, const char* category, const char* logger, const char* location, const char* message
+) noexcept nogil:
+    global logged_count, echoes_left
     PyThread_acquire_lock(lock, WAIT_LOCK)
-    snprintf(lines[written % LINES], WIDTH, "%s", message)
-    written += 1
+    snprintf(kept_lines[logged_count % KEPT_LINES], LINE_BYTES, "%s", message)
+    logged_count += 1
     if echoes_left:
         echoes_left -= 1
         fprintf(stderr, "%s\n", message)
@@ -30,31 +34,33 @@ cdef void record(void* user, int severity, const char* category, const char* log
 
 
 def callback():
-    return <size_t>&record
+    """The address of the function that the runtime should call with each line."""
+    return <size_t>&record_line
 
 
 def echo():
-    """Also writes each line to standard error, where it outlives a crash."""
+    """From here on, also writes each line to standard error, where it outlives a crash."""
     global echoes_left
-    echoes_left = MOST_ECHOED
+    echoes_left = MAX_ECHOED_LINES
 
 
 def position():
-    return written
+    """The number of lines logged so far."""
+    return logged_count
 
 
 def since(size_t start):
     """The last few lines logged after `position()` returned `start`."""
-    cdef char copy[LINES][WIDTH]
+    cdef char snapshot[KEPT_LINES][LINE_BYTES]
     cdef size_t end, index
     with nogil:
         PyThread_acquire_lock(lock, WAIT_LOCK)
-        memcpy(copy, lines, sizeof(lines))
-        end = written
+        memcpy(snapshot, kept_lines, sizeof(kept_lines))
+        end = logged_count
         PyThread_release_lock(lock)
-    if end - start > LINES:
-        start = end - LINES
-    found = []
+    if end - start > KEPT_LINES:
+        start = end - KEPT_LINES
+    lines = []
     for index in range(start, end):
-        found.append((<char*>copy[index % LINES]).decode("utf-8", "replace").strip())
-    return found
+        lines.append((<char*>snapshot[index % KEPT_LINES]).decode("utf-8", "replace").strip())
+    return lines

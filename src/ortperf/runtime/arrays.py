@@ -17,27 +17,47 @@ Array: TypeAlias = NDArray[Any]
 # A tensor, a sequence, a map, or an absent optional.
 Value: TypeAlias = Array | list[Any] | dict[Any, Any] | None
 
+BYTE_BITS = 8
+_STRING_KINDS = "OSUT"  # NumPy's letters for objects, bytes, fixed-width text and variable-width text.
+
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    if dtype in ("string", "bool") or hasattr(np, dtype):
-        return np.dtype(object if dtype == "string" else dtype)
+    if dtype == "string":
+        return np.dtype(object)
+    if dtype == "bool" or hasattr(np, dtype):  # NumPy 1 has no `np.bool`.
+        return np.dtype(dtype)
     import ml_dtypes  # Slow to import, and seldom needed.
 
-    scalar: type[np.generic] = getattr(ml_dtypes, dtype)
-    return np.dtype(scalar)
+    scalar_type: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar_type)
 
 
 def dtype_name(array: Array) -> str:
-    return "string" if array.dtype.kind in "OSUT" else array.dtype.name
+    return "string" if array.dtype.kind in _STRING_KINDS else array.dtype.name
 
 
-def _packed(array: Array, width: int) -> Array:
-    """ml_dtypes gives each narrow element a byte; the runtime packs them, lowest bits first."""
-    per_byte = 8 // width
-    padded = np.zeros(-(-array.size // per_byte) * per_byte, np.uint8)
-    padded[: array.size] = array.view(np.uint8) & (1 << width) - 1
-    shifted = padded.reshape(-1, per_byte) << np.arange(0, 8, width, dtype=np.uint8)
-    return np.asarray(np.bitwise_or.reduce(shifted, axis=1))
+def to_raw(value: Value, key_dtype: str = "", dtype: str = "") -> Raw:
+    """`key_dtype` and `dtype` are the types of a map's keys and values, which a dict does not carry."""
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [to_raw(part, key_dtype, dtype) for part in value]
+    if isinstance(value, dict):
+        keys = np.array(list(value), numpy_dtype(key_dtype))
+        values = np.array(list(value.values()), numpy_dtype(dtype))
+        return _to_raw_tensor(keys), _to_raw_tensor(values)
+    return _to_raw_tensor(value)
+
+
+def _to_raw_tensor(array: Array) -> RawTensor:
+    dtype = dtype_name(array)
+    if dtype == "string":
+        return RawTensor(dtype, array.shape, [_utf8(text) for text in array.flat])
+    flat = np.ascontiguousarray(array, numpy_dtype(dtype)).reshape(-1)
+    array_bytes: Array = flat.view(np.uint8)
+    if bits(dtype) < BYTE_BITS:
+        array_bytes = _pack(array_bytes, bits(dtype))
+    return RawTensor(dtype, array.shape, array_bytes.data)
 
 
 def _utf8(text: object) -> bytes:
@@ -48,48 +68,71 @@ def _utf8(text: object) -> bytes:
     raise TypeError(f"a string tensor cannot hold {type(text).__name__}")
 
 
-def to_raw(value: Value, key_dtype: str = "", dtype: str = "") -> Raw:
-    """`key_dtype` and `dtype` are the types of a map's keys and values, which a dict does not carry."""
-    if value is None:
-        return None
-    if isinstance(value, list):
-        return [to_raw(part, key_dtype, dtype) for part in value]
-    if isinstance(value, dict):
-        keys, values = np.array(list(value), numpy_dtype(key_dtype)), np.array([*value.values()], numpy_dtype(dtype))
-        return to_raw(keys), to_raw(values)
-    dtype = dtype_name(value)
-    if dtype == "string":
-        return RawTensor(dtype, value.shape, [_utf8(text) for text in value.flat])
-    flat = np.ascontiguousarray(value, numpy_dtype(dtype)).reshape(-1)
-    data = _packed(flat, bits(dtype)) if bits(dtype) < 8 else flat.view(np.uint8)
-    return RawTensor(dtype, value.shape, data.data)
-
-
 def from_raw(raw: Raw) -> Any:
+    """The Value that a raw value stands for. Where it can be, an array is a view of the raw buffer."""
     if raw is None:
         return None
     if isinstance(raw, list):
         return [from_raw(part) for part in raw]
     if isinstance(raw, tuple):
-        return dict(zip(from_raw(raw[0]).tolist(), from_raw(raw[1]).tolist(), strict=True))
-    if isinstance(raw.data, list):
-        return np.array([text.decode(errors="surrogateescape") for text in raw.data], object).reshape(raw.shape)
-    data, width = np.frombuffer(raw.data, np.uint8), bits(raw.dtype)
-    if width < 8:
-        spread = data[:, None] >> np.arange(0, 8, width, dtype=np.uint8) & (1 << width) - 1
-        data = spread.astype(np.uint8).reshape(-1)[: element_count(raw.shape)]
-    return data.view(numpy_dtype(raw.dtype)).reshape(raw.shape)
+        keys, values = raw
+        return dict(zip(from_raw(keys).tolist(), from_raw(values).tolist(), strict=True))
+    return _from_raw_tensor(raw)
+
+
+def _from_raw_tensor(tensor: RawTensor) -> Array:
+    if isinstance(tensor.data, list):
+        texts = [text.decode(errors="surrogateescape") for text in tensor.data]
+        return np.array(texts, object).reshape(tensor.shape)
+    array_bytes: Array = np.frombuffer(tensor.data, np.uint8)
+    if bits(tensor.dtype) < BYTE_BITS:
+        array_bytes = _unpack(array_bytes, bits(tensor.dtype), element_count(tensor.shape))
+    return array_bytes.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+
+
+def _pack(elements: Array, width: int) -> Array:
+    """ml_dtypes gives a byte to each element of fewer bits. The runtime packs them, lowest bits first."""
+    per_byte = BYTE_BITS // width
+    packed_size = (elements.size + per_byte - 1) // per_byte
+    mask = (1 << width) - 1
+    shifts = np.arange(0, BYTE_BITS, width, dtype=np.uint8)
+    padded = np.zeros(packed_size * per_byte, np.uint8)
+    padded[: elements.size] = elements & mask
+    shifted = padded.reshape(packed_size, per_byte) << shifts
+    return np.asarray(np.bitwise_or.reduce(shifted, axis=1))
+
+
+def _unpack(packed: Array, width: int, count: int) -> Array:
+    """The reverse of `_pack`, for `count` elements."""
+    mask = (1 << width) - 1
+    shifts = np.arange(0, BYTE_BITS, width, dtype=np.uint8)
+    elements: Array = (packed[:, np.newaxis] >> shifts) & mask
+    return elements.astype(np.uint8).reshape(-1)[:count]
+
+
+def _from_raw_set(data_set: dict[str, Raw]) -> dict[str, Value]:
+    return {name: from_raw(raw) for name, raw in data_set.items()}
+
+
+def _to_raw_set(data_set: dict[str, Value], port_by_name: dict[str, Port]) -> dict[str, Raw]:
+    raw_set = {}
+    for name, value in data_set.items():
+        port = port_by_name.get(name)
+        raw_set[name] = to_raw(value, port.key_dtype, port.dtype) if port else to_raw(value)
+    return raw_set
 
 
 def read_arrays(path: str) -> list[dict[str, Value]]:
-    return [{name: from_raw(raw) for name, raw in values.items()} for values in read_sets(path)]
+    """The data sets in a data file."""
+    return [_from_raw_set(data_set) for data_set in read_sets(path)]
 
 
 def map_arrays(path: str) -> list[dict[str, Value]]:
     """As `read_arrays`, but the arrays are read-only views of the file."""
-    return [{name: from_raw(raw) for name, raw in values.items()} for values in map_sets(path)]
+    return [_from_raw_set(data_set) for data_set in map_sets(path)]
 
 
 def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> None:
-    types = {port.name: (port.key_dtype, port.dtype) for port in ports}
-    write_sets(path, [{name: to_raw(value, *types.get(name, ())) for name, value in each.items()} for each in sets])
+    """Writes a data file. The ports give the types of any maps."""
+    port_by_name = {port.name: port for port in ports}
+    write_sets(path, [_to_raw_set(data_set, port_by_name) for data_set in sets])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,40 +16,105 @@ import platformdirs
 
 from ortperf.errors import RuntimeFailure
 
+_LIBRARY_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
+_LIBRARY_FOLDER_PATTERNS = (
+    "onnxruntime/capi",  # In an unpacked wheel, or site-packages.
+    "lib*/python*/site-packages/onnxruntime/capi",  # In an environment.
+    "Lib/site-packages/onnxruntime/capi",  # In an environment on Windows.
+    "capi",  # In the package's folder.
+    "lib",  # In a release archive.
+)
+# Only a runtime's own packages are fetched: a name, an optional suffix such as -gpu, and version constraints.
+_REQUIREMENT = re.compile(r"(onnxruntime|ort)([-_][a-z0-9]+)*([<>=!~]=?[\w.*+]+,?)*", re.IGNORECASE)
+_BARE_VERSION = re.compile(r"\d+\.\d")
+_DIGEST_CHARACTERS = 10  # Enough to tell apart requirements that differ only in punctuation.
+_INSTALLER_ERROR_LINES = 2  # pip ends with the versions that it found, and the one that it did not.
+
+
+def find_library(spec: str | None = None) -> str:
+    """The path of a runtime's C library. `spec` is a library file, an environment, a requirement or a version.
+
+    The default is $ORTPERF_RUNTIME, then the installed runtime, then one that is fetched.
+    """
+    spec = spec or os.environ.get("ORTPERF_RUNTIME")
+    if not spec:
+        return str(installed_library() or _cached_library("onnxruntime"))
+    if os.path.isfile(spec):
+        return os.path.abspath(spec)
+    if os.path.isdir(spec):
+        return str(_library_under(Path(spec).absolute()))
+    return str(_cached_library(_as_requirement(spec)))
+
+
+def installed_library() -> Path | None:
+    """The library of the onnxruntime package in this environment, if that is installed."""
+    package = find_spec("onnxruntime")
+    if package is None or package.origin is None:
+        return None
+    library = _library_in(Path(package.origin).parent / "capi")
+    if library is None:
+        raise RuntimeFailure('The installed onnxruntime has no C library. Upgrade it: pip install "onnxruntime>=1.20"')
+    return library
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("ORTPERF_CACHE") or platformdirs.user_cache_dir("ortperf"))
 
 
-def wheel_folder(requirement: str) -> Path:
-    """Where the requirement is unpacked. The folder appears whole or not at all, so commands can share the cache."""
-    digest = hashlib.sha256(f"{requirement} {sysconfig.get_platform()}".encode()).hexdigest()[:10]
-    return cache_folder() / "runtimes" / f"{re.sub(r'[^A-Za-z0-9.]+', '-', requirement)}-{digest}"
+def _library_in(folder: Path) -> Path | None:
+    for pattern in _LIBRARY_PATTERNS:
+        if files := sorted(folder.glob(pattern)):
+            return files[0]
+    return None
 
 
-def _installer() -> list[str]:
-    if find_spec("pip"):
-        return [sys.executable, "-m", "pip", "install", "--no-compile", "--no-input"]
-    if uv := shutil.which("uv"):
-        return [uv, "pip", "install", "--python", sys.executable]
-    for bundled in Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled").glob("pip-*.whl"):
-        return [sys.executable, str(bundled / "pip"), "install", "--no-compile", "--no-input"]
-    raise RuntimeFailure("Fetching a runtime needs pip or uv, and neither is installed.")
+def _folders_to_search(root: Path) -> Iterator[Path]:
+    for pattern in _LIBRARY_FOLDER_PATTERNS:
+        yield from sorted(root.glob(pattern))
+    yield root
 
 
-def fetch(requirement: str) -> None:
-    folder = wheel_folder(requirement)
+def _library_under(root: Path) -> Path:
+    for folder in _folders_to_search(root):
+        if library := _library_in(folder):
+            return library
+    raise RuntimeFailure(f"{root} holds no ONNX Runtime C library. The wheels of 1.20 and newer have one.")
+
+
+def _as_requirement(spec: str) -> str:
+    requirement = spec.replace(" ", "")
+    if _BARE_VERSION.match(requirement):
+        requirement = f"onnxruntime=={requirement}"
+    if not _REQUIREMENT.fullmatch(requirement):
+        raise RuntimeFailure(
+            f"The runtime '{spec}' is no library file, no environment, and no requirement such as onnxruntime==1.24.4."
+        )
+    return requirement
+
+
+def _cached_library(requirement: str) -> Path:
+    """Fetches the requirement if it is not in the cache yet."""
+    folder = _wheel_folder(requirement)
+    if not folder.is_dir():
+        _fetch(requirement, folder)
+    return _library_under(folder)
+
+
+def _wheel_folder(requirement: str) -> Path:
+    readable_name = re.sub(r"[^A-Za-z0-9.]+", "-", requirement)
+    digest = hashlib.sha256(f"{requirement} {sysconfig.get_platform()}".encode()).hexdigest()
+    return cache_folder() / "runtimes" / f"{readable_name}-{digest[:_DIGEST_CHARACTERS]}"
+
+
+def _fetch(requirement: str, folder: Path) -> None:
+    """Unpacks a wheel into the folder. The folder appears whole or not at all, so commands can share the cache."""
     print(f"note: Fetching {requirement} into {folder}, once.", file=sys.stderr, flush=True)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetching-") as draft:
-            target = Path(draft, "wheel")
-            command = [*_installer(), "--no-deps", "--only-binary", ":all:", "--target", str(target), requirement]
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-            if done.returncode:
-                said = "\n".join(done.stderr.strip().splitlines()[-2:])
-                raise RuntimeFailure(f"{requirement} could not be fetched. Check the version and the network.\n{said}")
-            target.rename(folder)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetching-") as temporary_folder:
+            draft = Path(temporary_folder, "wheel")
+            _install(requirement, draft)
+            draft.rename(folder)
     except OSError as error:
         if not folder.is_dir():  # Otherwise another command was quicker.
             raise RuntimeFailure(
@@ -56,54 +122,21 @@ def fetch(requirement: str) -> None:
             ) from None
 
 
-_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
-_PLACES = (
-    "onnxruntime/capi",
-    "lib*/python*/site-packages/onnxruntime/capi",
-    "Lib/site-packages/onnxruntime/capi",
-    "capi",
-    "lib",
-    "",
-)
-_REQUIREMENT = re.compile(r"(onnxruntime|ort)([-_][a-z0-9]+)*([<>=!~]=?[\w.*+]+,?)*", re.IGNORECASE)
+def _install(requirement: str, target: Path) -> None:
+    command = [*_install_command(), "--no-deps", "--only-binary", ":all:", "--target", str(target), requirement]
+    installer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if installer.returncode:
+        cause = "\n".join(installer.stderr.strip().splitlines()[-_INSTALLER_ERROR_LINES:])
+        raise RuntimeFailure(f"{requirement} could not be fetched. Check the version and the network.\n{cause}")
 
 
-def library_in(folder: Path) -> Path | None:
-    return next((file for pattern in _PATTERNS for file in sorted(folder.glob(pattern))), None)
-
-
-def installed_library() -> Path | None:
-    package = find_spec("onnxruntime")
-    if package is None or package.origin is None:
-        return None
-    library = library_in(Path(package.origin).parent / "capi")
-    if library is None:
-        raise RuntimeFailure('The installed onnxruntime has no C library. Upgrade it: pip install "onnxruntime>=1.20"')
-    return library
-
-
-def _library_under(folder: Path) -> Path:
-    for pattern in _PLACES:
-        for place in sorted(folder.glob(pattern)) if pattern else [folder]:
-            if library := library_in(place):
-                return library
-    raise RuntimeFailure(f"{folder} holds no ONNX Runtime C library. Its wheels have one from 1.20.")
-
-
-def find_library(spec: str | None = None) -> str:
-    """`spec` is a library file, an environment or a requirement. By default the installed runtime, else a fetch."""
-    spec = spec or os.environ.get("ORTPERF_RUNTIME")
-    if not spec and (installed := installed_library()):
-        return str(installed)
-    if spec and os.path.isfile(spec):
-        return os.path.abspath(spec)
-    if spec and os.path.isdir(spec):
-        return str(_library_under(Path(spec).absolute()))
-    requirement = re.sub(r"^(?=\d+\.\d)", "onnxruntime==", (spec or "onnxruntime").replace(" ", ""))
-    if not _REQUIREMENT.fullmatch(requirement):
-        raise RuntimeFailure(
-            f"The runtime '{spec}' is no library file, no environment, and no requirement such as onnxruntime==1.24.4."
-        )
-    if not wheel_folder(requirement).is_dir():
-        fetch(requirement)
-    return str(_library_under(wheel_folder(requirement)))
+def _install_command() -> list[str]:
+    """This environment's pip, or else uv, or else the pip that comes bundled with Python."""
+    if find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install", "--no-compile", "--no-input"]
+    if uv := shutil.which("uv"):
+        return [uv, "pip", "install", "--python", sys.executable]
+    bundled_wheels = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled").glob("pip-*.whl")
+    if pip_wheel := next(bundled_wheels, None):
+        return [sys.executable, str(pip_wheel / "pip"), "install", "--no-compile", "--no-input"]
+    raise RuntimeFailure("Fetching a runtime needs pip or uv, and neither is installed.")

@@ -6,7 +6,11 @@ import ctypes
 
 from ortperf.runtime.api import Api
 
-# name: (number in an ONNX file, number in the C API, bits). The two numberings part above 23.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+# name: (number in an ONNX file, number in the C API, bits). The two numberings differ above 23.
 ELEMENTS: dict[str, tuple[int, int, int]] = {
     "float32": (1, 1, 32),
     "uint8": (2, 2, 8),
@@ -35,39 +39,14 @@ ELEMENTS: dict[str, tuple[int, int, int]] = {
     "uint2": (25, 24, 2),
     "int2": (26, 25, 2),
 }
-BY_ONNX_NUMBER = {numbers[0]: name for name, numbers in ELEMENTS.items()}
-BY_API_NUMBER = {numbers[1]: name for name, numbers in ELEMENTS.items()}
+BY_ONNX_NUMBER = {number: dtype for dtype, (number, _, _) in ELEMENTS.items()}
+_BY_API_NUMBER = {number: dtype for dtype, (_, number, _) in ELEMENTS.items()}
 
-
-def api_number(dtype: str) -> int:
-    return ELEMENTS[dtype][1]
-
-
-def bits(dtype: str) -> int:
-    return ELEMENTS[dtype][2]
-
-
-def element_count(shape: tuple[int, ...] | list[int]) -> int:
-    count = 1
-    for size in shape:
-        count *= size
-    return count
-
-
-def byte_count(dtype: str, shape: tuple[int, ...] | list[int]) -> int:
-    """The size of a tensor as the runtime packs it."""
-    return (element_count(shape) * bits(dtype) + 7) // 8
-
-
-def is_integer(dtype: str) -> bool:
-    return "int" in dtype
-
-
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
-
-
-TENSOR, SEQUENCE, MAP, OPTIONAL = 1, 2, 3, 6
+# The C API's numbers for the kinds of value.
+TENSOR = 1
+SEQUENCE = 2
+MAP = 3
+OPTIONAL = 6
 
 Dimension = int | str | None
 
@@ -90,8 +69,12 @@ class Port:
         optional: bool = False,
         key_dtype: str = "",
     ) -> None:
-        self.name, self.dtype, self.shape = name, dtype, shape
-        self.kind, self.optional, self.key_dtype = kind, optional, key_dtype
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        self.kind = kind
+        self.optional = optional
+        self.key_dtype = key_dtype
 
     def fields(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__slots__}
@@ -106,9 +89,15 @@ class Port:
 
     @property
     def type(self) -> str:
-        inner = f"map({self.key_dtype}, {self.dtype})" if self.key_dtype else self.dtype
-        inner = f"sequence({inner})" if self.kind.startswith("sequence") else inner
-        return f"optional({inner})" if self.optional else inner
+        """Such as 'float32' or 'sequence(map(int64, float32))'."""
+        text = self.dtype
+        if self.key_dtype:
+            text = f"map({self.key_dtype}, {text})"
+        if self.kind.startswith("sequence"):
+            text = f"sequence({text})"
+        if self.optional:
+            text = f"optional({text})"
+        return text
 
     @property
     def reusable(self) -> bool:
@@ -118,59 +107,109 @@ class Port:
     def __repr__(self) -> str:
         return f"Port(name={self.name!r}, type={self.type!r}, shape={self.shape!r})"
 
-
-def fits(shape: tuple[int, ...] | list[int], port: Port) -> bool:
-    return port.shape is None or (
-        len(shape) == len(port.shape)
-        and all(size == wanted for size, wanted in zip(shape, port.shape, strict=True) if isinstance(wanted, int))
-    )
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle's older protocols cannot save a class with slots by themselves."""
+        return self.__class__, (self.name, self.dtype, self.shape, self.kind, self.optional, self.key_dtype)
 
 
-def tensor_layout(api: Api, info: int) -> tuple[str, tuple[int, ...]]:
+def api_number(dtype: str) -> int:
+    """The C API's number for an element type."""
+    _, number, _ = ELEMENTS[dtype]
+    return number
+
+
+def bits(dtype: str) -> int:
+    """The width of one element."""
+    _, _, width = ELEMENTS[dtype]
+    return width
+
+
+def is_integer(dtype: str) -> bool:
+    return "int" in dtype
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def element_count(shape: Sequence[int]) -> int:
+    count = 1
+    for size in shape:
+        count *= size
+    return count
+
+
+def byte_count(dtype: str, shape: Sequence[int]) -> int:
+    """The size of a tensor as the runtime packs it, rounded up to whole bytes."""
+    return (element_count(shape) * bits(dtype) + 7) // 8
+
+
+def fits(shape: Sequence[int], port: Port) -> bool:
+    """Whether a shape has the rank and the fixed sizes that the port declares."""
+    if port.shape is None:
+        return True
+    if len(shape) != len(port.shape):
+        return False
+    return all(size == declared for size, declared in zip(shape, port.shape, strict=True) if isinstance(declared, int))
+
+
+def tensor_layout(api: Api, tensor_info: int) -> tuple[str, tuple[int, ...]]:
     """The element type and the sizes in a tensor's type information. A free size is -1."""
-    rank = api.new("GetDimensionsCount", info)
+    rank = api.new("GetDimensionsCount", tensor_info)
     sizes = (ctypes.c_int64 * rank)()
-    api.call("GetDimensions", info, sizes, rank)
-    return BY_API_NUMBER.get(api.number("GetTensorElementType", info), "unknown"), tuple(sizes)
+    api.call("GetDimensions", tensor_info, sizes, rank)
+    dtype = _BY_API_NUMBER.get(api.number("GetTensorElementType", tensor_info), "unknown")
+    return dtype, tuple(sizes)
 
 
-def _fill_tensor(api: Api, info: int, port: Port) -> None:
-    port.dtype, sizes = tensor_layout(api, info)
+def _dimension(size: int, name: bytes | None) -> Dimension:
+    if size >= 0:
+        return size
+    return name.decode(errors="replace") if name else None
+
+
+def _is_scalar(api: Api, tensor_info: int) -> bool:
+    """For a tensor with no dimensions. Older runtimes cannot tell a scalar from an unknown rank, so it is unknown."""
+    return api.has("TensorTypeAndShape_HasShape") and bool(api.call("TensorTypeAndShape_HasShape", tensor_info))
+
+
+def _read_tensor_type(api: Api, tensor_info: int, port: Port) -> None:
+    port.dtype, sizes = tensor_layout(api, tensor_info)
     names = (ctypes.c_char_p * len(sizes))()
-    api.call("GetSymbolicDimensions", info, names, len(sizes))
-    # Older runtimes describe an unknown rank as they do a scalar, so there neither is taken for a scalar.
-    if sizes or (api.has("TensorTypeAndShape_HasShape") and api.call("TensorTypeAndShape_HasShape", info)):
-        port.shape = tuple(
-            size if size >= 0 else (name or b"").decode(errors="replace") or None
-            for size, name in zip(sizes, names, strict=True)
-        )
+    api.call("GetSymbolicDimensions", tensor_info, names, len(sizes))
+    if sizes or _is_scalar(api, tensor_info):
+        port.shape = tuple(_dimension(size, name) for size, name in zip(sizes, names, strict=True))
 
 
-def _fill(api: Api, info: int, port: Port) -> None:
-    """Consumes the type information."""
-    kind = api.number("GetOnnxTypeFromTypeInfo", info)
+def _read_type(api: Api, type_info: int, port: Port) -> None:
+    """Fills in the port from the type information, from the outermost type inwards. Releases `type_info`."""
+    kind = api.number("GetOnnxTypeFromTypeInfo", type_info)
     if kind == TENSOR:
-        _fill_tensor(api, api.new("CastTypeInfoToTensorInfo", info), port)
+        _read_tensor_type(api, api.new("CastTypeInfoToTensorInfo", type_info), port)
     elif kind == SEQUENCE:
         port.kind = "sequence"
-        _fill(api, api.new("GetSequenceElementType", api.new("CastTypeInfoToSequenceTypeInfo", info)), port)
+        sequence_info = api.new("CastTypeInfoToSequenceTypeInfo", type_info)
+        _read_type(api, api.new("GetSequenceElementType", sequence_info), port)
     elif kind == MAP:
-        mapping = api.new("CastTypeInfoToMapTypeInfo", info)
         port.kind = "sequence of maps" if port.kind == "sequence" else "map"
-        port.key_dtype = BY_API_NUMBER[api.number("GetMapKeyType", mapping)]
-        _fill(api, api.new("GetMapValueType", mapping), port)
+        map_info = api.new("CastTypeInfoToMapTypeInfo", type_info)
+        port.key_dtype = _BY_API_NUMBER[api.number("GetMapKeyType", map_info)]
+        _read_type(api, api.new("GetMapValueType", map_info), port)
     elif kind == OPTIONAL:
         port.optional = True
-        _fill(api, api.new("GetOptionalContainedTypeInfo", api.new("CastTypeInfoToOptionalTypeInfo", info)), port)
+        optional_info = api.new("CastTypeInfoToOptionalTypeInfo", type_info)
+        _read_type(api, api.new("GetOptionalContainedTypeInfo", optional_info), port)
     else:
         port.kind = "unsupported"
-    api.call("ReleaseTypeInfo", info)
+    api.call("ReleaseTypeInfo", type_info)
 
 
 def session_ports(api: Api, session: int, side: str) -> list[Port]:
-    """`side` is "Input", "Output" or "OverridableInitializer"."""
+    """Asks a session for its ports. `side` is "Input", "Output" or "OverridableInitializer"."""
     ports = []
     for index in range(api.new(f"SessionGet{side}Count", session)):
-        ports.append(Port(api.allocated_text(f"SessionGet{side}Name", session, index), "unknown", None))
-        _fill(api, api.new(f"SessionGet{side}TypeInfo", session, index), ports[-1])
+        name = api.allocated_text(f"SessionGet{side}Name", session, index)
+        port = Port(name, dtype="unknown", shape=None)
+        _read_type(api, api.new(f"SessionGet{side}TypeInfo", session, index), port)
+        ports.append(port)
     return ports

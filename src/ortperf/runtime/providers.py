@@ -1,80 +1,30 @@
-"""The one table of execution providers, their devices, and how each is added to a session."""
+"""The one table of execution providers, their devices, and how each is added to a session.
+
+Here `session_options` is the C API's handle, `settings` is ortperf's SessionOptions, and `options` are a provider's.
+"""
 
 from __future__ import annotations
 
 import ctypes
 
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.api import Api, encoded, key_values, pointers, texts
+from ortperf.runtime.api import Api, dict_arguments, encoded, pointer_array, text_array
 from ortperf.system import native_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    Append = Callable[[Api, int, dict[str, str]], object]
+    from ortperf.schema.options import SessionOptions
 
-_ARENA = "arena."
+    # Adds one provider, with its options, to the session options.
+    Append = Callable[[Api, int, dict[str, str]], None]
 
-
-def _nothing(api: Api, session: int, options: dict[str, str]) -> None:
-    if options:
-        raise RuntimeFailure(f"it takes no options, and was given {', '.join(options)}")
-
-
-def _by_name(name: str) -> Append:
-    return lambda api, session, options: api.call(
-        "SessionOptionsAppendExecutionProvider", session, encoded(name), *key_values(options)
-    )
-
-
-def _by_slot(suffix: str) -> Append:
-    return lambda api, session, options: api.call(
-        f"SessionOptionsAppendExecutionProvider_{suffix}", session, *key_values(options)
-    )
-
-
-def _set_cuda_arena(api: Api, holder: int, entries: dict[str, str]) -> None:
-    if not all(value.isdecimal() for value in entries.values()):
-        raise RuntimeFailure(f"the options {', '.join(entries)} take whole numbers")
-    sizes = (ctypes.c_size_t * len(entries))(*map(int, entries.values()))
-    # This stays allocated: the provider reads it while the session is created.
-    arena = api.new("CreateArenaCfgV2", texts(entries), sizes, len(entries))
-    api.call("UpdateCUDAProviderOptionsWithValue", holder, b"default_memory_arena_cfg", arena)
-
-
-def _by_options_object(name: str, suffix: str) -> Append:
-    def append(api: Api, session: int, options: dict[str, str]) -> None:
-        arena = [key for key in options if name == "CUDA" and key.startswith(_ARENA)]
-        holder = api.new(f"Create{name}ProviderOptions")
-        try:
-            plain = {key: value for key, value in options.items() if key not in arena}
-            api.call(f"Update{name}ProviderOptions", holder, *key_values(plain))
-            if arena:
-                _set_cuda_arena(api, holder, {key.removeprefix(_ARENA): options[key] for key in arena})
-            api.call(f"SessionOptionsAppendExecutionProvider_{suffix}", session, holder)
-        finally:
-            api.call(f"Release{name}ProviderOptions", holder)
-
-    return append
-
-
-def _by_export(suffix: str, signature: str, bits: dict[str, int], default: int = 0) -> Append:
-    """These take at most one integer, in which each option that is on sets its bit."""
-
-    def append(api: Api, session: int, options: dict[str, str]) -> None:
-        flags = default
-        for key, value in options.items():
-            if key not in bits:
-                raise RuntimeFailure(f"it has no option '{key}' (it has: {', '.join(bits) or 'none'})")
-            flags = flags & ~bits[key] if value.lower() in ("0", "false") else flags | bits[key]
-        arguments = (session, flags) if bits else (session,)
-        api.call_exported(f"OrtSessionOptionsAppendExecutionProvider_{suffix}", signature, *arguments)
-
-    return append
-
-
-_cuda = _by_options_object("CUDA", "CUDA_V2")
+_ALIASES = {"mkldnn": "dnnl", "directml": "dml"}
+_CUDA_ARENA_PREFIX = "arena."  # Such options of the CUDA provider configure its memory arena.
+_DEVICE_KINDS = {0: "CPU", 1: "GPU", 2: "NPU"}  # The C API's OrtHardwareDeviceType.
+_FIRST_VERSION_WITH_MIGRAPHX_BY_NAME = 23
+_GPU_PACKAGE = "the onnxruntime-gpu package"
 _NNAPI_FLAGS = {
     "NNAPI_FLAG_USE_FP16": 1,
     "NNAPI_FLAG_USE_NCHW": 2,
@@ -83,58 +33,178 @@ _NNAPI_FLAGS = {
 }
 
 
-def _tensorrt(api: Api, session: int, options: dict[str, str]) -> None:
-    """CUDA follows, so that what TensorRT leaves stays on the GPU."""
-    _by_options_object("TensorRT", "TensorRT_V2")(api, session, options)
-    _cuda(api, session, {"device_id": options.get("device_id", "0")})
-
-
-def _directml(api: Api, session: int, options: dict[str, str]) -> None:
-    api.call("DisableMemPattern", session)  # DirectML cannot run with it.
-    _by_name("DML")(api, session, options)
-
-
-def _migraphx(api: Api, session: int, options: dict[str, str]) -> None:
-    if api.version >= 23:
-        _by_name("MIGraphX")(api, session, options)
-    elif set(options) - {"device_id"} or not options.get("device_id", "0").isdecimal():
-        raise RuntimeFailure("before ONNX Runtime 1.23, its only option here is a numeric device_id")
-    else:
-        api.call_exported(
-            "OrtSessionOptionsAppendExecutionProvider_MIGraphX", "s:pi", session, int(options.get("device_id", 0))
-        )
-
-
 class Provider:
-    """`memory` is the runtime's name for its device memory, and `plugin` the Python package that ships it as one."""
+    """`source` tells the user where to get it.
 
-    def __init__(self, stem: str, append: Append, source: str, memory: str = "", plugin: str = "") -> None:
-        self.runtime_name, self.append = f"{stem}ExecutionProvider", append
-        self.source, self.memory, self.plugin = source, memory, plugin
+    `memory` is the runtime's name for its device memory, and `plugin` the Python package that ships it as a plugin.
+    """
+
+    def __init__(self, name: str, append: Append, source: str, memory: str = "", plugin: str = "") -> None:
+        self.runtime_name = f"{name}ExecutionProvider"
+        self.append = append
+        self.source = source
+        self.memory = memory
+        self.plugin = plugin
 
 
-_GPU = "the onnxruntime-gpu package"
+class Device:
+    """A piece of hardware as one provider offers it. `name` is that provider's."""
+
+    def __init__(self, api: Api, handle: int) -> None:
+        self.handle = handle
+        self.name: str = api.call("EpDevice_EpName", handle).decode()
+        self.vendor: str = api.call("EpDevice_EpVendor", handle).decode(errors="replace")
+        hardware = api.call("EpDevice_Device", handle)
+        self.kind = _DEVICE_KINDS.get(api.call("HardwareDevice_Type", hardware), "other")
+        self.metadata = _read_key_values(api, api.call("EpDevice_EpMetadata", handle))
+
+
+def _read_key_values(api: Api, pairs: int) -> dict[str, str]:
+    keys = ctypes.POINTER(ctypes.c_char_p)()
+    values = ctypes.POINTER(ctypes.c_char_p)()
+    count = api.new("GetKeyValuePairs", pairs, ctypes.byref(keys), ctypes.byref(values))
+    return {keys[index].decode(): values[index].decode(errors="replace") for index in range(count)}
+
+
+def _by_name(name: str) -> Append:
+    """For a provider that the C API's general function knows by name."""
+
+    def append(api: Api, session_options: int, options: dict[str, str]) -> None:
+        api.call("SessionOptionsAppendExecutionProvider", session_options, encoded(name), *dict_arguments(options))
+
+    return append
+
+
+def _by_own_function(suffix: str) -> Append:
+    """For a provider that has a function of its own in the C API's table."""
+
+    def append(api: Api, session_options: int, options: dict[str, str]) -> None:
+        api.call(f"SessionOptionsAppendExecutionProvider_{suffix}", session_options, *dict_arguments(options))
+
+    return append
+
+
+def _by_options_object(name: str, suffix: str) -> Append:
+    """For a provider whose options go into an object of their own."""
+
+    def append(api: Api, session_options: int, options: dict[str, str]) -> None:
+        arena_options: dict[str, str] = {}
+        if name == "CUDA":
+            options, arena_options = _split_arena_options(options)
+        options_object = api.new(f"Create{name}ProviderOptions")
+        try:
+            api.call(f"Update{name}ProviderOptions", options_object, *dict_arguments(options))
+            if arena_options:
+                _set_cuda_arena(api, options_object, arena_options)
+            api.call(f"SessionOptionsAppendExecutionProvider_{suffix}", session_options, options_object)
+        finally:
+            api.call(f"Release{name}ProviderOptions", options_object)
+
+    return append
+
+
+def _split_arena_options(options: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The CUDA provider's own options, and those of its arena without their prefix."""
+    own_options = {}
+    arena_options = {}
+    for key, value in options.items():
+        if key.startswith(_CUDA_ARENA_PREFIX):
+            arena_options[key.removeprefix(_CUDA_ARENA_PREFIX)] = value
+        else:
+            own_options[key] = value
+    return own_options, arena_options
+
+
+def _set_cuda_arena(api: Api, options_object: int, arena_options: dict[str, str]) -> None:
+    if not all(value.isdecimal() for value in arena_options.values()):
+        raise RuntimeFailure(f"the options {', '.join(arena_options)} take whole numbers")
+    numbers = (ctypes.c_size_t * len(arena_options))(*map(int, arena_options.values()))
+    # This stays allocated: the provider reads it while the session is created.
+    arena = api.new("CreateArenaCfgV2", text_array(arena_options), numbers, len(arena_options))
+    api.call("UpdateCUDAProviderOptionsWithValue", options_object, b"default_memory_arena_cfg", arena)
+
+
+def _by_export(suffix: str, signature: str, bit_by_option: dict[str, int], default_flags: int = 0) -> Append:
+    """For a provider whose function the library exports. It takes at most one integer, with a bit for each option."""
+    symbol = f"OrtSessionOptionsAppendExecutionProvider_{suffix}"
+
+    def append(api: Api, session_options: int, options: dict[str, str]) -> None:
+        flags = default_flags
+        for key, value in options.items():
+            if key not in bit_by_option:
+                raise RuntimeFailure(f"it has no option '{key}' (it has: {', '.join(bit_by_option) or 'none'})")
+            if value.lower() in ("0", "false"):
+                flags &= ~bit_by_option[key]
+            else:
+                flags |= bit_by_option[key]
+        if bit_by_option:
+            api.call_exported(symbol, signature, session_options, flags)
+        else:
+            api.call_exported(symbol, signature, session_options)
+
+    return append
+
+
+def _append_cpu(api: Api, session_options: int, options: dict[str, str]) -> None:
+    """Every session has the CPU provider already."""
+    if options:
+        raise RuntimeFailure(f"it takes no options, and was given {', '.join(options)}")
+
+
+def _append_cuda(api: Api, session_options: int, options: dict[str, str]) -> None:
+    _by_options_object("CUDA", "CUDA_V2")(api, session_options, options)
+
+
+def _append_tensorrt(api: Api, session_options: int, options: dict[str, str]) -> None:
+    """CUDA follows, so that the nodes that TensorRT leaves stay on the GPU."""
+    _by_options_object("TensorRT", "TensorRT_V2")(api, session_options, options)
+    _append_cuda(api, session_options, {"device_id": options.get("device_id", "0")})
+
+
+def _append_directml(api: Api, session_options: int, options: dict[str, str]) -> None:
+    api.call("DisableMemPattern", session_options)  # DirectML cannot run with it.
+    _by_name("DML")(api, session_options, options)
+
+
+def _append_migraphx(api: Api, session_options: int, options: dict[str, str]) -> None:
+    if api.version >= _FIRST_VERSION_WITH_MIGRAPHX_BY_NAME:
+        _by_name("MIGraphX")(api, session_options, options)
+        return
+    device_id = options.get("device_id", "0")
+    if set(options) - {"device_id"} or not device_id.isdecimal():
+        raise RuntimeFailure("before ONNX Runtime 1.23, its only option here is a numeric device_id")
+    api.call_exported("OrtSessionOptionsAppendExecutionProvider_MIGraphX", "s:pi", session_options, int(device_id))
+
+
 PROVIDERS = {
-    "cpu": Provider("CPU", _nothing, "every package"),
-    "cuda": Provider("CUDA", _cuda, _GPU, "Cuda"),
-    "tensorrt": Provider("Tensorrt", _tensorrt, _GPU, "Cuda"),
-    "nvtensorrtrtx": Provider("NvTensorRTRTX", _by_name("NvTensorRtRtx"), "a build with --use_nv_tensorrt_rtx", "Cuda"),
-    "openvino": Provider("OpenVINO", _by_slot("OpenVINO_V2"), "the onnxruntime-openvino package"),
+    "cpu": Provider("CPU", _append_cpu, "every package"),
+    "cuda": Provider("CUDA", _append_cuda, _GPU_PACKAGE, memory="Cuda"),
+    "tensorrt": Provider("Tensorrt", _append_tensorrt, _GPU_PACKAGE, memory="Cuda"),
+    "nvtensorrtrtx": Provider(
+        "NvTensorRTRTX", _by_name("NvTensorRtRtx"), "a build with --use_nv_tensorrt_rtx", memory="Cuda"
+    ),
+    "openvino": Provider("OpenVINO", _by_own_function("OpenVINO_V2"), "the onnxruntime-openvino package"),
     "dnnl": Provider("Dnnl", _by_options_object("Dnnl", "Dnnl"), "a build with --use_dnnl"),
     "acl": Provider("ACL", _by_export("ACL", "s:pb", {"enable_fast_math": 1}), "a build with --use_acl"),
-    "armnn": Provider("ArmNN", _by_export("ArmNN", "s:pi", {"use_arena": 1}, 1), "a build with --use_armnn"),
-    "dml": Provider("Dml", _directml, "the onnxruntime-directml package", "DML"),
+    "armnn": Provider(
+        "ArmNN", _by_export("ArmNN", "s:pi", {"use_arena": 1}, default_flags=1), "a build with --use_armnn"
+    ),
+    "dml": Provider("Dml", _append_directml, "the onnxruntime-directml package", memory="DML"),
     "coreml": Provider("CoreML", _by_name("CoreML"), "the onnxruntime package for macOS"),
     "nnapi": Provider("Nnapi", _by_export("Nnapi", "s:pu", _NNAPI_FLAGS), "an Android build with --use_nnapi"),
     "qnn": Provider("QNN", _by_name("QNN"), "the onnxruntime-qnn package"),
     "snpe": Provider("SNPE", _by_name("SNPE"), "a build with --use_snpe"),
     "vsinpu": Provider("VSINPU", _by_export("VSINPU", "s:p", {}), "a build with --use_vsinpu"),
-    "migraphx": Provider("MIGraphX", _migraphx, "the onnxruntime-migraphx package", "Hip"),
-    "rocm": Provider("ROCM", _by_options_object("ROCM", "ROCM"), "the onnxruntime-rocm package", "Hip"),
+    "migraphx": Provider("MIGraphX", _append_migraphx, "the onnxruntime-migraphx package", memory="Hip"),
+    "rocm": Provider("ROCM", _by_options_object("ROCM", "ROCM"), "the onnxruntime-rocm package", memory="Hip"),
     "xnnpack": Provider("Xnnpack", _by_name("XNNPACK"), "a build with --use_xnnpack"),
-    "vitisai": Provider("VitisAI", _by_slot("VitisAI"), "a build with --use_vitisai"),
+    "vitisai": Provider("VitisAI", _by_own_function("VitisAI"), "a build with --use_vitisai"),
     "webgpu": Provider(
-        "WebGpu", _by_name("WebGPU"), "the onnxruntime-ep-webgpu package", "WebGPU_Buffer", "onnxruntime_ep_webgpu"
+        "WebGpu",
+        _by_name("WebGPU"),
+        "the onnxruntime-ep-webgpu package",
+        memory="WebGPU_Buffer",
+        plugin="onnxruntime_ep_webgpu",
     ),
 }
 
@@ -142,75 +212,66 @@ PROVIDERS = {
 def short_name(name: str) -> str:
     """'cuda' for 'CUDAExecutionProvider' or 'CUDA'."""
     lowered = name.lower().removesuffix("executionprovider")
-    return {"mkldnn": "dnnl", "directml": "dml"}.get(lowered, lowered)
+    return _ALIASES.get(lowered, lowered)
+
+
+def device_memory_name(provider: str) -> str:
+    """The runtime's name for a provider's device memory. It is empty if there is none, or the provider is unknown."""
+    return PROVIDERS[provider].memory if provider in PROVIDERS else ""
 
 
 def built_in(api: Api) -> list[str]:
     """The short names of the providers in this build. Being listed does not mean that one can load."""
-    names, count = ctypes.POINTER(ctypes.c_char_p)(), ctypes.c_int()
-    api.call("GetAvailableProviders", ctypes.byref(names), ctypes.byref(count))
-    found = [short_name(names[index].decode()) for index in range(count.value)]
-    api.call("ReleaseAvailableProviders", names, count)
-    return found
-
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ortperf.schema.options import SessionOptions
-
-
-class Device:
-    def __init__(self, api: Api, handle: int) -> None:
-        self.handle = handle
-        self.name: str = api.call("EpDevice_EpName", handle).decode()
-        self.vendor: str = api.call("EpDevice_EpVendor", handle).decode(errors="replace")
-        kind = api.call("HardwareDevice_Type", api.call("EpDevice_Device", handle))
-        self.kind = {0: "CPU", 1: "GPU", 2: "NPU"}.get(kind, "other")
-        keys, values = ctypes.POINTER(ctypes.c_char_p)(), ctypes.POINTER(ctypes.c_char_p)()
-        count = api.new(
-            "GetKeyValuePairs", api.call("EpDevice_EpMetadata", handle), ctypes.byref(keys), ctypes.byref(values)
-        )
-        self.metadata: dict[str, str] = {keys[at].decode(): values[at].decode(errors="replace") for at in range(count)}
+    runtime_names = ctypes.POINTER(ctypes.c_char_p)()
+    count = api.number("GetAvailableProviders", ctypes.byref(runtime_names))
+    names = [short_name(runtime_names[index].decode()) for index in range(count)]
+    api.call("ReleaseAvailableProviders", runtime_names, count)
+    return names
 
 
 def register_plugins(api: Api, plugins: dict[str, str]) -> None:
+    """Registers each plugin's library under its name, unless that library is registered already."""
     for name, library in plugins.items():
-        if library not in api.plugins.values():
-            try:
-                api.call("RegisterExecutionProviderLibrary", api.env, encoded(name), native_path(library))
-            except RuntimeFailure as error:
-                raise RuntimeFailure(f"The plugin '{name}' did not load from {library}: {error}") from None
-            api.plugins[name] = library
+        if library in api.plugins.values():
+            continue
+        try:
+            api.call("RegisterExecutionProviderLibrary", api.env, encoded(name), native_path(library))
+        except RuntimeFailure as error:
+            raise RuntimeFailure(f"The plugin '{name}' did not load from {library}: {error}") from None
+        api.plugins[name] = library
 
 
 def list_devices(api: Api) -> list[Device]:
-    return [Device(api, handle) for handle in api.listing("GetEpDevices", api.env)]
+    return [Device(api, handle) for handle in api.pointer_list("GetEpDevices", api.env)]
 
 
-def _selected(api: Api, settings: SessionOptions) -> list[Device]:
-    """The devices that the user picked, by index or else by metadata."""
-    devices = list_devices(api)
-    for index in settings.devices:
-        if index >= len(devices):
-            raise RuntimeFailure(f"There is no device {index}: 'ortperf providers' lists 0 to {len(devices) - 1}.")
-    if settings.devices:
-        return [devices[index] for index in settings.devices]
-    wanted = settings.device_filter.items()
-    return [each for each in devices if not wanted or any(each.metadata.get(key) == value for key, value in wanted)]
+def append_providers(api: Api, session_options: int, settings: SessionOptions) -> None:
+    """Adds the providers that the settings ask for. If they name only devices, those devices' providers are added."""
+    register_plugins(api, settings.plugins)
+    options_by_provider = {settings.provider: settings.provider_options} | settings.more_providers
+    if list(options_by_provider) == ["cpu"] and _selects_devices(settings):
+        devices = _selected_devices(api, settings)
+        if not devices:
+            raise RuntimeFailure("No device has that metadata: 'ortperf providers' lists them.")
+        options_by_provider = {short_name(device.name): settings.provider_options for device in devices}
+    for name, options in options_by_provider.items():
+        try:
+            _append_provider(api, session_options, name, options, settings)
+        except RuntimeFailure as error:
+            raise RuntimeFailure(f"The provider '{name}' did not load: {error}") from None
 
 
-def _append(api: Api, session: int, name: str, options: dict[str, str], settings: SessionOptions) -> None:
-    picked = bool(settings.devices or settings.device_filter)
-    if name != "cpu" and (picked or (settings.plugins and (name in settings.plugins or name not in built_in(api)))):
-        handles = [device.handle for device in _selected(api, settings) if short_name(device.name) == name]
-        if not handles:
-            offered = ", ".join(f"{index}: {device.name}" for index, device in enumerate(list_devices(api)))
-            raise RuntimeFailure(f"it offers no {'such ' if picked else ''}device here (the devices are {offered})")
-        handles = handles if settings.devices else handles[:1]
-        arguments = session, api.env, pointers(handles), len(handles), *key_values(options)
+def _append_provider(
+    api: Api, session_options: int, name: str, options: dict[str, str], settings: SessionOptions
+) -> None:
+    if name == "cpu":
+        _append_cpu(api, session_options, options)
+    elif _selects_devices(settings) or _is_from_plugin(api, name, settings):
+        devices = pointer_array(device.handle for device in _devices_to_use(api, name, settings))
+        arguments = (session_options, api.env, devices, len(devices), *dict_arguments(options))
         api.call("SessionOptionsAppendExecutionProvider_V2", *arguments)
-    elif name == "cpu" or name in built_in(api):
-        PROVIDERS[name].append(api, session, options)
+    elif name in built_in(api):
+        PROVIDERS[name].append(api, session_options, options)
     else:
         raise RuntimeFailure(
             f"ONNX Runtime {api.release} at {api.path} does not have it. It comes with {PROVIDERS[name].source}: "
@@ -218,15 +279,39 @@ def _append(api: Api, session: int, name: str, options: dict[str, str], settings
         )
 
 
-def append_providers(api: Api, session: int, settings: SessionOptions) -> None:
-    register_plugins(api, settings.plugins)
-    wanted = {settings.provider: settings.provider_options} | settings.more_providers
-    if list(wanted) == ["cpu"] and (settings.devices or settings.device_filter):
-        wanted = {short_name(device.name): settings.provider_options for device in _selected(api, settings)}
-        if not wanted:
-            raise RuntimeFailure("No device has that metadata: 'ortperf providers' lists them.")
-    for name, options in wanted.items():
-        try:
-            _append(api, session, name, options, settings)
-        except RuntimeFailure as error:
-            raise RuntimeFailure(f"The provider '{name}' did not load: {error}") from None
+def _is_from_plugin(api: Api, name: str, settings: SessionOptions) -> bool:
+    """A plugin can be registered under any name, so it may be the source of any provider that the build lacks."""
+    if not settings.plugins:
+        return False
+    return name in settings.plugins or name not in built_in(api)
+
+
+def _selects_devices(settings: SessionOptions) -> bool:
+    return bool(settings.devices or settings.device_filter)
+
+
+def _selected_devices(api: Api, settings: SessionOptions) -> list[Device]:
+    """The devices that the user selected, by index or else by any one entry of metadata. By default, all of them."""
+    devices = list_devices(api)
+    for index in settings.devices:
+        if index >= len(devices):
+            raise RuntimeFailure(f"There is no device {index}: 'ortperf providers' lists 0 to {len(devices) - 1}.")
+    if settings.devices:
+        return [devices[index] for index in settings.devices]
+    if settings.device_filter:
+        return [device for device in devices if _has_any_entry(device, settings.device_filter)]
+    return devices
+
+
+def _has_any_entry(device: Device, entries: dict[str, str]) -> bool:
+    return any(device.metadata.get(key) == value for key, value in entries.items())
+
+
+def _devices_to_use(api: Api, name: str, settings: SessionOptions) -> list[Device]:
+    """A provider's devices: all those selected by index, or else the first that suits."""
+    devices = [device for device in _selected_devices(api, settings) if short_name(device.name) == name]
+    if not devices:
+        missing = "no such device" if _selects_devices(settings) else "no device"
+        offered = ", ".join(f"{index}: {device.name}" for index, device in enumerate(list_devices(api)))
+        raise RuntimeFailure(f"it offers {missing} here (the devices are {offered})")
+    return devices if settings.devices else devices[:1]

@@ -1,7 +1,10 @@
-"""The C API functions that ortperf calls: their place in the runtime's table, and the API version that brought each.
+"""The C API functions that ortperf calls.
 
+Each entry holds the function's index in the runtime's table, the API version that added it, and its signature.
 A signature is the return type, a colon, then one letter for each argument:
-p pointer, i int, u uint32, q int64, z size_t, b bool, t text (return only), s status (return only), v nothing.
+
+    p pointer    i int     u uint32    q int64    z size_t    b bool
+    t text       s status  v nothing   (these three only as the return type)
 """
 
 SLOTS: dict[str, tuple[int, int, str]] = {
@@ -136,5 +139,5 @@ COMPILE_SLOTS: dict[str, tuple[int, int, str]] = {
     "CompileModel": (8, 22, "s:pp"),
 }
 
-OLDEST_VERSION = 20
+OLDEST_VERSION = 20  # Older wheels hold no C library.
 NEWEST_VERSION = max(version for _, version, _ in SLOTS.values())

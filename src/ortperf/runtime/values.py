@@ -1,4 +1,7 @@
-"""Values as raw buffers, to and from the runtime and the data file. No NumPy: see arrays.py for that."""
+"""Values as raw buffers, to and from the runtime and the data file. No NumPy: see arrays.py for that.
+
+A data file holds the bytes of its tensors, then an index in `marshal` format, then the length of that index.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,19 @@ import marshal
 import os
 
 from ortperf.errors import InputError, RuntimeFailure
-from ortperf.runtime.api import Api, pointers
+from ortperf.runtime.api import Api, pointer_array
 from ortperf.runtime.ports import MAP, SEQUENCE, TENSOR, api_number, byte_count, element_count, tensor_layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO, TypeAlias
+
+    # A list is a sequence, a pair is a map's keys and values, and None is an absent optional.
+    Raw: TypeAlias = "RawTensor | list[Raw] | tuple[Raw, Raw] | None"
+
+_ALIGNMENT = 64  # Each tensor starts on a cache line, as those that the runtime allocates do.
+_INDEX_LENGTH_BYTES = 8
+_MARSHAL_VERSION = 2  # The newest whose bytes depend on the values alone, so that equal data has an equal hash.
 
 
 class RawTensor:
@@ -17,30 +31,9 @@ class RawTensor:
     __slots__ = ("data", "dtype", "shape")
 
     def __init__(self, dtype: str, shape: tuple[int, ...], data: memoryview | list[bytes]) -> None:
-        self.dtype, self.shape, self.data = dtype, shape, data
-
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import TypeAlias
-
-    # A list is a sequence, a pair is a map's keys and values, and None is an absent optional.
-    Raw: TypeAlias = RawTensor | list["Raw"] | tuple["Raw", "Raw"] | None
-
-
-def _create_tensor(api: Api, tensor: RawTensor, borrow: bool) -> int:
-    layout = (ctypes.c_int64 * len(tensor.shape))(*tensor.shape), len(tensor.shape), api_number(tensor.dtype)
-    data = tensor.data
-    if borrow and isinstance(data, memoryview) and data.nbytes:
-        start = ctypes.byref(ctypes.c_char.from_buffer(data))
-        return api.new("CreateTensorWithDataAsOrtValue", api.cpu_memory, start, data.nbytes, *layout)
-    value = api.new("CreateTensorAsOrtValue", api.allocator, *layout)
-    if isinstance(data, list):
-        for index, text in enumerate(data):
-            ctypes.memmove(api.new("GetResizedStringTensorElementBuffer", value, index, len(text)), text, len(text))
-    elif data.nbytes:
-        ctypes.memmove(api.new("GetTensorMutableData", value), bytes(data), data.nbytes)
-    return value
+        self.dtype = dtype
+        self.shape = shape
+        self.data = data
 
 
 def create_value(api: Api, raw: Raw, borrow: bool = False) -> int:
@@ -49,30 +42,33 @@ def create_value(api: Api, raw: Raw, borrow: bool = False) -> int:
         return _create_tensor(api, raw, borrow)
     if not raw:
         raise InputError("ONNX Runtime's C API cannot create an empty sequence")
-    parts: list[int] = []
+    kind = SEQUENCE if isinstance(raw, list) else MAP
+    part_values = []
     try:
-        parts.extend(create_value(api, part, borrow) for part in raw)
-        return api.new("CreateValue", pointers(parts), len(parts), SEQUENCE if isinstance(raw, list) else MAP)
+        for part in raw:
+            part_values.append(create_value(api, part, borrow))
+        return api.new("CreateValue", pointer_array(part_values), len(part_values), kind)
     finally:
-        for part in parts:
-            api.call("ReleaseValue", part)
+        for value in part_values:
+            api.call("ReleaseValue", value)
 
 
-def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
-    info = api.new("GetTensorTypeAndShape", value)
-    dtype, shape = tensor_layout(api, info)
-    api.call("ReleaseTensorTypeAndShapeInfo", info)
-    if dtype == "string":
-        count, length = element_count(shape), api.new("GetStringTensorDataLength", value)
-        content, starts = ctypes.create_string_buffer(length + 1), (ctypes.c_size_t * count)()
-        api.call("GetStringTensorContent", value, content, length, starts, count)
-        joined, edges = content.raw, [*starts, length]
-        return RawTensor(dtype, shape, [joined[edges[index] : edges[index + 1]] for index in range(count)])
-    size_bytes = byte_count(dtype, shape)
-    if not size_bytes:
-        return RawTensor(dtype, shape, memoryview(bytearray()))
-    memory = (ctypes.c_char * size_bytes).from_address(api.new("GetTensorMutableData", value))
-    return RawTensor(dtype, shape, memoryview(memory if borrow else bytearray(memory)))
+def _create_tensor(api: Api, tensor: RawTensor, borrow: bool) -> int:
+    rank = len(tensor.shape)
+    sizes = (ctypes.c_int64 * rank)(*tensor.shape)
+    element_type = api_number(tensor.dtype)
+    data = tensor.data
+    if borrow and isinstance(data, memoryview) and data.nbytes:
+        start = ctypes.byref(ctypes.c_char.from_buffer(data))
+        return api.new("CreateTensorWithDataAsOrtValue", api.cpu_memory, start, data.nbytes, sizes, rank, element_type)
+    value = api.new("CreateTensorAsOrtValue", api.allocator, sizes, rank, element_type)
+    if isinstance(data, list):
+        for index, text in enumerate(data):
+            target = api.new("GetResizedStringTensorElementBuffer", value, index, len(text))
+            ctypes.memmove(target, text, len(text))
+    elif data.nbytes:
+        ctypes.memmove(api.new("GetTensorMutableData", value), bytes(data), data.nbytes)
+    return value
 
 
 def read_value(api: Api, value: int, borrow: bool = False) -> Raw:
@@ -82,70 +78,118 @@ def read_value(api: Api, value: int, borrow: bool = False) -> Raw:
     kind = api.number("GetValueType", value)
     if kind == TENSOR:
         return _read_tensor(api, value, borrow)
-    if kind not in (SEQUENCE, MAP):
-        raise RuntimeFailure("Sparse and opaque values cannot be read.")
+    if kind == SEQUENCE:
+        return _read_parts(api, value)
+    if kind == MAP:
+        keys, values = _read_parts(api, value)
+        return keys, values
+    raise RuntimeFailure("Sparse and opaque values cannot be read.")
+
+
+def _read_parts(api: Api, value: int) -> list[Raw]:
     parts = []
     for index in range(api.new("GetValueCount", value)):
-        part = api.new("GetValue", value, index, api.allocator)
-        parts.append(read_value(api, part))
-        api.call("ReleaseValue", part)
-    return parts if kind == SEQUENCE else (parts[0], parts[1])
+        part_value = api.new("GetValue", value, index, api.allocator)
+        parts.append(read_value(api, part_value))
+        api.call("ReleaseValue", part_value)
+    return parts
 
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
+    tensor_info = api.new("GetTensorTypeAndShape", value)
+    dtype, shape = tensor_layout(api, tensor_info)
+    api.call("ReleaseTensorTypeAndShapeInfo", tensor_info)
+    if dtype == "string":
+        return RawTensor(dtype, shape, _read_texts(api, value, element_count(shape)))
+    size_bytes = byte_count(dtype, shape)
+    if not size_bytes:
+        return RawTensor(dtype, shape, memoryview(bytearray()))
+    memory = (ctypes.c_char * size_bytes).from_address(api.new("GetTensorMutableData", value))
+    return RawTensor(dtype, shape, memoryview(memory if borrow else bytearray(memory)))
 
 
-_ALIGNMENT = 64
-_LENGTH_BYTES = 8  # The file ends with the length of its index.
-_MARSHAL_VERSION = 2  # The newest whose bytes depend on the values alone, so that equal data has an equal hash.
+def _read_texts(api: Api, value: int, count: int) -> list[bytes]:
+    """The runtime gives a tensor's strings joined together, and the offset at which each starts."""
+    total_bytes = api.new("GetStringTensorDataLength", value)
+    buffer = ctypes.create_string_buffer(total_bytes + 1)
+    starts = (ctypes.c_size_t * count)()
+    api.call("GetStringTensorContent", value, buffer, total_bytes, starts, count)
+    joined = buffer.raw
+    offsets = [*starts, total_bytes]
+    return [joined[offsets[index] : offsets[index + 1]] for index in range(count)]
 
 
 def write_sets(path: str, sets: list[dict[str, Raw]]) -> None:
+    """Writes a data file."""
     with open(path, "wb") as file:
-
-        def store(raw: Any) -> object:
-            if not isinstance(raw, RawTensor):
-                return raw and type(raw)(store(part) for part in raw)
-            if isinstance(raw.data, list):
-                return {"dtype": raw.dtype, "shape": raw.shape, "texts": raw.data}
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            return {"dtype": raw.dtype, "shape": raw.shape, "start": file.tell(), "length": file.write(raw.data)}
-
-        index: Any = [{name: store(raw) for name, raw in values.items()} for values in sets]
-        packed = marshal.dumps(index, _MARSHAL_VERSION)
-        file.write(packed + len(packed).to_bytes(_LENGTH_BYTES, "little"))
+        index = []
+        for data_set in sets:
+            index.append({name: _write_value(file, raw) for name, raw in data_set.items()})
+        index_bytes = marshal.dumps(index, _MARSHAL_VERSION)
+        file.write(index_bytes + len(index_bytes).to_bytes(_INDEX_LENGTH_BYTES, "little"))
 
 
-def _restored(entry: Any, content: memoryview) -> Any:
-    """The raw value that an entry of the index stands for."""
-    if not isinstance(entry, dict):
-        return entry and type(entry)(_restored(part, content) for part in entry)
-    data = entry["texts"] if "texts" in entry else content[entry["start"] :][: entry["length"]]
-    return RawTensor(entry["dtype"], entry["shape"], data)
+def _write_value(file: BinaryIO, raw: Raw) -> Any:
+    """Writes a value's bytes, and returns its entry in the index: the same structure, with a dict for each tensor."""
+    if raw is None:
+        return None
+    if isinstance(raw, list):
+        return [_write_value(file, part) for part in raw]
+    if isinstance(raw, tuple):
+        return tuple(_write_value(file, part) for part in raw)
+    if isinstance(raw.data, list):
+        return {"dtype": raw.dtype, "shape": raw.shape, "texts": raw.data}
+    file.write(bytes(_padding_after(file.tell())))
+    start = file.tell()
+    length = file.write(raw.data)
+    return {"dtype": raw.dtype, "shape": raw.shape, "start": start, "length": length}
 
 
-def _parse(content: memoryview) -> list[dict[str, Raw]]:
-    index_length = int.from_bytes(content[-_LENGTH_BYTES:], "little")
-    index = marshal.loads(content[-_LENGTH_BYTES - index_length : -_LENGTH_BYTES])
-    return [{name: _restored(entry, content) for name, entry in values.items()} for values in index]
+def _padding_after(offset: int) -> int:
+    """The number of bytes up to the next aligned offset."""
+    return -offset % _ALIGNMENT
 
 
 def read_sets(path: str) -> list[dict[str, Raw]]:
-    """Reads the whole file now. The tensors are views of one buffer, so the data is in memory once."""
-    size = os.path.getsize(path)
-    buffer = bytearray(size + _ALIGNMENT)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % _ALIGNMENT
-    content = memoryview(buffer)[skip : skip + size]
+    """Reads a whole data file now. The tensors are views of one buffer, so the data is in memory once."""
+    size_bytes = os.path.getsize(path)
+    buffer = bytearray(size_bytes + _ALIGNMENT)
+    start = _padding_after(ctypes.addressof(ctypes.c_char.from_buffer(buffer)))
+    content = memoryview(buffer)[start : start + size_bytes]
     with open(path, "rb") as file:
         file.readinto(content)
-    return _parse(content)
+    return _parse_sets(content)
 
 
 def map_sets(path: str) -> list[dict[str, Raw]]:
-    """Maps the file. The tensors are read-only views, which the system reads as they are used and may drop again."""
+    """Maps a data file. The tensors are read-only views, which the system reads as they are used and may drop again."""
     import mmap  # A worker never needs it.
 
     with open(path, "rb") as file:
-        return _parse(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _parse_sets(memoryview(mapping))
+
+
+def _parse_sets(content: memoryview) -> list[dict[str, Raw]]:
+    index_end = len(content) - _INDEX_LENGTH_BYTES
+    index_length = int.from_bytes(content[index_end:], "little")
+    index = marshal.loads(content[index_end - index_length : index_end])
+    sets = []
+    for entries in index:
+        sets.append({name: _parse_value(entry, content) for name, entry in entries.items()})
+    return sets
+
+
+def _parse_value(entry: Any, content: memoryview) -> Raw:
+    """The value that an entry of the index stands for."""
+    if entry is None:
+        return None
+    if isinstance(entry, list):
+        return [_parse_value(part, content) for part in entry]
+    if isinstance(entry, tuple):
+        keys, values = entry
+        return _parse_value(keys, content), _parse_value(values, content)
+    if "texts" in entry:
+        return RawTensor(entry["dtype"], entry["shape"], entry["texts"])
+    start = entry["start"]
+    return RawTensor(entry["dtype"], entry["shape"], content[start : start + entry["length"]])
