@@ -21,6 +21,14 @@ elif sys.platform == "darwin":
 else:
     LIBRARY_SUFFIX = ".so"
 
+# Linux's numbers. The signal module has the second, but it imports enum.
+_PR_SET_PDEATHSIG = 1
+_SIGKILL = 9
+
+_PIPE_POLL_S = 0.002  # Windows cannot wait for a pipe with a timeout.
+_LONGEST_SELECT_S = 2e6  # The system takes a timeout as a 32-bit number of milliseconds.
+_WINDOWS_CPU_FEATURES = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}  # The PF_ constants.
+
 
 def native_path(path: str) -> object:
     """A path as C libraries take it: wide characters on Windows, bytes elsewhere."""
@@ -29,7 +37,8 @@ def native_path(path: str) -> object:
     return os.fsencode(path)
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
+    """A file's text, which is empty if the file cannot be read."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace")
@@ -37,17 +46,28 @@ def _text(path: str) -> str:
         return ""
 
 
-def _fields(path: str) -> dict[str, str]:
-    pairs = (line.partition(":") for line in _text(path).splitlines())
-    return {key.strip(): value.strip() for key, _, value in pairs}
+def _parse_fields(text: str) -> dict[str, str]:
+    """Reads lines of the form 'key: value'."""
+    fields = {}
+    for line in text.splitlines():
+        key, _, value = line.partition(":")
+        fields[key.strip()] = value.strip()
+    return fields
+
+
+def _parse_kibibytes(field: str) -> int:
+    """The bytes in a field of /proc, such as '1234 kB'."""
+    return int(field.split()[0]) * 1024
 
 
 def own_memory_bytes() -> tuple[int, int]:
-    """This process's resident memory now and at its peak. Not `ru_maxrss` on Linux, which starts at the parent's."""
+    """This process's resident memory, now and at its peak."""
     if sys.platform == "linux":
-        status = _fields("/proc/self/status")
-        now = int(status["VmRSS"].split()[0]) * 1024
-        return now, max(now, int(status.get("VmHWM", "0").split()[0]) * 1024)
+        # `ru_maxrss` will not do here, because it starts at the parent's.
+        status = _parse_fields(_read_text("/proc/self/status"))
+        resident_bytes = _parse_kibibytes(status["VmRSS"])
+        peak_bytes = _parse_kibibytes(status.get("VmHWM", "0"))
+        return resident_bytes, max(resident_bytes, peak_bytes)
     else:
         import psutil
 
@@ -62,21 +82,20 @@ def own_memory_bytes() -> tuple[int, int]:
 def die_with_parent(parent_pid: int) -> None:
     """Makes this process end when its parent does, even while it is suspended or inside a kernel."""
     if sys.platform == "linux":
-        set_death_signal, sigkill = 1, 9
-        ctypes.CDLL(None).prctl(set_death_signal, ctypes.c_ulong(sigkill), 0, 0, 0)
-        if os.getppid() != parent_pid:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL), 0, 0, 0)
+        if os.getppid() != parent_pid:  # The parent ended before that call.
             os._exit(1)
     else:
-        # macOS wakes a suspended process group, with SIGHUP, once it is orphaned.
+        # A thread cannot watch while it is suspended, but macOS wakes an orphaned process group with SIGHUP.
         import threading
 
         import psutil
 
-        def watch() -> None:
+        def exit_after_parent() -> None:
             psutil.Process(parent_pid).wait()
             os._exit(1)
 
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=exit_after_parent, daemon=True).start()
 
 
 def own_process_group() -> dict[str, Any]:
@@ -94,25 +113,28 @@ def wait_readable(descriptor: int, timeout_s: float | None) -> bool:
         import msvcrt
         import time
 
-        pipe, waiting = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.c_ulong()
+        pipe = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        waiting_bytes = ctypes.c_ulong()
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        while ctypes.windll.kernel32.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting), None):
-            if waiting.value:
+        while ctypes.windll.kernel32.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting_bytes), None):
+            if waiting_bytes.value:
                 return True
             if deadline is not None and time.monotonic() > deadline:
                 return False
-            time.sleep(0.002)
-        return True
+            time.sleep(_PIPE_POLL_S)
+        return True  # Peeking fails once the pipe has closed.
     else:
         import selectors
 
+        if timeout_s is not None:
+            timeout_s = min(timeout_s, _LONGEST_SELECT_S)
         with selectors.DefaultSelector() as selector:
             selector.register(descriptor, selectors.EVENT_READ)
-            return bool(selector.select(None if timeout_s is None else min(timeout_s, 2e6)))
+            return bool(selector.select(timeout_s))
 
 
 def ask_to_stop(process: Popen[bytes]) -> bool:
-    """Asks a worker's native loop to return after the current run. False where there is no signal for that."""
+    """Asks a worker's native loop to return after the current run. Returns False where there is no signal for that."""
     if sys.platform == "win32":
         return False
     else:
@@ -128,7 +150,10 @@ def set_suspended(process: Popen[bytes], suspended: bool) -> None:
         import psutil
 
         child = psutil.Process(process.pid)
-        (child.suspend if suspended else child.resume)()
+        if suspended:
+            child.suspend()
+        else:
+            child.resume()
     else:
         import signal
 
@@ -136,9 +161,9 @@ def set_suspended(process: Popen[bytes], suspended: bool) -> None:
 
 
 def exclusive(path: str) -> IO[bytes]:
-    """Waits for a lock that all of a machine's processes share. Closing the file, or dying, gives it up."""
-    # Another user may own the file, and reading it is enough.
-    file = open(path, "rb" if os.path.exists(path) else "ab")  # noqa: SIM115 - the caller closes it.
+    """Waits for a lock that all of a machine's processes share. Closing the returned file, or dying, gives it up."""
+    mode = "rb" if os.path.exists(path) else "ab"  # Another user may own the file, and reading it is enough.
+    file = open(path, mode)  # noqa: SIM115 - the caller closes it.
     if sys.platform == "win32":
         import msvcrt
 
@@ -178,63 +203,96 @@ def keep_on_cpu(pid: int, cpu: int) -> None:
             psutil.Process(pid).cpu_affinity([cpu])
 
 
-def _cgroup_folders(controller: str, root: str) -> list[str]:
+def _cgroup_folders(controller: str, root: str = "") -> list[str]:
     """This process's control group and all those above it, in both versions of the hierarchy."""
     folders = []
-    for line in _text(f"{root}/proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            base, parts = f"{root}/sys/fs/cgroup/{controller if controllers else ''}", path.split("/")
-            folders += [os.path.join(base, *parts[:depth]) for depth in range(1, len(parts) + 1)]
+    for line in _read_text(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, group_path = line.split(":", 2)
+        if not controllers:  # Version 2 has one hierarchy for all the controllers.
+            hierarchy = f"{root}/sys/fs/cgroup/"
+        elif controller in controllers.split(","):
+            hierarchy = f"{root}/sys/fs/cgroup/{controller}"
+        else:
+            continue
+        parts = group_path.split("/")
+        for depth in range(1, len(parts) + 1):
+            folders.append(os.path.join(hierarchy, *parts[:depth]))
     return folders
 
 
+def _cgroup_quota_cores(folder: str) -> float | None:
+    """A control group's own CPU quota. Where it has none, the quota reads 'max' or '-1'."""
+    text = _read_text(f"{folder}/cpu.max")
+    if not text:  # Version 1 has a file for each of the two numbers.
+        text = _read_text(f"{folder}/cpu.cfs_quota_us") + _read_text(f"{folder}/cpu.cfs_period_us")
+    match text.split():
+        case [quota_us, period_us] if quota_us.isdigit():
+            return int(quota_us) / int(period_us)
+        case _:
+            return None
+
+
 def cpu_quota_cores(root: str = "") -> float | None:
-    """The tightest CPU quota over this process, in cores. Only Linux has one."""
-    quotas = []
-    for folder in _cgroup_folders("cpu", root):
-        words = (
-            _text(f"{folder}/cpu.max") or _text(f"{folder}/cpu.cfs_quota_us") + _text(f"{folder}/cpu.cfs_period_us")
-        ).split()
-        if len(words) == 2 and words[0].isdigit():
-            quotas.append(int(words[0]) / int(words[1]))
-    return min(quotas, default=None)
+    """The tightest CPU quota over this process, in cores. Only Linux has one. Tests give another `root` than /."""
+    quotas = [_cgroup_quota_cores(folder) for folder in _cgroup_folders("cpu", root)]
+    return min((quota for quota in quotas if quota is not None), default=None)
 
 
 def available_memory_bytes() -> int:
     """What can still be allocated: free memory, within any container limit and `ulimit -v`."""
     import psutil
 
-    room = [psutil.virtual_memory().available]
-    for folder in _cgroup_folders("memory", ""):
-        limit = (_text(f"{folder}/memory.max") or _text(f"{folder}/memory.limit_in_bytes")).strip()
-        if limit.isdigit():
-            room.append(int(limit))
+    limits = [psutil.virtual_memory().available]
+    for folder in _cgroup_folders("memory"):
+        text = _read_text(f"{folder}/memory.max") or _read_text(f"{folder}/memory.limit_in_bytes")
+        if text.strip().isdigit():
+            limits.append(int(text))
     if sys.platform == "linux":
         import resource
 
-        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if address_space != resource.RLIM_INFINITY:
-            room.append(max(0, address_space - psutil.Process().memory_info().vms))
-    return min(room)
+        address_space_bytes, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if address_space_bytes != resource.RLIM_INFINITY:
+            limits.append(max(0, address_space_bytes - psutil.Process().memory_info().vms))
+    return min(limits)
 
 
 def cpu_identity() -> tuple[str, list[str]]:
     """The processor's name and its feature flags."""
+    if sys.platform == "linux":
+        return _linux_cpu_identity()
+    elif sys.platform == "darwin":
+        return _macos_cpu_identity()
+    else:
+        return _windows_cpu_identity()
+
+
+def _linux_cpu_identity() -> tuple[str, list[str]]:
+    """The first field of each pair is that of x86, and the second that of Arm."""
     import platform
 
-    if sys.platform == "linux":
-        info = _fields("/proc/cpuinfo")
-        name = info.get("model name") or f"{platform.machine()} {info.get('CPU part', '')}".strip()
-        return name, (info.get("flags") or info.get("Features", "")).split()
-    elif sys.platform == "darwin":
-        import subprocess
+    fields = _parse_fields(_read_text("/proc/cpuinfo"))
+    name = fields.get("model name") or f"{platform.machine()} {fields.get('CPU part', '')}".strip()
+    flags = fields.get("flags") or fields.get("Features", "")
+    return name, flags.split()
 
-        lines = subprocess.run(["sysctl", "machdep.cpu.brand_string", "hw.optional"], capture_output=True, text=True)
-        values = dict(line.partition(": ")[::2] for line in lines.stdout.splitlines())
-        flags = [key.rpartition(".")[2].lower().removeprefix("feat_") for key, value in values.items() if value == "1"]
-        return values.get("machdep.cpu.brand_string", platform.machine()), flags
-    else:
-        features = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}
-        present = ctypes.windll.kernel32.IsProcessorFeaturePresent  # type: ignore[attr-defined,unused-ignore]
-        return platform.processor(), [name for name, number in features.items() if present(number)]
+
+def _macos_cpu_identity() -> tuple[str, list[str]]:
+    import platform
+    import subprocess
+
+    sysctl = subprocess.run(["sysctl", "machdep.cpu.brand_string", "hw.optional"], capture_output=True, text=True)
+    fields = _parse_fields(sysctl.stdout)
+    flags = []
+    for key, value in fields.items():
+        if value == "1":
+            _, _, feature = key.rpartition(".")  # The key is such as hw.optional.arm.FEAT_DotProd.
+            flags.append(feature.lower().removeprefix("feat_"))
+    return fields.get("machdep.cpu.brand_string", platform.machine()), flags
+
+
+def _windows_cpu_identity() -> tuple[str, list[str]]:
+    import platform
+
+    is_present = ctypes.windll.kernel32.IsProcessorFeaturePresent  # type: ignore[attr-defined,unused-ignore]
+    flags = [name for name, number in _WINDOWS_CPU_FEATURES.items() if is_present(number)]
+    return platform.processor(), flags

@@ -4,67 +4,91 @@ import math
 from collections.abc import Sequence
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
+_BYTE_UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+_ROUNDS_TO_ONE = 0.9995  # At three digits. So 999.6 us is shown as 1.00 ms, not as 1,000 us.
+_NARROWEST_MARGIN = 0.001  # No timing repeats more closely than this.
+_WIDEST_MARGIN = 1.0  # With two or three rounds an interval can be vast, and its size then says nothing.
 
 
 def figure(number: float, digits: int = 3) -> str:
-    """At least `digits` significant digits, without an exponent."""
+    """A number with at least `digits` significant digits, and no exponent."""
     if number == 0 or not math.isfinite(number):
         return f"{number:g}"
-    magnitude = math.floor(math.log10(abs(float(f"{number:.{digits}g}"))))
-    return f"{number:,.{max(0, digits - 1 - magnitude)}f}"
+    rounded = float(f"{number:.{digits}g}")  # Rounding can add a digit: 9.996 becomes 10.0.
+    exponent = math.floor(math.log10(abs(rounded)))
+    decimals = max(0, digits - 1 - exponent)
+    return f"{number:,.{decimals}f}"
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
-    return next((unit for unit in _TIME_UNITS if seconds >= unit[0] * 0.9995), _TIME_UNITS[-1])
+    """The unit in which to show a time: its length in seconds, and its symbol."""
+    for unit_s, symbol in _TIME_UNITS:
+        if seconds >= unit_s * _ROUNDS_TO_ONE:
+            return unit_s, symbol
+    return _TIME_UNITS[-1]
 
 
 def duration(seconds: float) -> str:
-    scale, unit = time_unit(seconds)
-    return f"{figure(seconds / scale)} {unit}"
+    """Such as '1.25 ms'."""
+    unit_s, symbol = time_unit(seconds)
+    return f"{figure(seconds / unit_s)} {symbol}"
 
 
 def byte_size(size_bytes: float) -> str:
-    for scale, unit in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if size_bytes >= scale:
-            return f"{figure(size_bytes / scale)} {unit}"
+    """Such as '12.5 MB', in decimal units."""
+    for unit_bytes, symbol in _BYTE_UNITS:
+        if size_bytes >= unit_bytes:
+            return f"{figure(size_bytes / unit_bytes)} {symbol}"
     return f"{size_bytes:.0f} B"
 
 
 def percent(share: float) -> str:
-    return f"{figure(share * 100, 2)}%"
+    """'2.5%' for 0.025."""
+    return f"{figure(share * 100, digits=2)}%"
 
 
 def margin(half_width: float) -> str:
-    """With two or three rounds an interval can be vast, and its size then says nothing."""
-    return "±>100%" if half_width > 1 else f"±{percent(max(half_width, 0.001))}"
+    """'±2.5%' for an interval whose half width is 0.025 of its estimate."""
+    if half_width > _WIDEST_MARGIN:
+        return "±>100%"
+    return f"±{percent(max(half_width, _NARROWEST_MARGIN))}"
 
 
 def known_to(half_width: float | None, rounds: int) -> str:
-    """Ends a sentence such as 'The median ...'."""
+    """Says how precise an estimate is. It ends a sentence such as 'The median ...'."""
+    after_rounds = f"after {plural(rounds, 'round')}"
     if half_width is None:
-        return f"has no interval after {plural(rounds, 'round')}"
-    if half_width > 1:
-        return f"has no useful interval after {plural(rounds, 'round')}"
-    return f"is known to {margin(half_width)} after {plural(rounds, 'round')}"
+        return f"has no interval {after_rounds}"
+    if half_width > _WIDEST_MARGIN:
+        return f"has no useful interval {after_rounds}"
+    return f"is known to {margin(half_width)} {after_rounds}"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+    """Such as '1 run' or '1,000 runs'."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def shape_text(shape: Sequence[object] | None) -> str:
+    """Such as '[batch, 3, ?]'."""
     if shape is None:
         return "any shape"
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+    sizes = ["?" if size is None else str(size) for size in shape]
+    return f"[{', '.join(sizes)}]"
 
 
 def shape_range_text(smallest: Sequence[int], largest: Sequence[int]) -> str:
     """Such as '[1, 4..256]'."""
     if len(smallest) != len(largest):
         return f"{shape_text(smallest)}..{shape_text(largest)}"
-    axes = [sorted(ends) for ends in zip(smallest, largest, strict=True)]
-    return shape_text([low if low == high else f"{low}..{high}" for low, high in axes])
+    axes = []
+    for sizes in zip(smallest, largest, strict=True):
+        low, high = sorted(sizes)
+        axes.append(str(low) if low == high else f"{low}..{high}")
+    return shape_text(axes)
 
 
 def percentile_name(key: str) -> str:
+    """The name that people read, for a percentile's field name."""
     return "p99.9" if key == "p999" else key
