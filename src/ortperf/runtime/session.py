@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import ELEMENTS, Port, api_number, bits, fits, is_float, session_ports
 from ortperf.runtime.values import create_value, read_value
 from ortperf.schema.declaration import Keywords
+from ortperf.schema.keywords import SessionKeywords
 from ortperf.schema.options import SessionOptions
 from ortperf.units import plural, shape_text
 
@@ -42,7 +43,7 @@ class Session(SessionBase):
     outputs: list[Port]
     runtime_version: str
 
-    def __init__(self, model: str | os.PathLike[str] | bytes | ModelProto, **options: Any) -> None:
+    def __init__(self, model: str | os.PathLike[str] | bytes | ModelProto, **options: Unpack[SessionKeywords]) -> None:
         if hasattr(self, "_api"):
             raise RuntimeError("A Session is opened once.")
         keywords = Keywords(options)
