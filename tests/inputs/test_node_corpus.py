@@ -12,7 +12,7 @@ from ortperf import OrtperfError
 from ortperf.analysis.outputs import difference
 from ortperf.inputs.source import gather
 from ortperf.inputs.test_data import read_set
-from ortperf.model.graph import Flow, Tensor
+from ortperf.model.graph import Graph, Tensor
 from ortperf.model.load import read_model
 from ortperf.model.shapes import DryRun
 from ortperf.runtime.api import load_api
@@ -29,10 +29,13 @@ REASONS = {
     "test_convinteger_with_padding": "Non per-tensor quantization",  # The runtime's kernel lacks it.
     "test_attention_4d_diff_heads_mask4d_padded_kv": "total_sequence_length",  # Its kernel refuses a padded cache.
 }
+# Our outcomes that are right, by the outcome with the runtime's Python binding.
+ALLOWED_OUTCOMES = {"match": ["match"], "loads": ["match"], "differs": ["match", "differs"], "refused": ["refused"]}
 
 
 @pytest.fixture(scope="module")
 def folders(corpus, tmp_path_factory):
+    """Each test's folder, and its outcome with the runtime's Python binding."""
     root = tmp_path_factory.mktemp("node")
     with tarfile.open(corpus / "onnx-node-tests/node.tar.xz") as archive:
         archive.extractall(root, filter="data")
@@ -41,6 +44,7 @@ def folders(corpus, tmp_path_factory):
 
 
 def outcome(folder):
+    """One of refused, fails, differs and match. All but the last are followed by a colon and the reason."""
     try:
         model = read_model(folder, folder / "model.onnx")
         session = NativeSession(load_api(find_library()), model.file.path, SessionOptions(threads=1))
@@ -51,47 +55,53 @@ def outcome(folder):
         for inputs, expected in zip(data.sets, data.expected, strict=True):
             outputs = session.run({name: to_raw(value) for name, value in inputs.items()}, list(expected))
             for raw, wanted in zip(outputs, expected.values(), strict=True):
-                if (found := difference(from_raw(raw), wanted, Tolerance(atol=1e-3, rtol=1e-3))).exceeded:
+                found = difference(from_raw(raw), wanted, Tolerance(atol=1e-3, rtol=1e-3))
+                if found.exceeded:
                     return f"differs: {found.mismatch or found.worst}"
     except OrtperfError as error:
         return f"fails: {error}"
     return "match"
 
 
+def folders_with(folders, wanted_outcome):
+    return [folder for folder, found in folders.items() if found == wanted_outcome and folder.name not in REASONS]
+
+
 def test_every_folder(folders):
     surprises = {}
     for folder, with_python in folders.items():
         ours = outcome(folder)
-        allowed = {"match": ["match"], "loads": ["match"], "differs": ["match", "differs"], "refused": ["refused"]}[
-            with_python
-        ]
-        if ours.partition(":")[0] not in allowed and not (folder.name in REASONS and REASONS[folder.name] in ours):
+        is_allowed = ours.partition(":")[0] in ALLOWED_OUTCOMES[with_python]
+        is_explained = folder.name in REASONS and REASONS[folder.name] in ours
+        if not is_allowed and not is_explained:
             surprises[folder.name] = f"{with_python} -> {ours[:200]}"
     assert not surprises, "\n".join(f"{name}: {text}" for name, text in surprises.items())
 
 
 def test_a_sample_through_the_command(folders):
     for kind, code in (("match", 0), ("loads", 0), ("refused", 1)):
-        listed = [folder for folder, each in folders.items() if each == kind and folder.name not in REASONS]
-        for folder in random.Random(0).sample(listed, 5):
+        for folder in random.Random(0).sample(folders_with(folders, kind), 5):
             ortperf("run", folder, "--runs", 1, code=code)
     ortperf("run", next(folder for folder in folders if folder.name == "test_training_dropout"), "--runs", 1, code=4)
 
 
 def test_the_dry_run_never_contradicts_the_runtime(folders):
     """On real inputs it finds no conflict, and each shape that it works out is the expected one."""
-    wrong, known = [], 0
-    for folder in (folder for folder, each in folders.items() if each == "match" and folder.name not in REASONS):
+    wrong = []
+    models_with_known_shapes = 0
+    for folder in folders_with(folders, "match"):
         model = read_model(folder, folder / "model.onnx")
         data = read_set(folder / "test_data_set_0", model)
         arrays = {name: value for name, value in data.inputs.items() if isinstance(value, np.ndarray)}
-        run = DryRun(Flow(model.graph), {name: Tensor(value.shape, value) for name, value in arrays.items()})
+        run = DryRun(Graph(model.graph), {name: Tensor(value.shape, value) for name, value in arrays.items()})
         shapes = [
             (run.known[name].shape, value.shape)
             for name, value in data.expected.items()
             if isinstance(value, np.ndarray) and run.known.get(name, Tensor()).shape is not None
         ]
-        known += bool(shapes)
-        wrong += [folder.name] if run.conflict or any(ours != theirs for ours, theirs in shapes) else []
+        if shapes:
+            models_with_known_shapes += 1
+        if run.conflict or any(ours != theirs for ours, theirs in shapes):
+            wrong.append(folder.name)
     assert not wrong
-    assert known > 900
+    assert models_with_known_shapes > 900

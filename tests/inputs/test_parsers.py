@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import ortperf
 from ortperf.inputs.formulas import evaluate
 from ortperf.inputs.read import read_inputs
-from ortperf.inputs.recipes import make, parse_recipe
+from ortperf.inputs.recipes import make_value, parse_recipe
 from ortperf.model.load import read_model
 from ortperf.model.proto import read_graph
 from ortperf.perf_test.flags import FLAGS, dashed, parse
@@ -37,9 +37,10 @@ def folder(tmp_path_factory):
 
 
 def edited(content, edits):
+    """Each edit replaces one byte. Its place is a fraction of the content's length."""
     for place, new in edits:
-        at = int(place * len(content))
-        content = content[:at] + new + content[at + 1 :]
+        index = int(place * len(content))
+        content = content[:index] + new + content[index + 1 :]
     return content
 
 
@@ -63,11 +64,11 @@ def test_shapes(sizes, separator, junk):
 )
 def test_values(low, span, junk, dtype):
     port = Port("x", "int8", None)
-    values = make(parse_recipe(f"{low}..{low + span}", port), port, [50], 0)
+    values = make_value(parse_recipe(f"{low}..{low + span}", port), port, [50], 0)
     assert low <= values.min() <= values.max() <= low + span
     with REFUSED:
         port = Port("x", dtype, None)
-        assert make(parse_recipe(junk, port), port, [12], 0).dtype == dtype
+        assert make_value(parse_recipe(junk, port), port, [12], 0).dtype == dtype
 
 
 @given(
@@ -100,7 +101,9 @@ def test_dimension_expressions(a, b, junk):
 
 @given(st.sampled_from(["npz", "npy", "json", "pb"]), EDITS)
 def test_data_files(folder, suffix, edits):
-    model, value, out = zoo.save(zoo.add("2"), folder / "m.onnx"), np.float32([1, 2]), io.BytesIO()
+    model = zoo.save(zoo.add("2"), folder / "m.onnx")
+    value = np.float32([1, 2])
+    out = io.BytesIO()
     writers = {
         "npz": lambda: np.savez(out, X=value),
         "npy": lambda: np.save(out, value),
@@ -110,21 +113,22 @@ def test_data_files(folder, suffix, edits):
     writers[suffix]()
     (folder / f"x.{suffix}").write_bytes(edited(out.getvalue(), edits))
     with REFUSED:
-        for found in read_inputs(folder / f"x.{suffix}", read_model(model, model)):
-            assert all((each.dtype, each.shape) == (np.float32, (2,)) for each in found.inputs.values())
+        for data_set in read_inputs(folder / f"x.{suffix}", read_model(model, model)):
+            assert all((array.dtype, array.shape) == (np.float32, (2,)) for array in data_set.inputs.values())
 
 
 @given(EDITS)
 def test_model_files(folder, edits):
-    (folder / "e.onnx").write_bytes(
-        edited(zoo.chain(1, 40).SerializeToString(), [(place**8, new) for place, new in edits])
-    )
+    early_edits = [(place**8, new) for place, new in edits]  # Most of the file is weights, which are not parsed.
+    (folder / "e.onnx").write_bytes(edited(zoo.chain(1, 40).SerializeToString(), early_edits))
     with REFUSED:
         assert read_graph(folder / "e.onnx").HasField("graph")
 
 
 def leaves(item):
-    for key in list(item) if isinstance(item, dict) else range(min(len(item), 2)):
+    """Each place in a JSON document, as its container and its key. Of a list, only the first two items count."""
+    keys = list(item) if isinstance(item, dict) else range(min(len(item), 2))
+    for key in keys:
         yield item, key
         if isinstance(item[key], dict | list):
             yield from leaves(item[key])

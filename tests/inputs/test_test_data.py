@@ -18,15 +18,13 @@ def test_files_bind_by_number_and_by_name(tmp_path):
     names = [f"x{index}" for index in range(11)]
     inputs = ", ".join(f"float[1] {name}" for name in names)
     text = f"({inputs}) => (float[11] y) {{ y = Concat<axis=0>({', '.join(names)}) }}"
-    model, values = zoo.save(zoo.parse(text), tmp_path / "m.onnx"), np.arange(11, dtype=np.float32)
-    zoo.save_set(
-        tmp_path / "test_data_set_0", **{f"input_{at}": values[at : at + 1] for at in range(11)}, output_0=values
-    )
-    zoo.save_set(
-        tmp_path / "test_data_7",
-        **{f"input{at}": (names[-1 - at], values[10 - at : 11 - at]) for at in range(11)},
-        output0=values,
-    )
+    model = zoo.save(zoo.parse(text), tmp_path / "m.onnx")
+    values = np.arange(11, dtype=np.float32)
+    parts = np.split(values, 11)
+    unnamed = {f"input_{index}": parts[index] for index in range(11)}
+    named_in_reverse = {f"input{10 - index}": (names[index], parts[index]) for index in range(11)}
+    zoo.save_set(tmp_path / "test_data_set_0", **unnamed, output_0=values)
+    zoo.save_set(tmp_path / "test_data_7", **named_in_reverse, output0=values)
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "other.pb").write_text("junk")
     summary = library.run(tmp_path, runs=4).summary
@@ -40,15 +38,15 @@ def test_a_difference_exits_4_and_is_located(add, tmp_path):
     wrong[2, 3] += 0.5
     wrong[0, 0] += 0.1
     zoo.save_set(tmp_path / "test_data_set_0", input_0=zoo.floats(10, 10), output_0=wrong)
-    said = ortperf("run", add, "--runs", 1, code=4).stderr
-    assert all(part in said for part in ("'Y'", "[2, 3]", "2 of 100"))
+    message = ortperf("run", add, "--runs", 1, code=4).stderr
+    assert all(part in message for part in ("'Y'", "[2, 3]", "2 of 100"))
     assert outputs_of(add, atol=0.6) == "match"
     (tmp_path / "config.txt").write_bytes(b"\xef\xbb\xbfper_sample_tolerance: 0.6\r\n")
     assert (outputs_of(add), outputs_of(add, atol=0.01)) == ("match", "differ")
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "message"),
     [
         ({"input_0": zoo.floats(2)}, r"set0 has no file for the input 'b', which needs int64\[2\]"),
         (
@@ -60,10 +58,10 @@ def test_a_difference_exits_4_and_is_located(add, tmp_path):
         ({"input_0": ("c", zoo.floats(2))}, "for the input 'c'"),
     ],
 )
-def test_unsuitable_data_is_named(tmp_path, files, said):
+def test_unsuitable_data_is_named(tmp_path, files, message):
     model = zoo.save(zoo.parse("(float[2] a, int64[2] b) => (float[2] y) { y = Gather(a, b) }"), tmp_path / "m.onnx")
     zoo.save_set(tmp_path / "set0", **files)
-    with pytest.raises(library.OrtperfError, match=said):
+    with pytest.raises(library.OrtperfError, match=message):
         library.run(model)
 
 
@@ -90,10 +88,8 @@ def test_changing_outputs_run_with_flat_memory(tmp_path, output, bound):
 @pytest.mark.parametrize("bound", [False, True])
 def test_an_output_whose_shape_changes_on_every_run(tmp_path, bound):
     text = "(float[500] x) => (int64[1, k] y) { r = RandomUniformLike(x) b = Round(r) y = NonZero(b) }"
-    assert (
-        library.run(zoo.save(zoo.parse(text), tmp_path / "m.onnx"), runs=50, io_binding=bound).summary.cases[0].runs
-        == 50
-    )
+    model = zoo.save(zoo.parse(text), tmp_path / "m.onnx")
+    assert library.run(model, runs=50, io_binding=bound).summary.cases[0].runs == 50
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dtypes.uint2])
@@ -114,10 +110,8 @@ def test_sequences_optionals_strings_and_maps(tmp_path):
         u = Identity(t)
         p = ConcatFromSequence<axis=0, new_axis=1>(s)
         m = ai.onnx.ml.ZipMap<classlabels_int64s=[7, 9]>(p) }"""
-    model, words = (
-        zoo.save(zoo.parse(text, domains=', "ai.onnx.ml": 3'), tmp_path / "m.onnx"),
-        np.array(["é", ""], object),
-    )
+    model = zoo.save(zoo.parse(text, domains=', "ai.onnx.ml": 3'), tmp_path / "m.onnx")
+    words = np.array(["é", ""], object)
     maps = [{7: np.array(1, np.float32), 9: np.array(2, np.float32)}]
     zoo.save_set(
         tmp_path / "set0",

@@ -7,58 +7,65 @@ from ortperf.runtime.arrays import Array, Value, dtype_name, numpy_dtype
 from ortperf.runtime.ports import Port, fits, is_float
 from ortperf.units import shape_text
 
+_KIND_NAMES = {list: "a sequence", dict: "a map", type(None): "nothing"}
+
+
+def _can_be_cast(array: Array, dtype: str) -> bool:
+    is_text = "string" in (dtype_name(array), dtype)
+    is_time_or_record = array.dtype.kind in "mM" or bool(array.dtype.names)
+    loses_imaginary_part = array.dtype.kind == "c" and "complex" not in dtype
+    return not (is_text or is_time_or_record or loses_imaginary_part)
+
 
 def cast(array: Array, dtype: str) -> Array | None:
-    """None if the values would change by more than a float's rounding."""
-    found = dtype_name(array)
-    if found == dtype:
+    """The array in another type, or None if its values would change by more than a float's rounding."""
+    if dtype_name(array) == dtype:
         return array
-    if (
-        "string" in (found, dtype)
-        or array.dtype.kind in "mM"
-        or array.dtype.names
-        or (array.dtype.kind == "c" and "complex" not in dtype)
-    ):
+    if not _can_be_cast(array, dtype):
         return None
-    if array.dtype.kind == "V" and found.startswith("void"):
-        # NumPy saves bfloat16 and its kin as bare bytes.
-        return (
-            array.view(numpy_dtype(dtype))
-            if numpy_dtype(dtype).kind == "V" and numpy_dtype(dtype).itemsize == array.itemsize
-            else None
-        )
+    target = numpy_dtype(dtype)
+    if array.dtype.kind == "V" and dtype_name(array).startswith("void"):
+        # NumPy saves bfloat16 and the other types of ml_dtypes as bare bytes.
+        return array.view(target) if target.kind == "V" and target.itemsize == array.itemsize else None
     with np.errstate(all="ignore"):
-        converted = array.astype(numpy_dtype(dtype))
+        converted = array.astype(target)
         if is_float(dtype) or "complex" in dtype:
-            kept = np.isfinite(converted) == np.isfinite(array)
+            unchanged = np.isfinite(converted) == np.isfinite(array)
         else:
-            kept = (converted.astype(array.dtype) == array) & ((converted < 0) == (array < 0))
-    return converted if kept.all() else None
+            # Between signed and unsigned types a value can wrap round and back, so the sign is checked too.
+            unchanged = (converted.astype(array.dtype) == array) & ((converted < 0) == (array < 0))
+    return converted if unchanged.all() else None
+
+
+def _holds_float_bits(array: Array, dtype: str) -> bool:
+    """Older onnx packages saved the narrow float types as unsigned integers with the same bits."""
+    is_narrow_float = dtype.startswith(("bfloat", "float8"))
+    return is_narrow_float and array.dtype.kind == "u" and array.itemsize == numpy_dtype(dtype).itemsize
 
 
 def _fit_tensor(array: Array, port: Port, source: str, notes: list[str]) -> Array:
-    found = f"{dtype_name(array)}{shape_text(array.shape)}"
-    needs = f"{source} holds {found}, and the input '{port.name}' needs {port.dtype}{shape_text(port.shape)}"
+    dtype = dtype_name(array)
+    mismatch = (
+        f"{source} holds {dtype}{shape_text(array.shape)}, "
+        f"and the input '{port.name}' needs {port.dtype}{shape_text(port.shape)}"
+    )
     # The runtime does not hold the parts of a sequence to the declared shape.
-    if port.kind == "tensor" and not fits(array.shape, port):
-        assert port.shape is not None
-        ranks = f": rank {len(port.shape)}, not {array.ndim}" if array.ndim != len(port.shape) else ""
-        raise InputError(f"{needs}{ranks}. Save it in that shape.")
-    if (
-        port.dtype.startswith(("bfloat", "float8"))
-        and array.dtype.kind == "u"
-        and array.itemsize == numpy_dtype(port.dtype).itemsize
-    ):
-        return array.view(numpy_dtype(port.dtype))  # Older onnx packages saved these as their bits.
+    if port.kind == "tensor" and port.shape is not None and not fits(array.shape, port):
+        if array.ndim != len(port.shape):
+            mismatch += f": rank {len(port.shape)}, not {array.ndim}"
+        raise InputError(f"{mismatch}. Save it in that shape.")
+    if _holds_float_bits(array, port.dtype):
+        return array.view(numpy_dtype(port.dtype))
     converted = cast(array, port.dtype)
     if converted is None:
-        raise InputError(f"{needs}. A cast would change its values: save it as {port.dtype}.")
-    if dtype_name(array) != port.dtype:
-        notes.append(f"Cast {source} from {dtype_name(array)} to {port.dtype} for the input '{port.name}'.")
+        raise InputError(f"{mismatch}. A cast would change its values: save it as {port.dtype}.")
+    if dtype != port.dtype:
+        notes.append(f"Cast {source} from {dtype} to {port.dtype} for the input '{port.name}'.")
     return converted
 
 
 def fit(value: Value, port: Port, source: str, notes: list[str]) -> Value:
+    """The value as the input needs it. Each cast adds to `notes`, and `source` names the value in messages."""
     if isinstance(value, np.ndarray) and port.kind == "tensor":
         return _fit_tensor(value, port, source, notes)
     if isinstance(value, list) and port.kind.startswith("sequence"):
@@ -66,8 +73,10 @@ def fit(value: Value, port: Port, source: str, notes: list[str]) -> Value:
             raise InputError(
                 f"{source} holds an empty sequence for '{port.name}', which the runtime's C API cannot create."
             )
-        return [_fit_tensor(part, port, source, notes) for part in value] if port.kind == "sequence" else value
+        if port.kind == "sequence of maps":
+            return value
+        return [_fit_tensor(part, port, source, notes) for part in value]
     if (value is None and port.optional) or (isinstance(value, dict) and port.kind == "map"):
         return value
-    found = {list: "a sequence", dict: "a map", type(None): "nothing"}.get(type(value), "a tensor")
-    raise InputError(f"{source} holds {found}, and the input '{port.name}' needs {port.type}.")
+    kind = _KIND_NAMES.get(type(value), "a tensor")
+    raise InputError(f"{source} holds {kind}, and the input '{port.name}' needs {port.type}.")

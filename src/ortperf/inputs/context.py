@@ -1,118 +1,197 @@
-"""One input as the value rules see it."""
+"""What the graph shows of one input: who reads it, the tables that it points into and the operands that it supplies."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ortperf.inputs.dimensions import Dimensions
-from ortperf.model.graph import Flow, Tensor, Use
-from ortperf.runtime.ports import Port
+from ortperf.model.graph import Graph, Place, Tensor, Use
+from ortperf.runtime.ports import Port, is_float, is_integer
 
-# Where an operator reads indices, and the port of the table that they point into.
-_LOOKUPS = {
-    (op, 1): 0 for op in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "ArrayFeatureExtractor")
-}
-_LOOKUPS |= {
-    (op, 1): 0
-    for op in ("Scatter", "ScatterElements", "ScatterND", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
-}
-_LOOKUPS |= {
-    ("EmbedLayerNormalization", 0): 2,
-    ("EmbedLayerNormalization", 1): 4,
-    ("EmbedLayerNormalization", 8): 3,
+# Where an operator reads indices, and which of its inputs is the table that they point into.
+_TABLE_INPUTS: dict[Place, int] = {
+    ("Gather", 1): 0,
+    ("GatherElements", 1): 0,
+    ("GatherND", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("ArrayFeatureExtractor", 1): 0,
+    ("Scatter", 1): 0,
+    ("ScatterElements", 1): 0,
+    ("ScatterND", 1): 0,
+    ("NegativeLogLikelihoodLoss", 1): 0,
+    ("SoftmaxCrossEntropyLoss", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,  # Tokens.
+    ("EmbedLayerNormalization", 1): 4,  # Segments.
+    ("EmbedLayerNormalization", 8): 3,  # Positions.
     ("RoiAlign", 2): 0,
 }
+# The axis of the table that is indexed, where it is not the first and no attribute names it.
+_INDEXED_AXES = {"ArrayFeatureExtractor": -1, "NegativeLogLikelihoodLoss": 1, "SoftmaxCrossEntropyLoss": 1}
+
+# Operands for which one value is valid on any data, and has the node do some real work.
+_USUAL_OPERANDS: dict[Place, float] = {
+    ("Loop", 0): 16,  # Trip count.
+    ("Loop", 1): 1,  # Condition.
+    ("Range", 0): 0,  # Start.
+    ("Range", 1): 128,  # Limit.
+    ("Range", 2): 1,  # Step.
+    ("Tile", 1): 2,  # Repeats.
+    ("Pad", 1): 1,  # Pads.
+    ("Slice", 1): 0,  # Starts.
+    ("Slice", 4): 1,  # Steps.
+    ("CumSum", 1): 0,  # Axis.
+    ("Trilu", 1): 0,  # Diagonal.
+    ("OneHot", 1): 16,  # Depth.
+    ("ConstantOfShape", 0): 16,  # Shape.
+    ("SequenceAt", 1): 0,  # Position.
+    ("Dropout", 1): 0.1,  # Ratio.
+    ("Clip", 1): 0,  # Minimum.
+    ("Clip", 2): 1,  # Maximum.
+    ("NonMaxSuppression", 2): 100,  # Boxes for each class.
+    ("NonMaxSuppression", 3): 0.5,  # Overlap threshold.
+    ("NonMaxSuppression", 4): 0.25,  # Score threshold.
+}
+_AXES_OPERANDS = (("Slice", 3), ("Pad", 3), ("Unsqueeze", 1))
+_RESIZE_SIZES = ("Resize", 3)
+_USUAL_UPSCALE = 2
+_USUAL_TOP_K = 10
+_END_OF_ANY_AXIS = 2**31 - 1  # The largest end that both integer types can hold.
 
 
-class Subject(NamedTuple):
+class Table(NamedTuple):
+    """A tensor that an input's values point into."""
+
+    rows: int
+    use: Use
+
+
+class InputContext(NamedTuple):
     """An input, with what is known of the graph around it."""
 
     port: Port
-    flow: Flow
+    graph: Graph
     uses: list[Use]
     dimensions: Dimensions
-    sizes: dict[str, int]
-    shapes: dict[str, list[int]]
-    known: dict[str, Tensor]
+    sizes: dict[str, int]  # Of every free dimension.
+    shapes: dict[str, list[int]]  # Of every input.
+    known: dict[str, Tensor]  # What dry runs have found.
 
     @property
     def shape(self) -> list[int]:
         return self.shapes[self.port.name]
 
     @property
-    def past(self) -> int:
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def element_count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.port.dtype)
+
+    @property
+    def is_integer(self) -> bool:
+        return is_integer(self.port.dtype)
+
+    @property
+    def cache_length(self) -> int:
+        """0 in a model that has no cache."""
         return self.sizes.get(self.dimensions.past or "", 0)
 
-    def named(self, pattern: str) -> bool:
+    def is_named(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.port.name.lower()))
 
-    def read_by(self, *places: tuple[str, int]) -> Use | None:
-        return next((use for use in self.uses if (use.node.op, use.port) in places), None)
+    def uses_through(self, ops: Collection[str]) -> list[Use]:
+        """The input's uses, also those behind these operators."""
+        return self.graph.uses(self.port.name, through=ops)
+
+    def use_at(self, *places: Place) -> Use | None:
+        """The nearest use at one of these places."""
+        return next((use for use in self.uses if use.place in places), None)
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
-        found = self.known.get(name, Tensor()).shape
-        return self.flow.constant(name).shape if found is None else found
+        """The shape of any value in the graph, if it is known."""
+        shape = self.known.get(name, Tensor()).shape
+        return self.graph.constant(name).shape if shape is None else shape
 
-    def tables(self) -> Iterator[tuple[int, Use]]:
-        """The number of rows of each table that this input points into."""
+    def tables(self) -> Iterator[Table]:
+        """The tables of known size that this input points into. The classes of a OneHot count as one."""
         for use in self.uses:
-            place = use.node.op, use.port
-            table = self.shape_of(use.node.input(_LOOKUPS[place])) if place in _LOOKUPS else None
-            if table and use.node.op.endswith("ND"):
-                yield (
-                    min(
-                        table[use.node.get("batch_dims", 0) :][: (self.shape_of(use.node.input(1)) or (1,))[-1]] or (1,)
-                    ),
-                    use,
-                )
-            elif table:
-                usual = -1 if use.node.op.startswith("Array") else 1 if use.node.op.endswith("Loss") else 0
-                yield table[use.node.get("axis", use.node.get("gather_axis", usual)) % len(table)], use
-            elif place == ("OneHot", 0) and (depth := self.flow.scalar(use.node.input(1))):
-                yield int(depth), use
+            if use.place in _TABLE_INPUTS:
+                if shape := self.shape_of(use.node.input(_TABLE_INPUTS[use.place])):
+                    yield Table(self._indexed_size(use, shape), use)
+            elif use.place == ("OneHot", 0) and (depth := self.graph.scalar(use.node.input(1))):
+                yield Table(int(depth), use)
+
+    def _indexed_size(self, use: Use, table_shape: tuple[int, ...]) -> int:
+        """The size of the axis that is indexed, or of the shortest if there are several."""
+        node = use.node
+        if node.op in ("GatherND", "ScatterND"):
+            index_shape = self.shape_of(node.input(1))
+            axis_count = index_shape[-1] if index_shape else 1
+            unbatched_shape = table_shape[node.get("batch_dims", 0) :]
+            return min(unbatched_shape[:axis_count], default=1)
+        axis: int = node.get("axis", node.get("gather_axis", _INDEXED_AXES.get(node.op, 0)))
+        return table_shape[axis % len(table_shape)]
+
+    def operand_values(self, use: Use) -> Sequence[float] | None:
+        """Valid values for this input as a shape, axes or a like operand. None if the use is no such operand."""
+        data_shape = self.shape_of(use.node.input(0))
+        if use.passes_any("Concat"):
+            return _part_of_operand(use, data_shape)
+        if use.place in _USUAL_OPERANDS:
+            return [_USUAL_OPERANDS[use.place]]
+        if use.place in _AXES_OPERANDS or (use.node.op.startswith("Reduce") and use.position == 1):
+            return list(range(self.element_count))
+        if not self.element_count or use.position == 0:
+            return None
+        if use.place == ("Reshape", 1):
+            return _reshape_target(data_shape, self.element_count)
+        return _operand_for_data(use, self.element_count, list(data_shape or ()))
 
 
-_CONSTANT: dict[tuple[str, int], float] = {
-    **{("Loop", 0): 16, ("Loop", 1): 1, ("Range", 0): 0, ("Range", 1): 128, ("Range", 2): 1, ("Tile", 1): 2},
-    **{("Pad", 1): 1, ("Slice", 1): 0, ("Slice", 4): 1, ("CumSum", 1): 0, ("Trilu", 1): 0, ("OneHot", 1): 16},
-    **{("ConstantOfShape", 0): 16, ("SequenceAt", 1): 0, ("Dropout", 1): 0.1, ("Clip", 1): 0, ("Clip", 2): 1},
-    **{("NonMaxSuppression", 2): 100, ("NonMaxSuppression", 3): 0.5, ("NonMaxSuppression", 4): 0.25},
-}
-_AXES = {("Slice", 3), ("Pad", 3), ("Unsqueeze", 1)}
+def _part_of_operand(use: Use, data_shape: tuple[int, ...] | None) -> list[int] | None:
+    """For an input that is joined with other values into a shape, such as an image's side after its batch."""
+    if use.place == _RESIZE_SIZES and data_shape:
+        return [_USUAL_UPSCALE * data_shape[-1]]
+    return [1] if use.place == ("Reshape", 1) else None
 
 
-def operand_value(use: Use, count: int, data: tuple[int, ...] | None) -> Sequence[float] | None:
-    """`count` values, given the shape of the node's first input. None if the use is no such operand."""
-    op, place = use.node.op, (use.node.op, use.port)
-    if any(node.op == "Concat" for node in use.path):
-        # It is only a part of the operand: a side, where the rest is a picture's.
-        return [2 * data[-1]] if place == ("Resize", 3) and data else [1] if place == ("Reshape", 1) else None
-    if place in _CONSTANT:
-        return [_CONSTANT[place]]
-    if place in _AXES or (op.startswith("Reduce") and use.port == 1):
-        return list(range(count))
-    if not count or use.port == 0:
-        return None
-    sizes = list(data or ())
-    if place == ("TopK", 1):
-        return [min(10, sizes[use.node.get("axis", -1) % len(sizes)]) if sizes else 1]
-    if place == ("Reshape", 1):
-        padded = [1] * (count - len(sizes)) + sizes
-        return [*padded[: count - 1], math.prod(padded[count - 1 :]) if data is not None else -1]
-    if place == ("Expand", 1):
-        return list(([1] * count + sizes)[-count:])
-    if place == ("Slice", 2):
-        return [max(sizes, default=2**31 - 1)]
-    if place == ("Squeeze", 1):
-        return [axis for axis, size in enumerate(sizes) if size == 1][:count] or None
-    if place == ("Split", 1) and sizes:
-        total = sizes[use.node.get("axis", 0) % len(sizes)]
-        return [total // count + (index < total % count) for index in range(count)]
-    if op in ("Resize", "Upsample") and use.port == len(use.node.inputs) - 1:
-        scales = [1] * (count - 2) + [2] * min(2, count)
-        return [
-            scale * (size if use.port == 3 else 1)
-            for scale, size in zip(scales, ([1] * count + sizes)[-count:], strict=True)
-        ]
+def _padded(shape: Sequence[int], rank: int) -> list[int]:
+    """The shape with leading ones, so that it has at least this rank."""
+    return [1] * (rank - len(shape)) + list(shape)
+
+
+def _reshape_target(data_shape: tuple[int, ...] | None, rank: int) -> list[int]:
+    """A shape of this rank that holds the data: its leading sizes, and all the rest in the last axis."""
+    shape = _padded(data_shape or (), rank)
+    rest = -1 if data_shape is None else math.prod(shape[rank - 1 :])
+    return [*shape[: rank - 1], rest]
+
+
+def _operand_for_data(use: Use, count: int, data_shape: list[int]) -> list[int] | None:
+    """`count` values for an operand that must suit the node's data. `data_shape` is empty if it is not known."""
+    node = use.node
+    last_sizes = _padded(data_shape, count)[-count:]
+    if use.place == ("TopK", 1):
+        length = data_shape[node.get("axis", -1) % len(data_shape)] if data_shape else 1
+        return [min(_USUAL_TOP_K, length)]
+    if use.place == ("Expand", 1):
+        return last_sizes
+    if use.place == ("Slice", 2):
+        return [max(data_shape, default=_END_OF_ANY_AXIS)]
+    if use.place == ("Squeeze", 1):
+        return [axis for axis, size in enumerate(data_shape) if size == 1][:count] or None
+    if use.place == ("Split", 1) and data_shape:
+        part, remainder = divmod(data_shape[node.get("axis", 0) % len(data_shape)], count)
+        return [part + 1 if index < remainder else part for index in range(count)]
+    if node.op in ("Resize", "Upsample") and use.position == len(node.inputs) - 1:
+        scales = _padded([_USUAL_UPSCALE, _USUAL_UPSCALE], count)[-count:]  # Only the height and the width grow.
+        if use.position == _RESIZE_SIZES[1]:
+            return [scale * size for scale, size in zip(scales, last_sizes, strict=True)]
+        return scales
     return None

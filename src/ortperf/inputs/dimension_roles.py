@@ -1,12 +1,12 @@
-"""What each free dimension is for, and so the size that people really use. The graph speaks first, then names."""
+"""What each free dimension is for, and so the size that people really use. The graph counts for more than names do."""
 
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ortperf.model.graph import Flow, Node
-from ortperf.model.layer_rules import WEIGHT_PORTS
-from ortperf.runtime.ports import Port, is_float
+from ortperf.model.graph import Graph, Node, Use
+from ortperf.model.layer_rules import CONVOLUTION_WEIGHTS, RECURRENT_LAYERS
+from ortperf.runtime.ports import Dimension, Port, is_float
 
 
 class Role(NamedTuple):
@@ -30,217 +30,295 @@ ITEMS = Role("items", 1, (128, 2))
 # Where inputs that share a dimension disagree, the earlier role wins.
 PRECEDENCE = (PAST, NEW_TOKENS, CHANNELS, AUDIO, IMAGE, FEATURE_MAP, FRAMES, CLIP, BATCH, SEQUENCE, FEATURES, ITEMS)
 
-_BEFORE_A_LAYER = (
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Clip",
-    "QuantizeLinear",
-    "DequantizeLinear",
-    "DynamicQuantizeLinear",
-    "Resize",
-    "BatchNormalization",
-    "InstanceNormalization",
-    "LayerNormalization",
-)
-_RESHAPERS = ("Transpose", "Reshape", "Unsqueeze", "Squeeze", "Concat", "Gather", "Slice", "Split", "Flatten", "Expand")
-_CACHE_PORTS = {
+_GREY = 1
+_RGB = 3
+_RGBA = 4
+_AUDIO_CHANNELS = (1, 2)
+
+# What may stand between an input and the first layer, besides the operators that only move values about.
+_PREPROCESSING = (
+    "Add", "Sub", "Mul", "Div", "Clip", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Resize",
+    "BatchNormalization", "InstanceNormalization", "LayerNormalization",
+)  # fmt: skip
+_FILTERS = (*CONVOLUTION_WEIGHTS, "STFT", "DFT")
+# After one of these, a layer's channels need not be the input's.
+_RESHAPERS = ("Reshape", "Unsqueeze", "Squeeze", "Concat", "Gather", "Slice", "Split", "Flatten", "Expand")
+# The inputs at which each fused attention reads its cache.
+_CACHE_INPUTS = {
     "GroupQueryAttention": (3, 4),
     "MultiHeadAttention": (6, 7),
     "Attention": (4, 5),
     "SparseAttention": (3, 4),
 }
+_RECURRENT_STATE_INPUTS = (5, 6)
 
 
-class Axis(NamedTuple):
-    flow: Flow
+class _Axis(NamedTuple):
+    """One free axis of an input."""
+
+    graph: Graph
     port: Port
-    axis: int
-    rank: int
-    name: str  # The dimension's own, in lower case.
+    number: int
 
-    def named(self, pattern: str) -> bool:
+    @property
+    def shape(self) -> tuple[Dimension, ...]:
+        return self.port.shape or ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_last(self) -> bool:
+        return self.number == self.rank - 1
+
+    @property
+    def name(self) -> str:
+        return str(self.shape[self.number] or "").lower()
+
+    def is_named(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.name))
 
+    def input_is_named(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.port.name.lower()))
 
-def of_encoder(name: str) -> bool:
+    def uses(self) -> list[Use]:
+        return self.graph.uses(self.port.name)
+
+    def first_filter(self) -> Use | None:
+        return _first_filter(self.graph, self.port.name)
+
+
+def is_encoder_name(name: str) -> bool:
+    """Whether an input or a dimension belongs to the encoder's side of an encoder and decoder."""
     return bool(re.search(r"(?<![a-z])(enc|cross|src)", name.lower()))
 
 
-def is_rotated(flow: Flow, name: str) -> bool:
+def feeds_rotary_embedding(graph: Graph, name: str) -> bool:
     """Whether a value becomes the angle of a rotary embedding, as positions do."""
-    direct = {(use.node.op, use.port) for use in flow.uses(name)} & {("RotaryEmbedding", 1), ("RotaryEmbedding", 3)}
-    return bool(direct) or any(use.node.op in ("Sin", "Cos") for use in flow.uses(name, ("MatMul", "Mul", "Einsum")))
+    if graph.is_read_at(name, ("RotaryEmbedding", 1), ("RotaryEmbedding", 3)):
+        return True
+    return any(use.node.op in ("Sin", "Cos") for use in graph.uses(name, through=("MatMul", "Mul", "Einsum")))
 
 
-def first_convolution(flow: Flow, name: str) -> tuple[Node, tuple[Node, ...]] | None:
-    uses = flow.uses(name, _BEFORE_A_LAYER)
-    return next(
-        ((use.node, use.path) for use in uses if use.port == 0 and use.node.op in (*WEIGHT_PORTS, "STFT", "DFT")), None
-    )
-
-
-def _channel_axis(at: Axis) -> int:
-    shape, found = at.port.shape or (), first_convolution(at.flow, at.port.name)
-    turns = [node.get("perm") for node in (found[1] if found else ()) if node.op == "Transpose"]
-    if turns and turns[0] and len(turns[0]) == at.rank:
-        return int(turns[0][1])
-    last = shape[-1] in (1, 3, 4) or (isinstance(shape[-1], str) and re.fullmatch(r"c|.*channels?", shape[-1].lower()))
-    return at.rank - 1 if last and shape[1] not in (1, 3) and at.rank > 3 else 1
-
-
-def _channels(at: Axis) -> int | None:
-    """As declared, or as the first convolution's weights have them."""
-    declared, found = (at.port.shape or ())[_channel_axis(at)], first_convolution(at.flow, at.port.name)
-    if isinstance(declared, int) or not found or any(node.op in _RESHAPERS[1:] for node in found[1]):
-        return declared if isinstance(declared, int) else None
-    weights = at.flow.constant(found[0].input(WEIGHT_PORTS.get(found[0].op, 9))).shape
-    return (
-        (weights[0] if found[0].op == "ConvTranspose" else weights[1] * found[0].get("group", 1)) if weights else None
-    )
-
-
-def _cache(at: Axis) -> Role | None:
-    """The axis along which something is appended to an input."""
-    if at.rank < 3 or not is_float(at.port.dtype):
-        return None
-    for use in at.flow.uses(at.port.name):
-        plain = all(node.op in ("Identity", "Cast", "Gather", "Split", "Squeeze") for node in use.path)
-        rank = at.rank - sum(node.op in ("Gather", "Squeeze") for node in use.path)
-        if plain and use.port in _CACHE_PORTS.get(use.node.op, ()) and at.axis == at.rank - 2:
-            return PAST
-        if (
-            plain
-            and (use.node.op, use.port) == ("Concat", 0)
-            and rank > 2
-            and use.node.get("axis", 0) % rank - rank == at.axis - at.rank
-        ):
-            onward = [
-                use.node.outputs[0],
-                *(
-                    name
-                    for each in at.flow.uses(use.node.outputs[0])
-                    if each.node.op in ("Identity", "Cast", "Concat", "Unsqueeze")
-                    for name in each.node.outputs
-                ),
-            ]
-            appended_to = use.node.input(1) not in at.flow.main.inputs and set(onward) & set(at.flow.main.outputs)
-            hinted = re.search("past|cache", at.port.name.lower())
-            if at.axis and (
-                appended_to
-                or hinted
-                or (at.rank == 4 and at.axis == 2 and not first_convolution(at.flow, at.port.name))
-            ):
-                return PAST
-    return PAST if at.named(r"^(past|cache)") and not of_encoder(at.name) else None
-
-
-def _recurrence(at: Axis) -> Role | None:
-    """A recurrent layer takes time first, and its state has the batch second."""
-    for use in at.flow.uses(at.port.name):
-        if use.node.op in ("LSTM", "GRU", "RNN") and not use.node.get("layout") and at.rank == 3:
-            if use.port == 0 and not use.path:
-                return (SEQUENCE, BATCH, FEATURES)[at.axis]
-            if use.port in (5, 6) and all(node.op == "Slice" for node in use.path):
-                return (ITEMS, BATCH, FEATURES)[at.axis]
+def _first_filter(graph: Graph, name: str) -> Use | None:
+    """The nearest convolution or Fourier transform that takes an input as its data."""
+    for use in graph.uses(name, through=_PREPROCESSING):
+        if use.position == 0 and use.node.op in _FILTERS:
+            return use
     return None
 
 
-def _right_matrix(at: Axis) -> Role | None:
-    """The rows of a product's right side are not a batch."""
-    is_right = any(
-        (use.node.op, use.port) in (("MatMul", 1), ("Gemm", 1)) and not use.path for use in at.flow.uses(at.port.name)
-    )
-    return FEATURES if is_right and at.rank == 2 else None
-
-
-def _waveform(at: Axis) -> Role | None:
-    if at.axis != at.rank - 1 or at.rank > 3 or not (is_float(at.port.dtype) or at.port.dtype == "int16"):
+def _weight_shape(graph: Graph, node: Node) -> tuple[int, ...] | None:
+    if node.op not in CONVOLUTION_WEIGHTS:
         return None
-    found = first_convolution(at.flow, at.port.name)
-    if found and (at.rank < 3 or found[0].op not in WEIGHT_PORTS or _channels(at) in (1, 2)):
-        return AUDIO
-    return AUDIO if at.rank < 3 and re.search(r"audio|wav|pcm|speech|signal", at.port.name.lower()) else None
+    return graph.constant(node.input(CONVOLUTION_WEIGHTS[node.op])).shape
 
 
-def _leading(at: Axis) -> Role | None:
-    if at.named(r"^(batch|bs?$|bsz)|batch(_?size)?$"):
-        return BATCH
-    if at.axis or at.named(r"seq|len|time|token|step|node|edge|point|^[tl]$|height|^h$"):
+def _channel_axis(axis: _Axis) -> int:
+    """Which axis of the input holds the channels: the second, unless a Transpose or the shape says otherwise."""
+    if first_filter := axis.first_filter():
+        order = next((node.get("perm") for node in first_filter.path if node.op == "Transpose"), None)
+        if order and len(order) == axis.rank:
+            return int(order[1])
+    last = axis.shape[-1]
+    if isinstance(last, str):
+        ends_in_channels = bool(re.fullmatch(r"c|.*channels?", last.lower()))
+    else:
+        ends_in_channels = last in (_GREY, _RGB, _RGBA)
+    if ends_in_channels and axis.rank > 3 and axis.shape[1] not in (_GREY, _RGB):
+        return axis.rank - 1
+    return 1
+
+
+def _channel_count(axis: _Axis) -> int | None:
+    """The input's channels, as declared or as the first convolution's weights have them."""
+    declared = axis.shape[_channel_axis(axis)]
+    if isinstance(declared, int):
+        return declared
+    first_filter = axis.first_filter()
+    if first_filter is None or first_filter.passes_any(*_RESHAPERS):
         return None
-    return BATCH if at.rank > 1 else ITEMS
+    node = first_filter.node
+    weights = _weight_shape(axis.graph, node)
+    if not weights:
+        return None
+    return weights[0] if node.op == "ConvTranspose" else weights[1] * int(node.get("group", 1))
 
 
-def _picture(at: Axis) -> Role | None:
-    shape, found = at.port.shape or (), first_convolution(at.flow, at.port.name)
-    if (
-        at.rank == 3
-        and (shape[0] == 3 or shape[2] == 3)
-        and all(not isinstance(size, int) or size == 3 for size in shape)
-        and (at.port.dtype == "uint8" or shape[0] == 3 or (found and any(node.op == "Unsqueeze" for node in found[1])))
-    ):
+def _is_appended_along(axis: _Axis, use: Use) -> bool:
+    """Whether this use is a Concat that appends something to the input along this axis."""
+    rank = axis.rank - sum(node.op in ("Gather", "Squeeze") for node in use.path)  # Each removes a leading axis.
+    if use.place != ("Concat", 0) or rank <= 2:
+        return False
+    joined_axis: int = use.node.get("axis", 0) % rank
+    return rank - joined_axis == axis.rank - axis.number
+
+
+def _returns_longer_copy(graph: Graph, concat: Node) -> bool:
+    """Whether a Concat appends something that the model computed, and its result is an output of the model."""
+    if concat.input(1) in graph.main.inputs:
+        return False
+    results = {concat.outputs[0]}
+    for use in graph.uses(concat.outputs[0]):
+        if use.node.op in ("Identity", "Cast", "Concat", "Unsqueeze"):
+            results.update(use.node.outputs)
+    return not results.isdisjoint(graph.main.outputs)
+
+
+def _is_used_as_cache(axis: _Axis, use: Use) -> bool:
+    if not use.passes_only("Identity", "Cast", "Gather", "Split", "Squeeze"):
+        return False
+    if use.position in _CACHE_INPUTS.get(use.node.op, ()):
+        return axis.number == axis.rank - 2
+    if axis.number == 0 or not _is_appended_along(axis, use):
+        return False
+    if _returns_longer_copy(axis.graph, use.node) or axis.input_is_named("past|cache"):
+        return True
+    # The usual layout of a cache is [batch, heads, length, features]. An image has that rank too.
+    return axis.rank == 4 and axis.number == 2 and not axis.first_filter()
+
+
+def _cache_length(axis: _Axis) -> Role | None:
+    """The length of an attention cache: new entries are appended along it, or its name says so."""
+    if axis.rank < 3 or not is_float(axis.port.dtype):
+        return None
+    if any(_is_used_as_cache(axis, use) for use in axis.uses()):
+        return PAST
+    if axis.is_named(r"^(past|cache)") and not is_encoder_name(axis.name):
+        return PAST
+    return None
+
+
+def _recurrent_layer_axis(axis: _Axis) -> Role | None:
+    """The data or the state of a recurrent layer. Both have the batch second, and the data has time first."""
+    if axis.rank != 3:
+        return None
+    for use in axis.uses():
+        if use.node.op not in RECURRENT_LAYERS or use.node.get("layout"):
+            continue
+        if use.position == 0 and not use.path:
+            return (SEQUENCE, BATCH, FEATURES)[axis.number]
+        if use.position in _RECURRENT_STATE_INPUTS and use.passes_only("Slice"):
+            return (ITEMS, BATCH, FEATURES)[axis.number]
+    return None
+
+
+def _right_matrix_axis(axis: _Axis) -> Role | None:
+    """The right side of a matrix product, whose rows are features and not a batch."""
+    is_right_side = any(use.place in (("MatMul", 1), ("Gemm", 1)) and not use.path for use in axis.uses())
+    return FEATURES if is_right_side and axis.rank == 2 else None
+
+
+def _waveform_length(axis: _Axis) -> Role | None:
+    """The samples of mono or stereo sound: the last axis of an input that is filtered, or is named as audio."""
+    holds_samples = is_float(axis.port.dtype) or axis.port.dtype == "int16"
+    if not axis.is_last or axis.rank > 3 or not holds_samples:
+        return None
+    first_filter = axis.first_filter()
+    if axis.rank < 3:
+        is_audio = first_filter is not None or axis.input_is_named("audio|wav|pcm|speech|signal")
+    elif first_filter is None:
+        is_audio = False
+    else:
+        is_audio = first_filter.node.op not in CONVOLUTION_WEIGHTS or _channel_count(axis) in _AUDIO_CHANNELS
+    return AUDIO if is_audio else None
+
+
+def _is_single_image(axis: _Axis) -> bool:
+    """Whether the input is one colour image with no batch axis: [3, height, width] or [height, width, 3]."""
+    shape = axis.shape
+    if axis.rank != 3 or _RGB not in (shape[0], shape[2]):
+        return False
+    if any(isinstance(size, int) and size != _RGB for size in shape):
+        return False
+    if axis.port.dtype == "uint8" or shape[0] == _RGB:
+        return True
+    first_filter = axis.first_filter()
+    return first_filter is not None and first_filter.passes_any("Unsqueeze")
+
+
+def _has_image_layout(axis: _Axis) -> bool:
+    """Whether a filter, the axis's name or the input's shape shows channels and spatial axes."""
+    if axis.first_filter() or axis.is_named("height|width|channel|^[hwc]$"):
+        return True
+    return axis.rank > 3 and axis.shape[1] in (None, _GREY, _RGB) and not axis.is_named("seq|len|head|token")
+
+
+def _image_axis(axis: _Axis) -> Role | None:
+    """The channels or a spatial axis of an image, a feature map, a spectrogram or a video."""
+    if _is_single_image(axis):
         return IMAGE
-    if (
-        at.rank < 3
-        or (at.axis == 0 and not at.named("^h$|height"))
-        or not (
-            found
-            or (
-                (at.rank > 3 and not at.named("seq|len|head|token") and shape[1] in (None, 1, 3))
-                or at.named("height|width|channel|^[hwc]$")
-            )
-        )
-    ):
+    may_be_batch = axis.number == 0 and not axis.is_named("^h$|height")
+    if axis.rank < 3 or may_be_batch or not _has_image_layout(axis):
         return None
-    channels = _channels(at)
-    if at.axis == _channel_axis(at) and not at.named("height|width|^[hw]$"):
+    channels = _channel_count(axis)
+    channel_axis = _channel_axis(axis)
+    if axis.number == channel_axis and not axis.is_named("height|width|^[hw]$"):
         return Role("the channels of the first convolution", channels) if channels else CHANNELS
-    if at.rank == 3:
-        return IMAGE if at.named("height|width") else FRAMES
-    spatial = [axis for axis in range(1, at.rank) if axis != _channel_axis(at)]
-    return CLIP if at.axis not in spatial[-2:] else FEATURE_MAP if (channels or 3) > 3 else IMAGE
+    if axis.rank == 3:
+        return IMAGE if axis.is_named("height|width") else FRAMES
+    spatial_axes = [number for number in range(1, axis.rank) if number != channel_axis]
+    if axis.number not in spatial_axes[-2:]:
+        return CLIP
+    return FEATURE_MAP if channels and channels > _RGB else IMAGE
 
 
-def _anything_else(at: Axis) -> Role:
-    if at.named(r"head"):
+def _unbatched_image_height(axis: _Axis) -> Role | None:
+    """The first axis of a single image of bytes, which would otherwise be taken for a batch."""
+    if axis.rank == 3 and axis.number == 0 and axis.port.dtype == "uint8":
+        return _image_axis(axis)
+    return None
+
+
+def _batch_axis(axis: _Axis) -> Role | None:
+    """An axis that is named as the batch, or a first axis that is not named as something else."""
+    if axis.is_named(r"^(batch|bs?$|bsz)|batch(_?size)?$"):
+        return BATCH
+    if axis.number > 0 or axis.is_named(r"seq|len|time|token|step|node|edge|point|^[tl]$|height|^h$"):
+        return None
+    return BATCH if axis.rank > 1 else ITEMS
+
+
+def _default_role(axis: _Axis) -> Role:
+    """The last axis of floats holds features, and anything else is a sequence, unless a name says otherwise."""
+    if axis.is_named(r"head"):
         return FEATURES
-    if at.named(r"frames?$"):
+    if axis.is_named(r"frames?$"):
         return FRAMES
-    last_of_floats = (
-        at.axis == at.rank - 1 and at.rank > 1 and is_float(at.port.dtype) and "mask" not in at.port.name.lower()
-    )
-    return FEATURES if last_of_floats and not at.named(r"seq|len|time|token|^[tls]$") else SEQUENCE
+    if axis.is_named(r"seq|len|time|token|^[tls]$") or axis.input_is_named("mask"):
+        return SEQUENCE
+    return FEATURES if axis.is_last and axis.rank > 1 and is_float(axis.port.dtype) else SEQUENCE
 
 
-def _picture_without_batch(at: Axis) -> Role | None:
-    return _picture(at) if at.rank == 3 and at.axis == 0 and at.port.dtype == "uint8" else None
-
-
-_RULES: tuple[Callable[[Axis], Role | None], ...] = (
-    _cache,
-    _recurrence,
-    _right_matrix,
-    _waveform,
-    _picture_without_batch,
-    _leading,
-    _picture,
+# The first rule that recognises an axis decides.
+_RULES: tuple[Callable[[_Axis], Role | None], ...] = (
+    _cache_length,
+    _recurrent_layer_axis,
+    _right_matrix_axis,
+    _waveform_length,
+    _unbatched_image_height,
+    _batch_axis,
+    _image_axis,
 )
 
 
-def role_of(flow: Flow, port: Port, axis: int) -> Role:
-    shape = port.shape or ()
-    at = Axis(flow, port, axis, len(shape), str(shape[axis] or "").lower())
-    return next(filter(None, (rule(at) for rule in _RULES)), None) or _anything_else(at)
+def role_of(graph: Graph, port: Port, axis_number: int) -> Role:
+    axis = _Axis(graph, port, axis_number)
+    for rule in _RULES:
+        if role := rule(axis):
+            return role
+    return _default_role(axis)
 
 
 def stronger(one: Role, other: Role) -> Role:
+    """The role that wins. One that is not in PRECEDENCE has its size from the weights, and so beats all that are."""
     return min(one, other, key=lambda role: PRECEDENCE.index(role) if role in PRECEDENCE else -1)
 
 
-def guessed_shape(flow: Flow, port: Port) -> tuple[int | None, ...]:
-    """For an input that declares no shape at all."""
-    if found := first_convolution(flow, port.name):
-        return (None,) * len(flow.constant(found[0].input(WEIGHT_PORTS.get(found[0].op, 9))).shape or "BL")
-    uses = {(use.node.op, use.port) for use in flow.uses(port.name)}
-    return (None, None) if uses & {("MatMul", 0), ("Gemm", 0), ("Gather", 1)} else (None,)
+def guessed_rank(graph: Graph, port: Port) -> int:
+    """The rank for an input that declares no shape at all."""
+    if first_filter := _first_filter(graph, port.name):
+        weights = _weight_shape(graph, first_filter.node)
+        return len(weights) if weights else 2  # A Fourier transform takes [batch, samples].
+    return 2 if graph.is_read_at(port.name, ("MatMul", 0), ("Gemm", 0), ("Gather", 1)) else 1

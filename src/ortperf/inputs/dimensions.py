@@ -1,224 +1,310 @@
 """The free dimensions of a model's inputs, how they depend on each other, and the sizes that a user has pinned."""
 
+from typing import NamedTuple
+
 from ortperf.errors import InputError, UsageError, unknown_name
-from ortperf.inputs import dimension_roles, formulas
-from ortperf.inputs.dimension_roles import Role
-from ortperf.model.graph import Flow
+from ortperf.inputs import formulas
+from ortperf.inputs.dimension_roles import (
+    AUDIO,
+    BATCH,
+    CHANNELS,
+    CLIP,
+    FEATURE_MAP,
+    FEATURES,
+    FRAMES,
+    IMAGE,
+    ITEMS,
+    NEW_TOKENS,
+    PAST,
+    PRECEDENCE,
+    SEQUENCE,
+    Role,
+    feeds_rotary_embedding,
+    guessed_rank,
+    is_encoder_name,
+    role_of,
+    stronger,
+)
+from ortperf.model.graph import Graph
 from ortperf.model.load import Model
 from ortperf.model.proto import denotations
 from ortperf.runtime.ports import Port, fits, is_float
 from ortperf.units import shape_text
 
+LEFT_FREE = "left free"  # The reason for a size that is the one given for all free dimensions.
+
+_PLACEHOLDER_NAMES = (None, "", "?", "-1", "None")  # What exporters write for a dimension that has no name.
+_TOKEN_LOOKUPS = (("Gather", 1), ("GatherBlockQuantized", 1), ("EmbedLayerNormalization", 0))
+_SYMBOL_SEARCH_FACTOR = 4  # A symbol is sought up to this many times the size that its formula should have.
+_PROBE_SIZE = 1000  # Large enough for a formula that subtracts or divides to still give a size.
+
+# The roles in the order in which their sizes are changed to make inputs fit, least costly first.
+_ADJUSTMENT_ORDER = (
+    FEATURES, CHANNELS, PAST, SEQUENCE, FRAMES, AUDIO, IMAGE, FEATURE_MAP, CLIP, NEW_TOKENS, ITEMS, BATCH,
+)  # fmt: skip
+_MOST_ADJUSTED_ALONE = 8  # Of the dimensions with one role. A decoder can have hundreds.
+_MOST_UNRELATED = 4  # More feature or batch dimensions than this are probably one size under several names.
+
+
+class _Size(NamedTuple):
+    size: int
+    reason: str
+
+
+def _role_of_symbol(symbol: str, formula: str, role: Role) -> Role:
+    """The formula's role, with the usual size that brings the formula nearest to its own usual size."""
+
+    def distance(size: int) -> int:
+        return abs((formulas.evaluate(formula, {symbol: size}) or 0) - role.usual)
+
+    best = min(range(1, _SYMBOL_SEARCH_FACTOR * role.usual + 1), key=distance, default=role.usual)
+    return role if best == role.usual else role._replace(usual=best)  # Roles are compared by identity.
+
 
 class Dimensions:
-    """A dimension's key is its name, or 'input[axis]' where it has none."""
+    """The free dimensions of all inputs. A dimension's key is its name, or 'input[axis]' where it has none."""
 
-    def __init__(self, model: Model, flow: Flow, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
-        self._flow, self.ports = flow, {port.name: port for port in model.inputs}
-        self.axes: dict[str, list[int | str]] = {}
+    def __init__(self, model: Model, graph: Graph, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
+        self._graph = graph
+        self.ports = {port.name: port for port in model.inputs}
+        self.axes: dict[str, list[int | str]] = {}  # For each input, the fixed size or the key of each axis.
         self.roles: dict[str, Role] = {}
         for port in model.inputs:
-            self._add(port, shapes.get(port.name))
-        self.formulas = {key: names for key in list(self.roles) if (names := self._symbols(key))}
+            self._add_input(port, shapes.get(port.name))
+
+        self.formulas: dict[str, list[str]] = {}  # The keys that are expressions, and the keys that each one uses.
+        for key in list(self.roles):
+            self._add_if_formula(key)
+
         self.pinned: dict[str, int] = {}
         self._pin(model, dims, shapes)
-        self.past = next((key for key, role in self.roles.items() if role is dimension_roles.PAST), None)
-        self._spans: dict[str, str] = {}
+
+        self.past = self.first_with_role(PAST)  # The length of a decoder's cache.
+        self._new_tokens = ""  # The length of its new tokens.
+        self._context_lengths: list[str] = []  # The lengths that span both.
         if self.past:
             self._arrange_decoder()
-        self._follows = {key: other for key in self.roles if key not in self._spans and (other := self._masked_by(key))}
+        self._masked_lengths = {key: self._masked_length(key) for key in self.roles if key not in self._context_lengths}
 
-    def _add(self, port: Port, given: list[int] | None) -> None:
+    def _add_input(self, port: Port, given_shape: list[int] | None) -> None:
         if port.shape is None:
-            shape = dimension_roles.guessed_shape(self._flow, port) if given is None else (None,) * len(given)
-            port = Port(port.name, port.dtype, shape, port.kind)
+            rank = guessed_rank(self._graph, port) if given_shape is None else len(given_shape)
+            port = Port(port.name, port.dtype, (None,) * rank, port.kind)
         self.axes[port.name] = []
-        for axis, size in enumerate(port.shape or ()):
-            if not isinstance(size, int):
-                size = size if size and size not in ("?", "-1", "None") else f"{port.name}[{axis}]"
-                role = dimension_roles.role_of(self._flow, port, axis)
-                self.roles[size] = dimension_roles.stronger(self.roles.get(size, role), role)
-            self.axes[port.name].append(size)
+        for axis, declared in enumerate(port.shape or ()):
+            if isinstance(declared, int):
+                self.axes[port.name].append(declared)
+                continue
+            key = f"{port.name}[{axis}]" if declared in _PLACEHOLDER_NAMES else str(declared)
+            role = role_of(self._graph, port, axis)
+            self.roles[key] = stronger(self.roles.get(key, role), role)
+            self.axes[port.name].append(key)
 
-    def _symbols(self, key: str) -> list[str]:
-        """'batch-size' is a name; 'a - b' is a formula if a and b are dimensions, and so is '2*n'."""
-        names = formulas.symbols(key)
-        if len(names) == 1 and names[0] not in self.roles:
-            role = self.roles[key]
-            tried = sorted(
-                range(1, 4 * role.usual + 1),
-                key=lambda size: abs((formulas.evaluate(key, {names[0]: size}) or 0) - role.usual),
-            )
-            self.roles[names[0]] = role if not tried or tried[0] == role.usual else role._replace(usual=tried[0])
-        return (
-            names
-            if all(name in self.roles for name in names)
-            and formulas.evaluate(key, dict.fromkeys(names, 1000)) is not None
-            else []
-        )
+    def _add_if_formula(self, key: str) -> None:
+        """'batch-size' is a name. 'a - b' is a formula if a and b are dimensions. '2*n' makes n a dimension."""
+        symbols = formulas.symbols(key)
+        if len(symbols) == 1 and symbols[0] not in self.roles:
+            self.roles[symbols[0]] = _role_of_symbol(symbols[0], key, self.roles[key])
+        if not symbols or any(symbol not in self.roles for symbol in symbols):
+            return
+        if formulas.evaluate(key, dict.fromkeys(symbols, _PROBE_SIZE)) is not None:
+            self.formulas[key] = symbols
 
     def _pin(self, model: Model, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
-        denoted, asked = denotations(model.graph), list[tuple[int | str, int]]()
+        """Records the sizes that are given by a dimension's name, by its denotation or by an input's shape."""
+        denoted_axes = denotations(model.graph)
+        requests: list[tuple[int | str, int]] = []
         for name, size in dims.items():
-            if name not in self.roles and name not in denoted:
-                raise unknown_name("free dimension", name, [*self.roles, *denoted])
-            asked += (
-                [(name, size)]
-                if name in self.roles
-                else [(self.axes[each][axis], size) for each, axis in denoted[name]]
-            )
+            if name in self.roles:
+                requests.append((name, size))
+            elif name in denoted_axes:
+                requests += [(self.axes[input_name][axis], size) for input_name, axis in denoted_axes[name]]
+            else:
+                raise unknown_name("free dimension", name, [*self.roles, *denoted_axes])
         for name, shape in shapes.items():
             if name not in self.ports:
                 raise unknown_name("input", name, self.ports)
             if not fits(shape, self.ports[name]):
                 raise InputError(f"The input '{name}' has the shape {shape_text(self.ports[name].shape)}, not {shape}.")
-            asked += zip(self.axes[name], shape, strict=True)
-        for key, size in asked:
+            requests += zip(self.axes[name], shape, strict=True)
+        for key, size in requests:
             if isinstance(key, str) and self.pinned.setdefault(key, size) != size:
                 raise UsageError(f"The dimension '{key}' is given two sizes, {self.pinned[key]} and {size}.")
 
-    def _is_mask(self, name: str) -> bool:
-        """An input that spans the whole context: it is not a cache, and does not stand for the new tokens."""
-        reads = {(use.node.op, use.port) for use in self._flow.uses(name)}
-        tokens = {("Gather", 1), ("GatherBlockQuantized", 1), ("EmbedLayerNormalization", 0)} & reads
-        return "mask" in name.lower() or not (
-            tokens
-            or dimension_roles.is_rotated(self._flow, name)
-            or "pos" in name.lower()
-            or (is_float(self.ports[name].dtype) and len(self.axes[name]) > 2)
-        )
+    def first_with_role(self, role: Role) -> str | None:
+        return next((key for key in self.roles if self.roles[key] is role), None)
 
-    def _masked_by(self, key: str) -> str | None:
-        """For a dimension that only a mask has, the length of the input that it masks."""
-        holders = [name for name, axes in self.axes.items() if key in axes]
-        if self.roles[key] is not dimension_roles.SEQUENCE or key in self.formulas or len(holders) != 1:
+    def free_keys(self, name: str) -> list[str]:
+        """The free dimensions of one input."""
+        return [key for key in self.axes[name] if isinstance(key, str)]
+
+    def inputs_with(self, key: str) -> list[str]:
+        return [name for name, axes in self.axes.items() if key in axes]
+
+    def _is_derived(self, key: str) -> bool:
+        """Whether a dimension's size follows from the sizes of others."""
+        return key in self._context_lengths or key in self.formulas
+
+    def _is_mask(self, name: str) -> bool:
+        """Whether an input is named as a mask, or is none of the other things that a decoder takes."""
+        if "mask" in name.lower():
+            return True
+        is_tokens = self._graph.is_read_at(name, *_TOKEN_LOOKUPS)
+        is_positions = "pos" in name.lower() or feeds_rotary_embedding(self._graph, name)
+        is_cache_or_embeddings = is_float(self.ports[name].dtype) and len(self.axes[name]) > 2
+        return not (is_tokens or is_positions or is_cache_or_embeddings)
+
+    def _masked_length(self, key: str) -> str | None:
+        """For a dimension that only a mask has, the length of the input that it masks: the nearest one before it."""
+        holders = self.inputs_with(key)
+        if self.roles[key] is not SEQUENCE or key in self.formulas or len(holders) != 1:
             return None
-        if (
-            self.axes[holders[0]][1:] != [key]
-            or is_float(self.ports[holders[0]].dtype)
-            or not self._is_mask(holders[0])
-        ):
+        mask = holders[0]
+        if self.axes[mask][1:] != [key] or is_float(self.ports[mask].dtype) or not self._is_mask(mask):
             return None
-        earlier = list(self.axes)[: list(self.axes).index(holders[0])]
-        lengths = [self.axes[name][1] for name in earlier if len(self.axes[name]) in (2, 3)]
-        kinds = dimension_roles.SEQUENCE, dimension_roles.AUDIO, dimension_roles.FRAMES
-        return next((each for each in lengths[::-1] if isinstance(each, str) and self.roles[each] in kinds), None)
+        names = list(self.axes)
+        for name in reversed(names[: names.index(mask)]):
+            if len(self.axes[name]) in (2, 3):
+                length = self.axes[name][1]
+                if isinstance(length, str) and self.roles[length] in (SEQUENCE, AUDIO, FRAMES):
+                    return length
+        return None
+
+    def _decoder_lengths(self) -> list[str]:
+        """The sequence lengths of the inputs that do not belong to an encoder."""
+        lengths = []
+        for key, role in self.roles.items():
+            holders = self.inputs_with(key)
+            if role is SEQUENCE and holders and not any(map(is_encoder_name, [key, *holders])):
+                lengths.append(key)
+        return lengths
+
+    def _spans_context(self, key: str) -> bool:
+        """Only masks have such a dimension, as their last axis."""
+        return all(self._is_mask(name) and self.axes[name][-1] == key for name in self.inputs_with(key))
+
+    def _could_count_new_tokens(self, key: str) -> bool:
+        """An input of rank 4 that is no mask is a cache, and its length is not that of the new tokens."""
+        if self._is_derived(key):
+            return False
+        return all(len(self.axes[name]) < 4 or self._is_mask(name) for name in self.inputs_with(key))
+
+    def _counts_token_ids(self, key: str) -> bool:
+        return any(not is_float(self.ports[name].dtype) and not self._is_mask(name) for name in self.inputs_with(key))
 
     def _arrange_decoder(self) -> None:
         """Finds the dimension of the new tokens, and those that span the cache and the new tokens together."""
-        holders = {key: [name for name, axes in self.axes.items() if key in axes] for key in self.roles}
-        for key in self.roles:
-            if (
-                self.roles[key] is dimension_roles.PAST
-                and holders[key]
-                and all(len(self.axes[name]) < 3 for name in holders[key])
-            ):
-                self.roles[key] = dimension_roles.SEQUENCE
-        lengths = [
-            key
-            for key, role in self.roles.items()
-            if role is dimension_roles.SEQUENCE and holders[key] and not dimension_roles.of_encoder(key)
-        ]
-        lengths = [key for key in lengths if not any(dimension_roles.of_encoder(name) for name in holders[key])]
-        spans = [
-            key for key in lengths if all(self._is_mask(name) and self.axes[name][-1] == key for name in holders[key])
-        ]
-        fresh = [
-            key
-            for key in lengths
-            if key not in spans
-            and key not in self.formulas
-            and all(len(self.axes[name]) < 4 or self._is_mask(name) for name in holders[key])
-        ]
-        of_tokens = [
-            key
-            for key in fresh
-            if any(not is_float(self.ports[name].dtype) and not self._is_mask(name) for name in holders[key])
-        ]
-        for key in of_tokens or fresh:
-            self.roles[key] = dimension_roles.NEW_TOKENS
-        self._spans = dict.fromkeys(spans, (of_tokens or fresh or [""])[0])
+        for key, role in self.roles.items():
+            ranks = [len(self.axes[name]) for name in self.inputs_with(key)]
+            if role is PAST and ranks and max(ranks) < 3:  # A cache has at least three axes.
+                self.roles[key] = SEQUENCE
+        lengths = self._decoder_lengths()
+        self._context_lengths = [key for key in lengths if self._spans_context(key)]
+        candidates = [key for key in lengths if self._could_count_new_tokens(key)]
+        new_token_keys = [key for key in candidates if self._counts_token_ids(key)] or candidates
+        for key in new_token_keys:
+            self.roles[key] = NEW_TOKENS
+        if new_token_keys:
+            self._new_tokens = new_token_keys[0]
 
-    def _unset(self, key: str, sizes: dict[str, int], free: int | None) -> tuple[int, str]:
+    def _pinned_twin(self, key: str) -> str | None:
+        """A pinned dimension that must be the same as this one. Batches with names of their own may differ."""
         role = self.roles[key]
-        if self._follows.get(key) in sizes:
-            return sizes[self._follows[key]], f"as {self._follows[key]}"
-        alike = [
-            other
-            for other in self.pinned
-            if self.roles[other] is role
-            and role in (dimension_roles.BATCH, dimension_roles.PAST, dimension_roles.NEW_TOKENS)
-        ]
-        if alike and (role is not dimension_roles.BATCH or key.endswith("]")):
-            return self.pinned[alike[0]], f"as {alike[0]}"
-        if free and role in dimension_roles.PRECEDENCE:
-            return free, "left free"
-        if role is dimension_roles.NEW_TOKENS and self.past and sizes[self.past] == 0:
-            return dimension_roles.SEQUENCE.usual, "a prompt, since the cache is empty"
-        return role.usual, role.text
+        is_unnamed = key.endswith("]")
+        if role not in (BATCH, PAST, NEW_TOKENS) or (role is BATCH and not is_unnamed):
+            return None
+        return next((other for other in self.pinned if self.roles[other] is role), None)
 
-    def resolve(self, chosen: dict[str, int], free: int | None) -> tuple[dict[str, int], dict[str, str]]:
-        """Every dimension's size and the reason for it. `free` replaces the usual sizes."""
-        sizes, reasons = chosen | self.pinned, dict.fromkeys(self.pinned, "as given")
-        plain = [key for key in self.roles if key not in self._spans and key not in self.formulas]
-        for key in sorted(plain, key=lambda key: key != self.past):
+    def _default_size(self, key: str, sizes: dict[str, int], free_size: int | None) -> _Size:
+        """The size of a dimension that nothing has set, given the `sizes` that are known so far."""
+        role = self.roles[key]
+        masked = self._masked_lengths.get(key)
+        if masked and masked in sizes:
+            return _Size(sizes[masked], f"as {masked}")
+        if twin := self._pinned_twin(key):
+            return _Size(self.pinned[twin], f"as {twin}")
+        if free_size and role in PRECEDENCE:
+            return _Size(free_size, LEFT_FREE)
+        if role is NEW_TOKENS and self.past and sizes[self.past] == 0:
+            return _Size(SEQUENCE.usual, "a prompt, since the cache is empty")
+        return _Size(role.usual, role.text)
+
+    def _resolve_context(self, chosen: dict[str, int], sizes: dict[str, int], reasons: dict[str, str]) -> None:
+        """Makes the cache and the new tokens add up to the context. A pinned context sets a cache that is not set."""
+        if self.past is None:
+            return
+        is_cache_set = self.past in self.pinned or self.past in chosen
+        cache_keys = [key for key, role in self.roles.items() if role is PAST]
+        for key in self._context_lengths:
+            new_tokens = sizes.get(self._new_tokens, 1)
+            if key in self.pinned and not is_cache_set:
+                for cache_key in cache_keys:
+                    sizes[cache_key] = max(0, sizes[key] - new_tokens)
+                    reasons[cache_key] = f"{key} less the new tokens"
             if key not in sizes:
-                sizes[key], reasons[key] = self._unset(key, sizes, free)
-        for key, fresh in self._spans.items():
-            new = sizes.get(fresh, 1)
-            if key in self.pinned and self.past and self.past not in self.pinned | chosen:
-                for each in (each for each, role in self.roles.items() if role is dimension_roles.PAST):
-                    sizes[each], reasons[each] = max(0, sizes[key] - new), f"{key} less the new tokens"
-            if key not in sizes:
-                sizes[key], reasons[key] = sizes.get(self.past or "", 0) + new, "the cache and the new tokens"
+                sizes[key] = sizes.get(self.past, 0) + new_tokens
+                reasons[key] = "the cache and the new tokens"
+
+    def resolve(self, chosen: dict[str, int], free_size: int | None) -> tuple[dict[str, int], dict[str, str]]:
+        """Every dimension's size, and the reason for each that was not `chosen`. `free_size` replaces usual sizes."""
+        sizes = chosen | self.pinned
+        reasons = dict.fromkeys(self.pinned, "as given")
+        cache_first = sorted(self.roles, key=lambda key: key != self.past)  # The new tokens depend on the cache.
+        for key in cache_first:
+            if key not in sizes and not self._is_derived(key):
+                sizes[key], reasons[key] = self._default_size(key, sizes, free_size)
+        self._resolve_context(chosen, sizes, reasons)
         for key in self.roles:
-            if key not in sizes:
-                size = formulas.evaluate(key, sizes)
-                sizes[key], reasons[key] = (
-                    (size, "from its formula") if size is not None else self._unset(key, sizes, free)
-                )
+            if key in sizes:
+                continue
+            size = formulas.evaluate(key, sizes)
+            if size is None:
+                sizes[key], reasons[key] = self._default_size(key, sizes, free_size)
+            else:
+                sizes[key] = size
+                reasons[key] = "from its formula"
         return sizes, reasons
 
+    def _adjustments_within(self, group: list[str]) -> list[list[str]]:
+        """Dimensions with one role change together first, and then alone. A few features or batches go alone first."""
+        if len(group) == 1:
+            return [group]
+        alone = [[key] for key in group[:_MOST_ADJUSTED_ALONE]]
+        if len(group) <= _MOST_UNRELATED and self.roles[group[0]] in (FEATURES, BATCH):
+            return [*alone, group]
+        return [group, *alone]
+
     def adjustable(self) -> list[list[str]]:
-        """What may be changed to make inputs fit, least costly first. Sizes of one kind mostly move together first."""
-        order = (
-            dimension_roles.FEATURES,
-            dimension_roles.CHANNELS,
-            dimension_roles.PAST,
-            dimension_roles.SEQUENCE,
-            dimension_roles.FRAMES,
-            dimension_roles.AUDIO,
-            dimension_roles.IMAGE,
-            dimension_roles.FEATURE_MAP,
-            dimension_roles.CLIP,
-            dimension_roles.NEW_TOKENS,
-            dimension_roles.ITEMS,
-            dimension_roles.BATCH,
-        )
-        loose = [key for key in self.roles if key not in self.pinned]
-        plain = [key for key in loose if key not in self._spans and key not in self.formulas]
-        groups = [[key for key in plain if self.roles[key].text == role.text] for role in order]
-        groups.append([key for key in plain if not any(key in group for group in groups)])
-        moves: list[list[str]] = []
-        for group in filter(None, groups):
-            singles = [[key] for key in group[:8] if group[1:]]
-            independent = len(group) <= 4 and self.roles[group[0]] in (dimension_roles.FEATURES, dimension_roles.BATCH)
-            moves += [*singles, group] if independent else [group, *singles]
-        return moves + [[key] for key in loose if key not in plain]
+        """What may be changed to make inputs fit, least costly first. The keys of one list take one size together."""
+        unpinned = [key for key in self.roles if key not in self.pinned]
+        independent = [key for key in unpinned if not self._is_derived(key)]
+        groups = [[key for key in independent if self.roles[key].text == role.text] for role in _ADJUSTMENT_ORDER]
+        grouped = {key for group in groups for key in group}
+        groups.append([key for key in independent if key not in grouped])
+        adjustments = []
+        for group in groups:
+            if group:
+                adjustments += self._adjustments_within(group)
+        return adjustments + [[key] for key in unpinned if self._is_derived(key)]
 
     @property
     def batch(self) -> str | None:
         """The dimension that counts the items in a run."""
-        return next((key for key, role in self.roles.items() if role is dimension_roles.BATCH), None)
+        return self.first_with_role(BATCH)
 
     def batch_in(self, shapes: dict[str, list[int]]) -> int | None:
         """The batch of a data set with these shapes."""
-        for name, axes in self.axes.items():
-            if self.batch is not None and self.batch in axes and len(shapes[name]) == len(axes):
-                return shapes[name][axes.index(self.batch)]
+        batch = self.batch
+        if batch is None:
+            return None
+        for name in self.inputs_with(batch):
+            if len(shapes[name]) == len(self.axes[name]):
+                return shapes[name][self.axes[name].index(batch)]
         return None
 
     def shapes(self, sizes: dict[str, int]) -> dict[str, list[int]]:
-        return {
-            name: [size if isinstance(size, int) else sizes[size] for size in axes] for name, axes in self.axes.items()
-        }
+        """The shape of each input, given the size of each dimension."""
+        shapes = {}
+        for name, axes in self.axes.items():
+            shapes[name] = [sizes[axis] if isinstance(axis, str) else axis for axis in axes]
+        return shapes

@@ -6,21 +6,20 @@ import operator
 import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
 
 from ortperf.schema import limits
 
-_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+_OPERATORS: dict[type[ast.AST], Callable[..., float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: math.pow,
+    ast.Pow: math.pow,  # It overflows at once, where a power of integers could take for ever.
     ast.USub: operator.neg,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., float]] = {
     "floor": math.floor,
     "ceil": math.ceil,
     "ceiling": math.ceil,
@@ -28,48 +27,48 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": max,
     "mod": operator.mod,
 }
-_LONGEST = 1000
+_LONGEST_FORMULA = 1000  # In characters. The text comes from the model's file, so its cost must be bounded.
+_CACHED_FORMULAS = 4096  # A search for sizes evaluates the same formulas many times.
 
 
-@lru_cache(4096)
-def _tree(text: str) -> ast.expr | None:
+@lru_cache(_CACHED_FORMULAS)
+def _parse(text: str) -> ast.expr | None:
+    if len(text) > _LONGEST_FORMULA:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
+            return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
-def _value(tree: ast.expr | None, size_of: Callable[[str], int]) -> Any:
+def _compute(tree: ast.expr | None, sizes: Mapping[str, int]) -> float:
     if isinstance(tree, ast.Constant) and isinstance(tree.value, int | float):
         return tree.value
     if isinstance(tree, ast.Name):
-        return size_of(tree.id)
+        return sizes[tree.id]
     if isinstance(tree, ast.BinOp):
-        return _OPERATORS[type(tree.op)](_value(tree.left, size_of), _value(tree.right, size_of))
+        return _OPERATORS[type(tree.op)](_compute(tree.left, sizes), _compute(tree.right, sizes))
     if isinstance(tree, ast.UnaryOp):
-        return _OPERATORS[type(tree.op)](_value(tree.operand, size_of))
+        return _OPERATORS[type(tree.op)](_compute(tree.operand, sizes))
     if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
-        return _FUNCTIONS[tree.func.id.lower()](*(_value(each, size_of) for each in tree.args))
+        return _FUNCTIONS[tree.func.id.lower()](*(_compute(argument, sizes) for argument in tree.args))
     raise ValueError
 
 
 def symbols(text: str) -> list[str]:
     """The names in an expression. Empty for a plain name, or for text that is no expression."""
-    tree = _tree(text)
+    tree = _parse(text)
     if not isinstance(tree, ast.BinOp | ast.Call):
         return []
-    return list(
-        dict.fromkeys(
-            each.id for each in ast.walk(tree) if isinstance(each, ast.Name) and each.id.lower() not in _FUNCTIONS
-        )
-    )
+    names = dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return [name for name in names if name.lower() not in _FUNCTIONS]
 
 
 def evaluate(text: str, sizes: Mapping[str, int]) -> int | None:
-    """None unless the text comes to a size."""
+    """The value of an expression, rounded down. None if it has no value, or one that cannot be a size."""
     try:
-        size = math.floor(_value(_tree(text), sizes.__getitem__))
+        size = math.floor(_compute(_parse(text), sizes))
     except (LookupError, ValueError, TypeError, ArithmeticError, RecursionError):
         return None
-    return int(size) if 0 <= size <= limits.DIMENSION else None
+    return size if 0 <= size <= limits.DIMENSION else None

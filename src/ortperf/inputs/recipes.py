@@ -13,79 +13,119 @@ from ortperf.inputs.casts import cast
 from ortperf.runtime.arrays import Array, Value, numpy_dtype
 from ortperf.runtime.ports import Port, bits, is_integer
 
+# The values that make a model skip its real work: nothing but zeros, any zero, or lengths far below the recipe's.
+Spoiler = Literal["zeros", "any zero", "shorter"]
+
+_ITEMS_SHOWN = 6
+_WORDS_IN_A_PHRASE = 20  # About a sentence.
+# A model does not say how long its sequences and maps are, so they get a few entries.
 _SEQUENCE_LENGTH = 2
+_MAP_SIZE = 4
+
+_BOOLEANS = {"true": 1, "false": 0}
+_INTEGER = re.compile(r"[-+]?\d{1,30}")  # A longer one fits no integer type, and is read as a float.
 
 
 class Recipe(NamedTuple):
-    """`items` is the two ends of a range, the list to repeat or choose from, or where a count begins."""
+    """How to fill an input, and why."""
 
     kind: Literal["range", "repeat", "choose", "phrases", "count"]
-    items: tuple[Any, ...]
+    items: tuple[Any, ...]  # The two ends of a range, the list to repeat or choose from, or where a count begins.
     reason: str
-    # What makes a run degenerate: "zeros" in all of the input, "any zero", or values "shorter" than the recipe's.
-    spoilt_by: str = ""
+    spoilt_by: Spoiler | None = None
     guessed: bool = False
 
     def __str__(self) -> str:
-        shown = [f"{each:.4g}" if isinstance(each, float) else str(each) for each in self.items[:6]]
-        listed = ", ".join(shown) + (", ..." if len(self.items) > 6 else "")
-        texts = {"range": "..".join(shown), "repeat": listed, "count": f"counting from {listed}"}
-        return texts.get(self.kind, f"{'one of' if self.kind == 'choose' else 'words from'} {listed}")
+        shown = [f"{item:.4g}" if isinstance(item, float) else str(item) for item in self.items[:_ITEMS_SHOWN]]
+        if self.kind == "range":
+            return "..".join(shown)
+        if len(self.items) > _ITEMS_SHOWN:
+            shown.append("...")
+        prefixes = {"repeat": "", "count": "counting from ", "choose": "one of ", "phrases": "words from "}
+        return prefixes[self.kind] + ", ".join(shown)
 
 
-def constant(value: Any, reason: str, spoilt_by: str = "") -> Recipe:
-    return Recipe("repeat", tuple(value) if isinstance(value, list | tuple) else (value,), reason, spoilt_by)
+def constant(value: object, reason: str, spoilt_by: Spoiler | None = None) -> Recipe:
+    """A recipe that repeats one value, or a list of values."""
+    items = tuple(value) if isinstance(value, list | tuple) else (value,)
+    return Recipe("repeat", items, reason, spoilt_by)
 
 
-def _number(text: str) -> float:
-    truth = {"true": 1, "false": 0}.get(text.strip().lower())
-    return truth if truth is not None else int(text) if re.fullmatch(r"\s*[-+]?\d{1,30}\s*", text) else float(text)
+def _parse_number(text: str) -> float:
+    word = text.strip().lower()
+    if word in _BOOLEANS:
+        return _BOOLEANS[word]
+    return int(text) if _INTEGER.fullmatch(word) else float(text)
+
+
+def _parse_list(spec: str) -> tuple[float, ...]:
+    """Numbers between commas or spaces. Brackets are ignored, so a nested list is read flat."""
+    bare = re.sub(r"[\[\]()]", "", spec).strip().removesuffix(",")
+    return tuple(map(_parse_number, re.split(r"\s*,\s*|\s+", bare)))
+
+
+def _parse_range(spec: str) -> tuple[float, ...]:
+    low, high = map(_parse_number, spec.split("..", 1))
+    if not (low <= high and math.isfinite(high - low)):
+        raise ValueError
+    return low, high
+
+
+def _parse_texts(spec: str) -> list[str]:
+    return [str(item) for item in json.loads(spec)] if spec.startswith('["') else [spec]
 
 
 def parse_recipe(spec: str, port: Port) -> Recipe:
-    """--value: a constant, a list, or an inclusive range such as 0..99."""
+    """Reads --value: a constant, a list, or an inclusive range such as 0..99."""
     reason = "from --value"
+    is_range = ".." in spec
     try:
         if port.dtype == "string":
-            return constant([str(each) for each in json.loads(spec)] if spec.startswith('["') else spec, reason)
-        low, dots, high = spec.partition("..")
-        words = (
-            [low, high] if dots else re.split(r"\s*,\s*|\s+", re.sub(r"[\[\]()]", "", spec).strip().removesuffix(","))
-        )
-        items = tuple(map(_number, words))
-        if dots and not (items[0] <= items[1] and math.isfinite(items[1] - items[0])):
-            raise ValueError
+            return constant(_parse_texts(spec), reason)
+        items = _parse_range(spec) if is_range else _parse_list(spec)
     except (ValueError, RecursionError):
         raise UsageError(f"--value {port.name}: '{spec}' is no constant, list (1,2,3) or range (0..99).") from None
     if cast(np.array(items), port.dtype) is None:
         raise UsageError(f"--value {port.name}: '{spec}' does not fit {port.dtype}.")
-    return Recipe("range" if dots else "repeat", items, reason)
+    return Recipe("range" if is_range else "repeat", items, reason)
 
 
-def _in_range(low: float, high: float, dtype: str, shape: list[int], chance: np.random.Generator) -> Array:
-    if not is_integer(dtype) and dtype != "bool":
-        values: Array = np.asarray(chance.random(shape, np.float64 if dtype == "float64" else np.float32))
-        values *= high - low
-        values += low
-        return values
-    most = 1 if dtype == "bool" else 2 ** (bits(dtype) - (dtype[0] != "u")) - 1
-    drawn = dtype if dtype != "bool" and bits(dtype) >= 8 else "int8"
-    return np.asarray(chance.integers(min(int(low), most), min(int(high), most), shape, np.dtype(drawn), endpoint=True))
+def _largest_integer(dtype: str) -> int:
+    if dtype == "bool":
+        return 1
+    value_bits = bits(dtype) if dtype.startswith("u") else bits(dtype) - 1
+    return (1 << value_bits) - 1
 
 
-def _tensor(recipe: Recipe, port: Port, shape: list[int], chance: np.random.Generator) -> Array:
-    dtype, count = numpy_dtype(port.dtype), math.prod(shape)
+def _draw_from_range(low: float, high: float, dtype: str, shape: list[int], rng: np.random.Generator) -> Array:
+    """Uniform values, in the nearest type that NumPy can draw."""
+    if is_integer(dtype) or dtype == "bool":
+        largest = _largest_integer(dtype)
+        drawn_type = np.dtype("int8" if dtype == "bool" or bits(dtype) < 8 else dtype)
+        integers = rng.integers(min(int(low), largest), min(int(high), largest), shape, drawn_type, endpoint=True)
+        return np.asarray(integers)
+    values: Array = np.asarray(rng.random(shape, np.float64 if dtype == "float64" else np.float32))
+    values *= high - low  # In place, since the array may be large.
+    values += low
+    return values
+
+
+def _make_tensor(recipe: Recipe, port: Port, shape: list[int], rng: np.random.Generator) -> Array:
+    dtype = numpy_dtype(port.dtype)
+    count = math.prod(shape)
     if recipe.kind == "range":
-        return _in_range(recipe.items[0], recipe.items[1], port.dtype, shape, chance).astype(dtype, copy=False)
+        low, high = recipe.items
+        return _draw_from_range(low, high, port.dtype, shape, rng).astype(dtype, copy=False)
     if recipe.kind == "count":
-        return np.broadcast_to(recipe.items[0] + np.arange(shape[-1]) if shape else recipe.items[0], shape).astype(
-            dtype
-        )
+        start = recipe.items[0]
+        row = start + np.arange(shape[-1]) if shape else start
+        return np.broadcast_to(row, shape).astype(dtype)
     if recipe.kind == "phrases":
-        return np.array([" ".join(chance.choice(recipe.items, 20)) for _ in range(count)], object).reshape(shape)
+        phrases = [" ".join(rng.choice(recipe.items, _WORDS_IN_A_PHRASE)) for _ in range(count)]
+        return np.array(phrases, object).reshape(shape)
     items = np.array(recipe.items, object if port.dtype == "string" else None).astype(dtype)
     if recipe.kind == "choose":
-        return np.asarray(items[chance.integers(0, len(items), count)]).reshape(shape)
+        return np.asarray(items[rng.integers(0, len(items), count)]).reshape(shape)
     if count % len(items):
         raise InputError(
             f"{len(items)} values do not fill the input '{port.name}' of shape {shape}. Give its --shape too."
@@ -93,30 +133,40 @@ def _tensor(recipe: Recipe, port: Port, shape: list[int], chance: np.random.Gene
     return np.tile(items, count // len(items)).reshape(shape)
 
 
-def make(recipe: Recipe, port: Port, shape: list[int], seed: int) -> Value:
-    """Seeded by the input's name too, so that models with the same input get the same values."""
-    chance = np.random.default_rng([seed, zlib.crc32(port.name.encode(errors="replace"))])
+def _make_map(recipe: Recipe, port: Port, rng: np.random.Generator) -> dict[object, object]:
+    """In a map, a recipe that chooses from categories gives the keys."""
+    if recipe.kind == "choose":
+        keys = recipe.items
+    elif port.key_dtype == "string":
+        keys = tuple(map(str, range(_MAP_SIZE)))
+    else:
+        keys = tuple(range(_MAP_SIZE))
+    if port.dtype == "string":
+        return dict.fromkeys(keys, "text")
+    if is_integer(port.dtype):
+        return dict.fromkeys(keys, 1)
+    return {key: rng.random() for key in keys}
+
+
+def make_value(recipe: Recipe, port: Port, shape: list[int], seed: int) -> Value:
+    """The input's name is part of the seed, so that models with the same input get the same values."""
+    rng = np.random.default_rng([seed, zlib.crc32(port.name.encode(errors="replace"))])
     if port.kind == "tensor":
-        return _tensor(recipe, port, shape, chance)
+        return _make_tensor(recipe, port, shape, rng)
     if port.kind == "sequence":
-        return [_tensor(recipe, port, shape, chance) for _ in range(_SEQUENCE_LENGTH)]
-    keys = (
-        recipe.items
-        if recipe.kind == "choose"
-        else [str(key) if port.key_dtype == "string" else key for key in range(4)]
-    )
-    mapping = {
-        key: "text" if port.dtype == "string" else 1 if is_integer(port.dtype) else chance.random() for key in keys
-    }
+        return [_make_tensor(recipe, port, shape, rng) for _ in range(_SEQUENCE_LENGTH)]
+    mapping = _make_map(recipe, port, rng)
     return mapping if port.kind == "map" else [mapping]
 
 
-def spoils(value: Value, wanted: Recipe) -> str | None:
+def why_degenerate(value: Value, usual: Recipe) -> str | None:
     """Why a user's value would have the model skip its real work, if it would."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or not value.size:
         return None
-    if wanted.spoilt_by == "shorter" and value.max() < wanted.items[0] / 2:
-        return f"is at most {value.max()}, for data of length {wanted.items[0]}"
-    if wanted.spoilt_by in ("zeros", "any zero") and not value.any():
+    if usual.spoilt_by == "shorter" and value.max() < usual.items[0] / 2:
+        return f"is at most {value.max()}, for data of length {usual.items[0]}"
+    if usual.spoilt_by in ("zeros", "any zero") and not value.any():
         return "is all zeros"
-    return "holds a zero" if wanted.spoilt_by == "any zero" and not value.all() else None
+    if usual.spoilt_by == "any zero" and not value.all():
+        return "holds a zero"
+    return None

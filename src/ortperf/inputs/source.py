@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
-from ortperf.inputs import dimension_roles
+from ortperf.inputs.dimension_roles import PAST
+from ortperf.inputs.dimensions import LEFT_FREE
 from ortperf.inputs.generate import Choice, Generator, shape_of
-from ortperf.inputs.read import data_set, read_inputs
-from ortperf.inputs.recipes import Recipe, spoils
+from ortperf.inputs.read import data_set_from, read_inputs
+from ortperf.inputs.recipes import Recipe, why_degenerate
 from ortperf.inputs.test_data import DataSet, read_set, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
 from ortperf.model.load import Model
@@ -61,31 +62,33 @@ def _set_with_shapes(sets: list[DataSet], shapes: dict[str, list[int]]) -> DataS
 
 def _read_test_data(model: Model, options: InputOptions, folders: list[Path]) -> list[DataSet]:
     sets = [read_set(folder, model) for folder in folders]
-    for folder, found in zip(folders, sets, strict=True):
+    for folder, data_set in zip(folders, sets, strict=True):
         for port in model.inputs:
-            if port.name not in found.inputs and not port.optional:
+            if port.name not in data_set.inputs and not port.optional:
                 raise InputError(
                     f"{folder} has no file for the input '{port.name}', which needs "
-                    f"{port.type}{shape_text(port.shape)}; it has {', '.join(file.name for file in found.files)}. "
+                    f"{port.type}{shape_text(port.shape)}; it has {', '.join(file.name for file in data_set.files)}. "
                     "Add one, or pass --generate (-I)."
                 )
-            found.inputs.setdefault(port.name, None)
+            data_set.inputs.setdefault(port.name, None)
     return [_set_with_shapes(sets, shapes) for shapes in options.shape_sets] or sets
 
 
 def _given_sets(
-    model: Model, options: InputOptions, arrays: Sequence[Mapping[str, Any]] | None
+    model: Model, options: InputOptions, arrays: Sequence[Mapping[str, object]] | None
 ) -> tuple[list[DataSet], list[str]]:
     """The user's data sets, or empty ones where all is to be generated, and notes on that choice."""
     if arrays:
-        return [data_set("the given data", dict(entries), model, []) for entries in arrays], []
+        return [data_set_from("the given data", dict(entries), model, []) for entries in arrays], []
     if options.inputs:
         return read_inputs(Path(options.inputs), model), []
     folders = [] if options.generate else set_folders(model)
     # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
     if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
         sets = _read_test_data(model, options, folders)
-        names = ", ".join(found.name for found in sets[:_NAMES_LISTED]) + (", ..." if len(sets) > _NAMES_LISTED else "")
+        names = ", ".join(data_set.name for data_set in sets[:_NAMES_LISTED])
+        if len(sets) > _NAMES_LISTED:
+            names += ", ..."
         return sets, [f"Using {plural(len(sets), 'data set')} found beside the model: {names}."]
     notes = ["Generating inputs as asked, in place of the test data beside the model."] if folders else []
     return [_NO_DATA] * max(1, len(options.shape_sets)), notes
@@ -96,14 +99,15 @@ def _solve(model: Model, generator: Generator, trial: Trial | None, when: When) 
     is_guess = not choice.run.complete or any(choice.recipes[name].guessed for name in generator.missing)
     is_doubtful = is_guess and bool(generator.missing) and model.file.size_bytes < _LARGE_MODEL_BYTES
     if trial and (when == "always" or choice.run.conflict or (when == "doubt" and is_doubtful)):
-        (choice, tried_recipes), error = first_that_runs(generator, choice, trial)
-        return _Solution(generator, choice, tried_recipes, error)
+        candidate, error = first_that_runs(generator, choice, trial)
+        return _Solution(generator, candidate.choice, candidate.overrides, error)
     return _Solution(generator, choice, {}, None)
 
 
 def _needs_dry_run(solution: _Solution) -> bool:
     """Whether the graph's inner shapes had a say in the inputs that were generated."""
-    generator, choice = solution.generator, solution.choice
+    generator = solution.generator
+    choice = solution.choice
     plain = generator.without_dry_run(choice)
     return bool(choice.mended) or any(plain.recipes[name] != choice.recipes[name] for name in generator.missing)
 
@@ -116,22 +120,23 @@ def _value_span(value: Value) -> str:
 
 def _doubts(solution: _Solution, values: Values, free_size: int | None) -> list[str]:
     """Reasons to think that these inputs skip the model's real work."""
-    generator, choice = solution.generator, solution.choice
+    generator = solution.generator
+    choice = solution.choice
     dimensions = generator.dimensions
     doubts = []
     for name in generator.ports:
-        is_users = name not in generator.missing or name in generator.asked
-        if is_users and (why := spoils(values[name], choice.recipes[name])):
+        is_users = name not in generator.missing or name in generator.user_recipes
+        if is_users and (why := why_degenerate(values[name], choice.recipes[name])):
             usual_values = str(choice.recipes[name]).removesuffix(", ...").replace(" ", "")
             doubts.append(f"'{name}' {why}, so the model may skip its real work. Try --value {name}={usual_values}.")
         fixed_sizes = [size for size in dimensions.axes[name] if isinstance(size, int)]
-        empty_axes = [key for key in dimensions.axes[name] if isinstance(key, str) and not choice.sizes[key]]
-        if math.prod(fixed_sizes) and any(dimensions.roles[key] is not dimension_roles.PAST for key in empty_axes):
+        empty_axes = [key for key in dimensions.free_keys(name) if not choice.sizes[key]]
+        if math.prod(fixed_sizes) and any(dimensions.roles[key] is not PAST for key in empty_axes):
             doubts.append(f"'{name}' is empty, {choice.shapes[name]}. Give it a size with --dim or --shape.")
     shrunk = [
         key
         for key, role in dimensions.roles.items()
-        if choice.reasons.get(key) == "left free" and role.usual >= _LARGE_USUAL_SIZE
+        if choice.reasons.get(key) == LEFT_FREE and role.usual >= _LARGE_USUAL_SIZE
     ][:_NAMES_LISTED]
     if shrunk:
         flags = " ".join(f"-f {key}:{dimensions.roles[key].usual}" for key in shrunk)
@@ -141,8 +146,9 @@ def _doubts(solution: _Solution, values: Values, free_size: int | None) -> list[
 
 def _describe(solution: _Solution, values: Values, source: str, options: InputOptions) -> Workload:
     """The Workload of the first data set, which comes from `source`."""
-    generator, choice = solution.generator, solution.choice
-    recipes = choice.recipes | solution.tried_recipes | generator.asked
+    generator = solution.generator
+    choice = solution.choice
+    recipes = choice.recipes | solution.tried_recipes | generator.user_recipes
     batch_key = generator.dimensions.batch
     workload = Workload(
         dims=choice.sizes,
@@ -188,13 +194,18 @@ def _add_sizes(workload: Workload, sets: list[Values], first: Generator) -> None
 
 def _set_names(sets: list[DataSet]) -> list[str]:
     """Sets that share a name, such as those of one JSON list, are numbered from 0."""
-    totals = Counter(found.name for found in sets)
-    seen = Counter[str]()
+    totals = Counter(data_set.name for data_set in sets)
+    seen: Counter[str] = Counter()
     names = []
-    for found in sets:
-        names.append(f"{found.name}[{seen[found.name]}]" if found.name and totals[found.name] > 1 else found.name)
-        seen[found.name] += 1
+    for data_set in sets:
+        name = data_set.name
+        names.append(f"{name}[{seen[name]}]" if name and totals[name] > 1 else name)
+        seen[name] += 1
     return names
+
+
+def _without(values: Values, names: Collection[str]) -> Values:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def gather(
@@ -202,7 +213,7 @@ def gather(
     options: InputOptions,
     trial: Trial | None = None,
     when: When = "doubt",
-    arrays: Sequence[Mapping[str, Any]] | None = None,
+    arrays: Sequence[Mapping[str, object]] | None = None,
 ) -> Data:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
@@ -210,7 +221,7 @@ def gather(
     work takes longer than running most models.
     """
     given, notes = _given_sets(model, options, arrays)
-    inputs = [{name: value for name, value in found.inputs.items() if name not in options.values} for found in given]
+    inputs = [_without(data_set.inputs, options.values) for data_set in given]
     variants = [options] * len(given)
     if given[0] is _NO_DATA and options.shape_sets:
         variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
@@ -232,7 +243,8 @@ def gather(
     workload.error = next(filter(None, errors), None)
     workload.sets = len(sets)
     workload.set_names = _set_names(given)
-    workload.read_files = [str(file.absolute()) for found in given for file in found.files]
-    workload.notes = [*notes, *workload.notes, *[note for found in given for note in found.notes][:_NOTES_LISTED]]
+    workload.read_files = [str(file.absolute()) for data_set in given for file in data_set.files]
+    reading_notes = [note for data_set in given for note in data_set.notes]
+    workload.notes = [*notes, *workload.notes, *reading_notes[:_NOTES_LISTED]]
     _add_sizes(workload, sets, first.generator)
-    return Data(workload, sets, [{} if options.values else found.expected for found in given])
+    return Data(workload, sets, [{} if options.values else data_set.expected for data_set in given])

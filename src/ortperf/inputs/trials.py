@@ -1,114 +1,149 @@
-"""Where analysis cannot tell: a short list of other inputs to try, and whom to blame if none runs."""
+"""Where analysis cannot tell: a short list of other inputs to try, and which input to blame if none runs."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
 
 from ortperf.inputs.generate import Choice, Generator
 from ortperf.inputs.recipes import Recipe, constant
-from ortperf.model.graph import every_node
+from ortperf.model.graph import Graph, Node, every_node
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import is_float
 
 # Runs the model once, and returns the runtime's complaint if it has one.
 Trial = Callable[[dict[str, Value]], str | None]
-Candidate = tuple[Choice, dict[str, Recipe]]
 
-MOST_CANDIDATES = 16
+# Each trial runs the model, so there are few of them, and few of any one kind.
+_MOST_CANDIDATES = 16
+_MOST_ADJUSTMENTS = 8
+_MOST_SIZES_FROM_COMPLAINT = 4
+_MOST_ZEROED_ALONE = 3
+
 _TRIED = "the first that ran, of those tried"
+_SOURCE_LOCATION = re.compile(r"\S+\.(cc|h):\d+ .*?\) ")
+_POSSIBLE_SIZE = re.compile(r"\b\d{1,7}\b")
+_FAILED_NODE = re.compile(r"while running (\w+) node\. Name:'(.*?)'")
+_ABOUT_VALUES = re.compile(r"ind(ex|ices)|out of|range|zero|SIGFPE|categor|argument|invalid value", re.IGNORECASE)
+
+
+class Candidate(NamedTuple):
+    choice: Choice
+    overrides: dict[str, Recipe]  # Recipes that replace those of the choice.
 
 
 def _detail(complaint: str) -> str:
-    """Without the source file and C++ signature, whose numbers mean nothing."""
-    return re.sub(r"\S+\.(cc|h):\d+ .*?\) ", "", complaint.rpartition("Status Message:")[2])
+    """The complaint without the source file and the C++ signature, whose numbers mean nothing."""
+    return _SOURCE_LOCATION.sub("", complaint.rpartition("Status Message:")[2])
+
+
+def _with_other_sizes(
+    generator: Generator, first: Choice, keys: list[str], sizes: Iterable[int]
+) -> Iterator[Candidate]:
+    for size in dict.fromkeys(sizes):
+        if size != first.sizes[keys[0]]:
+            yield Candidate(generator.resized(first, keys, size, _TRIED), {})
+
+
+def _with_other_values(generator: Generator, first: Choice) -> Iterator[Candidate]:
+    """Sets integer inputs to 0 or 1, which are valid in the most places. Those that were guessed go first."""
+    integers = [name for name, port in generator.ports.items() if not is_float(port.dtype) and port.dtype != "string"]
+    guessed = [name for name in integers if first.recipes[name].guessed]
+    varying = [name for name in integers if first.recipes[name].kind in ("range", "count")]
+    changes = [(guessed, 0)]
+    if len(guessed) > 1:
+        changes += [([name], 0) for name in guessed[:_MOST_ZEROED_ALONE]]
+    changes += [(varying, 1), (integers, 0)]
+    for names, value in changes:
+        if any(name not in generator.user_recipes for name in names):
+            yield Candidate(first, dict.fromkeys(names, constant(value, _TRIED)))
 
 
 def _candidates(generator: Generator, first: Choice, complaint: str) -> Iterator[Candidate]:
-    dimensions, numbers = generator.dimensions, [int(each) for each in re.findall(r"\b\d{1,7}\b", _detail(complaint))]
-    moves = dimensions.adjustable()[:8]
-
-    def resized(keys: list[str], sizes: list[int]) -> Iterator[Candidate]:
-        for size in dict.fromkeys(sizes):
-            if size != first.sizes[keys[0]]:
-                yield (
-                    generator.attempt(
-                        first.mended | dict.fromkeys(keys, size), first.reasons | dict.fromkeys(keys, _TRIED)
-                    ),
-                    {},
-                )
-
-    def revalued() -> Iterator[Candidate]:
-        whole = [name for name, port in generator.ports.items() if not is_float(port.dtype) and port.dtype != "string"]
-        doubtful = [name for name in whole if first.recipes[name].guessed]
-        ranged = [name for name in whole if first.recipes[name].kind in ("range", "count")]
-        for names, value in [
-            (doubtful, 0),
-            *(([name], 0) for name in doubtful[:3] if doubtful[1:]),
-            (ranged, 1),
-            (whole, 0),
-        ]:
-            if set(names) - set(generator.asked):
-                yield first, dict.fromkeys(names, constant(value, _TRIED))
-
-    streams = [
-        revalued(),
-        *(resized(keys, [n for n in numbers if n > 1][:4]) for keys in moves if first.sizes[keys[0]] in numbers),
-    ]
-    streams += [resized(keys, list(dimensions.roles[keys[0]].others)) for keys in moves]
+    """Other inputs to try. The kinds of change take turns, so that no one kind uses up the trials."""
     if first.mended:
-        yield generator.attempt({}, {}), {}
-    for turn in zip_longest(*streams):
-        yield from (each for each in turn if each and (first.run.conflict or not each[0].run.conflict))
+        yield Candidate(generator.attempt({}, {}), {})
+    numbers = [int(number) for number in _POSSIBLE_SIZE.findall(_detail(complaint))]
+    named_sizes = [number for number in numbers if number > 1][:_MOST_SIZES_FROM_COMPLAINT]
+    adjustments = generator.dimensions.adjustable()[:_MOST_ADJUSTMENTS]
+    kinds = [_with_other_values(generator, first)]
+    for keys in adjustments:
+        if first.sizes[keys[0]] in numbers:  # The complaint names this size, and probably also the right one.
+            kinds.append(_with_other_sizes(generator, first, keys, named_sizes))
+    for keys in adjustments:
+        kinds.append(_with_other_sizes(generator, first, keys, generator.dimensions.roles[keys[0]].others))
+    for candidate in chain.from_iterable(zip_longest(*kinds)):
+        # A conflict rules a candidate out, unless the dry run finds one in the first choice as well.
+        if candidate and (first.run.conflict or not candidate.choice.run.conflict):
+            yield candidate
 
 
-def blame(generator: Generator, choice: Choice, complaint: str) -> str:
-    found, flow = re.search(r"while running (\w+) node\. Name:'(.*?)'", complaint), generator.flow
-    nodes = [
-        node for node in every_node(flow.main.nodes) if found and node.op == found[1] and node.name in (found[2], "")
-    ]
-    node = choice.run.conflict.node if choice.run.conflict else nodes[0] if nodes else None
-    about_values = not choice.run.conflict and bool(
-        re.search(r"(?i)ind(ex|ices)|out of|range|zero|SIGFPE|categor|argument|invalid value", _detail(complaint))
-    )
-    near = [
-        name
-        for name in (flow.sources(node.inputs[:: -1 if about_values else 1]) if node else ())
-        if name in generator.ports
-    ]
-    near = near or [name for name in generator.ports if f"{name} " in complaint] or list(generator.ports)
-    if not near:
-        return complaint
+def _node_named_in(complaint: str, graph: Graph) -> Node | None:
+    match = _FAILED_NODE.search(complaint)
+    if match is None:
+        return None
+    op, name = match.groups()
+    return next((node for node in every_node(graph.main.nodes) if node.op == op and node.name in (name, "")), None)
 
-    def free(name: str) -> list[str]:
-        return [key for key in generator.dimensions.axes[name] if isinstance(key, str)]
+
+def _suspects(generator: Generator, choice: Choice, complaint: str, about_values: bool) -> list[str]:
+    """The inputs that feed the failing node, nearest first; or else those that the complaint names; or else all."""
+    node = choice.run.conflict.node if choice.run.conflict else _node_named_in(complaint, generator.graph)
+    if node:
+        operands = node.inputs[::-1] if about_values else node.inputs  # Indices and divisors come after the data.
+        if feeding := [name for name in generator.graph.sources(operands) if name in generator.ports]:
+            return feeding
+    return [name for name in generator.ports if f"{name} " in complaint] or list(generator.ports)
+
+
+def _likeliest(generator: Generator, suspects: list[str], about_values: bool) -> str:
+    """What the user set is the likeliest to be wrong. Next come integers for values, and free shapes for sizes."""
 
     def suspicion(name: str) -> tuple[bool, bool]:
         if about_values:
-            return name in generator.asked, not is_float(generator.ports[name].dtype)
-        return any(key in generator.dimensions.pinned for key in free(name)), bool(free(name))
+            return name in generator.user_recipes, not is_float(generator.ports[name].dtype)
+        free_keys = generator.dimensions.free_keys(name)
+        return any(key in generator.dimensions.pinned for key in free_keys), bool(free_keys)
 
-    name = max(near, key=suspicion)
-    options = [f"--value {name}=..."]
-    if free(name):
-        named = [f"--dim {key}=N" for key in free(name) if key.isidentifier()][-1:]
-        options.insert(len(options) if about_values else 0, " or ".join([f"--shape {name}=...", *named]))
-    if conflict := choice.run.conflict:
-        complaint += (
-            f"\nAt {conflict.node}, sizes of {conflict.misfit.one} and {conflict.misfit.other} do not fit each other."
-        )
-    return (
+    return max(suspects, key=suspicion)
+
+
+def _flags_to_set(name: str, free_keys: list[str], about_values: bool) -> str:
+    value_flag = f"--value {name}=..."
+    if not free_keys:
+        return value_flag
+    size_flags = f"--shape {name}=..."
+    if named_keys := [key for key in free_keys if key.isidentifier()]:
+        size_flags += f" or --dim {named_keys[-1]}=N"
+    return f"{value_flag}, or {size_flags}" if about_values else f"{size_flags}, or {value_flag}"
+
+
+def _explain_failure(generator: Generator, choice: Choice, complaint: str) -> str:
+    """The error to show: the input that is most likely at fault, and how to set it."""
+    conflict = choice.run.conflict
+    about_values = not conflict and bool(_ABOUT_VALUES.search(_detail(complaint)))
+    suspects = _suspects(generator, choice, complaint, about_values)
+    if not suspects:
+        return complaint
+    name = _likeliest(generator, suspects, about_values)
+    flags = _flags_to_set(name, generator.dimensions.free_keys(name), about_values)
+    message = (
         f"The model does not run on these inputs. Most likely at fault is '{name}', "
-        f"{generator.ports[name].dtype}{choice.shapes[name]}: set it with {', or '.join(options)}, "
+        f"{generator.ports[name].dtype}{choice.shapes[name]}: set it with {flags}, "
         f"or give real data with --inputs.\nThe runtime said: {complaint}"
     )
+    if conflict:
+        sizes = conflict.sizes
+        message += f"\nAt {conflict.node}, sizes of {sizes.one} and {sizes.other} do not fit each other."
+    return message
 
 
 def first_that_runs(generator: Generator, first: Choice, trial: Trial) -> tuple[Candidate, str | None]:
-    """Or else the first choice, with the error to show."""
+    """The first candidate that the model runs on. If there is none, the first choice and the error to show."""
     complaint = trial(generator.values(first))
     if complaint is None:
-        return (first, {}), None
-    for candidate in islice(_candidates(generator, first, complaint), MOST_CANDIDATES):
-        if trial(generator.values(*candidate)) is None:
+        return Candidate(first, {}), None
+    for candidate in islice(_candidates(generator, first, complaint), _MOST_CANDIDATES):
+        if trial(generator.values(candidate.choice, candidate.overrides)) is None:
             return candidate, None
-    return (first, {}), blame(generator, first, complaint)
+    return Candidate(first, {}), _explain_failure(generator, first, complaint)

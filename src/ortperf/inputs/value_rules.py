@@ -1,268 +1,380 @@
-"""What values an input must, or usually does, hold. One idea a rule; the first that answers wins."""
+"""What values an input must hold, or usually does. Each rule recognises one kind of input; the first match wins."""
 
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-from ortperf.inputs import dimension_roles
-from ortperf.inputs.context import Subject, operand_value
+from ortperf.inputs.context import InputContext
+from ortperf.inputs.dimension_roles import AUDIO, FRAMES, IMAGE, NEW_TOKENS, SEQUENCE, feeds_rotary_embedding
 from ortperf.inputs.recipes import Recipe, constant
 from ortperf.model.graph import Body, Use, every_node
-from ortperf.runtime.ports import is_float, is_integer
+from ortperf.model.layer_rules import RECURRENT_LAYERS
 
 _WORDS = ("the", "model", "runs", "on", "a", "small", "machine", "and", "answers", "each", "request", "in", "time")
-_CATEGORY_LISTS = {
-    "string": ("cats_strings", "keys_strings", "pool_strings", "string_vocabulary"),
-    "number": ("cats_int64s", "keys_int64s", "keys_floats", "pool_int64s", "int64_vocabulary"),
-}
+# The attributes in which encoders and vectorisers list the values that they know.
+_TEXT_CATEGORY_ATTRIBUTES = ("cats_strings", "keys_strings", "pool_strings", "string_vocabulary")
+_NUMBER_CATEGORY_ATTRIBUTES = ("cats_int64s", "keys_int64s", "keys_floats", "pool_int64s", "int64_vocabulary")
+_TEXT_SPLITTERS = ("Tokenizer", "StringSplit")
+_COLUMN_PICKERS = ("Gather", "ArrayFeatureExtractor")
+
+_LAST_POSITION_OPERAND = ("GroupQueryAttention", 5)  # seqlens_k, which is the context's length less one.
+_CONTEXT_LENGTH_OPERAND = ("GroupQueryAttention", 6)
+_LENGTH_OPERANDS = (
+    ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1), ("Slice", 2), ("Attention", 3), ("Attention", 6),
+)  # fmt: skip
+_LENGTH_ROLES = (AUDIO, FRAMES, SEQUENCE, NEW_TOKENS)
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-_LENGTH_ROLES = (dimension_roles.AUDIO, dimension_roles.FRAMES, dimension_roles.SEQUENCE, dimension_roles.NEW_TOKENS)
+_COUNTED_OPERATORS = ("Loop", "TopK", "Tile", "NonMaxSuppression")  # An operand of 0 leaves them nothing to do.
+# Where integers or booleans select or count the elements of other data.
+_MASK_OPERANDS = (
+    ("Where", 0), ("And", 0), ("And", 1), ("Not", 0), ("ReduceSum", 0), ("CumSum", 0), ("Mul", 0), ("Mul", 1),
+)  # fmt: skip
+_HIDING_SCORE = -1e4  # Attention hides a token by giving it a score at least this low.
+
+_MOST_SEGMENTS = 16  # A table with no more rows than this is for segments, and not for positions.
+_SMALL_TABLE = 50  # A table that has indices beyond this is taken for a vocabulary.
+_SPECIAL_TOKENS = 3  # A vocabulary starts with such tokens as padding, start and end.
+_FEW_TOKENS = 8  # So few tokens may well all be 0 in real data.
+_FEW_ELEMENTS = 4  # An input with no more elements than this is a setting, and not data.
+
+_SIGNAL_RANGE = (-0.5, 0.5)
+_PCM_SIGNAL_RANGE = (-8000, 8000)  # About a quarter of what 16 bits hold, as in speech.
+_BYTE_RANGES = {"uint8": (0, 255), "int8": (-128, 127)}
 
 
-def _categories(it: Subject) -> Recipe | None:
-    is_text = (it.port.key_dtype or it.port.dtype) == "string"
-    found: list[tuple[Use, list[Any]]] = []
-    for use in it.flow.uses(it.port.name, ("StringNormalizer", "Tokenizer", "StringSplit")):
-        lists = (use.node.get(name) for name in _CATEGORY_LISTS["string" if is_text else "number"])
-        if use.port == 0 and (items := next(filter(None, lists), None)):
-            found.append((use, [each.decode(errors="replace") if is_text else each for each in items]))
-    if not found:
-        return Recipe("phrases", _WORDS, "text of no known vocabulary") if is_text and it.port.kind != "map" else None
-    use, items = found[0]
-    if len(it.shape) == 2 and len(found) == it.shape[1] > 1:
-        columns = {
-            it.flow.scalar(node.input(1)): each[0]
-            for at, each in found
-            for node in at.path
-            if node.op in ("Gather", "ArrayFeatureExtractor")
-        }
-        if set(columns) == set(range(len(found))):
-            return constant(
-                [columns[index] for index in range(len(found))], f"a category of each column's {use.node.op}"
-            )
-    if (
-        not is_text
-        and any(node.op in ("Gather", "ArrayFeatureExtractor", "Slice") for node in use.path)
-        and is_float(it.port.dtype)
-    ):
-        items = [each for each in items if all(each in others for _, others in found)] or items
-    in_words = is_text and any(node.op in ("Tokenizer", "StringSplit") for node in use.path)
-    return Recipe("phrases" if in_words else "choose", tuple(dict.fromkeys(items)), f"known to {use.node}")
+class _Encoder(NamedTuple):
+    """A node that lists the values that it knows."""
+
+    use: Use
+    categories: list[object]
 
 
-def _branch_flag(it: Subject) -> Recipe | None:
-    use = next((each for each in it.flow.uses(it.port.name, ("Not",)) if each.node.op == "If"), None)
-    if use is None or math.prod(it.shape) != 1:
-        return constant(0, "inference, not training") if it.read_by(("Dropout", 2)) else None
-    caches = {name for name, axes in it.dimensions.axes.items() if it.dimensions.past in axes}
+class _MeasuredInput(NamedTuple):
+    """An input whose length another input may give."""
 
-    def weight(body: Body) -> tuple[int, int]:
-        nodes = list(every_node(body.nodes))
-        return len(caches & {name for node in nodes for name in node.inputs}) * (1 if it.past else -1), len(nodes)
-
-    then = weight(use.node.bodies["then_branch"]) >= weight(use.node.bodies["else_branch"])
-    reason = (
-        ("the branch with the cache" if it.past else "the branch without a cache") if caches else "the larger branch"
-    )
-    return constant(int(then != bool(sum(node.op == "Not" for node in use.path) % 2)), reason)
+    name: str
+    length: int
+    is_free: bool  # Whether the length is that of a free dimension.
+    shared_words: int  # Between the names of the two inputs.
 
 
-def _cache_length(it: Subject) -> Recipe | None:
-    new = next((it.sizes[key] for key, role in it.dimensions.roles.items() if role is dimension_roles.NEW_TOKENS), 1)
-    if math.prod(it.shape[1:]) > 1 or not is_integer(it.port.dtype) or it.named("mask"):
+def _encoders(context: InputContext, is_text: bool) -> list[_Encoder]:
+    attributes = _TEXT_CATEGORY_ATTRIBUTES if is_text else _NUMBER_CATEGORY_ATTRIBUTES
+    encoders = []
+    for use in context.uses_through(("StringNormalizer", *_TEXT_SPLITTERS)):
+        categories = next(filter(None, map(use.node.get, attributes)), None)
+        if use.position == 0 and categories:
+            if is_text:
+                categories = [text.decode(errors="replace") for text in categories]
+            encoders.append(_Encoder(use, categories))
+    return encoders
+
+
+def _category_of_each_column(context: InputContext, encoders: list[_Encoder]) -> list[object] | None:
+    """One valid row for a table in which every column has an encoder of its own."""
+    if context.rank != 2 or len(encoders) < 2 or len(encoders) != context.shape[1]:
         return None
-    if use := it.read_by(("GroupQueryAttention", 5), ("GroupQueryAttention", 6)):
-        return constant(it.past + new - (use.port == 5) - int(use.offset), f"the length of the context, for {use.node}")
-    return (
-        constant(it.past, "the length of the cache") if it.dimensions.past and it.named(r"(past|cache).*len") else None
-    )
+    by_column = {}
+    for encoder in encoders:
+        for node in encoder.use.path:
+            if node.op in _COLUMN_PICKERS:
+                by_column[context.graph.scalar(node.input(1))] = encoder.categories[0]
+    columns = range(len(encoders))
+    return [by_column[column] for column in columns] if set(by_column) == set(columns) else None
 
 
-def _lengths(it: Subject) -> Recipe | None:
-    if not is_integer(it.port.dtype) or math.prod(it.shape[1:]) > 1 or len(it.shape) > 2:
+def _categories(context: InputContext) -> Recipe | None:
+    """Text, or numbers that an encoder looks up in its list of categories."""
+    is_text = (context.port.key_dtype or context.port.dtype) == "string"
+    encoders = _encoders(context, is_text)
+    if not encoders:
+        is_free_text = is_text and context.port.kind != "map"
+        return Recipe("phrases", _WORDS, "text of no known vocabulary") if is_free_text else None
+    use, categories = encoders[0]
+    if row := _category_of_each_column(context, encoders):
+        return constant(row, f"a category of each column's {use.node.op}")
+    if not is_text and context.is_float and use.passes_any(*_COLUMN_PICKERS, "Slice"):
+        # All the columns get one recipe, so it should suit all their encoders.
+        shared = [item for item in categories if all(item in encoder.categories for encoder in encoders)]
+        categories = shared or categories
+    are_words = is_text and use.passes_any(*_TEXT_SPLITTERS)
+    return Recipe("phrases" if are_words else "choose", tuple(dict.fromkeys(categories)), f"known to {use.node}")
+
+
+def _branch_flag(context: InputContext) -> Recipe | None:
+    """The condition of an If. It picks the branch that suits the cache's length, or else the one with more nodes."""
+    use = next((use for use in context.uses_through(("Not",)) if use.node.op == "If"), None)
+    if use is None or context.element_count != 1:
         return None
-    use = it.read_by(
-        ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1), ("Slice", 2), ("Attention", 3), ("Attention", 6)
-    )
-    for each in it.flow.uses(it.port.name, ("Div", "Floor")):
-        if each.node.op in _COMPARISONS and len(it.shape) <= 1:
-            other = each.node.input(1 - each.port)
-            use = use or (each if it.flow.scalar(other) is None else None)
-    if not use and not it.named(r"len(gth)?s?($|_)"):
-        return None
-    found = []
-    for name, axes in it.dimensions.axes.items():
-        loose = [it.sizes[key] for key in axes if isinstance(key, str) and it.dimensions.roles[key] in _LENGTH_ROLES]
-        if name != it.port.name and (loose or len(axes) > 1):
-            kinship = sum(part in re.split(r"\W|_", name) for part in re.split(r"\W|_", it.port.name))
-            found.append((bool(loose), kinship, name, loose[0] if loose else it.shapes[name][1]))
-    if not found:
-        return None
-    *_, name, size = max(found, key=lambda each: each[:2])
-    if use and use.node.op in ("LSTM", "GRU", "RNN") and not use.offset:
-        size = (
-            min(size, (it.shape_of(use.node.input(0)) or (size,))[0])
-            if found[0][0]
-            else (it.shape_of(use.node.input(0)) or (size,))[0]
-        )
-    return constant(size, f"the length of '{name}'", "shorter")
+    cache_key = context.dimensions.past
+    caches = set(context.dimensions.inputs_with(cache_key)) if cache_key else set()
+
+    def merit(branch: Body) -> tuple[int, int]:
+        nodes = list(every_node(branch.nodes))
+        caches_read = len(caches & {name for node in nodes for name in node.inputs})
+        return caches_read if context.cache_length else -caches_read, len(nodes)
+
+    takes_then = merit(use.node.bodies["then_branch"]) >= merit(use.node.bodies["else_branch"])
+    if not caches:
+        reason = "the larger branch"
+    elif context.cache_length:
+        reason = "the branch with the cache"
+    else:
+        reason = "the branch without a cache"
+    return constant(int(takes_then != use.is_negated), reason)
 
 
-def _operand(it: Subject) -> Recipe | None:
-    for use in it.uses if len(it.shape) <= 1 else ():
-        value = operand_value(use, math.prod(it.shape), it.shape_of(use.node.input(0)))
-        if value is not None:
-            counts = use.node.op in ("Loop", "TopK", "Tile", "NonMaxSuppression") or (use.node.op, use.port) == (
-                "Range",
-                1,
-            )
-            return constant(
-                [each - use.offset if use.offset else each for each in value],
-                f"an operand of {use.node}",
-                "zeros" if counts else "",
-            )
+def _training_flag(context: InputContext) -> Recipe | None:
+    """The switch that puts a Dropout into training mode."""
+    return constant(0, "inference, not training") if context.use_at(("Dropout", 2)) else None
+
+
+def _is_one_integer_a_row(context: InputContext) -> bool:
+    return context.is_integer and math.prod(context.shape[1:]) <= 1
+
+
+def _cache_length(context: InputContext) -> Recipe | None:
+    """The length of the context that a fused attention is told, or a length of the cache that is known by its name."""
+    if not _is_one_integer_a_row(context) or context.is_named("mask"):
+        return None
+    if use := context.use_at(_LAST_POSITION_OPERAND, _CONTEXT_LENGTH_OPERAND):
+        new_tokens_key = context.dimensions.first_with_role(NEW_TOKENS)
+        length = context.cache_length + (context.sizes[new_tokens_key] if new_tokens_key else 1)
+        if use.place == _LAST_POSITION_OPERAND:
+            length -= 1
+        return constant(length - int(use.offset), f"the length of the context, for {use.node}")
+    if context.dimensions.past and context.is_named(r"(past|cache).*len"):
+        return constant(context.cache_length, "the length of the cache")
     return None
 
 
-def _positions(it: Subject) -> Recipe | None:
-    if not is_integer(it.port.dtype) or not it.shape:
-        return None
-    shown = it.read_by(("EmbedLayerNormalization", 8)) or (
-        len(it.shape) > 1 and dimension_roles.is_rotated(it.flow, it.port.name)
-    )
-    if shown or it.named(r"(^|_)pos(ition)?s?(_ids?)?($|_|:)") or _added_to_larger_table(it):
-        return Recipe("count", (it.past,), "positions")
+def _use_as_length(context: InputContext) -> Use | None:
+    """An operand that is a length, or a comparison with computed positions, which is how a length becomes a mask."""
+    if use := context.use_at(*_LENGTH_OPERANDS):
+        return use
+    if context.rank <= 1:
+        for use in context.uses_through(("Div", "Floor")):
+            if use.node.op in _COMPARISONS and context.graph.scalar(use.other_input) is None:
+                return use
     return None
 
 
-def _added_to_larger_table(it: Subject) -> bool:
-    """Rows of this input's table are added to the rows that another input picks from a table of tokens."""
-    for rows, use in it.tables():
-        for later in (
-            it.flow.uses(use.node.outputs[0]) if use.node.op == "Gather" and rows > 16 and len(it.shape) == 2 else ()
-        ):
-            other = it.flow.producers.get(later.node.input(1 - later.port)) if later.node.op == "Add" else None
-            if other and other.op == "Gather" and (it.shape_of(other.input(0)) or (0,))[0] > rows:
-                return True
+def _measured_inputs(context: InputContext) -> list[_MeasuredInput]:
+    """The other inputs that have a length: a free one, or else the size of their second axis."""
+    dimensions = context.dimensions
+    own_words = re.split(r"\W|_", context.port.name)
+    inputs = []
+    for name, shape in context.shapes.items():
+        free_lengths = [key for key in dimensions.free_keys(name) if dimensions.roles[key] in _LENGTH_ROLES]
+        if name == context.port.name or (not free_lengths and len(shape) < 2):
+            continue
+        length = context.sizes[free_lengths[0]] if free_lengths else shape[1]
+        words = re.split(r"\W|_", name)
+        inputs.append(_MeasuredInput(name, length, bool(free_lengths), sum(word in words for word in own_words)))
+    return inputs
+
+
+def _sequence_lengths(context: InputContext) -> Recipe | None:
+    """The length of each sequence in another input. They are made as long as that input is."""
+    if not _is_one_integer_a_row(context) or context.rank > 2:
+        return None
+    use = _use_as_length(context)
+    if not use and not context.is_named(r"len(gth)?s?($|_)"):
+        return None
+    candidates = _measured_inputs(context)
+    if not candidates:
+        return None
+    measured = max(candidates, key=lambda candidate: (candidate.is_free, candidate.shared_words))
+    length = measured.length
+    if use and use.node.op in RECURRENT_LAYERS and not use.offset:
+        data_shape = context.shape_of(use.node.input(0))
+        steps = data_shape[0] if data_shape else length
+        length = min(length, steps) if candidates[0].is_free else steps
+    return constant(length, f"the length of '{measured.name}'", spoilt_by="shorter")
+
+
+def _is_added_to_token_embeddings(context: InputContext) -> bool:
+    """Whether the rows that this input picks are added to rows that are picked from a larger table."""
+    for rows, lookup in context.tables():
+        if lookup.node.op != "Gather" or rows <= _MOST_SEGMENTS or context.rank != 2:
+            continue
+        additions = [use for use in context.graph.uses(lookup.node.outputs[0]) if use.node.op == "Add"]
+        for addition in additions:
+            other_lookup = context.graph.producers.get(addition.other_input)
+            if other_lookup and other_lookup.op == "Gather":
+                other_table = context.shape_of(other_lookup.input(0))
+                if other_table and other_table[0] > rows:
+                    return True
     return False
 
 
-def _indices(it: Subject) -> Recipe | None:
-    bounds = [(rows - 1 - int(use.offset), use) for rows, use in it.tables()]
-    if not bounds:
+def _positions(context: InputContext) -> Recipe | None:
+    """The positions of tokens, known by their name or by an embedding of positions. They start after the cache."""
+    if not context.is_integer or context.rank == 0:
         return None
-    high, use = min(bounds, key=lambda each: each[0])
-    if it.named("type_id|segment"):
+    are_positions = (
+        context.use_at(("EmbedLayerNormalization", 8))
+        or (context.rank > 1 and feeds_rotary_embedding(context.graph, context.port.name))
+        or context.is_named(r"(^|_)pos(ition)?s?(_ids?)?($|_|:)")
+        or _is_added_to_token_embeddings(context)
+    )
+    return Recipe("count", (context.cache_length,), "positions") if are_positions else None
+
+
+def _indices(context: InputContext) -> Recipe | None:
+    """Token ids and other indices. They stay inside every table that they point into, whatever is added to them."""
+    tables = list(context.tables())
+    if not tables:
+        return None
+    if context.is_named("type_id|segment"):
         return constant(0, "one segment")
-    low = max(
-        0, *(-int(each.offset) for _, each in bounds), 3 if high > 50 else 0
-    )  # The first tokens are special ones.
-    span = tuple(range(low, high + 1)) if is_float(it.port.dtype) else (low, max(low, high))
-    return Recipe(
-        "choose" if is_float(it.port.dtype) else "range",
-        span or (0,),
-        f"rows of the table of {use.node}",
-        "zeros" if high > 50 and math.prod(it.shape) > 8 else "",
-    )
+    tightest = min(tables, key=lambda table: table.rows - int(table.use.offset))
+    high = tightest.rows - 1 - int(tightest.use.offset)
+    is_vocabulary = high > _SMALL_TABLE
+    lowest_valid = max(-int(table.use.offset) for table in tables)
+    low = max(lowest_valid, _SPECIAL_TOKENS if is_vocabulary else 0)
+    reason = f"rows of the table of {tightest.use.node}"
+    is_text = is_vocabulary and context.element_count > _FEW_TOKENS
+    if context.is_float:  # A range of floats would hold fractions.
+        return Recipe("choose", tuple(range(low, high + 1)) or (0,), reason, "zeros" if is_text else None)
+    return Recipe("range", (low, max(low, high)), reason, "zeros" if is_text else None)
 
 
-def _mask(it: Subject) -> Recipe | None:
-    for use in it.flow.uses(it.port.name, ("Not",)) if it.port.dtype == "bool" else ():
-        if (use.node.op, use.port) == ("Where", 0):
-            hides = [(it.flow.scalar(use.node.input(port)) or 0) <= -1e4 for port in (1, 2)]
-            if any(hides):
-                keeps = hides[1] != bool(sum(node.op == "Not" for node in use.path) % 2)
-                return constant(int(keeps), "a mask that hides nothing", "zeros" if keeps else "")
-    if it.port.dtype == "bool" and it.named("padding_mask"):
-        return constant(0, "a mask that hides nothing")
-    flipped = any((use.node.op, use.port) == ("Sub", 1) and it.flow.scalar(use.node.input(0)) == 1 for use in it.uses)
-    weighs = (
-        not is_float(it.port.dtype)
-        and it.port.dtype != "uint8"
-        and it.read_by(
-            ("Where", 0), ("And", 0), ("And", 1), ("ReduceSum", 0), ("CumSum", 0), ("Mul", 0), ("Mul", 1), ("Not", 0)
-        )
-    )
-    if it.named("mask") or (len(it.shape) == 2 and (flipped or weighs)):
-        return constant(1, "a mask", "zeros" if not is_float(it.port.dtype) or flipped else "")
+def _operand(context: InputContext) -> Recipe | None:
+    """A scalar or a vector that an operator takes as a shape, as axes, or as a count or a threshold."""
+    if context.rank > 1:
+        return None
+    for use in context.uses:
+        values = context.operand_values(use)
+        if values is None:
+            continue
+        if use.offset:
+            values = [value - use.offset for value in values]
+        is_count = use.node.op in _COUNTED_OPERATORS or use.place == ("Range", 1)
+        return constant(values, f"an operand of {use.node}", spoilt_by="zeros" if is_count else None)
     return None
 
 
-def _divisor(it: Subject) -> Recipe | None:
-    use = it.read_by(("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Log", 0))
+def _divisor(context: InputContext) -> Recipe | None:
+    """Numbers that the graph divides by, or takes the logarithm of."""
+    use = context.use_at(("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Log", 0))
     if use is None:
         return None
     low = max(1, 1 - use.offset)
     reason = f"never 0, for {use.node}"
-    return (
-        constant(low, reason, "any zero")
-        if math.prod(it.shape) <= 4
-        else Recipe("range", (low, low + 1), reason, "any zero")
-    )
+    if context.element_count <= _FEW_ELEMENTS:
+        return constant(low, reason, spoilt_by="any zero")
+    return Recipe("range", (low, low + 1), reason, spoilt_by="any zero")
 
 
-def _switch(it: Subject) -> Recipe | None:
-    """A whole number that the graph compares with a constant, such as a sample rate."""
-    use = it.read_by(("Equal", 0), ("Equal", 1)) if is_integer(it.port.dtype) and math.prod(it.shape) == 1 else None
-    wanted = use and it.flow.scalar(use.node.input(1 - use.port))
-    return constant(int(wanted), "the value that the graph tests for") if wanted else None
+def _boolean_mask(context: InputContext) -> Recipe | None:
+    """Booleans for which the graph or the name shows whether true keeps a token or hides it."""
+    if context.port.dtype != "bool":
+        return None
+    reason = "a mask that hides nothing"
+    for use in context.uses_through(("Not",)):
+        if use.place != ("Where", 0):
+            continue
+        true_hides = (context.graph.scalar(use.node.input(1)) or 0) <= _HIDING_SCORE
+        false_hides = (context.graph.scalar(use.node.input(2)) or 0) <= _HIDING_SCORE
+        if true_hides or false_hides:
+            true_keeps = false_hides != use.is_negated
+            return constant(1, reason, spoilt_by="zeros") if true_keeps else constant(0, reason)
+    return constant(0, reason) if context.is_named("padding_mask") else None
 
 
-def _image_size(it: Subject) -> Recipe | None:
-    sides = [it.sizes[key] for key, role in it.dimensions.roles.items() if role is dimension_roles.IMAGE]
-    sides += [size for shape in it.shapes.values() if len(shape) == 4 for size in shape[2:]]
-    return (
-        constant(sides[:2], "the size of the image")
-        if it.named("size|shape") and it.shape[-1:] == [2] and len(sides) > 1
-        else None
-    )
-
-
-def _scale(it: Subject) -> Recipe | None:
-    """A few floats beside larger inputs steer the work rather than being it."""
-    count = math.prod(it.shape)
-    if (
-        is_float(it.port.dtype)
-        and len(it.shape) <= 1
-        and count <= 4
-        and any(math.prod(each) > 4 * count for each in it.shapes.values())
-    ):
-        return constant(1, "a scale", "zeros" if it.read_by(("Mul", 0), ("Mul", 1)) else "")
+def _mask(context: InputContext) -> Recipe | None:
+    """A mask of ones: it is named so, or is a matrix that the graph subtracts from 1 or selects data with."""
+    is_inverted = any(use.place == ("Sub", 1) and context.graph.scalar(use.other_input) == 1 for use in context.uses)
+    selects = not context.is_float and context.port.dtype != "uint8" and context.use_at(*_MASK_OPERANDS)
+    if context.is_named("mask") or (context.rank == 2 and (is_inverted or selects)):
+        zeros_hide = is_inverted or not context.is_float  # Other floats may be added to scores, where 0 hides nothing.
+        return constant(1, "a mask", spoilt_by="zeros" if zeros_hide else None)
     return None
 
 
-def _thresholds(it: Subject) -> Recipe | None:
-    use = next(
-        (each for each in it.uses if each.node.op.startswith("TreeEnsemble") and each.node.get("nodes_values")), None
-    )
-    cuts = [cut for cut in use.node.get("nodes_values") if math.isfinite(cut)] if use else []
-    return (
-        Recipe("range", (min(cuts), max(cuts)), "the span of the trees' thresholds")
-        if cuts and is_float(it.port.dtype)
-        else None
-    )
+def _switch(context: InputContext) -> Recipe | None:
+    """A whole number that the graph compares with a constant, such as a sample rate."""
+    if not context.is_integer or context.element_count != 1:
+        return None
+    use = context.use_at(("Equal", 0), ("Equal", 1))
+    tested = context.graph.scalar(use.other_input) if use else None
+    return constant(int(tested), "the value that the graph tests for") if tested else None
 
 
-def _plain(it: Subject) -> Recipe:
-    if any(
-        it.dimensions.roles[key] is dimension_roles.AUDIO
-        for key in it.dimensions.axes[it.port.name]
-        if isinstance(key, str)
-    ):
-        return Recipe("range", (-0.5, 0.5) if is_float(it.port.dtype) else (-8000, 8000), "a signal")
-    if it.port.dtype in ("uint8", "int8") and len(it.shape) > 1:
-        return Recipe("range", (0, 255) if it.port.dtype == "uint8" else (-128, 127), "bytes")
-    if is_integer(it.port.dtype) or it.port.dtype == "bool":
-        return Recipe("repeat", (1,), "nothing is known of it, and 1 is most often valid", guessed=True)
-    return Recipe("range", (0.0, 1.0), "any numbers")
+def _image_size(context: InputContext) -> Recipe | None:
+    """A pair that is named as a size, beside an image. Detectors take one to scale their boxes."""
+    if not context.is_named("size|shape") or context.shape[-1:] != [2]:
+        return None
+    sides = [context.sizes[key] for key, role in context.dimensions.roles.items() if role is IMAGE]
+    for shape in context.shapes.values():
+        if len(shape) == 4:
+            sides += shape[2:]
+    return constant(sides[:2], "the size of the image") if len(sides) >= 2 else None
 
 
-_RULES: tuple[Callable[[Subject], Recipe | None], ...] = (
-    *(_categories, _branch_flag, _cache_length, _lengths, _positions, _indices, _operand),
-    *(_divisor, _mask, _switch, _image_size, _scale, _thresholds),
+def _scale(context: InputContext) -> Recipe | None:
+    """A few floats beside a much larger input, which steer the work on that input."""
+    count = context.element_count
+    if not context.is_float or context.rank > 1 or count > _FEW_ELEMENTS:
+        return None
+    if all(math.prod(shape) <= _FEW_ELEMENTS * count for shape in context.shapes.values()):
+        return None
+    is_factor = context.use_at(("Mul", 0), ("Mul", 1))
+    return constant(1, "a scale", spoilt_by="zeros" if is_factor else None)
+
+
+def _tree_features(context: InputContext) -> Recipe | None:
+    """The features of a tree ensemble. They span its thresholds, so that rows take different paths."""
+    trees = [use.node for use in context.uses if use.node.op.startswith("TreeEnsemble")]
+    thresholds: list[float] = next(filter(None, (node.get("nodes_values") for node in trees)), [])
+    finite = [threshold for threshold in thresholds if math.isfinite(threshold)]
+    if not finite or not context.is_float:
+        return None
+    return Recipe("range", (min(finite), max(finite)), "the span of the trees' thresholds")
+
+
+def _signal(context: InputContext) -> Recipe | None:
+    """Sound, which swings about zero."""
+    dimensions = context.dimensions
+    if any(dimensions.roles[key] is AUDIO for key in dimensions.free_keys(context.port.name)):
+        return Recipe("range", _SIGNAL_RANGE if context.is_float else _PCM_SIGNAL_RANGE, "a signal")
+    return None
+
+
+def _bytes(context: InputContext) -> Recipe | None:
+    """Pixels or quantised data, which use the whole range of a byte."""
+    if context.port.dtype in _BYTE_RANGES and context.rank > 1:
+        return Recipe("range", _BYTE_RANGES[context.port.dtype], "bytes")
+    return None
+
+
+_RULES: tuple[Callable[[InputContext], Recipe | None], ...] = (
+    _categories,
+    _branch_flag,
+    _training_flag,
+    _cache_length,
+    _sequence_lengths,
+    _positions,
+    _indices,
+    _operand,
+    _divisor,
+    _boolean_mask,
+    _mask,
+    _switch,
+    _image_size,
+    _scale,
+    _tree_features,
+    _signal,
+    _bytes,
 )
 
 
-def recipe_for(it: Subject) -> Recipe:
-    return next(filter(None, (rule(it) for rule in _RULES)), None) or _plain(it)
+def recipe_for(context: InputContext) -> Recipe:
+    for rule in _RULES:
+        if recipe := rule(context):
+            return recipe
+    if context.is_integer or context.port.dtype == "bool":
+        return Recipe("repeat", (1,), "nothing is known of it, and 1 is most often valid", guessed=True)
+    return Recipe("range", (0.0, 1.0), "any numbers")

@@ -5,10 +5,14 @@ import numpy as np
 from ortperf.model.proto import pb
 from ortperf.runtime.arrays import Array
 
+# Every supported runtime reads these.
+_IR_VERSION = 8
+_OPSET = 18
 
-def _one_node(op_type: str, shape: list[int], constant: Array) -> bytes:
-    """Y = op(X, C) with X and Y of one shape, in an IR version and opset that every supported runtime reads."""
-    model = pb.ModelProto(ir_version=8, opset_import=[pb.OperatorSetIdProto(version=18)])
+
+def _one_node_model(op_type: str, shape: list[int], constant: Array) -> bytes:
+    """Y = op(X, C), where X and Y have the same shape."""
+    model = pb.ModelProto(ir_version=_IR_VERSION, opset_import=[pb.OperatorSetIdProto(version=_OPSET)])
     model.graph.name = op_type
     model.graph.node.add(op_type=op_type, name=op_type, input=["X", "C"], output=["Y"])
     model.graph.initializer.add(
@@ -21,8 +25,10 @@ def _one_node(op_type: str, shape: list[int], constant: Array) -> bytes:
 
 
 def add_one(shape: list[int]) -> bytes:
-    return _one_node("Add", shape, np.ones(1))
+    """A model that does almost no work: Y = X + 1."""
+    return _one_node_model("Add", shape, np.ones(1))
 
 
 def square_matmul(side: int) -> bytes:
-    return _one_node("MatMul", [side, side], np.random.default_rng(0).random((side, side), np.float32))
+    """A model that multiplies its input by a seeded square matrix."""
+    return _one_node_model("MatMul", [side, side], np.random.default_rng(0).random((side, side), np.float32))

@@ -14,86 +14,10 @@ from ortperf.model.scores import score_outputs
 from ortperf.runtime.ports import BY_ONNX_NUMBER, Port, byte_count
 from ortperf.schema.plan import ModelFile
 
-
-def external_needs(model: pb.ModelProto, path: Path) -> dict[str, int]:
-    """Each file's name, relative to the model's folder, and the size that it must have at least."""
-    needs: dict[str, int] = {}
-    for tensor in all_tensors(model):
-        if tensor.data_location != pb.TensorProto.EXTERNAL:
-            continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        name = os.fsdecode(entries.get("location", "").encode())
-        windows = PureWindowsPath(name)
-        if (
-            not name
-            or "\0" in name
-            or windows.anchor
-            or PurePosixPath(os.path.normpath(windows.as_posix())).parts[:1] == ("..",)
-        ):
-            raise ModelError(
-                f"{path} keeps '{tensor.name}' in '{name}', outside its own folder, which ortperf never reads. "
-                "Save the model again with its external data beside it."
-            )
-        try:
-            length = int(entries.get("length") or byte_count(BY_ONNX_NUMBER[tensor.data_type], list(tensor.dims)))
-            needs[name] = max(needs.get(name, 0), int(entries.get("offset") or 0) + length)
-        except (KeyError, ValueError):
-            raise ModelError(f"{path} is damaged: the external data of '{tensor.name}' has no valid place.") from None
-    return needs
-
-
-def check_external(path: Path, needs: dict[str, int]) -> None:
-    # In a download cache the model is itself a link into a store, and its data lies in that store too.
-    homes = path.parent.resolve(), path.resolve().parent
-    for name, size_bytes in needs.items():
-        file = path.parent / name
-        if not file.is_file():
-            raise ModelError(f"The external data file {file} is missing. Copy it beside {path.name}.")
-        if not any(file.resolve().is_relative_to(home) for home in homes):
-            raise ModelError(
-                f"The external data file {file} links outside the model's folder, which ortperf never reads. "
-                f"Copy it beside {path.name}."
-            )
-        if (found := file.stat().st_size) < size_bytes:
-            raise ModelError(
-                f"The external data file {file} is short: it has {found:,} bytes, and the model needs {size_bytes:,}. "
-                "Download it again ('git lfs pull' in a Git clone)."
-            )
-
-
-SCHEME = "hf://"
-
-
-def download(source: str) -> Path:
-    parts = source.removeprefix(SCHEME).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise UsageError(f"'{source}' names no file. Write hf://OWNER/REPO/PATH, such as hf://OWNER/REPO/model.onnx.")
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise MissingExtra("A model from hf://", "hub") from None
-    name, _, revision = parts[1].partition("@")
-
-    def fetch(file: str) -> Path:
-        try:
-            return Path(hf_hub_download(f"{parts[0]}/{name}", file, revision=revision or None))
-        except Exception as error:  # The client's errors have no common base.
-            detail = " ".join(str(error).split())
-            raise ModelError(
-                f"{file} could not be downloaded from {parts[0]}/{name}. Check the name and the network; a private "
-                f"repository needs HF_TOKEN. ({detail})"
-            ) from None
-
-    path = fetch(parts[2])
-    if path.suffix != ".ort":
-        for file in external_needs(read_graph(path), path):
-            fetch(posixpath.normpath(posixpath.join(posixpath.dirname(parts[2]), file)))
-    return path
-
-
 Source = str | os.PathLike[str]
 
-_GIT_WAIT_S = 5
+_HUB_SCHEME = "hf://"
+_GIT_WAIT_S = 5  # The commit is only a label, and not worth a long wait.
 
 
 class Model(NamedTuple):
@@ -103,28 +27,111 @@ class Model(NamedTuple):
     outputs: list[Port]
 
 
-def _only_model_in(folder: Path) -> Path:
-    found = sorted(folder.glob("*.onnx")) or sorted(folder.glob("*.ort"))
-    chosen = [file for file in found if len(found) == 1 or file.stem == "model"]
-    if not chosen:
-        held = f"several models ({', '.join(file.name for file in found)})" if found else "no .onnx or .ort file"
-        raise ModelError(f"The folder {folder} holds {held}. Name the model's file.")
-    return chosen[0]
+def _stays_in_folder(location: str) -> bool:
+    """Whether a relative path stays inside its folder, read with either Windows' or POSIX's separators."""
+    windows_path = PureWindowsPath(location)
+    if not location or "\0" in location or windows_path.anchor:
+        return False
+    normalised = PurePosixPath(os.path.normpath(windows_path.as_posix()))
+    return normalised.parts[:1] != ("..",)
+
+
+def _external_sizes(model: pb.ModelProto, path: Path) -> dict[str, int]:
+    """The name of each external data file, relative to the model's folder, and the bytes that it must have at least."""
+    sizes: dict[str, int] = {}
+    for tensor in all_tensors(model):
+        if tensor.data_location != pb.TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        name = os.fsdecode(entries.get("location", "").encode())
+        if not _stays_in_folder(name):
+            raise ModelError(
+                f"{path} keeps '{tensor.name}' in '{name}', outside its own folder, which ortperf never reads. "
+                "Save the model again with its external data beside it."
+            )
+        try:
+            offset = int(entries.get("offset") or 0)
+            length = int(entries.get("length") or byte_count(BY_ONNX_NUMBER[tensor.data_type], list(tensor.dims)))
+        except (KeyError, ValueError):
+            raise ModelError(f"{path} is damaged: the external data of '{tensor.name}' has no valid place.") from None
+        sizes[name] = max(sizes.get(name, 0), offset + length)
+    return sizes
+
+
+def _check_external_files(path: Path, needed_sizes: dict[str, int]) -> None:
+    # In a download cache the model is itself a link into a store, and its data lies in that store too.
+    allowed_folders = (path.parent.resolve(), path.resolve().parent)
+    for name, needed_bytes in needed_sizes.items():
+        file = path.parent / name
+        if not file.is_file():
+            raise ModelError(f"The external data file {file} is missing. Copy it beside {path.name}.")
+        if not any(file.resolve().is_relative_to(folder) for folder in allowed_folders):
+            raise ModelError(
+                f"The external data file {file} links outside the model's folder, which ortperf never reads. "
+                f"Copy it beside {path.name}."
+            )
+        size_bytes = file.stat().st_size
+        if size_bytes < needed_bytes:
+            raise ModelError(
+                f"The external data file {file} is short: it has {size_bytes:,} bytes, and the model needs "
+                f"{needed_bytes:,}. Download it again ('git lfs pull' in a Git clone)."
+            )
+
+
+def _download_file(repository: str, file: str, revision: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise MissingExtra("A model from hf://", "hub") from None
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision or None))
+    except Exception as error:  # The client's errors have no common base.
+        detail = " ".join(str(error).split())
+        raise ModelError(
+            f"{file} could not be downloaded from {repository}. Check the name and the network; a private "
+            f"repository needs HF_TOKEN. ({detail})"
+        ) from None
+
+
+def _download_model(source: str) -> Path:
+    """Fetches hf://OWNER/REPO[@REVISION]/PATH with its external data, and returns its path in the hub's cache."""
+    parts = source.removeprefix(_HUB_SCHEME).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise UsageError(f"'{source}' names no file. Write hf://OWNER/REPO/PATH, such as hf://OWNER/REPO/model.onnx.")
+    owner, name_and_revision, file = parts
+    name, _, revision = name_and_revision.partition("@")
+    repository = f"{owner}/{name}"
+    path = _download_file(repository, file, revision)
+    if path.suffix != ".ort":
+        folder = posixpath.dirname(file)
+        for external in _external_sizes(read_graph(path), path):
+            _download_file(repository, posixpath.normpath(posixpath.join(folder, external)), revision)
+    return path
+
+
+def _model_in_folder(folder: Path) -> Path:
+    """The folder's only model, or the one that is named 'model'."""
+    files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("*.ort"))
+    for file in files:
+        if len(files) == 1 or file.stem == "model":
+            return file
+    content = f"several models ({', '.join(file.name for file in files)})" if files else "no .onnx or .ort file"
+    raise ModelError(f"The folder {folder} holds {content}. Name the model's file.")
 
 
 def locate_model(source: Source) -> Path:
-    """Downloads if need be. Links are not followed, since external data lies beside the link."""
+    """The model's file, downloaded if need be. Links are not followed, since external data lies beside the link."""
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"Workers load the model from a file, so give its path, not a {type(source).__name__}.")
-    if os.fspath(source).startswith(SCHEME):
-        return download(os.fspath(source))
+    if os.fspath(source).startswith(_HUB_SCHEME):
+        return _download_model(os.fspath(source))
     path = Path(source)
     if os.path.isdir(path):
-        path = _only_model_in(path)
+        path = _model_in_folder(path)
     if not os.path.isfile(path):
-        state = "is not a regular file" if os.path.exists(path) else "does not exist"
+        problem = "is not a regular file" if os.path.exists(path) else "does not exist"
         raise ModelError(
-            f"{path} {state}. MODEL is an .onnx or .ort file, a folder holding one, or hf://OWNER/REPO/PATH."
+            f"{path} {problem}. MODEL is an .onnx or .ort file, a folder holding one, or hf://OWNER/REPO/PATH."
         )
     return path.absolute()
 
@@ -133,38 +140,41 @@ def _checked_out_commit(folder: Path) -> str | None:
     """None outside a git repository, and where git is not installed."""
     command = ["git", "-C", str(folder), "rev-parse", "--verify", "--quiet", "HEAD"]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_GIT_WAIT_S)
+        git = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_GIT_WAIT_S)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return done.stdout.strip() if done.returncode == 0 else None
+    return git.stdout.strip() if git.returncode == 0 else None
 
 
 def read_model(source: Source, path: Path) -> Model:
+    """Reads the model at `path` without its weights, checks its external data, and hashes all its files."""
     try:
         changed_ns = path.stat().st_ctime_ns
-        with ThreadPoolExecutor() as pool:  # Hashing runs beside the reading of the graph, and file beside file.
+        with ThreadPoolExecutor() as pool:  # The files are hashed in parallel, and while the graph is being read.
             digest = pool.submit(digest_of, path)
             commit = pool.submit(_checked_out_commit, path.parent)
-            graph = pb.ModelProto() if path.suffix == ".ort" else read_graph(path)
-            needs = external_needs(graph, path)
-            check_external(path, needs)
-            external_paths = [path.parent / name for name in sorted(needs)]
+            proto = pb.ModelProto() if path.suffix == ".ort" else read_graph(path)
+            external_sizes = _external_sizes(proto, path)
+            _check_external_files(path, external_sizes)
+            external_names = sorted(external_sizes)
+            external_paths = [path.parent / name for name in external_names]
             external_stats = [external.stat() for external in external_paths]
             file = ModelFile(
                 source=os.fspath(source),
                 path=str(path),
                 size_bytes=path.stat().st_size + sum(stat.st_size for stat in external_stats),
                 changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
-                score_outputs=score_outputs(graph.graph),
-                external_files=sorted(needs),
+                score_outputs=score_outputs(proto.graph),
+                external_files=external_names,
                 external_sha256=list(pool.map(digest_of, external_paths)),
                 sha256=digest.result(),
                 commit=commit.result(),
             )
     except OSError as error:
         raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
-    inputs = [port_of(value) for value in fed_inputs(graph)]
-    return Model(file, graph, inputs, [port_of(value) for value in graph.graph.output])
+    inputs = [port_of(value) for value in fed_inputs(proto)]
+    outputs = [port_of(value) for value in proto.graph.output]
+    return Model(file, proto, inputs, outputs)
 
 
 def changed_file(model: ModelFile) -> str | None:
