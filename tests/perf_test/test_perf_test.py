@@ -11,11 +11,11 @@ import pytest
 import zoo
 from driving import finish, ortperf, perf_test, start
 
-from ortperf.perf_test.flags import parse
+from ortperf.perf_test.flags import Arguments, parse
 from ortperf.perf_test.options import options_from
 
-G = r"[\d.]+(e-\d+)?"
-STATISTICS = [rf"{name} Latency: {G} s" for name in ("Min", "Max", "P50", "P90", "P95", "P99", "P999")]
+NUMBER = r"[\d.]+(e-\d+)?"
+STATISTICS = [rf"{name} Latency: {NUMBER} s" for name in ("Min", "Max", "P50", "P90", "P95", "P99", "P999")]
 
 
 def assert_lines(text, patterns):
@@ -25,18 +25,19 @@ def assert_lines(text, patterns):
 
 
 def number(text, label):
-    return float(re.search(rf"{label}: ?({G})", text)[1])
+    return float(re.search(rf"{label}: ?({NUMBER})", text)[1])
 
 
 @pytest.mark.parametrize(
     "line", ["-I -s -r 10 m", "-Is -r10 m", "m -Isr10", "--I --s=true -r=10 m", "--r 10 -sI -- m", "-I=1 m --r=10 -s"]
 )
 def test_both_syntaxes(line):
-    assert parse(line.split()) == ({"I": True, "s": True, "r": 10}, ["m"])
+    assert parse(line.split()) == (Arguments(generate_inputs=True, statistics=True, runs=10), ["m"])
 
 
 def test_long_options_take_one_dash_and_switches_turn_off():
-    assert parse(["-data_shape", "x:[1]", "--I=false", "--nos"])[0] == {"data_shape": "x:[1]", "I": False, "s": False}
+    arguments, _ = parse(["-Is", "-data_shape", "x:[1]", "--I=false", "--nos"])
+    assert arguments == Arguments(shapes="x:[1]", generate_inputs=False, statistics=False)
 
 
 @pytest.mark.parametrize(
@@ -60,15 +61,15 @@ def test_the_current_dialect(tmp_path):
         "Setting intra_op_num_threads to 1",
         "Setting inter_op_num_threads to 2",
         "Overriding dimension with name, batch, to 4",
-        *(rf"iteration:{run},time_cost_submission:{G},time_cost_total:{G}" for run in (1, 2)),
-        rf"Session creation time cost: {G} s",
+        *(rf"iteration:{run},time_cost_submission:{NUMBER},time_cost_total:{NUMBER}" for run in (1, 2)),
+        rf"Session creation time cost: {NUMBER} s",
         r"First inference time cost: \d+ ms",
-        rf"Total inference time cost: {G} s",
+        rf"Total inference time cost: {NUMBER} s",
         "Total inference requests: 2",
         r"Average inference time cost total: \d+\.\d{6} ms",
         r"Average inference time cost submission: \d+\.\d{6} ms",
-        rf"Total inference run time: {G} s",
-        rf"Number of inferences per second: {G} ",
+        rf"Total inference run time: {NUMBER} s",
+        rf"Number of inferences per second: {NUMBER} ",
         r"Avg CPU usage: \d+ %",
         r"Peak working set size: \d+ bytes",
         r"Avg CPU usage:\d+",
@@ -80,9 +81,14 @@ def test_the_current_dialect(tmp_path):
 
 def test_the_older_dialects(add):
     assert re.search(
-        rf"^Average inference time cost: {G} ms$", perf_test("-Ir3", "--dialect", "classic", add).stdout, re.M
+        rf"^Average inference time cost: {NUMBER} ms$", perf_test("-Ir3", "--dialect", "classic", add).stdout, re.M
     )
-    totals = [rf"Total time cost:{G}", "Total iterations:3", rf"Average time cost:{G} ms", rf"Total run time:{G} s"]
+    totals = [
+        rf"Total time cost:{NUMBER}",
+        "Total iterations:3",
+        rf"Average time cost:{NUMBER} ms",
+        rf"Total run time:{NUMBER} s",
+    ]
     old = perf_test("-Ir3", add, env=os.environ | {"ORTPERF_DIALECT": "2019"}).stdout
     assert_lines(old, totals + [line.replace(":", " is").replace(" s", "sec") for line in STATISTICS])
 
@@ -92,7 +98,7 @@ def test_the_result_file_is_appended_to_and_holds_every_run(tmp_path):
     assert "Latency" not in perf_test("-Ir2", model, file).stdout
     shown = perf_test("-Is", "-r", 100_000, model, file).stdout
     lines = file.read_text().splitlines()
-    assert_lines("\n".join(lines[:3]), [rf"tiny,{G},\d+,\d+,{index}" for index in (0, 1, 0)])
+    assert_lines("\n".join(lines[:3]), [rf"tiny,{NUMBER},\d+,\d+,{index}" for index in (0, 1, 0)])
     assert lines[100_001].endswith(",99999")
     assert lines[100_002:] == ["", *shown.splitlines()[-7:]]
     ranked = sorted(float(line.split(",")[1]) for line in lines[2:100_002])
@@ -120,7 +126,7 @@ def test_the_saved_model_is_optimised_and_its_dimensions_fixed(tmp_path):
     graph = zoo.parse("(float[n, 64] x) => (float[n, 64] y) { c = Add(w, w) y = MatMul(x, c) }", w=zoo.floats(64, 64))
     graph.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     model, saved = zoo.save(graph, tmp_path / "m.onnx"), tmp_path / "o.onnx"
-    assert_lines(perf_test("-n", "-o0", "-u", saved, model).stdout, [rf"Session creation time cost: {G} s"])
+    assert_lines(perf_test("-n", "-o0", "-u", saved, model).stdout, [rf"Session creation time cost: {NUMBER} s"])
     assert len(onnx.load(saved).graph.node) == 2
     perf_test(
         "-Ir1",
@@ -208,7 +214,7 @@ def test_a_failed_run_fails_the_command(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("-r1", "-I"),
         ("-Ir0", "between 1"),
@@ -224,8 +230,8 @@ def test_a_failed_run_fails_the_command(tmp_path):
         ("-I --data_shapes x", "--data_shape"),
     ],
 )
-def test_failures_exit_255(add, line, said):
-    assert said in perf_test(*line.split(), add, code=255).stderr
+def test_failures_exit_255(add, line, message):
+    assert message in perf_test(*line.split(), add, code=255).stderr
 
 
 def test_the_model_is_never_overwritten(add):

@@ -4,101 +4,134 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from ortperf.engine import probes
 from ortperf.errors import UsageError
 from ortperf.files import check_writable, refuse_models, refuse_overwriting, scratch_folder
-from ortperf.perf_test import output as text
-from ortperf.perf_test.flags import FLAGS, help_text, parse
+from ortperf.perf_test.flags import Arguments, help_text, parse, read_dialect
 from ortperf.perf_test.options import options_from
+from ortperf.perf_test.output import Report, creation_line, device_lines, setting_lines
 from ortperf.perf_test.study import measure_once, prepare_case, read_spool
 from ortperf.report.document import complain
 from ortperf.report.layout import remarks
 from ortperf.runtime.options import resolve_options
+from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
-from ortperf.studies.options import Options
 from ortperf.studies.result import MeasurementError, Result
 
+_INTERRUPTED_EXIT_CODE = 130  # The shell's code for Ctrl-C.
+# This command uses one process and prints every percentile, so advice on precision does not apply. Errors are raised.
+_UNSHOWN_REMARKS = ("imprecise", "few-samples", "error")
 
-def _dialect(given: dict[str, Any]) -> str:
+
+def _choose_dialect(arguments: Arguments) -> str:
+    if arguments.dialect:
+        return arguments.dialect
     try:
-        return str(given.get("dialect") or FLAGS["dialect"].reader(os.environ.get("ORTPERF_DIALECT") or "current"))
+        return read_dialect(os.environ.get("ORTPERF_DIALECT") or "current")
     except ValueError as error:
         raise UsageError(f"ORTPERF_DIALECT: {error}.") from None
 
 
-def _check_outputs(case: Case, given: dict[str, Any], result_paths: list[str]) -> None:
-    """The runtime accepts a profile in a missing folder in silence, and would overwrite the model."""
-    written = [Path(path) for path in (case.session.optimised_path, given.get("json")) if path]
-    if case.session.optimised_path and given.get("opt_data"):
-        written.append(Path(case.session.optimised_path).parent / given["opt_data"])
-    refuse_models(Path(path) for path in (*result_paths, given.get("json")) if path)
-    refuse_overwriting([*written, *map(Path, result_paths)], case.source_files())
-    for path in [*written, *([Path(f"{case.session.profile_prefix}.json")] if case.session.profile_prefix else [])]:
+def _list_devices(session: SessionOptions) -> None:
+    resolved, _ = resolve_options(session)
+    for line in device_lines(probes.devices(resolved)):
+        print(line)
+
+
+def _split_paths(paths: list[str]) -> tuple[str, str | None]:
+    """The model's path, and the result file's if there is one."""
+    if len(paths) == 1:
+        return paths[0], None
+    if len(paths) == 2:
+        return paths[0], paths[1]
+    raise UsageError(f"Give a model path and at most one result file, not {len(paths)} paths. -h lists the options.")
+
+
+def _check_output_paths(case: Case, arguments: Arguments, result_path: str | None) -> None:
+    """The runtime accepts a profile in a missing folder in silence, and would overwrite the model.
+
+    The result file need not be writable: if it is not, the statistics are printed.
+    """
+    session = case.session
+    result_paths = [Path(result_path)] if result_path else []
+    json_paths = [Path(arguments.json_path)] if arguments.json_path else []
+    model_paths = []
+    if session.optimised_path:
+        model_paths.append(Path(session.optimised_path))
+        if arguments.weights_file:
+            model_paths.append(Path(session.optimised_path).parent / arguments.weights_file)
+    refuse_models([*result_paths, *json_paths])
+    refuse_overwriting([*model_paths, *json_paths, *result_paths], case.source_files())
+    for path in [*model_paths, *json_paths]:
         check_writable(path)
+    if session.profile_prefix:
+        check_writable(Path(f"{session.profile_prefix}.json"))
 
 
-def _open_result_file(paths: list[str]) -> TextIO | None:
+def _open_result_file(path: str | None) -> TextIO | None:
+    if path is None:
+        return None
     try:
-        return open(paths[0], "a", encoding="utf-8", errors="surrogateescape") if paths else None
+        return open(path, "a", encoding="utf-8", errors="surrogateescape")
     except OSError as error:
-        complain(
-            f"The result file {paths[0]} cannot be opened ({error.strerror}), so statistics are printed.", "warning"
-        )
+        complain(f"The result file {path} cannot be opened ({error.strerror}), so statistics are printed.", "warning")
         return None
 
 
-def _only_create(case: Case, given: dict[str, Any], options: Options) -> None:
-    with probes.held_session(case.model.path, case.session, options.stopping.timeout) as load_ns:
-        print(text.creation_line(load_ns))
-        if given.get("hold_ms_after_session_creation"):
+def _create_session_only(case: Case, arguments: Arguments) -> None:
+    with probes.held_session(case.model.path, case.session, arguments.timeout) as load_ns:
+        print(creation_line(load_ns))
+        if arguments.hold_ms:
             print("SESSION_READY", flush=True)
-            time.sleep(given["hold_ms_after_session_creation"] / 1000)
+            time.sleep(arguments.hold_ms / 1000)
 
 
-def _remark(result: Result) -> None:
+def _conclude(result: Result) -> int:
+    """Shows the notes and findings on standard error, and returns the exit code."""
     for tag, message in remarks(result.summary):
-        if tag not in ("imprecise", "few-samples", "error"):  # This command is one process, with every percentile.
+        if tag not in _UNSHOWN_REMARKS:
             complain(message, "warning" if tag == "differs" else tag)
+    if result.plan.study.interrupted:
+        return _INTERRUPTED_EXIT_CODE
+    if result.failed:
+        raise MeasurementError(result)
+    return 0
 
 
 def invoke(words: list[str]) -> int:
-    given, paths = parse(words)
-    if given.get("h"):
+    """Runs the command with these arguments, and returns its exit code."""
+    arguments, paths = parse(words)
+    if arguments.help:
         print(help_text())
         return 0
-    options, dialect = options_from(given), _dialect(given)
-    if given.get("list_ep_devices"):
-        sys.stdout.writelines(text.device_lines(probes.devices(resolve_options(options.session)[0])))
+    options = options_from(arguments)
+    dialect = _choose_dialect(arguments)
+    if arguments.list_devices:
+        _list_devices(options.session)
         return 0
-    if len(paths) not in (1, 2):
-        raise UsageError(
-            f"Give a model path and at most one result file, not {len(paths)} paths. -h lists the options."
-        )
+    model_path, result_path = _split_paths(paths)
+    runs_model = not arguments.create_only and not arguments.compile_only
+
     with scratch_folder() as scratch:
-        source, case = prepare_case(
-            paths[0], options, scratch, with_inputs=not (given.get("n") or given.get("compile_only"))
-        )
-        _check_outputs(case, given, paths[1:])
-        sys.stdout.writelines(text.preamble(case.session))
-        sys.stdout.flush()
-        if given.get("compile_only") or given.get("n"):
+        model_name, case = prepare_case(model_path, options, scratch, with_inputs=runs_model)
+        _check_output_paths(case, arguments, result_path)
+        for line in setting_lines(case.session):
+            print(line, flush=True)
+        if not runs_model:
             for note in case.workload.notes:
                 complain(note, "note")
-            if not given.get("compile_only"):
-                _only_create(case, given, options)
+            if not arguments.compile_only:
+                _create_session_only(case, arguments)
             return 0
-        result_file = _open_result_file(paths[1:])
-        result = measure_once(case, options, scratch / "spool", words)
-        if given.get("json"):
-            result.save(given["json"])
+
+        result_file = _open_result_file(result_path)
+        spool = scratch / "spool"
+        result = measure_once(case, options, spool, words)
+        if arguments.json_path:
+            result.save(arguments.json_path)
         if result.replicates and not result.replicates[0].error:
-            report = text.Report(case, result.replicates[0], read_spool(scratch / "spool", result), dialect)
-            report.write(
-                sys.stdout, result_file, source, given.get("s", False), given.get("v", False), given.get("g", False)
-            )
-    _remark(result)
-    if result.failed and not result.plan.study.interrupted:
-        raise MeasurementError(result)
-    return 130 if result.plan.study.interrupted else 0
+            report = Report(case, result.replicates[0], read_spool(spool, result), dialect)
+            report.write(sys.stdout, result_file, model_name, arguments)
+    return _conclude(result)

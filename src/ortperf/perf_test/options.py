@@ -2,180 +2,253 @@
 
 import os
 import re
-from typing import Any
 
 from ortperf.errors import UsageError
-from ortperf.perf_test.flags import dashed
+from ortperf.perf_test.flags import Arguments
 from ortperf.report.document import complain
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, parsing
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Traffic
 from ortperf.studies.options import Options
 
-Given = dict[str, Any]
-
+# The defaults and the numbering are the original tool's.
+_DEFAULT_RUNS = 1000
+_DEFAULT_SECONDS = 600.0
 _OPT_LEVELS = {0: "none", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
-_CONFIG_KEYS = {
-    "Z": "session.force_spinning_stop",
-    "T": "session.intra_op_thread_affinities",
-    "spin_duration_us": "session.intra_op.spin_duration_us",
-    "spin_backoff_max": "session.intra_op.spin_backoff_max",
-    "opt_data": "session.optimized_model_external_initializers_file_name",
-    "opt_weight_min_size": "session.optimized_model_external_initializers_min_size_in_bytes",
-    "opt_save_prepacks": "session.save_external_prepacked_constant_initializers",
-}
+_CUDA_CONV_SEARCHES = ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")
+
+_NUMBERS = r"\s*[0-9]{1,19}(\s*;\s*[0-9]{1,19})*;?\s*"  # Such as '0;1'.
+_NAMED_SIZES = r"\s*(\S+:[0-9]{1,13}(\s+|$))*"  # Such as 'batch:4 length:128'.
+_NAMED_SHAPES = r"\s*([^\s\[\]]+):((?:\s*\[[^\[\]]*\])+)"  # One input's, such as 'x:[1,3][2,3]'.
 
 
-def _entries(text: str, flag: str, bare_words: bool = False) -> dict[str, str]:
+def _read_entries(text: str, flag: str, allow_bare_keys: bool = False) -> dict[str, str]:
+    """Reads 'key|value key|value'. A bare key, where it is allowed, has the value 1."""
     entries = {}
     for word in text.split():
         key, bar, value = word.partition("|")
-        if not (bare_words and not bar) and not (key and value):
-            raise UsageError(f"{dashed(flag)}: '{word}' is not of the form key|value.")
-        entries[key] = value or "1"
+        if allow_bare_keys and not bar:
+            value = "1"
+        if not key or not value:
+            raise UsageError(f"{flag}: '{word}' is not of the form key|value.")
+        entries[key] = value
     return entries
 
 
-def _numbers(text: str, flag: str) -> list[int]:
-    if not re.fullmatch(r"\s*[0-9]{1,19}(\s*;\s*[0-9]{1,19})*;?\s*|", text):
-        raise UsageError(f"{dashed(flag)}: '{text}' is not whole numbers separated by ';'.")
+def _read_numbers(text: str, flag: str) -> list[int]:
+    if text and not re.fullmatch(_NUMBERS, text):
+        raise UsageError(f"{flag}: '{text}' is not whole numbers separated by ';'.")
     return [int(number) for number in re.findall(r"[0-9]+", text)]
 
 
-def overrides(given: Given, flag: str) -> dict[str, int]:
-    text = given.get(flag, "")
-    if not re.fullmatch(r"\s*(\S+:[0-9]{1,13}(\s+|$))*", text):
-        raise UsageError(f"-{flag}: '{text}' is not of the form NAME:N.")
-    sizes = {name: int(size) for name, _, size in (word.rpartition(":") for word in text.split())}
+def _read_sizes(text: str, flag: str) -> dict[str, int]:
+    if not re.fullmatch(_NAMED_SIZES, text):
+        raise UsageError(f"{flag}: '{text}' is not of the form NAME:N.")
+    sizes = {}
+    for word in text.split():
+        name, _, size = word.rpartition(":")
+        sizes[name] = int(size)
     if not all(0 < size <= limits.DIMENSION for size in sizes.values()):
-        raise UsageError(f"-{flag}: a size must be above 0 and at most {limits.DIMENSION:,}.")
+        raise UsageError(f"{flag}: a size must be above 0 and at most {limits.DIMENSION:,}.")
     return sizes
 
 
-def _shape_sets(text: str) -> list[dict[str, list[int]]]:
-    entry = r"\s*([^\s\[\]]+):((?:\s*\[[^\[\]]*\])+)"
+def _read_shapes_by_input(text: str) -> dict[str, list[list[int]]]:
+    unread_text = re.sub(_NAMED_SHAPES, "", text)
+    if unread_text.strip():
+        raise ValueError("write it as name:[1,3,8,8][1,3,16,16]")
+    shapes_by_input = {}
+    for name, shapes in re.findall(_NAMED_SHAPES, text):
+        shapes_by_input[name] = [parsing.shape(shape) for shape in re.findall(r"\[.*?\]", shapes)]
+    if len({len(shapes) for shapes in shapes_by_input.values()}) > 1:
+        raise ValueError("every input needs the same number of shapes")
+    return shapes_by_input
+
+
+def _read_shape_sets(text: str) -> list[dict[str, list[int]]]:
+    """The first set has each input's first shape, the second set has each one's second, and so on."""
     try:
-        if re.sub(entry, "", text).strip():
-            raise ValueError("write it as name:[1,3,8,8][1,3,16,16]")
-        shapes = {
-            name: [parsing.shape(each) for each in re.findall(r"\[.*?\]", lists)]
-            for name, lists in re.findall(entry, text)
-        }
-        if len({len(each) for each in shapes.values()}) > 1:
-            raise ValueError("every input needs the same number of shapes")
+        shapes_by_input = _read_shapes_by_input(text)
     except ValueError as error:
         raise UsageError(f"--data_shape: {error}.") from None
-    return [dict(zip(shapes, group, strict=True)) for group in zip(*shapes.values(), strict=True)]
+    shape_sets = zip(*shapes_by_input.values(), strict=True)
+    return [dict(zip(shapes_by_input, shapes, strict=True)) for shapes in shape_sets]
 
 
-def _provider_options(given: Given, provider: str) -> dict[str, str]:
-    options = {}
+def _cuda_options(arguments: Arguments) -> dict[str, str]:
+    options = {
+        "cudnn_conv_algo_search": _CUDA_CONV_SEARCHES[arguments.cuda_conv_search],
+        "do_copy_in_default_stream": "0" if arguments.cuda_copy_stream else "1",
+    }
+    if arguments.cuda_pool is not None:
+        sizes = _read_numbers(arguments.cuda_pool, "--enable_cuda_mempool")
+        if len(sizes) != 2:
+            raise UsageError("--enable_cuda_mempool takes two numbers: the release threshold, then the bytes to keep.")
+        release_threshold, bytes_to_keep = sizes
+        options["arena.use_cuda_mempool"] = "1"
+        options["arena.cuda_mempool_release_threshold"] = str(release_threshold)
+        options["arena.cuda_mempool_bytes_to_keep_on_shrink"] = str(bytes_to_keep)
+    return options
+
+
+def _warn_of_cuda_flags(arguments: Arguments) -> None:
+    values = {
+        "-d": arguments.cuda_conv_search,
+        "-q": arguments.cuda_copy_stream,
+        "--enable_cuda_mempool": arguments.cuda_pool,
+    }
+    for flag, value in values.items():
+        if value:
+            complain(f"{flag} is for -e cuda, and has no effect here.", "warning")
+
+
+def _provider_options(arguments: Arguments, provider: str) -> dict[str, str]:
+    """The options of the provider that -e names: those that other flags imply, and then those of -i."""
+    implied = {}
     if provider == "cuda":
-        options["cudnn_conv_algo_search"] = ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")[given.get("d", 0)]
-        options["do_copy_in_default_stream"] = "0" if given.get("q") else "1"
-        if "enable_cuda_mempool" in given:
-            sizes = _numbers(given["enable_cuda_mempool"], "enable_cuda_mempool")
-            if len(sizes) != 2:
-                raise UsageError(
-                    "--enable_cuda_mempool takes two numbers: the release threshold, then the bytes to keep."
-                )
-            options["arena.use_cuda_mempool"] = "1"
-            options["arena.cuda_mempool_release_threshold"] = str(sizes[0])
-            options["arena.cuda_mempool_bytes_to_keep_on_shrink"] = str(sizes[1])
+        implied = _cuda_options(arguments)
     else:
-        for flag in ("d", "q", "enable_cuda_mempool"):
-            if given.get(flag):
-                complain(f"{dashed(flag)} is for -e cuda, and has no effect here.", "warning")
-    if provider == "armnn" and given.get("A"):
-        options["use_arena"] = "0"
-    asked = _entries(given.get("i", ""), "i", bare_words=provider == "nnapi")
-    if provider == "cpu" and asked:
+        _warn_of_cuda_flags(arguments)
+    if provider == "armnn" and arguments.no_arena:
+        implied["use_arena"] = "0"
+    given = _read_entries(arguments.provider_options, "-i", allow_bare_keys=provider == "nnapi")
+    if provider == "cpu" and given:
         complain("The CPU provider takes no options, so -i has no effect.", "warning")
         return {}
-    return options | asked
+    return implied | given
 
 
-def _choose_providers(given: Given, session: SessionOptions) -> None:
-    session.plugins = _entries(given.get("plugin_ep_libs", ""), "plugin_ep_libs")
-    session.devices = _numbers(given.get("select_ep_devices", ""), "select_ep_devices")
-    session.device_filter = _entries(given.get("filter_ep_devices", ""), "filter_ep_devices")
-    names = [name.strip() for name in given.get("plugin_eps", "").split(";") if name.strip()]
-    groups = [_entries(group, "plugin_ep_options") for group in given.get("plugin_ep_options", "").split(";")]
-    if any(groups[max(1, len(names)) :]):
+def _plugin_providers(arguments: Arguments, selects_devices: bool) -> dict[str, dict[str, str]]:
+    """The plugin providers to use, each with its options."""
+    names = [name.strip() for name in arguments.plugin_providers.split(";") if name.strip()]
+    groups = [_read_entries(group, "--plugin_ep_options") for group in arguments.plugin_options.split(";")]
+    spare_groups = groups[max(1, len(names)) :]
+    if any(spare_groups):
         raise UsageError("--plugin_ep_options has more groups than --plugin_eps has providers.")
-    wanted = {name: groups[index] if index < len(groups) else {} for index, name in enumerate(names)}
-    if not wanted and (session.devices or session.device_filter) and "e" not in given:
-        wanted = {"cpu": groups[0]}  # The devices say which provider.
-    uses_plugin = bool(wanted)
-    if not wanted and session.plugins and "e" not in given and not given.get("list_ep_devices"):
-        raise UsageError("--plugin_ep_libs only registers: choose with --plugin_eps or --select_ep_devices.")
-    if "e" in given or not wanted:
-        provider = short_name(given.get("e", "cpu"))
-        wanted |= {provider: _provider_options(given, provider)}
-    (session.provider, session.provider_options), *others = wanted.items()
-    session.more_providers = dict(others)
-    session.io_binding = bool(given.get("g") or (uses_plugin and not given.get("plugin_ep_force_cpu_allocator")))
+    if not names and selects_devices and arguments.provider is None:
+        return {"cpu": groups[0]}  # This name only holds the place: the devices say which provider it is.
+    return {name: groups[index] if index < len(groups) else {} for index, name in enumerate(names)}
 
 
-def _session(given: Given) -> SessionOptions:
-    level = min(given.get("o", 99), 99)
+def _set_providers(session: SessionOptions, arguments: Arguments) -> None:
+    """Plugin providers come first, and then the provider that -e names."""
+    session.plugins = _read_entries(arguments.plugin_libraries, "--plugin_ep_libs")
+    session.devices = _read_numbers(arguments.devices, "--select_ep_devices")
+    session.device_filter = _read_entries(arguments.device_filter, "--filter_ep_devices")
+    providers = _plugin_providers(arguments, selects_devices=bool(session.devices or session.device_filter))
+    uses_plugin = bool(providers)
+    if arguments.provider is not None:
+        name = short_name(arguments.provider)
+        providers[name] = _provider_options(arguments, name)
+    if not providers:
+        if session.plugins and not arguments.list_devices:
+            raise UsageError("--plugin_ep_libs only registers: choose with --plugin_eps or --select_ep_devices.")
+        providers["cpu"] = _provider_options(arguments, "cpu")
+    session.provider = next(iter(providers))
+    session.provider_options = providers.pop(session.provider)
+    session.more_providers = providers
+    session.io_binding = arguments.io_binding or (uses_plugin and not arguments.plugin_uses_cpu_memory)
+
+
+def _session_config(arguments: Arguments) -> dict[str, str]:
+    """The configuration entries that other flags stand for, and then those of -C."""
+    implied = {
+        "session.force_spinning_stop": 1 if arguments.no_spin_between_runs else None,
+        "session.intra_op_thread_affinities": arguments.affinities,
+        "session.intra_op.spin_duration_us": arguments.spin_duration_us,
+        "session.intra_op.spin_backoff_max": arguments.spin_backoff_max,
+        "session.optimized_model_external_initializers_file_name": arguments.weights_file,
+        "session.optimized_model_external_initializers_min_size_in_bytes": arguments.least_weight_bytes,
+        "session.save_external_prepacked_constant_initializers": 1 if arguments.save_prepacks else None,
+        "session.intra_op.allow_spinning": 0 if arguments.no_spin else None,
+    }
+    config = {key: str(value) for key, value in implied.items() if value is not None}
+    return config | _read_entries(arguments.config, "-C")
+
+
+def _opt_level_name(level: int) -> str:
+    """Any level above the highest means the highest."""
+    level = min(level, max(_OPT_LEVELS))
     if level not in _OPT_LEVELS:
         raise UsageError(f"-o: {level} is not 0, 1, 2, 3 or 99.")
-    if given.get("b", "ort") != "ort":
-        gone = " TensorFlow was removed from the original tool." if given["b"] == "tf" else ""
-        raise UsageError(f"-b: the only back end is ort.{gone}")
+    return _OPT_LEVELS[level]
+
+
+def _check_back_end(back_end: str) -> None:
+    if back_end == "tf":
+        raise UsageError("-b: the only back end is ort. TensorFlow was removed from the original tool.")
+    if back_end != "ort":
+        raise UsageError("-b: the only back end is ort.")
+
+
+def _custom_op_libraries(arguments: Arguments) -> list[str]:
+    libraries = []
+    if arguments.custom_ops:
+        libraries.append(arguments.custom_ops)
+    if arguments.use_extensions:
+        libraries.append("extensions")
+    return libraries
+
+
+def _session_options(arguments: Arguments) -> SessionOptions:
     session = SessionOptions(
-        threads=given.get("x", 0),
-        inter_threads=given.get("y") if given.get("P") else None,
-        parallel=given.get("P", False),
-        opt_level=_OPT_LEVELS[level],
-        no_arena=given.get("A", False),
-        no_memory_pattern=given.get("M", False),
-        flush_denormals=given.get("z", False),
-        config={
-            key: parsing.text(given[flag]) for flag, key in _CONFIG_KEYS.items() if given.get(flag, False) is not False
-        },
-        custom_ops=[*filter(None, [given.get("R")]), *(["extensions"] if given.get("X") else [])],
-        runtime=given.get("runtime"),
-        fixed_dims=overrides(given, "f"),
-        fixed_denotations=overrides(given, "F"),
-        optimised_path=os.path.abspath(given["u"]) if given.get("u") else None,
-        profile_prefix=os.path.join(os.getcwd(), given["p"]) if given.get("p") else None,
-        from_bytes=given.get("l", False),
-        telemetry=given.get("enable_telemetry", False),
+        threads=arguments.threads,
+        inter_threads=arguments.inter_threads if arguments.parallel else None,
+        parallel=arguments.parallel,
+        opt_level=_opt_level_name(arguments.opt_level),
+        no_arena=arguments.no_arena,
+        no_memory_pattern=arguments.no_memory_pattern,
+        flush_denormals=arguments.flush_denormals,
+        custom_ops=_custom_op_libraries(arguments),
+        runtime=arguments.runtime,
+        fixed_dims=_read_sizes(arguments.dims, "-f"),
+        fixed_denotations=_read_sizes(arguments.denotations, "-F"),
+        config=_session_config(arguments),
+        from_bytes=arguments.from_bytes,
+        telemetry=arguments.telemetry,
     )
-    session.config |= {"session.intra_op.allow_spinning": "0"} if given.get("D") else {}
-    session.config |= _entries(given.get("C", ""), "C")
-    if given.get("shrink_arena_between_runs"):
-        session.run_config = {"memory.enable_memory_arena_shrinkage": given["shrink_arena_between_runs"]}
-    _choose_providers(given, session)
+    if arguments.optimised_path:
+        session.optimised_path = os.path.abspath(arguments.optimised_path)
+    if arguments.profile_prefix:
+        # Not abspath, which would drop the slash that ends a prefix such as 'traces/'.
+        session.profile_prefix = os.path.join(os.getcwd(), arguments.profile_prefix)
+    if arguments.arenas_to_shrink:
+        session.run_config = {"memory.enable_memory_arena_shrinkage": arguments.arenas_to_shrink}
+    _set_providers(session, arguments)
     return session
 
 
-def options_from(given: Given) -> Options:
-    session, shape_sets = _session(given), _shape_sets(given.get("data_shape", ""))
-    by_count = "t" not in given and ("r" in given or given.get("m") == "times")
-    compiling = given.get("compile_ep_context") or given.get("compile_only")
+def _stopping(arguments: Arguments, shape_set_count: int) -> Stopping:
+    """-t wins over -r, and both win over -m."""
+    stops_by_count = arguments.seconds is None and (arguments.runs is not None or arguments.mode == "times")
+    return Stopping(
+        runs=(arguments.runs or _DEFAULT_RUNS) if stops_by_count else None,
+        duration=None if stops_by_count else (arguments.seconds or _DEFAULT_SECONDS),
+        timeout=arguments.timeout,
+        rounds=1,
+        in_order=True,
+        warmup_runs=max(0, shape_set_count - 1),  # With the first run, that is one untimed run for every shape.
+    )
+
+
+def options_from(arguments: Arguments) -> Options:
+    _check_back_end(arguments.back_end)
+    session = _session_options(arguments)
+    shape_sets = _read_shape_sets(arguments.shapes)
+    compiles = arguments.compile or arguments.compile_only
     return Options(
-        InputOptions(
+        inputs=InputOptions(
             dims=session.fixed_dims | session.fixed_denotations,
-            seed=max(0, given.get("S", 0)),
-            generate=given.get("I", False),
+            seed=max(0, arguments.seed),
+            generate=arguments.generate_inputs,
             free_size=1,
             shape_sets=shape_sets,
         ),
-        session,
-        Traffic(callers=given.get("c", 1)),
-        Stopping(
-            runs=given.get("r", 1000) if by_count else None,
-            duration=None if by_count else given.get("t", 600.0),
-            timeout=given.get("timeout"),
-            rounds=1,
-            in_order=True,
-            warmup_runs=max(0, len(shape_sets) - 1),  # So that every shape has had an untimed run.
-        ),
+        session=session,
+        traffic=Traffic(callers=arguments.callers),
+        stopping=_stopping(arguments, len(shape_sets)),
         compilation=Compilation(
-            compile_to=given.get("compile_model_path", "model_ctx.onnx") if compiling else None,
-            compile_embed=given.get("compile_binary_embed", False),
+            compile_to=arguments.compile_to if compiles else None,
+            compile_embed=arguments.compile_embed,
         ),
     )
