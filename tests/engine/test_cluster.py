@@ -56,8 +56,8 @@ def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_p
     model = zoo.save(zoo.chain(2), tmp_path / "m" / "m.onnx", save_as_external_data=True, location="w.bin")
     process = start("sweep", model, "--vary", "threads=1,2", "--duration", 1, "--cluster", address, "--json", "-")
     for turn in itertools.count():
-        busy = wait_for(lambda: [each for each in workers if psutil.Process(each.pid).children()])
-        assert len(busy) == 1 or not all(psutil.Process(each.pid).children() for each in workers)
+        busy = wait_for(lambda: [worker for worker in workers if psutil.Process(worker.pid).children()])
+        assert len(busy) == 1 or not all(psutil.Process(worker.pid).children() for worker in workers)
         if turn == 30:
             busy[0].kill()
             break
@@ -74,17 +74,10 @@ def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_p
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two kinds of machine")
 def test_unlike_machines_are_never_pooled(cluster, add):
     address, _ = cluster(None, {min(os.sched_getaffinity(0))})
-    assert (
-        len(
-            {
-                each.machine.allowed_cpus
-                for each in library.sweep(add, vary="seed=1,2", runs=4, cluster=address).replicates
-            }
-        )
-        == 1
-    )
+    pooled = library.sweep(add, vary="seed=1,2", runs=4, cluster=address)
+    assert len({replicate.machine.allowed_cpus for replicate in pooled.replicates}) == 1
     result = library.sweep(add, vary="machine=all", runs=3, cluster=address)
-    kinds = [{each.machine.allowed_cpus for each in replicates} for replicates in result.by_case()]
+    kinds = [{replicate.machine.allowed_cpus for replicate in replicates} for replicates in result.by_case()]
     assert sorted(map(tuple, kinds)) == [(1,), (len(os.sched_getaffinity(0)),)]
 
 
