@@ -1,6 +1,7 @@
 """The ways to call a model from Python, each set up for `ortperf bindings`."""
 
 import ctypes
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -20,118 +21,168 @@ from ortperf.runtime.values import create_value, read_value
 from ortperf.schema.options import SessionOptions
 
 Feed = dict[str, Value]
-_EXTENDED_MOST_PORTS = 10
-_EXTENDED_TRIAL = """import sys, pickle
+
+_IO_BINDING_TEST_CALLS = 5  # An output that changes shape fails only after the first call.
+_EXTENDED_MOST_PORTS = 10  # onnx-extended has room for no more inputs, or outputs, than this.
+_EXTENDED_TEST_SCRIPT = """import sys, pickle
 from onnx_extended.ortcy.wrap.ortinf import OrtSession
 OrtSession(sys.argv[1]).run(pickle.load(sys.stdin.buffer))"""
 
 
-class Contender(NamedTuple):
+class Binding(NamedTuple):
+    """One way to call a model, ready to be timed."""
+
     name: str
     runtime_version: str
-    outputs: list[Any]
+    outputs: list[Value]  # Of its first call.
     time: Callable[[int], float]  # The seconds that so many calls take.
 
 
-def _statement(name: str, version: str, statement: str, **names: Any) -> Contender:
-    """Timed as a statement, since a wrapping function would add a tenth to the quickest calls."""
-    returned = eval(statement, names)
-    outputs = names["binding"].copy_outputs_to_cpu() if returned is None else returned
-    return Contender(name, version, [outputs] if "run_1_1" in name else outputs, Timer(statement, globals=names).timeit)
+def _binding_of_statement(
+    name: str,
+    runtime_version: str,
+    statement: str,
+    variables: dict[str, object],
+    read_outputs: Callable[[Any], list[Value]] = list,
+) -> Binding:
+    """Runs the statement once. `read_outputs` turns what it returns into the model's outputs.
+
+    It is timed as a statement, since a wrapping function would add a tenth to the quickest calls.
+    """
+    outputs = read_outputs(eval(statement, variables))
+    return Binding(name, runtime_version, outputs, Timer(statement, globals=variables).timeit)
 
 
-def _all_numeric(values: list[Any]) -> bool:
-    return all(isinstance(value, np.ndarray) and value.dtype.kind in "biuf" for value in values)
+def _run_1_1_binding(package: str, runtime_version: str, session: object, value: Value) -> Binding:
+    """The short cut for a model with one input and one output."""
+    return _binding_of_statement(
+        f"{package}.run_1_1",
+        runtime_version,
+        "session.run_1_1(x)",
+        {"session": session, "x": value},
+        read_outputs=lambda output: [output],
+    )
 
 
-def official(model: str, feed: Feed, threads: int, notes: list[str]) -> Iterator[Contender]:
+def _is_numeric_tensor(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
+def _io_binding(session: Any, runtime_version: str, feed: Feed) -> Binding | None:
+    """`session` is an InferenceSession. Returns None if an output changes shape between runs."""
+    io_binding = session.io_binding()
+    for name, value in feed.items():
+        io_binding.bind_cpu_input(name, value)
+    for port in session.get_outputs():
+        io_binding.bind_output(port.name)
+    try:
+        binding = _binding_of_statement(
+            "InferenceSession.run_with_iobinding",
+            runtime_version,
+            "session.run_with_iobinding(io_binding)",
+            {"session": session, "io_binding": io_binding},
+            read_outputs=lambda _: io_binding.copy_outputs_to_cpu(),
+        )
+        binding.time(_IO_BINDING_TEST_CALLS)
+    except RuntimeError:
+        return None
+    return binding
+
+
+def onnxruntime_bindings(model_path: str, feed: Feed, threads: int, notes: list[str]) -> Iterator[Binding]:
+    """Those of the official package. A note says why any is left out."""
     if not find_spec("onnxruntime"):
         notes.append("onnxruntime is not installed, so InferenceSession is left out.")
         return
     import onnxruntime
 
-    options, version = onnxruntime.SessionOptions(), onnxruntime.__version__
+    version = onnxruntime.__version__
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     try:
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        plain = _statement("InferenceSession.run", version, "session.run(None, feed)", session=session, feed=feed)
+        session = onnxruntime.InferenceSession(model_path, options, providers=["CPUExecutionProvider"])
+        plain_run = _binding_of_statement(
+            "InferenceSession.run", version, "session.run(None, feed)", {"session": session, "feed": feed}
+        )
     except Exception as error:  # Its errors have no common base.
         notes.append(f"InferenceSession cannot run this model, so it is left out: {error}")
         return
-    yield plain
-    if _all_numeric([*feed.values(), *plain.outputs]):
-        binding, statement = session.io_binding(), "session.run_with_iobinding(binding)"
-        for name, value in feed.items():
-            binding.bind_cpu_input(name, value)
-        for port in session.get_outputs():
-            binding.bind_output(port.name)
-        try:
-            bound = _statement(
-                "InferenceSession.run_with_iobinding", version, statement, session=session, binding=binding
-            )
-            bound.time(5)
-        except RuntimeError:
-            notes.append("IO binding is left out: it fails when an output changes shape.")
-        else:
-            yield bound
+    yield plain_run
+
+    if not all(_is_numeric_tensor(value) for value in [*feed.values(), *plain_run.outputs]):
+        return
+    if bound_run := _io_binding(session, version, feed):
+        yield bound_run
+    else:
+        notes.append("IO binding is left out: it fails when an output changes shape.")
 
 
-def extended(
-    model: str, feed: Feed, threads: int, output_count: int, trusted: bool, notes: list[str]
-) -> Iterator[Contender]:
-    """It aborts the process on a model that it cannot run, so a user's model is tried in a child first."""
+def _onnx_extended_can_run(model_path: str, values: list[Value], output_count: int, is_builtin: bool) -> bool:
+    """It aborts the process on a model that it cannot run, so a user's model is tried in a child process."""
+    if max(len(values), output_count) > _EXTENDED_MOST_PORTS:
+        return False
+    if is_builtin:
+        return True
+    command = [sys.executable, "-c", _EXTENDED_TEST_SCRIPT, model_path]
+    return subprocess.run(command, input=pickle.dumps(values), capture_output=True).returncode == 0
+
+
+def onnx_extended_bindings(
+    model_path: str, feed: Feed, threads: int, notes: list[str], *, output_count: int, is_builtin: bool
+) -> Iterator[Binding]:
+    """Those of the onnx-extended package. A note says why they are left out, if they are."""
     if not find_spec("onnx_extended"):
         notes.append("onnx-extended is not installed, so it is left out.")
         return
-    import pickle
-
-    values, trial = list(feed.values()), [sys.executable, "-c", _EXTENDED_TRIAL, model]
-    too_many = max(len(values), output_count) > _EXTENDED_MOST_PORTS
-    if too_many or not (
-        trusted or subprocess.run(trial, input=pickle.dumps(values), capture_output=True).returncode == 0
-    ):
+    values = list(feed.values())
+    if not _onnx_extended_can_run(model_path, values, output_count, is_builtin):
         notes.append("onnx-extended cannot run this model, so it is left out.")
         return
     from onnx_extended.ortcy.wrap import ortinf
 
-    session, version = (
-        ortinf.OrtSession(model, intra_op_num_threads=threads),
-        release_behind(ctypes.CDLL(ortinf.__file__)),
-    )
-    yield _statement("onnx_extended.run", version, "session.run(values)", session=session, values=values)
+    session = ortinf.OrtSession(model_path, intra_op_num_threads=threads)
+    version = release_behind(ctypes.CDLL(ortinf.__file__))
+    variables = {"session": session, "values": values}
+    yield _binding_of_statement("onnx_extended.run", version, "session.run(values)", variables)
     if len(values) == output_count == 1:
-        yield _statement("onnx_extended.run_1_1", version, "session.run_1_1(x)", session=session, x=values[0])
+        yield _run_1_1_binding("onnx_extended", version, session, values[0])
 
 
-def ours(session: Session, feed: Feed) -> Iterator[Contender]:
-    values, version = list(feed.values()), session.runtime_version
-    yield _statement("ortperf.run", version, "session.run(values)", session=session, values=values)
+def ortperf_bindings(session: Session, feed: Feed) -> Iterator[Binding]:
+    """Those of `ortperf.Session`."""
+    values = list(feed.values())
+    version = session.runtime_version
+    yield _binding_of_statement("ortperf.run", version, "session.run(values)", {"session": session, "values": values})
     if len(values) == len(session.outputs) == 1:
-        yield _statement("ortperf.run_1_1", version, "session.run_1_1(x)", session=session, x=values[0])
-    yield _statement("ortperf.bind", version, "call()", call=session.bind(values))
+        yield _run_1_1_binding("ortperf", version, session, values[0])
+    yield _binding_of_statement("ortperf.bind", version, "call()", {"call": session.bind(values)})
 
 
 class NativeLoop:
-    """The floor: the timing loop of the other commands, in this process."""
+    """The timing loop of the other commands, in this process. It shows what a run costs without Python."""
 
-    def __init__(self, model: str, feed: Feed, options: SessionOptions) -> None:
-        api = self._api = load_api(find_library(options.runtime))
-        session = self._session = NativeSession(api, model, options)
-        raws = {port.name: to_raw(feed[port.name], port.key_dtype, port.dtype) for port in session.inputs}
-        self._values = {encoded(name): create_value(api, raw) for name, raw in raws.items() if raw is not None}
-        outputs = [(encoded(port.name), port.reusable, 0) for port in session.outputs]
-        self._caller = Caller(api, session.handle, session.run_options, [(self._values, 0)], outputs)
+    def __init__(self, model_path: str, feed: Feed, options: SessionOptions) -> None:
+        self._values: dict[bytes, int] = {}  # First, since __del__ runs even if the rest fails.
+        self._api = load_api(find_library(options.runtime))
+        self._session = NativeSession(self._api, model_path, options)
+        for port in self._session.inputs:
+            raw = to_raw(feed[port.name], port.key_dtype, port.dtype)
+            if raw is not None:
+                self._values[encoded(port.name)] = create_value(self._api, raw)
+        outputs = [(encoded(port.name), port.reusable, 0) for port in self._session.outputs]
+        data_sets = [(self._values, 0)]
+        self._caller = Caller(self._api, self._session.handle, self._session.run_options, data_sets, outputs)
 
-    def _time(self, number: int) -> float:
-        tally = Tally(2, 1)
-        self._caller.time(Pace(Order([0]), 0, number, None), tally)
+    def _time(self, calls: int) -> float:
+        tally = Tally(2, 1)  # Only its total is read, so it needs little room for samples.
+        self._caller.time(Pace(Order([0]), 0, calls, None), tally)
         return tally.total_ns / 1e9
 
-    def contender(self) -> Contender:
+    def binding(self) -> Binding:
         self._time(1)
         outputs = [from_raw(read_value(self._api, value)) for value in self._caller.outputs()]
-        return Contender("native loop", self._api.release, outputs, self._time)
+        return Binding("native loop", self._api.release, outputs, self._time)
 
     def __del__(self) -> None:
-        for value in getattr(self, "_values", {}).values():
+        for value in self._values.values():
             self._api.call("ReleaseValue", value)

@@ -17,131 +17,228 @@ from msgspec import Struct
 from ortperf.analysis.outputs import difference
 from ortperf.files import scratch_folder
 from ortperf.model.builtin import add_one
-from ortperf.model.load import Source
+from ortperf.model.load import Model, Source
 from ortperf.report.formats import rows as tabular
-from ortperf.runtime.arrays import read_arrays
+from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.session import Session
 from ortperf.schema.options import SessionOptions, Tolerance
+from ortperf.schema.plan import Case
 from ortperf.studies import binding_calls
-from ortperf.studies.binding_calls import Contender
+from ortperf.studies.binding_calls import Binding, Feed
 from ortperf.studies.options import Options
 from ortperf.studies.preparation import Preparer
-from ortperf.studies.timing import timing_of
+from ortperf.studies.timing import Timing, timing_of
 
-SIDES = (1, 10, 100, 1000)
-_TURN_S = 0.004
-_LEAST_REPEATS = 5
+SIDES = (1, 10, 100, 1000)  # Of the built-in model's square input: from all overhead to nearly all work.
+
+_TIMED_SHARE = 0.8  # Of --max-time. The rest is left for loading and checking.
+_TURN_S = 0.004  # Short, so that every binding of a repeat meets the machine at the same speed.
+_LEAST_REPEATS = 5  # Enough for a median, however short the time is.
+_CALIBRATION_CALLS = 3  # The quickest of so many calls sets the number of calls in a turn.
+_TIMED_CALLS_PER_UNTIMED = 8  # A turn starts with untimed calls, since another binding's data is in the caches.
+
+# The thread pools count as asleep once this process uses little CPU time over one short sleep.
+_POOL_CHECK_S = 0.01
+_ASLEEP_CPU_S = 0.002
+_MOST_POOL_CHECKS = 200
+
+
+class BindingRow(Timing):
+    """The times of one binding on one input, in seconds per call."""
+
+    name: str
+    dim: int | None  # The side of the built-in model's input. None for a user's model.
+    median: float
+    relative: float  # To the first binding on the same input.
+    discrepancy: float | None  # The largest difference from the expected outputs. None where the shapes differ.
+    runtime_version: str
 
 
 class Bindings(Struct):
-    """`rows` has `name`, `dim`, the keys of `measure_time`, `median`, `relative`, `discrepancy` and
-    `runtime_version`.
-    """
+    """What `bindings` returns: a row for each binding and input."""
 
-    rows: list[dict[str, Any]]
+    rows: list[BindingRow]
     notes: list[str]
     interrupted: bool = False
 
     def to_dataframe(self) -> Any:
-        return tabular.to_dataframe(self.rows)
+        return tabular.to_dataframe([dict(row) for row in self.rows])
 
 
-class Heat(NamedTuple):
-    """The contenders on one model and one input."""
+class Trial(NamedTuple):
+    """The bindings, set up and checked on one model and one input."""
+
+    dim: int | None  # The side of the built-in model's input. None for a user's model.
+    bindings: list[Binding]
+    discrepancies: list[float | None]  # One for each binding. None where the shapes differ.
+
+    @property
+    def contenders(self) -> list[Binding]:
+        """Another name for `bindings`."""
+        return self.bindings
+
+
+# Programs may use these names too.
+Heat = Trial
+Contender = Binding
+
+
+class _Subject(NamedTuple):
+    """A model and an input to try the bindings on."""
 
     dim: int | None
-    contenders: list[Contender]
-    discrepancies: list[float | None]  # None where the shapes differ.
+    model_path: str
+    feed: Feed
+    expected: list[Value] | None  # Without these outputs, the first binding's are the reference.
 
 
-def _heat(
-    dim: int | None,
-    path: str,
-    feed: binding_calls.Feed,
-    expected: list[Any] | None,
-    session: SessionOptions,
-    notes: list[str],
-) -> Heat:
-    threads = session.threads or 0
-    ours = Session(path, threads=threads, runtime=session.runtime)
-    own = [*binding_calls.ours(ours, feed), binding_calls.NativeLoop(path, feed, session).contender()]
-    found = [
-        *binding_calls.official(path, feed, threads, notes),
-        *binding_calls.extended(path, feed, threads, len(ours.outputs), dim is not None, notes),
-        *own,
-    ]
-    reference = found[0].outputs if expected is None else expected
-    differences = [difference(list(each.outputs), list(reference), Tolerance()) for each in found]
-    return Heat(
-        dim, found, [None if each.mismatch else each.max_abs if each.differing else 0.0 for each in differences]
+def _builtin_subjects(scratch: Path, seed: int) -> Iterator[_Subject]:
+    """Y = X + 1, at each size."""
+    for side in SIDES:
+        path = scratch / f"add-{side}.onnx"
+        path.write_bytes(add_one([side, side]))
+        x = np.random.default_rng(seed).random((side, side), np.float32)
+        yield _Subject(side, str(path), {"X": x}, [x + 1])
+
+
+def _subject_of_case(model: Model, case: Case) -> _Subject:
+    """A user's model, on its first data set. Expected outputs are used only if every output has one."""
+    inputs = read_arrays(case.workload.file)[0]
+    feed = {port.name: inputs.get(port.name) for port in model.inputs}
+    outputs = read_arrays(case.workload.expected_file)[0] if case.workload.expected_file else {}
+    expected = None
+    if len(outputs) == len(model.outputs):
+        expected = [outputs[port.name] for port in model.outputs]
+    return _Subject(None, case.model.path, feed, expected)
+
+
+def _discrepancy(outputs: list[Value], reference: list[Value]) -> float | None:
+    """The largest absolute difference, or None where the shapes differ."""
+    found = difference(outputs, reference, Tolerance())
+    if found.mismatch:
+        return None
+    return found.max_abs if found.differing else 0.0
+
+
+def _set_up_trial(subject: _Subject, options: SessionOptions, notes: list[str]) -> Trial:
+    path = subject.model_path
+    feed = subject.feed
+    threads = options.threads or 0
+    # Ours are set up first, so that a model that cannot run is reported with our own messages.
+    session = Session(path, threads=threads, runtime=options.runtime)
+    ours = list(binding_calls.ortperf_bindings(session, feed))
+    ours.append(binding_calls.NativeLoop(path, feed, options).binding())
+    official = binding_calls.onnxruntime_bindings(path, feed, threads, notes)
+    extended = binding_calls.onnx_extended_bindings(
+        path, feed, threads, notes, output_count=len(session.outputs), is_builtin=subject.dim is not None
     )
-
-
-def _heats(
-    model: Source | None, options: Options, scratch: Path, notes: list[str], on_read: Callable[[list[str]], None]
-) -> Iterator[Heat]:
-    if model is None:
-        for side in SIDES:
-            path, x = (
-                scratch / f"add-{side}.onnx",
-                np.random.default_rng(options.inputs.seed).random((side, side), np.float32),
-            )
-            path.write_bytes(add_one([side, side]))
-            yield _heat(side, str(path), {"X": x}, [x + 1], options.session, notes)
-        return
-    preparer = Preparer(scratch)
-    read = preparer.model(model, options.session)
-    case = preparer.case(read, options, os.fspath(model))
-    on_read(case.source_files())
-    notes += case.workload.notes
-    data = read_arrays(case.workload.file)[0]
-    known = read_arrays(case.workload.expected_file)[0] if case.workload.expected_file else {}
-    expected = [known[port.name] for port in read.outputs] if len(known) == len(read.outputs) else None
-    yield _heat(
-        None,
-        case.model.path,
-        {port.name: data.get(port.name) for port in read.inputs},
-        expected,
-        options.session,
-        notes,
-    )
+    every_binding = [*official, *extended, *ours]
+    reference = every_binding[0].outputs if subject.expected is None else subject.expected
+    discrepancies = [_discrepancy(binding.outputs, reference) for binding in every_binding]
+    return Trial(subject.dim, every_binding, discrepancies)
 
 
 def _wait_for_pools_to_sleep() -> None:
     """Another session's idle threads spin for a while, and would take the cores of the one being timed."""
-    for _ in range(200):
-        before_s = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - before_s < 0.002:
+    for _ in range(_MOST_POOL_CHECKS):
+        cpu_before_s = time.process_time()
+        time.sleep(_POOL_CHECK_S)
+        if time.process_time() - cpu_before_s < _ASLEEP_CPU_S:
             return
 
 
-def _race(
-    heat: Heat, seconds: float, pooled: bool, chance: random.Random, advance: Callable[[float], None]
-) -> Iterator[dict[str, Any]]:
-    start_s = time.monotonic()
-    warmups = [each.time(1) for each in heat.contenders]
-    numbers = [math.ceil(_TURN_S / min(each.time(1) for _ in range(3))) for each in heat.contenders]
-    turns, order = [list[float]() for _ in heat.contenders], list(range(len(heat.contenders)))
-    while len(turns[0]) < _LEAST_REPEATS or time.monotonic() - start_s < seconds:
-        chance.shuffle(order)
-        for index in order:
-            if pooled:
-                _wait_for_pools_to_sleep()
-            heat.contenders[index].time(1 + numbers[index] // 8)  # Untimed: the last one's data is in the caches.
-            turns[index].append(heat.contenders[index].time(numbers[index]) / numbers[index])
-        advance(min(1, (time.monotonic() - start_s) / seconds))
-    for each, times, number, warmup, error in zip(
-        heat.contenders, turns, numbers, warmups, heat.discrepancies, strict=True
-    ):
-        extras = {
-            "median": float(np.median(times)),
+class _BindingTimer:
+    """Times one binding in turns of equal length."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.turns_s: list[float] = []  # The seconds per call in each turn.
+        self._binding = binding
+        self._warmup_s = binding.time(1)
+        self._calls_per_turn = 1
+
+    def calibrate(self) -> None:
+        quickest_s = min(self._binding.time(1) for _ in range(_CALIBRATION_CALLS))
+        self._calls_per_turn = math.ceil(_TURN_S / quickest_s)
+
+    def take_turn(self) -> None:
+        untimed_calls = 1 + self._calls_per_turn // _TIMED_CALLS_PER_UNTIMED
+        self._binding.time(untimed_calls)
+        self.turns_s.append(self._binding.time(self._calls_per_turn) / self._calls_per_turn)
+
+    def row(self, dim: int | None, discrepancy: float | None, base_turns_s: list[float]) -> BindingRow:
+        timing = timing_of(self.turns_s, self._calls_per_turn, self._warmup_s, context={})
+        return {
+            "name": self._binding.name,
+            "dim": dim,
+            **timing,
+            "median": float(np.median(self.turns_s)),
             # Paired by repeat: on a machine with two speeds, two medians can fall on different ones.
-            "relative": float(np.median(np.divide(times, turns[0]))),
-            "discrepancy": error,
-            "runtime_version": each.runtime_version,
+            "relative": float(np.median(np.divide(self.turns_s, base_turns_s))),
+            "discrepancy": discrepancy,
+            "runtime_version": self._binding.runtime_version,
         }
-        yield {"name": each.name, "dim": heat.dim, **timing_of(times, number, warmup, {}), **extras}
+
+
+def _time_trial(
+    trial: Trial, seconds: float, has_pools: bool, rng: random.Random, on_progress: Callable[[float], None]
+) -> list[BindingRow]:
+    """In each repeat every binding takes one turn, in a new order."""
+    start_s = time.monotonic()
+    timers = [_BindingTimer(binding) for binding in trial.bindings]
+    for timer in timers:
+        timer.calibrate()
+    base_timer = timers[0]
+    order = list(timers)
+    while len(base_timer.turns_s) < _LEAST_REPEATS or time.monotonic() - start_s < seconds:
+        rng.shuffle(order)
+        for timer in order:
+            if has_pools:
+                _wait_for_pools_to_sleep()
+            timer.take_turn()
+        on_progress(min(1, (time.monotonic() - start_s) / seconds))
+    return [
+        timer.row(trial.dim, discrepancy, base_timer.turns_s)
+        for timer, discrepancy in zip(timers, trial.discrepancies, strict=True)
+    ]
+
+
+def _time_trials(
+    trials: list[Trial], options: Options, notes: list[str], on_progress: Callable[[float], None]
+) -> Bindings:
+    result = Bindings(rows=[], notes=list(dict.fromkeys(notes)))
+    rng = random.Random(options.inputs.seed)
+    seconds_per_trial = _TIMED_SHARE * options.stopping.max_time / len(trials)
+    has_pools = options.session.threads != 1
+    trials_done = 0
+
+    def show_progress(share_of_trial: float) -> None:
+        on_progress((trials_done + share_of_trial) / len(trials))
+
+    try:
+        for trial in trials:
+            result.rows += _time_trial(trial, seconds_per_trial, has_pools, rng, show_progress)
+            trials_done += 1
+    except KeyboardInterrupt:
+        result.interrupted = True
+    return result
+
+
+def _prepare(
+    source: Source | None, keywords: dict[str, Any], notes: list[str], on_read: Callable[[list[str]], None]
+) -> tuple[Options, list[Trial]]:
+    """Reads the options and the model, and sets up the Trials. Appends to `notes`."""
+    options = Options.read({"threads": 1} | keywords)
+    with scratch_folder() as scratch:
+        if source is None:
+            subjects = list(_builtin_subjects(scratch, options.inputs.seed))
+        else:
+            preparer = Preparer(scratch)
+            model = preparer.model(source, options.session)
+            case = preparer.case(model, options, os.fspath(source))
+            on_read(case.source_files())
+            notes += case.workload.notes
+            subjects = [_subject_of_case(model, case)]
+        return options, [_set_up_trial(subject, options.session, notes) for subject in subjects]
 
 
 def bindings(
@@ -156,24 +253,11 @@ def bindings(
 
     The keywords are the input options, `threads` (default 1), `runtime` and `max_time`. After Ctrl-C the sizes that
     were finished are returned, marked `interrupted`.
+
+    `on_read` gets the paths of the user's files, `on_checked` gets the Trials before any is timed, and `on_progress`
+    gets the share of the timing that is done.
     """
-    chosen, result = Options.read({"threads": 1} | options), Bindings([], [])
-    with scratch_folder() as scratch:
-        heats = list(_heats(model, chosen, scratch, result.notes, on_read))
-    result.notes = list(dict.fromkeys(result.notes))
-    on_checked(heats)
-    chance, seconds, pooled = (
-        random.Random(chosen.inputs.seed),
-        0.8 * chosen.stopping.max_time / len(heats),
-        chosen.session.threads != 1,
-    )
-    try:
-        for done, heat in enumerate(heats):
-
-            def advance(share: float, done: int = done) -> None:
-                on_progress((done + share) / len(heats))
-
-            result.rows += _race(heat, seconds, pooled, chance, advance)
-    except KeyboardInterrupt:
-        result.interrupted = True
-    return result
+    notes: list[str] = []
+    chosen, trials = _prepare(model, options, notes, on_read)
+    on_checked(trials)
+    return _time_trials(trials, chosen, notes, on_progress)

@@ -5,52 +5,78 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from timeit import Timer
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ortperf.errors import UsageError
 
+_BATCH_GROWTH = 4  # A batch has at most this many times the calls of the last, whose time may have been a fluke.
+_SHORTEST_CALL_S = 1e-9  # A coarse clock can report no time at all.
+
 
 class Timing(TypedDict):
+    """What `measure_time` returns. Times are in seconds."""
+
     average: float
-    deviation: float
+    deviation: float  # The standard deviation.
     min_exec: float
     max_exec: float
     repeat: int
     number: int
-    ttime: float
-    context_size: int
+    ttime: float  # The total time.
+    context_size: int  # The bytes of the dict itself, without its values.
     warmup_time: float
 
 
+class _Batch(NamedTuple):
+    calls: int
+    per_call_s: float
+
+
 def timing_of(seconds: Sequence[float], number: int, warmup_time: float, context: dict[str, Any]) -> Timing:
-    """From one figure for each repeat."""
-    average = math.fsum(seconds) / len(seconds)
+    """`seconds` has one time for each repeat of `number` calls."""
+    total_s = math.fsum(seconds)
+    average_s = total_s / len(seconds)
+    variance = math.fsum((repeat_s - average_s) ** 2 for repeat_s in seconds) / len(seconds)
     return Timing(
-        average=average,
-        deviation=math.sqrt(math.fsum((each - average) ** 2 for each in seconds) / len(seconds)),
+        average=average_s,
+        deviation=math.sqrt(variance),
         min_exec=min(seconds),
         max_exec=max(seconds),
         repeat=len(seconds),
         number=number,
-        ttime=math.fsum(seconds),
+        ttime=total_s,
         context_size=sys.getsizeof(context),
         warmup_time=warmup_time,
     )
 
 
-def _time_for(timer: Timer, max_time: float, warmup_time: float, context: dict[str, Any]) -> Timing:
-    """Growing batches, which count as a single repeat of all their calls."""
-    batches, number, spent = list[tuple[int, float]](), 1, 0.0
-    while spent < max_time:
-        took = timer.timeit(number)
-        batches.append((number, took / number))
-        spent += took
-        number = max(1, min(number * 4, math.ceil((max_time - spent) / max(took / number, 1e-9))))
-    calls = sum(count for count, _ in batches)
-    timing = timing_of([each for _, each in batches], calls, warmup_time, context)
-    spread = math.fsum(count * (each - spent / calls) ** 2 for count, each in batches) / calls
-    timing.update({"average": spent / calls, "deviation": math.sqrt(spread), "repeat": 1, "ttime": spent})
-    return timing
+def _time_for_duration(timer: Timer, duration_s: float, warmup_time: float, context: dict[str, Any]) -> Timing:
+    """Times growing batches, which count as a single repeat of all their calls."""
+    batches: list[_Batch] = []
+    calls = 1
+    spent_s = 0.0
+    while spent_s < duration_s:
+        batch_s = timer.timeit(calls)
+        per_call_s = batch_s / calls
+        batches.append(_Batch(calls, per_call_s))
+        spent_s += batch_s
+        calls_left = math.ceil((duration_s - spent_s) / max(per_call_s, _SHORTEST_CALL_S))
+        calls = max(1, min(calls * _BATCH_GROWTH, calls_left))
+
+    total_calls = sum(batch.calls for batch in batches)
+    average_s = spent_s / total_calls
+    variance = math.fsum(batch.calls * (batch.per_call_s - average_s) ** 2 for batch in batches) / total_calls
+    return Timing(
+        average=average_s,
+        deviation=math.sqrt(variance),
+        min_exec=min(batch.per_call_s for batch in batches),
+        max_exec=max(batch.per_call_s for batch in batches),
+        repeat=1,
+        number=total_calls,
+        ttime=spent_s,
+        context_size=sys.getsizeof(context),
+        warmup_time=warmup_time,
+    )
 
 
 def measure_time(
@@ -73,12 +99,15 @@ def measure_time(
         raise UsageError("repeat and number must be at least 1, and warmup at least 0.")
     if max_time is not None and not (div_by_number and 0 < max_time < math.inf):
         raise UsageError("max_time must be above 0, and needs div_by_number.")
-    context = {} if context is None else context
+    if context is None:
+        context = {}
     timer = Timer(stmt, globals=dict(context))
-    start = time.perf_counter()
+    start_s = time.perf_counter()
     timer.timeit(warmup)
-    warmup_time = time.perf_counter() - start if warmup else 0.0
+    warmup_time = time.perf_counter() - start_s if warmup else 0.0
     if max_time is not None:
-        return _time_for(timer, max_time, warmup_time, context)
-    seconds = [each / (number if div_by_number else 1) for each in timer.repeat(repeat, number)]
+        return _time_for_duration(timer, max_time, warmup_time, context)
+    seconds = timer.repeat(repeat, number)
+    if div_by_number:
+        seconds = [batch_s / number for batch_s in seconds]
     return timing_of(seconds, number, warmup_time, context)
