@@ -158,18 +158,23 @@ def present_providers(keywords: Keywords) -> int:
 
 
 def present_bindings(keywords: Keywords) -> int:
-    from ortperf.studies.bindings import Heat, bindings
+    from ortperf.studies.bindings import Trial, bindings
 
     outputs = Outputs(keywords)
     model = keywords.pop("model", None)
     bar = Bar()
     with contextlib.ExitStack() as display:
 
-        def show_discrepancies(heats: Sequence[Heat]) -> None:
+        def show_discrepancies(trials: Sequence[Trial]) -> None:
             rows = [
-                {"name": each.name, "runtime_version": each.runtime_version, "dim": heat.dim, "discrepancy": error}
-                for heat in heats
-                for each, error in zip(heat.contenders, heat.discrepancies, strict=True)
+                {
+                    "name": binding.name,
+                    "runtime_version": binding.runtime_version,
+                    "dim": trial.dim,
+                    "discrepancy": discrepancy,
+                }
+                for trial in trials
+                for binding, discrepancy in zip(trial.bindings, trial.discrepancies, strict=True)
             ]
             with _quietly_if_closed():
                 stream = sys.stderr if outputs.piped_format else sys.stdout

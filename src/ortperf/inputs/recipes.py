@@ -12,6 +12,7 @@ from ortperf.errors import InputError, UsageError
 from ortperf.inputs.casts import cast
 from ortperf.runtime.arrays import Array, Value, numpy_dtype
 from ortperf.runtime.ports import Port, bits, is_integer
+from ortperf.schema import limits
 
 # The values that make a model skip its real work: nothing but zeros, any zero, or lengths far below the recipe's.
 Spoiler = Literal["zeros", "any zero", "shorter"]
@@ -71,6 +72,26 @@ def _parse_range(spec: str) -> tuple[float, ...]:
     return low, high
 
 
+def _parse_stepped_range(spec: str) -> tuple[int, ...]:
+    """The integers of LOW..HIGH:STEP."""
+    ends, step = spec.split(":")
+    low, high = map(int, ends.split("..", 1))
+    values = range(low, high + 1, int(step))
+    if not values or values.step < 0:
+        raise ValueError
+    if values[limits.STEPPED_VALUES :]:
+        raise UsageError(f"The range {spec} has more than {limits.STEPPED_VALUES:,} values. Take a larger step.")
+    return tuple(values)
+
+
+def _parse_numbers(spec: str, reason: str) -> Recipe:
+    if ".." not in spec:
+        return Recipe("repeat", _parse_list(spec), reason)
+    if ":" in spec:
+        return Recipe("choose", _parse_stepped_range(spec), reason)
+    return Recipe("range", _parse_range(spec), reason)
+
+
 def _parse_texts(spec: str) -> list[str]:
     return [str(item) for item in json.loads(spec)] if spec.startswith('["') else [spec]
 
@@ -78,16 +99,18 @@ def _parse_texts(spec: str) -> list[str]:
 def parse_recipe(spec: str, port: Port) -> Recipe:
     """Reads --value: a constant, a list, or an inclusive range such as 0..99."""
     reason = "from --value"
-    is_range = ".." in spec
     try:
         if port.dtype == "string":
             return constant(_parse_texts(spec), reason)
-        items = _parse_range(spec) if is_range else _parse_list(spec)
+        recipe = _parse_numbers(spec, reason)
+    except UsageError:
+        raise
     except (ValueError, RecursionError):
-        raise UsageError(f"--value {port.name}: '{spec}' is no constant, list (1,2,3) or range (0..99).") from None
-    if cast(np.array(items), port.dtype) is None:
+        forms = "constant, list (1,2,3) or range (0..99, or 0..90:10 with a step)"
+        raise UsageError(f"--value {port.name}: '{spec}' is no {forms}.") from None
+    if cast(np.array(recipe.items), port.dtype) is None:
         raise UsageError(f"--value {port.name}: '{spec}' does not fit {port.dtype}.")
-    return Recipe("range" if is_range else "repeat", items, reason)
+    return recipe
 
 
 def _largest_integer(dtype: str) -> int:
@@ -113,6 +136,8 @@ def _draw_from_range(low: float, high: float, dtype: str, shape: list[int], rng:
 def _make_tensor(recipe: Recipe, port: Port, shape: list[int], rng: np.random.Generator) -> Array:
     dtype = numpy_dtype(port.dtype)
     count = math.prod(shape)
+    if not count:
+        return np.empty(shape, dtype)
     if recipe.kind == "range":
         low, high = recipe.items
         return _draw_from_range(low, high, port.dtype, shape, rng).astype(dtype, copy=False)

@@ -190,7 +190,7 @@ def _sequence_lengths(context: InputContext) -> Recipe | None:
     if use and use.node.op in RECURRENT_LAYERS and not use.offset:
         data_shape = context.shape_of(use.node.input(0))
         steps = data_shape[0] if data_shape else length
-        length = min(length, steps) if candidates[0].is_free else steps
+        length = min(length, steps) if measured.is_free else steps
     return constant(length, f"the length of '{measured.name}'", spoilt_by="shorter")
 
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from ortperf.engine import probes
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_models, refuse_overwriting, scratch_folder
+from ortperf.files import check_writable, refuse_models, refuse_overwriting
 from ortperf.perf_test.flags import Arguments, help_text, parse, read_dialect
 from ortperf.perf_test.options import options_from
 from ortperf.perf_test.output import Report, creation_line, device_lines, setting_lines
@@ -18,6 +18,7 @@ from ortperf.report.layout import remarks
 from ortperf.runtime.options import resolve_options
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
+from ortperf.studies.context import Context
 from ortperf.studies.result import MeasurementError, Result
 
 _INTERRUPTED_EXIT_CODE = 130  # The shell's code for Ctrl-C.
@@ -114,8 +115,8 @@ def invoke(words: list[str]) -> int:
     model_path, result_path = _split_paths(paths)
     runs_model = not arguments.create_only and not arguments.compile_only
 
-    with scratch_folder() as scratch:
-        model_name, case = prepare_case(model_path, options, scratch, with_inputs=runs_model)
+    with Context(options, [model_path]) as context:
+        model_name, case = prepare_case(context, with_inputs=runs_model)
         _check_output_paths(case, arguments, result_path)
         for line in setting_lines(case.session):
             print(line, flush=True)
@@ -127,8 +128,8 @@ def invoke(words: list[str]) -> int:
             return 0
 
         result_file = _open_result_file(result_path)
-        spool = scratch / "spool"
-        result = measure_once(case, options, spool, words)
+        spool = context.scratch / "spool"
+        result = measure_once(context, case, spool, words)
         if arguments.json_path:
             result.save(arguments.json_path)
         if result.replicates and not result.replicates[0].error:

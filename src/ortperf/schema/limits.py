@@ -10,6 +10,8 @@ SECONDS = 30 * 24 * 3600
 RANK = 32
 DIMENSION = 2**40
 SEED = 2**63 - 1
+# Values in a range with a step, which are held as a list.
+STEPPED_VALUES = 1_000_000
 # The share of available memory that the inputs may take: they are held here and in the worker.
 INPUT_MEMORY_SHARE = 0.4
 # Messages inside messages in a model file. Protobuf itself stops at 100.

@@ -4,29 +4,29 @@ Bindings can only be timed inside the process that calls them, so this is the on
 """
 
 import math
-import os
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from msgspec import Struct
 
 from ortperf.analysis.outputs import difference
-from ortperf.files import scratch_folder
 from ortperf.model.builtin import add_one
 from ortperf.model.load import Model, Source
 from ortperf.report.formats import rows as tabular
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.session import Session
+from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.options import SessionOptions, Tolerance
 from ortperf.schema.plan import Case
 from ortperf.studies import binding_calls
 from ortperf.studies.binding_calls import Binding, Feed
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import Preparer
+from ortperf.studies.catalog import BINDINGS
+from ortperf.studies.context import Context
+from ortperf.studies.options import Options, read_options
 from ortperf.studies.timing import Timing, timing_of
 
 SIDES = (1, 10, 100, 1000)  # Of the built-in model's square input: from all overhead to nearly all work.
@@ -223,31 +223,29 @@ def _time_trials(
     return result
 
 
-def _prepare(
-    source: Source | None, keywords: dict[str, Any], notes: list[str], on_read: Callable[[list[str]], None]
-) -> tuple[Options, list[Trial]]:
-    """Reads the options and the model, and sets up the Trials. Appends to `notes`."""
-    options = Options.read({"threads": 1} | keywords)
-    with scratch_folder() as scratch:
+def _set_up_trials(
+    source: Source | None, options: Options, notes: list[str], on_read: Callable[[list[str]], None]
+) -> list[Trial]:
+    """Appends to `notes`."""
+    with Context(options, [] if source is None else [source]) as context:
         if source is None:
-            subjects = list(_builtin_subjects(scratch, options.inputs.seed))
+            subjects = list(_builtin_subjects(context.scratch, options.inputs.seed))
         else:
-            preparer = Preparer(scratch)
-            model = preparer.model(source, options.session)
-            case = preparer.case(model, options, os.fspath(source))
+            (model,) = context.models
+            case = context.preparer.case(model, options, model.file.source)
             on_read(case.source_files())
             notes += case.workload.notes
             subjects = [_subject_of_case(model, case)]
-        return options, [_set_up_trial(subject, options.session, notes) for subject in subjects]
+        return [_set_up_trial(subject, options.session, notes) for subject in subjects]
 
 
 def bindings(
     model: Source | None = None,
     *,
     on_read: Callable[[list[str]], None] = lambda files: None,
-    on_checked: Callable[[Sequence[Heat]], None] = lambda heats: None,
+    on_checked: Callable[[Sequence[Trial]], None] = lambda trials: None,
     on_progress: Callable[[float], None] = lambda share: None,
-    **options: Any,
+    **options: Unpack[BindingsKeywords],
 ) -> Bindings:
     """Times each binding, interleaved, on the model or else on Y = X + 1 at four sizes.
 
@@ -257,7 +255,8 @@ def bindings(
     `on_read` gets the paths of the user's files, `on_checked` gets the Trials before any is timed, and `on_progress`
     gets the share of the timing that is done.
     """
-    notes: list[str] = []
-    chosen, trials = _prepare(model, options, notes, on_read)
+    chosen = read_options(BINDINGS, options)
+    notes = list(chosen.notes)
+    trials = _set_up_trials(model, chosen, notes, on_read)
     on_checked(trials)
     return _time_trials(trials, chosen, notes, on_progress)

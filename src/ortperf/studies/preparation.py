@@ -42,7 +42,7 @@ def _serialized(model: object) -> bytes:
 
 
 def _sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, object]] | None:
-    """A dict is one data set, and so is a list of arrays. A list of dicts is several, unless they are a model's maps."""
+    """A dict is one data set, and so is a list of arrays. A list of dicts is several, unless they are maps."""
     arrays = options.arrays
     if arrays is None:
         return None
