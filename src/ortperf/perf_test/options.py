@@ -8,13 +8,13 @@ from ortperf.perf_test.flags import Arguments
 from ortperf.report.document import complain
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, parsing
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Traffic
+from ortperf.schema.options import Compilation, InputOptions, OptLevel, SessionOptions, Stopping, Traffic
 from ortperf.studies.options import Options
 
 # The defaults and the numbering are the original tool's.
 _DEFAULT_RUNS = 1000
 _DEFAULT_SECONDS = 600.0
-_OPT_LEVELS = {0: "none", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
+_OPT_LEVELS: dict[int, OptLevel] = {0: "none", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
 _CUDA_CONV_SEARCHES = ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")
 
 _NUMBERS = r"\s*[0-9]{1,19}(\s*;\s*[0-9]{1,19})*;?\s*"  # Such as '0;1'.
@@ -166,7 +166,7 @@ def _session_config(arguments: Arguments) -> dict[str, str]:
     return config | _read_entries(arguments.config, "-C")
 
 
-def _opt_level_name(level: int) -> str:
+def _opt_level_name(level: int) -> OptLevel:
     """Any level above the highest means the highest."""
     level = min(level, max(_OPT_LEVELS))
     if level not in _OPT_LEVELS:
