@@ -66,7 +66,10 @@ def test_a_long_loop_stays_far_below_the_event_cap(tmp_path):
 def test_the_difference_names_what_was_added(tmp_path):
     plain = zoo.save(zoo.parse("(float[300,300] x) => (float[300,300] y) { y = Neg(x) }"), tmp_path / "a.onnx")
     more = zoo.save(zoo.parse("(float[300,300] x) => (float[300,300] y) { y = MatMul(x, x) }"), tmp_path / "b.onnx")
-    assert "in MatMul (new)" in library.profile(plain, more, runs=6).to_markdown()
+    result = library.profile(plain, more, runs=6)
+    assert "in MatMul (new)" in result.to_markdown()
+    added, gone = json.loads(result.to_json())["summary"]["comparisons"][0]["operator_changes"]
+    assert (added["name"], added["base_s"], gone["name"], gone["case_s"]) == ("MatMul", 0, "Neg", 0)
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1, False), (0.3, True)])
@@ -84,10 +87,83 @@ def test_denormals_and_copies_need_evidence(factor, expected):
     assert codes(result.summary) == ({"denormals", "cpu-fallback"} if expected else set())
 
 
-def test_denormal_weights_are_reported_only_if_flushing_helps(tmp_path):
-    model = zoo.parse(
-        "(float[64,256] x) => (float[64,256] y) { y = MatMul(x, w) }", w=np.full((256, 256), 1e-40, np.float32)
-    )
-    result = library.profile(zoo.save(model, tmp_path / "m.onnx"), runs=10, threads=1)
-    assert "denormals" not in codes(result.summary) or "flushed" in [case.stage for case in result.plan.cases]
+def fake_profile(world, roles_and_helped, **stopping):
+    """The world's Cases are labelled a, b and so on. Each gets its role, and the index of the Case that it helps."""
+    result = world.measure("abcdef"[: len(roles_and_helped)], **stopping)
+    result.plan.study.kind = "profile"
+    for case, (role, helped) in zip(result.plan.cases, roles_and_helped, strict=True):
+        case.role = role
+        case.helps = helped
+    return result
+
+
+def give_nodes(result, case, milliseconds_by_name):
+    """Each node takes so long in each run. The last part of its name is its operator type."""
+    for replicate in result.by_case()[case]:
+        runs = sum(block.count for block in replicate.blocks)
+        replicate.nodes = [
+            NodeTime(
+                name=name, op_type=name.split("/")[-1], provider="cpu", inputs=[], outputs=[], total_ns=runs * time * MS
+            )
+            for name, time in milliseconds_by_name.items()
+        ]
+
+
+def test_the_difference_is_by_operator_and_by_module_largest_first():
+    roles = [("measured", None), ("measured", None), ("profiled", 0), ("profiled", 1)]
+    result = fake_profile(World(lambda worker: MS), roles, runs=20)
+    result.plan.study.pairs = [(0, 1)]
+    give_nodes(result, 2, {"/x/MatMul": 60, "/y/Add": 40, "/y/Relu": 5})
+    give_nodes(result, 3, {"/x/MatMul": 30, "/y/Add": 41, "/y/Cast": 10})
+
+    def in_milliseconds(changes):
+        return [
+            (change.name, *(round(1000 * time) for time in (change.base_s, change.case_s, change.change_s)))
+            for change in changes
+        ]
+
+    (comparison,) = result.summary.comparisons
+    assert in_milliseconds(comparison.operator_changes) == [
+        ("MatMul", 60, 30, -30),
+        ("Cast", 0, 10, 10),
+        ("Relu", 5, 0, -5),
+        ("Add", 40, 41, 1),
+    ]
+    assert [change.notable for change in comparison.operator_changes] == [True, True, True, False]
+    assert in_milliseconds(comparison.module_changes) == [("/x", 60, 30, -30), ("/y", 45, 51, 6)]
+    assert "Won: 30.0 ms in MatMul, 5.00 ms in Relu (gone)." in result.to_markdown()
+    assert "Added: 10.0 ms in Cast (new)." in result.to_markdown()
+
+
+@pytest.mark.parametrize(
+    ("flushed_ratio", "runs", "expected"),
+    [(0.5, 200, True), (0.95, 200, False), (2, 200, False), (0.5, 1, False)],
+    ids=["large", "too small", "slower", "no interval"],
+)
+def test_the_gain_from_flushing_must_be_large_and_shown(flushed_ratio, runs, expected):
+    world = World(lambda worker: MS * (flushed_ratio if worker.label == "d" else 1))
+    result = fake_profile(world, [("measured", None), ("profiled", 0), ("unflushed", 0), ("flushed", 0)], runs=runs)
+    give_nodes(result, 1, {"MatMul": 1})
+    assert ("denormals" in codes(result.summary)) == expected
+    assert ("2.00x faster in a paired test" in result.to_markdown()) == expected
+
+
+def matmul_with_weights(path, weight):
+    text = "(float[64,256] x) => (float[64,256] y) { y = MatMul(x, w) }"
+    return zoo.save(zoo.parse(text, w=np.full((256, 256), weight, np.float32)), path)
+
+
+def test_denormal_weights_are_reported_on_a_processor_that_they_slow(tmp_path):
+    normal = matmul_with_weights(tmp_path / "normal.onnx", 0.5)
+    denormal = matmul_with_weights(tmp_path / "denormal.onnx", 1e-40)
+    if library.compare(normal, denormal, runs=10, threads=1).summary.comparisons[0].ratio.value < 3:
+        pytest.skip("this processor handles denormals at nearly full speed")
+    assert "denormals" in codes(library.profile(denormal, runs=10, threads=1).summary)
+
+
+@pytest.mark.parametrize(("weight", "flush"), [(0.5, False), (1e-40, True)], ids=["normal", "already flushed"])
+def test_denormals_are_not_reported_where_flushing_cannot_help(tmp_path, weight, flush):
+    model = matmul_with_weights(tmp_path / "m.onnx", weight)
+    result = library.profile(model, runs=10, threads=1, flush_denormals=flush)
     assert result.summary.cases[0].operators[0].op_type == "MatMul"
+    assert "denormals" not in codes(result.summary)

@@ -44,7 +44,8 @@ def _add_errors(found: Comparison, differences: dict[str, Difference], workload:
 
 
 def _judge_outputs(summary: Summary, found: Comparison, plan: Plan, differences: dict[str, Difference]) -> None:
-    case, base = summary.cases[found.case], summary.cases[found.base]
+    base = summary.cases[found.base]
+    case = summary.cases[found.case]
     case.differences += [
         describe(name, difference, "the first case's", plan.cases[found.case])
         for name, difference in differences.items()
@@ -56,7 +57,8 @@ def _judge_outputs(summary: Summary, found: Comparison, plan: Plan, differences:
 
 def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Replicate, case: Replicate) -> None:
     """`base` and `case` are the Replicates of the round that checked the outputs."""
-    planned_base, planned_case = plan.cases[found.base], plan.cases[found.case]
+    planned_base = plan.cases[found.base]
+    planned_case = plan.cases[found.case]
     if not planned_case.has_data_of(planned_base):
         if plan.study.check_outputs:
             summary.notes.append(
@@ -79,7 +81,8 @@ def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Rep
     if not differences:
         return
     _add_errors(found, differences, planned_base.workload)
-    if found.max_abs_error and planned_base.workload.generated and plan.study.kind != "profile":
+    is_profile = plan.index_of("profiled") is not None  # A profile does not show the errors.
+    if found.max_abs_error and planned_base.workload.generated and not is_profile:
         summary.notes.append(
             "The output errors are from generated inputs, where they say little about accuracy. "
             "Give real data with --inputs."

@@ -1,111 +1,157 @@
-"""The figures of one Case."""
+"""The figures of one Case. The table in schema/metrics.py says how each is made from the rounds."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.samples import estimate, inspected, pooled, run_count, timed
+from ortperf.analysis.samples import all_blocks, estimate, inspected, pooled, run_count, timed
 from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Case
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Estimate, Histogram, Latency
+from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.plan import Case, Workload
+from ortperf.schema.summary import CaseSummary, Estimate, Histogram
 from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
 
-_BINS = 48
-_NEAR_HIGHEST_PEAK = 0.95
+_HISTOGRAM_LEVELS = (0.001, 0.99)  # A few outliers would squeeze all the other runs into one bin.
+_LEAST_HISTOGRAM_SAMPLES = 10
+_MOST_BINS = 48  # One character each, on a narrow terminal.
+_LEAST_BINS = 8
+_SAMPLES_PER_BIN = 4
+_NEAR_HIGHEST_PEAK = 0.95  # A round whose peak is this near the highest has met the most demanding data set.
 
 
-def _totals(rounds: Sequence[Replicate], field: str, scale: float = 1.0) -> list[float]:
-    return [sum(getattr(block, field) for block in each.blocks) * scale for each in rounds]
+def _scale_of(field: str) -> float:
+    """The factor that turns a field of a Replicate or a Block into the unit of the summary."""
+    return 1e-9 if field.endswith("_ns") else 1.0
 
 
-def _once_a_round(replicates: Sequence[Replicate], field: str, scale: float = 1.0) -> Estimate | None:
-    values = [value * scale for each in replicates if (value := getattr(each, field)) is not None]
-    return estimate(typical(values)) if values else None
+class _Aggregator:
+    """Makes the estimate of any metric from the Replicates of one Case."""
 
+    def __init__(self, workload: Workload, replicates: Sequence[Replicate]) -> None:
+        self._workload = workload
+        self._replicates = replicates
+        self._rounds = timed(replicates)
 
-def _latency(case: Case, rounds: Sequence[Replicate], samples: Pool) -> Latency:
-    blocks = [block for each in rounds for block in each.blocks]
-    kept = len(samples.all.values)
-    return Latency(
-        min=Estimate(value=min(block.min_ns for block in blocks) / 1e9),
-        median=median_latency(case.workload, rounds),
-        mean=estimate(ratio_of_totals(_totals(rounds, "total_ns", 1e-9), _totals(rounds, "count"))),
-        max=Estimate(value=max(block.max_ns for block in blocks) / 1e9),
-        **{
-            name: estimate(quantile_interval(samples, level))
-            for name, level in PERCENTILES.items()
-            if kept >= samples_needed(level)
-        },
-    )
+    @cached_property
+    def samples(self) -> Pool:
+        return pooled(self._rounds)
+
+    def estimate_of(self, metric: Metric) -> Estimate | None:
+        field = metric.source[0]
+        if not self._rounds and not metric.is_once_a_round:
+            return None
+        match metric.aggregation:
+            case "minimum":
+                return Estimate(value=min(self._block_seconds(field)))
+            case "maximum":
+                return Estimate(value=max(self._block_seconds(field)))
+            case "median":
+                return median_latency(self._workload, self._rounds)
+            case "quantile":
+                assert metric.level
+                return self._quantile(metric.level)
+            case "ratio-of-totals":
+                return estimate(ratio_of_totals(self._round_totals(field), self._round_totals(metric.source[1])))
+            case "ratio-of-items":
+                return self._items_over(metric.source[1])
+            case "once-a-round":
+                return self._once_a_round(field)
+            case "peak":
+                return self._peak(field)
+
+    def _block_seconds(self, field: str) -> list[float]:
+        return [getattr(block, field) / 1e9 for block in all_blocks(self._rounds)]
+
+    def _round_totals(self, field: str) -> list[float]:
+        totals = [sum(getattr(block, field) for block in replicate.blocks) for replicate in self._rounds]
+        return [total * _scale_of(field) for total in totals]
+
+    def _quantile(self, level: float) -> Estimate | None:
+        if len(self.samples.all.values) < samples_needed(level):
+            return None
+        return estimate(quantile_interval(self.samples, level))
+
+    def _items_over(self, field: str) -> Estimate | None:
+        if not self._workload.batch:
+            return None
+        items = [items_timed(self._workload, replicate) for replicate in self._rounds]
+        return estimate(ratio_of_totals(items, self._round_totals(field)))
+
+    def _once_a_round(self, field: str) -> Estimate | None:
+        """A round that failed before it timed anything counts too, if it got as far as this figure."""
+        readings = [getattr(replicate, field) for replicate in self._replicates]
+        values = [reading * _scale_of(field) for reading in readings if reading is not None]
+        return estimate(typical(values)) if values else None
+
+    def _peak(self, field: str) -> Estimate | None:
+        """With several data sets, only the rounds that met the one with the highest peak count."""
+        readings = [getattr(replicate, field) for replicate in self._rounds]
+        peaks = [reading * _scale_of(field) for reading in readings if reading]
+        if self._workload.sets > 1:
+            peaks = [peak for peak in peaks if peak >= _NEAR_HIGHEST_PEAK * max(peaks)]
+        return estimate(typical(peaks)) if peaks else None
 
 
 def _histogram(samples: Weighted) -> Histogram | None:
-    low, high = samples.quantile(0.001), samples.quantile(0.99)
-    if len(samples.values) < 10 or high <= low:
+    low, high = map(samples.quantile, _HISTOGRAM_LEVELS)
+    if len(samples.values) < _LEAST_HISTOGRAM_SAMPLES or high <= low:
         return None
     # A coarse clock gives few distinct values, and more bins than that would draw a comb.
-    distinct = len(np.unique(samples.values[(samples.values >= low) & (samples.values <= high)]))
-    bins = max(1, min(_BINS, distinct, max(8, len(samples.values) // 4)))
+    distinct_values = len(np.unique(samples.values[(samples.values >= low) & (samples.values <= high)]))
+    bins_to_fill = max(_LEAST_BINS, len(samples.values) // _SAMPLES_PER_BIN)
+    bins = max(1, min(_MOST_BINS, distinct_values, bins_to_fill))
     weights, edges = np.histogram(samples.values, bins, (low, high), weights=samples.weights)
     return Histogram(edges_s=edges.tolist(), shares=(weights / samples.total).tolist())
 
 
-def _peak_memory(case: Case, rounds: Sequence[Replicate]) -> Estimate | None:
-    """With several data sets, only the rounds that met the one with the highest peak count."""
-    peaks = [replicate.peak_rss_bytes for replicate in rounds if replicate.peak_rss_bytes]
-    if case.workload.sets > 1:
-        peaks = [peak for peak in peaks if peak >= _NEAR_HIGHEST_PEAK * max(peaks)]
-    return estimate(typical(peaks)) if peaks else None
-
-
 def _add_outputs(summary: CaseSummary, case: Case, replicate: Replicate) -> None:
+    """`replicate` is the round that looked at the outputs."""
     summary.nodes_by_provider = replicate.nodes_by_provider
     summary.sets_checked = replicate.sets_checked
-    compared = {check.name: check.from_expected for check in replicate.outputs if check.from_expected}
+    differences = {check.name: check.from_expected for check in replicate.outputs if check.from_expected}
     summary.differences = [
-        describe(name, found, "the expected one", case) for name, found in compared.items() if found.exceeded
+        describe(name, difference, "the expected one", case)
+        for name, difference in differences.items()
+        if difference.exceeded
     ]
-    if compared:
+    if differences:
         summary.outputs = "differ" if summary.differences else "match"
 
 
-def _add_timings(summary: CaseSummary, case: Case, rounds: Sequence[Replicate]) -> None:
-    samples = pooled(rounds)
-    walls_s = _totals(rounds, "wall_ns", 1e-9)
-    summary.latency_s = _latency(case, rounds, samples)
-    summary.histogram = _histogram(samples.all)
-    summary.throughput_per_s = estimate(ratio_of_totals(_totals(rounds, "count"), walls_s))
-    summary.busy_cores = estimate(ratio_of_totals(_totals(rounds, "cpu_ns", 1e-9), walls_s))
-    if case.workload.batch:
-        items = [items_timed(case.workload, replicate) for replicate in rounds]
-        summary.items_per_s = estimate(ratio_of_totals(items, walls_s))
+def _first_error(replicates: Sequence[Replicate]) -> str | None:
+    for replicate in replicates:
+        if replicate.error:
+            return replicate.error
+    return None if timed(replicates) else "Nothing was timed."
 
 
 def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
     rounds = timed(replicates)
-    error = next((each.error for each in replicates if each.error), None if rounds else "Nothing was timed.")
+    error = _first_error(replicates)
+    versions = [replicate.runtime_version for replicate in replicates if replicate.runtime_version]
+    thread_counts = [replicate.threads for replicate in replicates if replicate.threads]
     summary = CaseSummary(
         label=case.label,
         key=key,
         status="failed" if error else "ok",
         error=error,
         settings=case.settings,
-        runtime_version=next((each.runtime_version for each in replicates if each.runtime_version), None),
-        threads=next((each.threads for each in replicates if each.threads), None),
+        runtime_version=versions[0] if versions else None,
+        threads=thread_counts[0] if thread_counts else None,
         inputs=case.workload.inputs,
         runs=run_count(rounds),
         rounds=len(rounds),
-        load_s=_once_a_round(replicates, "load_ns", 1e-9),
-        first_run_s=_once_a_round(replicates, "first_run_ns", 1e-9),
-        start_rss_bytes=_once_a_round(replicates, "start_rss_bytes"),
-        load_rss_bytes=_once_a_round(replicates, "load_rss_bytes"),
-        peak_rss_bytes=_peak_memory(case, rounds),
     )
+    aggregator = _Aggregator(case.workload, replicates)
+    for metric in METRICS.values():
+        record = summary.latency_s if metric.is_latency else summary
+        setattr(record, metric.name, aggregator.estimate_of(metric))
     if rounds:
+        summary.histogram = _histogram(aggregator.samples.all)
         _add_outputs(summary, case, inspected(rounds))
-        _add_timings(summary, case, rounds)
     add_data_sets(summary, case.workload, rounds)
     return summary

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 
 from ortperf.analysis import ratios
 from ortperf.analysis.agreement import add_output_errors
@@ -11,8 +12,9 @@ from ortperf.analysis.precision import seconds_to_reach, time_advice
 from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
 from ortperf.analysis.samples import inspected, timed
 from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Plan, Workload
-from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary
+from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary, Verdict
 from ortperf.units import known_to, shape_text
 
 _TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.
@@ -21,6 +23,7 @@ _BLAME_FACTOR = 1.25  # and its own ratio is this many times that of the other s
 _FINEST_MARGIN = 0.002  # A ratio right at a threshold would take for ever to settle.
 _SETTLING_SHARE = 0.7  # The interval must be narrower than the distance to the threshold, since the estimate moves too.
 _INPUTS_LISTED = 4
+_OPPOSITE_VERDICTS: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
 
 
 def _input_differences(base: Workload, case: Workload) -> Iterator[str]:
@@ -57,7 +60,8 @@ def different_work(base: Case, case: Case) -> str | None:
 
 
 def _set_to_blame(by_set: SetPairs, workload: Workload) -> SetToBlame | None:
-    base_s, case_s = by_set.base_s, by_set.case_s
+    base_s = by_set.base_s
+    case_s = by_set.case_s
     added_s = case_s - base_s
     if len(added_s) < 2 or added_s.sum() <= 0:
         return None
@@ -70,17 +74,33 @@ def _set_to_blame(by_set: SetPairs, workload: Workload) -> SetToBlame | None:
     return SetToBlame(name=name, base_s=float(base_s[worst]), case_s=float(case_s[worst]), share=share)
 
 
+def _ratio_of(metric: Metric, source: PairedRatios | UnpairedRatios, goal: str) -> Estimate | None:
+    if metric.is_once_a_round:
+        return source.once_a_round(attrgetter(metric.source[0]))
+    # Each figure of the timed runs is paired in a way of its own.
+    main_ratio = source.time_per_finished_run if goal == "throughput" else source.latency
+    return {"median": main_ratio, "mean": source.mean, "p90": source.p90}[metric.name]()
+
+
+def _metric_verdict(metric: Metric, ratio: Estimate | None) -> Verdict:
+    """'faster' stands for better, whichever direction that is."""
+    verdict = ratios.verdict(ratio)
+    return verdict if metric.better == "lower" else _OPPOSITE_VERDICTS.get(verdict, verdict)
+
+
 def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
     same_data = plan.cases[found.case].has_data_of(plan.cases[found.base])
     confidence = ratios.confidence_for(len(plan.study.pairs))
     source = (PairedRatios if found.paired else UnpairedRatios)(base, case, same_data, confidence)
-    found.ratio = source.time_per_finished_run() if plan.study.goal == "throughput" else source.latency()
+    for metric in METRICS.values():
+        if metric.ratio_field is None:
+            continue
+        ratio = _ratio_of(metric, source, plan.study.goal)
+        if metric.ratio_field == "metrics":
+            found.metrics[metric.name] = MetricRatio(ratio=ratio, verdict=_metric_verdict(metric, ratio))
+        else:
+            setattr(found, metric.ratio_field, ratio)
     found.verdict = ratios.verdict(found.ratio)
-    for name, ratio in (("mean", source.mean()), ("p90", source.p90())):
-        found.metrics[name] = MetricRatio(ratio=ratio, verdict=ratios.verdict(ratio))
-    found.load_ratio = source.once_a_round(lambda replicate: replicate.load_ns)
-    found.first_run_ratio = source.once_a_round(lambda replicate: replicate.first_run_ns)
-    found.peak_rss_ratio = source.once_a_round(lambda replicate: replicate.peak_rss_bytes)
     if by_set := source.by_set():
         found.sets_compared = len(by_set.data_sets)
         if found.verdict == "slower":
@@ -90,7 +110,7 @@ def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list
 def _decide_gate(found: Comparison, limit: float, unchecked_outputs: bool) -> None:
     """The main ratio can pass or fail the gate. Everything else can only keep it from passing."""
     found.gate = ratios.gate(found.ratio, limit)
-    mean = found.metrics["mean"].ratio if found.metrics else None
+    mean = METRICS["mean"].ratio_in(found)
     if found.different_work:
         found.gate = "undecided"
         found.gate_reason = "the two sides did different work"
@@ -112,9 +132,8 @@ def _is_apart(tail: Estimate | None, main: Estimate) -> bool:
 
 
 def _tail_differs(found: Comparison, main: Estimate) -> str | None:
-    apart = {
-        name: metric.ratio for name, metric in found.metrics.items() if metric.ratio and _is_apart(metric.ratio, main)
-    }
+    latency_ratios = {name: entry.ratio for name, entry in found.metrics.items() if METRICS[name].is_latency}
+    apart = {name: ratio for name, ratio in latency_ratios.items() if ratio and _is_apart(ratio, main)}
     if not apart:
         return None
     figures = " and ".join(f"{ratio.value:.2f} for the {name}" for name, ratio in apart.items())
@@ -175,7 +194,9 @@ def _add_findings(
     imprecise = _imprecise(found, found.ratio, plan, case)
     if not found.paired:
         summary.findings.append(Finding(code="unpaired", message=_unpaired(base[0], case[0])))
-    if imprecise and plan.study.kind == "compare":
+    # A tuning answers with a choice and a profile with its shares. Neither needs a settled ratio.
+    is_ratio_the_answer = plan.cases[found.case].role == "measured" and plan.index_of("profiled") is None
+    if imprecise and is_ratio_the_answer:
         summary.findings.append(Finding(code="imprecise", message=imprecise, case=found.case))
     if plan.study.goal == "latency" and (message := _tail_differs(found, found.ratio)):
         summary.findings.append(Finding(code="tail-differs", message=message, case=found.case))
@@ -186,7 +207,8 @@ def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replica
     _add_ratios(found, plan, base, case)
     if found.ratio is None:
         return
-    base_case, other_case = plan.cases[found.base], plan.cases[found.case]
+    base_case = plan.cases[found.base]
+    other_case = plan.cases[found.case]
     found.different_work = different_work(base_case, other_case)
     summary.notes += _notes(found, base_case, other_case, case[0])
     if found.paired:
@@ -201,8 +223,8 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
     plan = measurement.plan
     by_case = measurement.by_case()
     partnered = {index for pair in plan.study.pairs for index in pair}
-    lonely = [case.label for index, case in enumerate(plan.cases) if index not in partnered]
-    if plan.study.kind == "compare" and lonely:
+    lonely = [case.label for index, case in enumerate(plan.cases) if case.is_main and index not in partnered]
+    if partnered and lonely:
         summary.notes.append(f"These cases have no partner, and are not compared: {'; '.join(lonely)}.")
     for base, case in plan.study.pairs:
         found = Comparison(

@@ -28,8 +28,10 @@ _SAMPLES_PER_ROUND_AND_GROUP = 1  # On average. With fewer, a round would be com
 
 
 def _shape_ranges(workload: Workload) -> dict[str, ShapeRange]:
+    if not workload.sizes:
+        return {}
     ranges = {}
-    for name in workload.sizes[0].inputs if workload.sizes else ():
+    for name in workload.sizes[0].inputs:
         shapes = [size.inputs.get(name, []) for size in workload.sizes]
         if all(shape == shapes[0] for shape in shapes):
             continue

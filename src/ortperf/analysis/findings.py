@@ -11,7 +11,7 @@ from ortperf.analysis.precision import LEAST_ROUNDS, seconds_to_reach, time_advi
 from ortperf.analysis.samples import inspected
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import PERCENTILES, CaseSummary
+from ortperf.schema.summary import PERCENTILES, CaseSummary, FindingCode
 from ortperf.stats.intervals import Floats, mean_difference
 from ortperf.stats.quantiles import samples_needed
 from ortperf.units import duration, known_to, percent, percentile_name, plural
@@ -23,8 +23,14 @@ _BUSY_ROUND_SHARE = 0.2  # The finding needs this share of the rounds, and two u
 _NOISY_SPREAD = 0.08  # The standard deviation of the rounds' log medians.
 _ROUNDS_FOR_SPREAD = 3
 _RUNS_FOR_ROUND_MEDIAN = 5
-_DRIFT = 0.05
+_DRIFT = 0.05  # The least change of log latency that is worth a finding.
 _RUNS_FOR_HALVES = 6
+_ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
+_NEW_SHAPE_RATIO = 1.25
+_NEW_SHAPE_COST_S = 50e-6  # A new shape always costs a few microseconds of planning, which nobody need act on.
+
+_NOISE_ADVICE = "Stop other work, or average over it with a longer --max-time."
+_INPUT_ADVICE = "See 'ortperf inputs', and give real data with --inputs or --value."
 
 
 class Evidence:
@@ -73,9 +79,6 @@ def imprecise(seen: Evidence) -> str | None:
     return f"The median {known_to(reached, len(seen.rounds))}, {shortfall}. {advice}"
 
 
-_NOISE_ADVICE = "Stop other work, or average over it with a longer --max-time."
-
-
 def busy_machine(seen: Evidence) -> str | None:
     """The part of `noisy_machine` that rests on the system's own count of CPU time."""
     metered = [replicate.other_cores for replicate in seen.rounds if replicate.other_cores is not None]
@@ -108,7 +111,9 @@ def _shift(early: list[float], late: list[float], confidence: float) -> str | No
 def _drift_across_rounds(seen: Evidence) -> str | None:
     half = len(seen.rounds) // 2
     change = _shift(seen.round_medians[:half], seen.round_medians[-half:], 0.95) if half else None
-    return change and (
+    if not change:
+        return None
+    return (
         f"Latency {change} from the first half of the rounds to the second. "
         "Heat or other work may be changing the machine's speed. Try again, with a longer --max-time."
     )
@@ -122,10 +127,9 @@ def _drift_within_rounds(seen: Evidence) -> str | None:
     ]
     ratios = [float(np.median(late) / np.median(early)) for early, late in halves]
     change = _shift([1.0] * len(ratios), ratios, 0.99) if len(ratios) >= _ROUNDS_FOR_SPREAD else None
-    return (
-        change
-        and f"Latency {change} within each round, so the model had not settled. Try longer rounds: --duration 30."
-    )
+    if not change:
+        return None
+    return f"Latency {change} within each round, so the model had not settled. Try longer rounds: --duration 30."
 
 
 def drift(seen: Evidence) -> str | None:
@@ -152,22 +156,16 @@ def oversubscribed(seen: Evidence) -> str | None:
     return f"{wanted} threads compete for {plural(usable, 'usable CPU')}, so runs wait for each other. Try {advice}."
 
 
-_ADVICE = "See 'ortperf inputs', and give real data with --inputs or --value."
-_ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
-_NEW_SHAPE_RATIO = 1.25
-_NEW_SHAPE_COST_S = 50e-6  # A new shape always costs a few microseconds of planning, which nobody need act on.
-
-
 def degenerate_input(seen: Evidence) -> str | None:
     doubts = list(seen.case.workload.doubts)
     outputs = seen.inspected.outputs
     has_enough = sum(output.elements for output in outputs) >= _ELEMENTS_TO_JUDGE_ZEROS
     if outputs and not outputs[0].elements:
         doubts.append(
-            f"The output '{outputs[0].name}' is empty, so the model may have skipped its real work. {_ADVICE}"
+            f"The output '{outputs[0].name}' is empty, so the model may have skipped its real work. {_INPUT_ADVICE}"
         )
     elif has_enough and not any(output.non_zero for output in outputs):
-        doubts.append(f"Every output is all zeros, so the model may have skipped its real work. {_ADVICE}")
+        doubts.append(f"Every output is all zeros, so the model may have skipped its real work. {_INPUT_ADVICE}")
     return " ".join(doubts) or None
 
 
@@ -176,7 +174,7 @@ def non_finite_output(seen: Evidence) -> str | None:
         if output.non_finite:
             return (
                 f"The output '{output.name}' has {output.non_finite:,} NaN or infinite values of {output.elements:,}, "
-                f"so the inputs may not be valid. {_ADVICE}"
+                f"so the inputs may not be valid. {_INPUT_ADVICE}"
             )
     return None
 
@@ -226,7 +224,7 @@ def new_shape(seen: Evidence) -> str | None:
     )
 
 
-CHECKS: dict[str, Check] = {
+CHECKS: dict[FindingCode, Check] = {
     "degenerate-input": degenerate_input,
     "non-finite-output": non_finite_output,
     "cpu-fallback": cpu_fallback,

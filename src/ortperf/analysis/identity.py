@@ -18,7 +18,7 @@ _PATH_OPTIONS = ("inputs", "custom-ops", "runtime", "plugin")
 
 def numbered_if_equal(labels: Sequence[str]) -> list[str]:
     """Adds ' (2)' to the second of two equal labels, and so on."""
-    seen = Counter[str]()
+    seen: Counter[str] = Counter()
     numbered = []
     for label in labels:
         seen[label] += 1
@@ -91,7 +91,8 @@ def changed_conditions(before: Conditions, after: Conditions) -> list[str]:
 
 def changed_case(before: Case, after: Case) -> list[str]:
     """What two Cases differ in, as far as their timings go."""
-    old, new = case_settings(before), case_settings(after)
+    old = case_settings(before)
+    new = case_settings(after)
     changes = [
         f"{name} ({old.get(name, 'not set')} and {new.get(name, 'not set')})"
         for name in sorted(old | new)

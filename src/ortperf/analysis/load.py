@@ -5,127 +5,159 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.samples import estimate, timed, weighted
+from ortperf.analysis.samples import all_blocks, estimate, timed, weighted
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.options import Objective
-from ortperf.schema.summary import Finding, Queueing, Summary
+from ortperf.schema.options import Objective, Traffic
+from ortperf.schema.plan import Case, Plan
+from ortperf.schema.summary import Estimate, Finding, Queueing, Summary
 from ortperf.stats.intervals import critical_value, standard_error
-from ortperf.stats.quantiles import Weighted, pool, quantile_interval, samples_needed
+from ortperf.stats.quantiles import Pool, Weighted, pool, quantile_interval, samples_needed
 from ortperf.units import duration, figure, percent, plural
 
-_FULL = 0.97
-_IDLE_PENALTY = 1.1
-_Z_99 = 2.326  # Each rate is tested at 99%, so that the few of a search together hold at about 95%.
+_FULL_UTILISATION = 0.97  # From here on, a queue does not drain.
+# A stall at the very end may catch this many requests, or this share of them, without the rate being too high.
+_UNFINISHED_ALLOWED = 3
+_UNFINISHED_SHARE_ALLOWED = 0.02
+_IDLE_PENALTY = 1.1  # A run at a rate must take this many times as long as one back to back to be worth a finding.
+# Each rate is tested at 99%, on one side, so that the few rates of a search together hold at about 95%.
+_Z_99 = 2.326
+_TWO_SIDED_CONFIDENCE = 0.98
 
 
-def queueing(rounds: Sequence[Replicate], rate: float, callers: int) -> Queueing | None:
-    queues = [(block, block.queue) for each in rounds for block in each.blocks if block.queue]
+def _pool_of(times_ns: Sequence[list[int]], request_counts: Sequence[int]) -> Pool | None:
+    """Takes each Block's kept times, and the number of requests that they stand for."""
+    parts = [
+        Weighted(np.maximum(kept_ns, 1) / 1e9, np.full(len(kept_ns), count / len(kept_ns)))
+        for kept_ns, count in zip(times_ns, request_counts, strict=True)
+        if kept_ns
+    ]
+    return pool(parts) if parts else None
+
+
+def _queueing(replicates: Sequence[Replicate], traffic: Traffic) -> Queueing | None:
+    """None for a closed loop."""
+    blocks = [block for block in all_blocks(replicates) if block.queue]
+    queues = [block.queue for block in blocks if block.queue]
     if not queues:
         return None
+    request_counts = [block.count for block in blocks]
+    service = _pool_of([queue.service_ns for queue in queues], request_counts)
+    waiting = _pool_of([queue.waiting_ns for queue in queues], request_counts)
+    lateness = _pool_of([queue.lateness_ns for queue in queues], request_counts)
 
-    def samples(field: str) -> list[Weighted]:
-        lists = [(block.count, getattr(queue, field)) for block, queue in queues if getattr(queue, field)]
-        return [Weighted(np.maximum(each, 1) / 1e9, np.full(len(each), count / len(each))) for count, each in lists]
-
-    service, waiting, late = (samples(field) for field in ("service_ns", "waiting_ns", "lateness_ns"))
-    count, service_s = sum(block.count for block, _ in queues), sum(queue.service_total_ns for _, queue in queues) / 1e9
+    rate = traffic.rate or 0
+    requests = sum(request_counts)
+    total_service_s = sum(queue.service_total_ns for queue in queues) / 1e9
+    total_latency_s = sum(block.total_ns for block in blocks) / 1e9
     return Queueing(
         rate_per_s=rate,
-        unfinished=sum(queue.unfinished for _, queue in queues),
-        utilisation=rate * service_s / count / callers,
-        service_s=estimate(quantile_interval(pool(service), 0.5)) if service else None,
-        waiting_s=estimate(quantile_interval(pool(waiting), 0.5)) if waiting else None,
-        mean_service_s=service_s / count,
-        mean_waiting_s=(sum(block.total_ns for block, _ in queues) / 1e9 - service_s) / count,
-        lateness_p99_s=pool(late).all.quantile(0.99) if late else None,
+        unfinished=sum(queue.unfinished for queue in queues),
+        utilisation=rate * total_service_s / requests / traffic.callers,
+        service_s=estimate(quantile_interval(service, 0.5)) if service else None,
+        waiting_s=estimate(quantile_interval(waiting, 0.5)) if waiting else None,
+        mean_service_s=total_service_s / requests,
+        mean_waiting_s=(total_latency_s - total_service_s) / requests,
+        lateness_p99_s=lateness.all.quantile(0.99) if lateness else None,
     )
 
 
-def is_overloaded(found: Queueing, runs: int) -> bool:
-    """A few requests may be caught by a stall at the very end, without the rate being too high."""
-    return found.utilisation >= _FULL or found.unfinished > max(3, 0.02 * runs)
+def _is_overloaded(queueing: Queueing, runs: int) -> bool:
+    unfinished_allowed = max(_UNFINISHED_ALLOWED, _UNFINISHED_SHARE_ALLOWED * runs)
+    return queueing.utilisation >= _FULL_UTILISATION or queueing.unfinished > unfinished_allowed
 
 
-def shares_beyond(rounds: Sequence[Replicate], limit_s: float) -> tuple[list[float], float]:
-    """Each round's share of requests that were too slow or unfinished, and how many samples that rests on."""
-    shares, kept = [], 0
-    for replicate in rounds:
-        samples, unfinished = (
-            weighted(replicate.blocks),
-            sum(block.queue.unfinished for block in replicate.blocks if block.queue),
-        )
-        shares.append(1 - float(samples.weight_up_to(np.array(limit_s))) / (samples.total + unfinished))
-        kept += len(samples.values)
-    return shares, kept
+def _missed_share(replicate: Replicate, limit_s: float) -> float:
+    """The share of a round's requests that took longer than the limit, or did not finish."""
+    samples = weighted(replicate.blocks)
+    unfinished = sum(block.queue.unfinished for block in replicate.blocks if block.queue)
+    in_time = float(samples.weight_up_to(np.array(limit_s)))
+    return 1 - in_time / (samples.total + unfinished)
+
+
+def _wilson_upper_bound(share: float, count: int) -> float:
+    """How large a share could be, given what was seen in `count` independent samples."""
+    spread = _Z_99**2 / count
+    return (share + spread / 2 + math.sqrt(spread * share * (1 - share) + spread**2 / 4)) / (1 + spread)
 
 
 def meets(rounds: Sequence[Replicate], objective: Objective) -> bool | None:
-    """True if shown to, False if it seems not to, and None if it seems to but that is not shown."""
+    """True if shown to meet the objective, False if it seems not to, and None if it seems to but that is not shown."""
     if not rounds:
         return False
-    shares, count = shares_beyond(rounds, objective.limit_s)
-    share, allowed = max(0.0, float(np.mean(shares))), 1 - objective.level
-    if share > allowed:
+    round_shares = np.array([_missed_share(replicate, objective.limit_s) for replicate in rounds])
+    missed_share = max(0.0, float(round_shares.mean()))
+    allowed_share = 1 - objective.level
+    if missed_share > allowed_share:
         return False
-    if len(shares) < 2 or count < samples_needed(objective.level):
+    sample_count = sum(len(block.samples_ns) for block in all_blocks(rounds))
+    if len(rounds) < 2 or sample_count < samples_needed(objective.level):
         return None
-    spread = _Z_99**2 / count  # Wilson's bound holds for independent requests; a queue makes them come in bursts.
-    wilson = (share + spread / 2 + math.sqrt(spread * share * (1 - share) + spread**2 / 4)) / (1 + spread)
-    over_rounds = share + critical_value(len(shares) - 1, 0.98) * standard_error(np.array(shares))
-    return True if max(wilson, over_rounds) <= allowed else None
+    # Wilson's bound is for independent requests. A queue makes slow ones come in bursts, which the rounds show.
+    reach_over_rounds = critical_value(len(rounds) - 1, _TWO_SIDED_CONFIDENCE) * standard_error(round_shares)
+    upper_bound = max(_wilson_upper_bound(missed_share, sample_count), missed_share + reach_over_rounds)
+    return True if upper_bound <= allowed_share else None
+
+
+def _overloaded_message(queueing: Queueing, callers: int) -> str:
+    capacity_per_s = callers / queueing.mean_service_s
+    return (
+        f"{figure(queueing.rate_per_s)} requests a second need {percent(queueing.utilisation)} of the callers' time, "
+        f"and {plural(queueing.unfinished, 'request')} did not finish. The queue grows, so latency depends on how long "
+        f"the test lasts. Try --rate below {figure(capacity_per_s, 2)}, or more --callers."
+    )
+
+
+def _back_to_back_median(case: Case, plan: Plan, summary: Summary) -> Estimate | None:
+    """The median of the Case that does the same work in a closed loop, if there is one.
+
+    It is found by its traffic, since the Cases of saved results lose their roles when they are compared.
+    """
+    for other, other_summary in zip(plan.cases, summary.cases, strict=True):
+        if other.traffic.rate or other.traffic.callers != case.traffic.callers:
+            continue
+        if other.model == case.model and other.session == case.session and other.has_data_of(case):
+            return other_summary.latency_s.median
+    return None
+
+
+def _idle_penalty(queueing: Queueing, back_to_back_s: Estimate | None) -> str | None:
+    """A message, if a run is clearly slower when the model has been idle before it."""
+    service_s = queueing.service_s
+    if service_s is None or back_to_back_s is None:
+        return None
+    is_much_slower = service_s.value > max(_IDLE_PENALTY * back_to_back_s.value, back_to_back_s.high or 0)
+    could_be_chance = service_s.low and service_s.low <= back_to_back_s.value
+    if not is_much_slower or could_be_chance:
+        return None
+    return (
+        f"At {figure(queueing.rate_per_s)} a second a run takes {duration(service_s.value)}, against "
+        f"{duration(back_to_back_s.value)} back to back: caches cool and threads sleep between requests. "
+        "Plan with the slower figure."
+    )
+
+
+def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Replicate]) -> None:
+    """Does nothing for a Case that ran in a closed loop."""
+    planned = plan.cases[index]
+    case = summary.cases[index]
+    case.queueing = _queueing(replicates, planned.traffic)
+    if case.queueing is None:
+        return
+    is_overloaded = _is_overloaded(case.queueing, case.runs)
+    if objective := plan.study.objective:
+        case.meets_slo = False if is_overloaded or case.error else meets(timed(replicates), objective)
+    if is_overloaded:
+        message = _overloaded_message(case.queueing, planned.traffic.callers)
+        summary.findings.append(Finding(code="overloaded", message=message, case=index))
+    elif penalty := _idle_penalty(case.queueing, _back_to_back_median(planned, plan, summary)):
+        summary.findings.append(Finding(code="idle-penalty", message=penalty, case=index))
 
 
 def add_load(measurement: Measurement, summary: Summary) -> None:
-    plan, objective = measurement.plan, measurement.plan.study.objective
-    closed = [index for index, case in enumerate(plan.cases) if not case.traffic.rate]
-    for index, (planned, case, replicates) in enumerate(
-        zip(plan.cases, summary.cases, measurement.by_case(), strict=True)
-    ):
-        found = case.queueing = queueing(replicates, planned.traffic.rate or 0, planned.traffic.callers)
-        if found is None:
-            continue
-        overloaded = is_overloaded(found, case.runs)
-        if objective:
-            case.meets_slo = False if overloaded or case.error else meets(timed(replicates), objective)
-            if case.meets_slo and (
-                summary.best is None or found.rate_per_s > (plan.cases[summary.best].traffic.rate or 0)
-            ):
-                summary.best = index
-        if overloaded:
-            capacity = planned.traffic.callers / found.mean_service_s
-            message = (
-                f"{figure(found.rate_per_s)} requests a second need "
-                f"{percent(found.utilisation)} of the callers' time, and "
-                f"{plural(found.unfinished, 'request')} did not finish. "
-                f"The queue grows, so latency depends on how long "
-                f"the test lasts. Try --rate below {figure(capacity, 2)}, or more --callers."
-            )
-            summary.findings.append(Finding(code="overloaded", message=message, case=index))
-        twin = next(
-            (
-                each
-                for each in closed
-                if (
-                    plan.cases[each].session,
-                    plan.cases[each].model,
-                    plan.cases[each].workload.data_id,
-                    plan.cases[each].traffic.callers,
-                )
-                == (planned.session, planned.model, planned.workload.data_id, planned.traffic.callers)
-            ),
-            None,
-        )
-        busy = None if twin is None else summary.cases[twin].latency_s.median
-        if (
-            busy
-            and found.service_s
-            and not overloaded
-            and found.service_s.value > max(_IDLE_PENALTY * busy.value, busy.high or 0)
-            and (found.service_s.low or math.inf) > busy.value
-        ):
-            message = (
-                f"At {figure(found.rate_per_s)} a second a run takes {duration(found.service_s.value)}, against "
-                f"{duration(busy.value)} back to back: caches cool and threads "
-                f"sleep between requests. Plan with the slower figure."
-            )
-            summary.findings.append(Finding(code="idle-penalty", message=message, case=index))
+    """Fills in the Cases that ran at a rate. The best one has the highest rate that is shown to meet the objective."""
+    for index, replicates in enumerate(measurement.by_case()):
+        _add_open_loop(measurement.plan, summary, index, replicates)
+    queues = {index: case.queueing for index, case in enumerate(summary.cases) if case.queueing}
+    meeting = [index for index in queues if summary.cases[index].meets_slo]
+    summary.best = max(meeting, key=lambda index: queues[index].rate_per_s, default=None)
+    summary.lateness_p99_s = max(filter(None, (queue.lateness_p99_s for queue in queues.values())), default=None)

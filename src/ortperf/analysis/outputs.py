@@ -111,7 +111,8 @@ class _ErrorSums:
         if dtype_name(theirs) == "string":
             return np.asarray(ours != theirs, float)
         wide = complex if "c" in (ours.dtype.kind, theirs.dtype.kind) else float
-        wide_ours, wide_theirs = ours.astype(wide), theirs.astype(wide)
+        wide_ours = ours.astype(wide)
+        wide_theirs = theirs.astype(wide)
         wants_integers = is_integer(dtype_name(theirs))
         if wants_integers and is_integer(dtype_name(ours)):
             errors = _integer_errors(ours, theirs)
@@ -159,7 +160,8 @@ def _top_classes(part: Part) -> Array | None:
 
 
 def _count_top_classes(found: Difference, ours: Part, theirs: Part) -> None:
-    our_tops, their_tops = _top_classes(ours), _top_classes(theirs)
+    our_tops = _top_classes(ours)
+    their_tops = _top_classes(theirs)
     if our_tops is not None and their_tops is not None:
         found.score_rows += len(our_tops)
         found.same_top_class += int((our_tops == their_tops).sum())
@@ -167,7 +169,8 @@ def _count_top_classes(found: Difference, ours: Part, theirs: Part) -> None:
 
 def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bool = False) -> Difference:
     """An element may differ by atol + rtol * |wanted|; an integer only by atol, and text not at all."""
-    ours, theirs = list(_parts(got)), list(_parts(wanted))
+    ours = list(_parts(got))
+    theirs = list(_parts(wanted))
     found = Difference(mismatch=_mismatch(ours, theirs))
     if found.mismatch:
         return found
@@ -213,11 +216,14 @@ def _accumulate(total: Difference | None, found: Difference, data_set: int) -> D
         total.worst = found.worst
     if found.max_abs is not None or found.differing:
         if _is_larger(found.max_abs, total.max_abs, total.max_abs_set):
-            total.max_abs, total.max_abs_set = found.max_abs, data_set
+            total.max_abs = found.max_abs
+            total.max_abs_set = data_set
         if _is_larger(found.max_rel, total.max_rel, total.max_rel_set):
-            total.max_rel, total.max_rel_set = found.max_rel, data_set
+            total.max_rel = found.max_rel
+            total.max_rel_set = data_set
     if found.cosine is not None and (total.cosine is None or found.cosine < total.cosine):
-        total.cosine, total.cosine_set = found.cosine, data_set
+        total.cosine = found.cosine
+        total.cosine_set = data_set
     total.sets_exceeded += found.exceeded
     total.score_rows += found.score_rows
     total.same_top_class += found.same_top_class

@@ -123,7 +123,8 @@ class Stretch:
     @cached_property
     def shared_sets(self) -> SetPairs:
         """A set's runs are paired within each cycle, and the median is taken over the cycles."""
-        base, case = samples_of(self.base), samples_of(self.case)
+        base = samples_of(self.base)
+        case = samples_of(self.case)
         set_count = 1 + int(max(base.data_sets.max(), case.data_sets.max()))
 
         def cell_logs(samples: Samples) -> tuple[Integers, Floats]:

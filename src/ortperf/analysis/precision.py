@@ -78,8 +78,11 @@ def seconds_to_reach(wanted: float, reached: float | None, rounds: Sequence[Repl
 
 def time_advice(seconds: int, reached: float | None, rounds: Sequence[Replicate], stopping: Stopping) -> str:
     """A sentence that gives the time limit to try, or says that no sensible one is enough."""
-    fixed = "--runs" if stopping.runs else "--duration" if stopping.duration else ""
-    in_place = f" in place of {fixed}" if fixed else ""
+    in_place = ""
+    if stopping.runs:
+        in_place = " in place of --runs"
+    elif stopping.duration:
+        in_place = " in place of --duration"
     if seconds <= _LONGEST_ADVICE_S or reached is None or len(rounds) < _ROUNDS_TO_EXTRAPOLATE:
         return f"Try --max-time {seconds}{in_place}."
     refusal = "This machine cannot reach that precision in ten minutes"

@@ -1,147 +1,254 @@
-"""Where a profiled Case's time went, and what the profile's helper Cases show."""
+"""Where a profiled Case's time went, what the profile's helper Cases show, and how two profiles differ."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ortperf.analysis.ratios import PairedRatios
 from ortperf.analysis.samples import run_count
 from ortperf.schema.measurement import Measurement, NodeTime, Replicate
-from ortperf.schema.summary import CaseSummary, Finding, ModuleShare, NodeShare, OperatorShare, Summary
+from ortperf.schema.plan import Role
+from ortperf.schema.summary import (
+    CaseSummary,
+    Comparison,
+    Finding,
+    FindingCode,
+    ModuleShare,
+    NodeShare,
+    OperatorShare,
+    Summary,
+    TimeChange,
+)
 from ortperf.units import duration, percent
 
-REFERENCE_SIDE = 1024
+REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
+
 _SLOWEST_NODES = 50
-_FEW_MODULES = 8
-_OVERHEAD, _DENORMALS, _COPIES = 0.15, 0.9, 0.03
+_MODULE_DEPTHS = (3, 4, 5)  # How many parts of a node's name may make up its module, in the order of preference.
+_LARGEST_MODULE_SHARE = 0.8  # A module with more of the time says too little, so a greater depth is tried.
+_MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
+_LAYER_NUMBER = re.compile(r"(?<=[./_])\d+(?=[/.]|$)")
+_NOTABLE_CHANGE_SHARE = 0.02  # A smaller change is lost in the profiler's noise.
+_CPU_OPERATORS_LISTED = 5
+
+# The thresholds of the findings.
+_NOTABLE_OVERHEAD = 0.15
+_NOTABLE_FLUSHED_RATIO = 0.9
+_NOTABLE_COPY_SHARE = 0.03
 
 
-def _totals(rounds: Sequence[Replicate]) -> list[NodeTime]:
-    nodes: dict[tuple[str, str], NodeTime] = {}
-    for node in (node for each in rounds for node in each.nodes):
-        total = nodes.setdefault((node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0))
-        total.total_ns, total.calls, total.operations = (
-            total.total_ns + node.total_ns,
-            total.calls + node.calls,
-            total.operations + node.operations,
-        )
-    return sorted(nodes.values(), key=lambda node: -node.total_ns)
+class _Grouping(NamedTuple):
+    """How the names of nodes are cut down to modules."""
+
+    depth: int
+    merges_layers: bool
+
+    def module_of(self, node_name: str) -> str:
+        """The start of a name such as /encoder/layer.0/attention/self/MatMul."""
+        parts = [part for part in node_name.split("/") if part]
+        parents = parts[:-1]
+        if not parents:
+            return "(no module)"
+        path = "/" + "/".join(parents[: self.depth])
+        return _LAYER_NUMBER.sub("*", path) if self.merges_layers else path
+
+    def module_times_ns(self, nodes: Sequence[NodeTime]) -> Counter[str]:
+        times_ns: Counter[str] = Counter()
+        for node in nodes:
+            times_ns[self.module_of(node.name)] += node.total_ns
+        return times_ns
 
 
-def _module(name: str, depth: int, merge_repeats: bool) -> str:
-    """The start of a name such as /encoder/layer.0/attention/self/MatMul."""
-    parts = [part for part in name.split("/") if part][:-1][:depth]
-    path = "/" + "/".join(parts) if parts else "(no module)"
-    return re.sub(r"(?<=[./_])\d+(?=[/.]|$)", "*", path) if merge_repeats else path
+def _total_ns(nodes: Sequence[NodeTime]) -> int:
+    return sum(node.total_ns for node in nodes)
 
 
-def _module_times(nodes: list[NodeTime], depth: int, merge_repeats: bool) -> Counter[str]:
-    times = Counter[str]()
+def _choose_grouping(nodes: Sequence[NodeTime]) -> _Grouping:
+    """The least depth that splits the time up. Numbered layers merge if there are many."""
+    usual_depth = _MODULE_DEPTHS[0]
+    unmerged_modules = _Grouping(usual_depth, merges_layers=False).module_times_ns(nodes)
+    merges_layers = len(unmerged_modules) > _MOST_UNMERGED_MODULES
+    for depth in _MODULE_DEPTHS:
+        grouping = _Grouping(depth, merges_layers)
+        if max(grouping.module_times_ns(nodes).values()) < _LARGEST_MODULE_SHARE * _total_ns(nodes):
+            return grouping
+    return _Grouping(usual_depth, merges_layers)
+
+
+def _node_totals(rounds: Sequence[Replicate]) -> list[NodeTime]:
+    """Each node's totals over all the rounds, the slowest node first."""
+    totals: dict[tuple[str, str], NodeTime] = {}
+    for replicate in rounds:
+        for node in replicate.nodes:
+            total = totals.setdefault((node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0))
+            total.total_ns += node.total_ns
+            total.calls += node.calls
+            total.operations += node.operations
+    return sorted(totals.values(), key=lambda node: -node.total_ns)
+
+
+def _share(part_ns: int, total_ns: int, parts: int) -> float:
+    """The parts share equally if all were too quick for the profiler's clock."""
+    return part_ns / total_ns if total_ns else 1 / parts
+
+
+def _flop_per_s(nodes: Sequence[NodeTime]) -> float | None:
+    """Of those nodes whose operations were counted."""
+    counted = [node for node in nodes if node.operations]
+    counted_ns = _total_ns(counted)
+    return sum(node.operations for node in counted) / counted_ns * 1e9 if counted_ns else None
+
+
+def _operator_shares(nodes: Sequence[NodeTime], runs: int) -> list[OperatorShare]:
+    total_ns = _total_ns(nodes)
+    by_type = defaultdict(list)
     for node in nodes:
-        times[_module(node.name, depth, merge_repeats)] += node.total_ns
-    return times
-
-
-def _grouping(nodes: list[NodeTime]) -> tuple[int, bool]:
-    """Three levels, or as many more as it takes to split the time; numbered layers merge if there are many."""
-    merge, total = len(_module_times(nodes, 3, False)) > _FEW_MODULES, sum(node.total_ns for node in nodes)
-    return next(
-        (depth for depth in (3, 4, 5) if max(_module_times(nodes, depth, merge).values(), default=0) < 0.8 * total), 3
-    ), merge
-
-
-def _fill(case: CaseSummary, nodes: list[NodeTime], runs: int, grouping: tuple[int, bool]) -> None:
-    total_ns = sum(node.total_ns for node in nodes)
-
-    def share(part_ns: int, count: int) -> float:
-        return part_ns / total_ns if total_ns else 1 / count
-
-    def speed(members: list[NodeTime]) -> float | None:
-        counted_ns = sum(node.total_ns for node in members if node.operations)
-        return sum(node.operations for node in members) / counted_ns * 1e9 if counted_ns else None
-
-    by_type: dict[str, list[NodeTime]] = {}
-    for node in nodes:
-        by_type.setdefault(node.op_type, []).append(node)
-    for op_type, members in by_type.items():
-        time_ns = sum(node.total_ns for node in members)
-        case.operators.append(
-            OperatorShare(
-                op_type=op_type,
-                share=share(time_ns, len(by_type)),
-                seconds_per_run=time_ns / runs / 1e9,
-                nodes=len(members),
-                flop_per_s=speed(members),
-            )
+        by_type[node.op_type].append(node)
+    operators = [
+        OperatorShare(
+            op_type=op_type,
+            share=_share(_total_ns(members), total_ns, len(by_type)),
+            seconds_per_run=_total_ns(members) / runs / 1e9,
+            nodes=len(members),
+            flop_per_s=_flop_per_s(members),
         )
-    case.operators.sort(key=lambda each: -each.share)
-    modules = _module_times(nodes, *grouping).most_common()
-    case.modules = [
-        ModuleShare(name=name, share=share(time_ns, len(modules)), seconds_per_run=time_ns / runs / 1e9)
-        for name, time_ns in modules
+        for op_type, members in by_type.items()
     ]
-    case.slowest_nodes = [
+    return sorted(operators, key=lambda operator: -operator.share)
+
+
+def _module_shares(nodes: Sequence[NodeTime], runs: int, grouping: _Grouping) -> list[ModuleShare]:
+    total_ns = _total_ns(nodes)
+    times_ns = grouping.module_times_ns(nodes)
+    return [
+        ModuleShare(name=name, share=_share(time_ns, total_ns, len(times_ns)), seconds_per_run=time_ns / runs / 1e9)
+        for name, time_ns in times_ns.most_common()
+    ]
+
+
+def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
+    total_ns = _total_ns(nodes)
+    return [
         NodeShare(
             name=node.name,
             op_type=node.op_type,
             provider=node.provider,
             inputs=node.inputs,
             outputs=node.outputs,
-            share=share(node.total_ns, len(nodes)),
+            share=_share(node.total_ns, total_ns, len(nodes)),
             seconds_per_run=node.total_ns / runs / 1e9,
-            flop_per_s=speed([node]),
+            flop_per_s=_flop_per_s([node]),
         )
         for node in nodes[:_SLOWEST_NODES]
     ]
 
 
-def _findings(case: CaseSummary, helpers: dict[str, list[Replicate]]) -> dict[str, str]:
-    found = {}
-    if case.profile_overhead and case.profile_overhead.value > 1 + _OVERHEAD:
-        found["profile-overhead"] = (
-            f"Profiling made a run {percent(case.profile_overhead.value - 1)} "
-            f"slower, so small nodes look larger than they "
-            "are. Read the shares as a guide, and take the latency from 'ortperf run'."
+def _profile_overhead(case: CaseSummary) -> str | None:
+    if case.profile_overhead is None or case.profile_overhead.value <= 1 + _NOTABLE_OVERHEAD:
+        return None
+    return (
+        f"Profiling made a run {percent(case.profile_overhead.value - 1)} slower, so small nodes look larger than they "
+        "are. Read the shares as a guide, and take the latency from 'ortperf run'."
+    )
+
+
+def _denormals(unflushed: Sequence[Replicate], flushed: Sequence[Replicate]) -> str | None:
+    ratio = PairedRatios(unflushed, flushed, same_data=True).latency()
+    if ratio is None or not ratio.high or ratio.high >= _NOTABLE_FLUSHED_RATIO:
+        return None
+    return (
+        f"Flushing denormals made a run {1 / ratio.value:.2f}x faster in a paired test, so values near 1e-38 or "
+        "below are slowing it. Try --flush-denormals, or set such weights to zero."
+    )
+
+
+def _costly_copies(case: CaseSummary) -> str | None:
+    copies = [operator for operator in case.operators if operator.op_type.startswith("Memcpy")]
+    copy_share = sum(operator.share for operator in copies)
+    if copy_share <= _NOTABLE_COPY_SHARE:
+        return None
+    copy_s = sum(operator.seconds_per_run for operator in copies)
+    cpu_operators = list(dict.fromkeys(node.op_type for node in case.slowest_nodes if node.provider == "cpu"))
+    on_cpu = ", ".join(cpu_operators[:_CPU_OPERATORS_LISTED]) or "small nodes"
+    return (
+        f"Copies between providers take {percent(copy_share)} of the time, {duration(copy_s)} a run, "
+        f"which may include waiting for the device. On the CPU: {on_cpu}. Try to replace those."
+    )
+
+
+def _findings(index: int, case: CaseSummary, helper_rounds: dict[Role, list[Replicate]]) -> list[Finding]:
+    messages: dict[FindingCode, str | None] = {
+        "profile-overhead": _profile_overhead(case),
+        "denormals": _denormals(helper_rounds.get("unflushed", []), helper_rounds.get("flushed", [])),
+        "cpu-fallback": _costly_copies(case),
+    }
+    return [Finding(code=code, message=message, case=index) for code, message in messages.items() if message]
+
+
+def _time_changes(base_times_s: dict[str, float], case_times_s: dict[str, float]) -> list[TimeChange]:
+    """The largest change is first."""
+    sides = {name: (base_times_s.get(name, 0.0), case_times_s.get(name, 0.0)) for name in base_times_s | case_times_s}
+    notable_s = _NOTABLE_CHANGE_SHARE * sum(max(times_s) for times_s in sides.values())
+    changes = [
+        TimeChange(
+            name=name, base_s=base_s, case_s=case_s, change_s=case_s - base_s, notable=abs(case_s - base_s) > notable_s
         )
-    flushing = PairedRatios(helpers.get("unflushed", []), helpers.get("flushed", []), same_data=True).latency()
-    if flushing and flushing.high and flushing.high < _DENORMALS:
-        found["denormals"] = (
-            f"Flushing denormals made a run {1 / flushing.value:.2f}x faster in a paired test, so values near 1e-38 or "
-            "below are slowing it. Try --flush-denormals, or set such weights to zero."
-        )
-    copies = [each for each in case.operators if each.op_type.startswith("Memcpy")]
-    if (lost := sum(each.share for each in copies)) > _COPIES:
-        on_cpu = ", ".join(
-            list(dict.fromkeys(node.op_type for node in case.slowest_nodes if node.provider == "cpu"))[:5]
-        )
-        found["cpu-fallback"] = (
-            f"Copies between providers take {percent(lost)} of the time, "
-            f"{duration(sum(each.seconds_per_run for each in copies))} "
-            f"a run, which may include waiting for the device. On the CPU: "
-            f"{on_cpu or 'small nodes'}. Try to replace those."
-        )
-    return found
+        for name, (base_s, case_s) in sides.items()
+    ]
+    return sorted(changes, key=lambda change: -abs(change.change_s))
+
+
+def _add_changes(comparison: Comparison, base: CaseSummary, case: CaseSummary) -> None:
+    comparison.operator_changes = _time_changes(
+        {operator.op_type: operator.seconds_per_run for operator in base.operators},
+        {operator.op_type: operator.seconds_per_run for operator in case.operators},
+    )
+    comparison.module_changes = _time_changes(
+        {module.name: module.seconds_per_run for module in base.modules},
+        {module.name: module.seconds_per_run for module in case.modules},
+    )
+
+
+def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> None:
+    """A Case fails if its profiled twin does."""
+    if "profiled" in helpers and helpers["profiled"].error:
+        case.status = "failed"
+        case.error = case.error or helpers["profiled"].error
+    reference_s = helpers["reference"].latency_s.median if "reference" in helpers else None
+    if reference_s and case.operators:
+        case.reference_flop_per_s = 2 * REFERENCE_SIDE**3 / reference_s.value
 
 
 def add_profiles(measurement: Measurement, summary: Summary) -> None:
-    """The helper Cases come last in the Plan, and are left out of the Summary."""
-    plan, by_case, grouping = measurement.plan, measurement.by_case(), None
-    for index in (index for index, case in enumerate(plan.cases) if case.helps is None):
-        places = {case.stage: at for at, case in enumerate(plan.cases) if case.helps == index}
-        case, helpers = summary.cases[index], {stage: by_case[at] for stage, at in places.items()}
-        if "profiled" in places and (error := summary.cases[places["profiled"]].error):
-            case.status, case.error = "failed", case.error or error
-        if not (rounds := [each for each in helpers.get("profiled", ()) if each.nodes]):
-            continue
-        nodes = _totals(rounds)
-        grouping = grouping or _grouping(nodes)
-        _fill(case, nodes, run_count(rounds), grouping)
-        case.profile_overhead = PairedRatios(by_case[index], rounds, same_data=True).latency()
-        if "reference" in places and (median := summary.cases[places["reference"]].latency_s.median):
-            case.reference_flop_per_s = 2 * REFERENCE_SIDE**3 / median.value
-        summary.findings += [
-            Finding(code=code, message=text, case=index) for code, text in _findings(case, helpers).items()
-        ]
-    summary.cases = [each for each, case in zip(summary.cases, plan.cases, strict=True) if case.helps is None]
+    """Gives each measured Case what its helpers found, and then leaves the helpers out of the Summary.
+
+    Helpers come last in the Plan, so the other Cases keep their indexes.
+    """
+    plan = measurement.plan
+    # The first step of a profile measures helpers alone, and reads their own summaries.
+    if plan.index_of("profiled") is None or plan.index_of("measured") is None:
+        return
+    by_case = measurement.by_case()
+    main_indexes = [index for index, case in enumerate(plan.cases) if case.is_main]
+    grouping = None  # All Cases use that of the first, so that their modules can be compared.
+    for index in main_indexes:
+        case = summary.cases[index]
+        helpers = {helper.role: place for place, helper in enumerate(plan.cases) if helper.helps == index}
+        helper_rounds = {role: by_case[place] for role, place in helpers.items()}
+        profiled_rounds = [replicate for replicate in helper_rounds.get("profiled", []) if replicate.nodes]
+        if profiled_rounds:
+            nodes = _node_totals(profiled_rounds)
+            runs = run_count(profiled_rounds)
+            grouping = grouping or _choose_grouping(nodes)
+            case.operators = _operator_shares(nodes, runs)
+            case.modules = _module_shares(nodes, runs, grouping)
+            case.slowest_nodes = _slowest_nodes(nodes, runs)
+            case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
+            summary.findings += _findings(index, case, helper_rounds)
+        _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
+    for comparison in summary.comparisons:
+        _add_changes(comparison, summary.cases[comparison.base], summary.cases[comparison.case])
+    summary.cases = [summary.cases[index] for index in main_indexes]

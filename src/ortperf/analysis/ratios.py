@@ -120,9 +120,15 @@ class PairedRatios:
         return pairs.combined_sets(self._rounds) if self._shares_sets and self._rounds else None
 
     def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
-        """Of a figure such as load time."""
+        """Of a figure such as load time. None if a side never gave it."""
+        if any(_lacks(figure, side) for side in zip(*self._pairs, strict=True)):
+            return None
         logs = [math.log((figure(case) or 1) / (figure(base) or 1)) for base, case in self._pairs]
         return estimate(paired_ratio(logs, self._confidence)) if logs else None
+
+
+def _lacks(figure: Callable[[Replicate], int | None], rounds: Rounds) -> bool:
+    return all(figure(replicate) is None for replicate in rounds)
 
 
 def _sharing_a_set(stretches: list[Stretch]) -> list[Stretch]:
@@ -145,7 +151,7 @@ class UnpairedRatios:
     """As PairedRatios, for two Cases that were measured apart. Both must have been timed."""
 
     def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
-        self._sides = timed(base), timed(case)
+        self._sides = [timed(base), timed(case)]
         self._same_data = same_data
         self._confidence = confidence
 
@@ -186,6 +192,8 @@ class UnpairedRatios:
         return None
 
     def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
+        if any(_lacks(figure, side) for side in self._sides):
+            return None
         base_logs, case_logs = (np.log([figure(replicate) or 1 for replicate in side]) for side in self._sides)
         value = math.exp(case_logs.mean() - base_logs.mean())
         return estimate(unpaired_ratio(value, base_logs, case_logs, self._confidence))

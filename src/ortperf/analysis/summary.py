@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis import findings
+from ortperf.analysis import decisions, findings
 from ortperf.analysis.cases import summarise_case
 from ortperf.analysis.compare import add_comparisons
 from ortperf.analysis.findings import Check, Evidence
@@ -11,10 +11,9 @@ from ortperf.analysis.load import add_load
 from ortperf.analysis.profile import add_profiles
 from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
 from ortperf.analysis.samples import timed
-from ortperf.analysis.tune import choose_best
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Finding, Summary
+from ortperf.schema.summary import Finding, FindingCode, Summary
 from ortperf.units import plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
@@ -54,13 +53,13 @@ def _notes(seen: Evidence) -> Iterator[str]:
         yield "This result was saved before samples named their data set, so its sets may not have been timed evenly."
 
 
-def _checks(plan: Plan, index: int) -> dict[str, Check]:
+def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
     """The checks that suit a Case, by the code of their finding."""
     case = plan.cases[index]
-    if case.stage not in ("", "confirmation"):
+    if not case.is_main:
         return {}
     checks = dict(findings.CHECKS)
-    left_out: list[str] = []
+    left_out: list[FindingCode] = []
     if case.traffic.rate:  # Queueing scatters an open loop's rounds, whatever the machine does.
         checks["noisy-machine"] = findings.busy_machine
         left_out += ["drift"]
@@ -69,9 +68,11 @@ def _checks(plan: Plan, index: int) -> dict[str, Check]:
     if any(index in pair for pair in plan.study.pairs):
         # A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median.
         left_out += ["few-samples", "imprecise", "drift"]
-        if index != plan.study.pairs[0][0]:
+        first_base, _ = plan.study.pairs[0]
+        if index != first_base:  # The Cases share a machine, so one finding about it is enough.
             left_out += ["noisy-machine"]
-    if plan.study.kind == "profile":  # Its rounds are few and short on purpose.
+    # A profile's rounds are few and short on purpose. One that stopped early has no helpers, so no role shows it.
+    if plan.study.kind == "profile":
         checks["noisy-machine"] = findings.busy_machine
         left_out += ["few-samples", "imprecise", "drift"]
     return {code: check for code, check in checks.items() if code not in left_out}
@@ -97,10 +98,11 @@ def summarise(measurement: Measurement) -> Summary:
                     summary.findings.append(Finding(code=code, message=message, case=index))
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
-    if plan.study.kind == "profile":
-        add_profiles(measurement, summary)
-    if plan.study.kind == "tune":
-        choose_best(measurement, summary)
+    add_profiles(measurement, summary)
+    decisions.choose_tuned_setting(measurement, summary)
+    decisions.find_fastest_and_slowest(plan, summary)
+    if plan.study.fail_above:
+        summary.gate = decisions.overall_gate(summary, plan.study.fail_above)
     if plan.study.interrupted:
         summary.notes.append("Interrupted: this is what had been measured by then.")
     summary.notes = list(dict.fromkeys(summary.notes))

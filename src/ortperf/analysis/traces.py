@@ -3,8 +3,9 @@
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,19 @@ from ortperf.errors import RuntimeFailure
 from ortperf.runtime.providers import short_name
 from ortperf.schema.measurement import NodeTime
 
-Event = dict[str, Any]
-_KERNEL = "_kernel_time"
-_CONTROL_FLOW = ("If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
-_NAME = re.compile(r'("ph" : "X","name" :)"(.*?)"(,"args" : \{)', re.DOTALL)
+Event = dict[str, Any]  # In Chrome's trace format. "ts" is its start and "dur" its length, in microseconds.
+Shape = list[int]
+
+_KERNEL_SUFFIX = "_kernel_time"
+_OPERATORS_WITH_SUBGRAPHS = ("If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
+_EVENT_NAME = re.compile(r'(?P<before>"ph" : "X","name" :)"(?P<name>.*?)"(?P<after>,"args" : \{)', re.DOTALL)
+# Only the first shapes of a node are kept, so that result files stay small.
+_INPUTS_KEPT = 3
+_OUTPUTS_KEPT = 1
+
+
+def _with_escaped_name(match: re.Match[str]) -> str:
+    return match["before"] + json.dumps(match["name"]) + match["after"]
 
 
 def read_events(path: str) -> list[Event]:
@@ -25,81 +35,133 @@ def read_events(path: str) -> list[Event]:
     try:
         return msgspec.json.decode(text, type=list[Event])
     except msgspec.DecodeError:
-        pass  # Some runtimes write a node's name as it is, quotes and all.
+        # Some runtimes write a node's name as it is, quotes and all.
+        repaired = _EVENT_NAME.sub(_with_escaped_name, text)
     try:
-        return list(json.loads(_NAME.sub(lambda found: found[1] + json.dumps(found[2]) + found[3], text), strict=False))
+        return list(json.loads(repaired, strict=False))
     except ValueError as error:
         raise RuntimeFailure(f"The runtime's profile cannot be read: {error}.") from None
 
 
+def _is_kernel(event: Event) -> bool:
+    return bool(event["name"].endswith(_KERNEL_SUFFIX))
+
+
 def nodes_by_provider(path: str) -> dict[str, int]:
-    nodes = {each["name"]: each["args"]["provider"] for each in read_events(path) if each["name"].endswith(_KERNEL)}
-    return dict(Counter(map(short_name, nodes.values())))
+    """How many nodes ran on each execution provider."""
+    provider_of_node = {event["name"]: event["args"]["provider"] for event in read_events(path) if _is_kernel(event)}
+    return dict(Counter(map(short_name, provider_of_node.values())))
 
 
-def _shapes(event: Event, side: str) -> list[list[int]]:
-    return [shape for entry in event["args"].get(f"{side}_type_shape") or () for shape in entry.values()]
+def _shapes(kernel: Event, argument: str) -> list[Shape]:
+    """The argument is a list such as [{"float": [1, 3]}]."""
+    entries = kernel["args"].get(argument) or []
+    return [shape for entry in entries for shape in entry.values()]
 
 
-def _operations(op_type: str, inputs: list[list[int]], outputs: list[list[int]]) -> int:
-    """A multiplication and an addition for each term of each output element. Packed weights are not among the
-    inputs.
+def _matmul_terms(op_type: str, left: Shape, result: Shape) -> int:
+    """The length of the axis that is summed over. The trace does not say if a FusedMatMul transposes its input."""
+    are_matrices = len(left) > 1 and len(result) > 1
+    is_transposed = op_type == "FusedMatMul" and are_matrices and left[-2] != result[-2]
+    return left[-2] if is_transposed else left[-1]
+
+
+def _convolution_products(op_type: str, inputs: list[Shape], result: Shape) -> int:
+    image, *others = inputs
+    weights = next((shape for shape in others if len(shape) == len(image)), None)
+    if weights is None:
+        return 0
+    # A transposed convolution applies its kernel to each input element, and not for each output element.
+    positions = image if "Transpose" in op_type else result
+    return math.prod(positions) * math.prod(weights[1:])
+
+
+def _operations(op_type: str, inputs: list[Shape], outputs: list[Shape]) -> int:
+    """Counts a multiplication and an addition for each product of a MatMul, Gemm or Conv. Other nodes count 0.
+
+    Weights that the runtime has packed are not among the inputs.
     """
     if not inputs or not outputs or not inputs[0] or not math.prod(outputs[0]):
         return 0
-    left, result, terms = inputs[0], outputs[0], 0
+    left = inputs[0]
+    result = outputs[0]
     if "Gemm" in op_type:
-        terms = math.prod(left) // result[0]
-    elif "MatMul" in op_type:
-        transposed = op_type == "FusedMatMul" and len(left) > 1 < len(result) and left[-2] != result[-2]
-        terms = left[-2 if transposed else -1]
-    elif "Conv" in op_type and (weights := next((each for each in inputs[1:] if len(each) == len(left)), None)):
-        result, terms = left if "Transpose" in op_type else result, math.prod(weights[1:])
-    return 2 * math.prod(result) * terms
+        return 2 * math.prod(result) * (math.prod(left) // result[0])
+    if "MatMul" in op_type:
+        return 2 * math.prod(result) * _matmul_terms(op_type, left, result)
+    if "Conv" in op_type:
+        return 2 * _convolution_products(op_type, inputs, result)
+    return 0
 
 
-def _own_times(run: list[Event]) -> Iterator[tuple[Event, int]]:
-    """Microseconds without those of a node's subgraphs. Events are written as they end, so a parent follows its
-    body.
-    """
-    open_parents: dict[int, list[list[Any]]] = {}
-    entries: list[list[Any]] = []
-    for event in reversed(run):
-        parents = open_parents.setdefault(event["tid"], [])
-        while parents and (event["ts"] < parents[-1][0]["ts"] or event["ts"] + event["dur"] <= parents[-1][0]["ts"]):
+@dataclass(slots=True)
+class _Call:
+    """One execution of a node."""
+
+    kernel: Event
+    own_us: int  # Without the time of its subgraphs.
+
+
+def _lies_before(kernel: Event, parent: Event) -> bool:
+    return bool(kernel["ts"] < parent["ts"] or kernel["ts"] + kernel["dur"] <= parent["ts"])
+
+
+def _calls(kernels: list[Event]) -> list[_Call]:
+    """Takes the kernels of one run. They are written as they end, so in reverse a parent comes before its body."""
+    parents_by_thread: dict[int, list[_Call]] = defaultdict(list)
+    calls = []
+    for kernel in reversed(kernels):
+        parents = parents_by_thread[kernel["tid"]]
+        while parents and _lies_before(kernel, parents[-1].kernel):
             parents.pop()
         if parents:
-            parents[-1][1] -= event["dur"]
-        entries.append([event, event["dur"]])
-        if event["args"]["op_name"] in _CONTROL_FLOW:
-            parents.append(entries[-1])
-    return ((event, max(0, own)) for event, own in entries)
+            parents[-1].own_us -= kernel["dur"]
+        call = _Call(kernel, kernel["dur"])
+        calls.append(call)
+        if kernel["args"]["op_name"] in _OPERATORS_WITH_SUBGRAPHS:
+            parents.append(call)
+    return calls
 
 
-def node_times(path: str, timed_runs: Container[int]) -> list[NodeTime]:
-    """Totals over the runs with these numbers, counted from the session's first."""
-    nodes, run, number = dict[tuple[str, str], NodeTime](), list[Event](), 0
-    for event in read_events(path):
-        if event["name"].endswith(_KERNEL):
-            run.append(event)
+def _kernels_by_run(events: list[Event]) -> Iterator[list[Event]]:
+    kernels = []
+    for event in events:
+        if _is_kernel(event):
+            kernels.append(event)
         elif event["name"] == "model_run":
-            for kernel, own_us in _own_times(run) if number in timed_runs else ():
-                key, inputs, outputs = (
-                    (kernel["name"].removesuffix(_KERNEL), kernel["args"]["op_name"]),
-                    _shapes(kernel, "input"),
-                    _shapes(kernel, "output"),
-                )
-                if key not in nodes:
-                    provider = short_name(kernel["args"].get("provider", ""))
-                    nodes[key] = NodeTime(
-                        name=key[0], op_type=key[1], provider=provider, inputs=inputs[:3], outputs=outputs[:1]
-                    )
-                nodes[key].total_ns += own_us * 1000
-                nodes[key].calls += 1
-                nodes[key].operations += _operations(key[1], inputs, outputs)
-            run, number = [], number + 1
-    if run:
+            yield kernels
+            kernels = []
+    if kernels:
         raise RuntimeFailure(
             "One run makes more events than the runtime's profiler holds. Try smaller inputs or fewer loop turns."
         )
+
+
+def _add_call(nodes: dict[tuple[str, str], NodeTime], call: _Call) -> None:
+    """`nodes` has the totals so far, by name and operator type."""
+    name = call.kernel["name"].removesuffix(_KERNEL_SUFFIX)
+    op_type = call.kernel["args"]["op_name"]
+    inputs = _shapes(call.kernel, "input_type_shape")
+    outputs = _shapes(call.kernel, "output_type_shape")
+    if (name, op_type) not in nodes:
+        nodes[name, op_type] = NodeTime(
+            name=name,
+            op_type=op_type,
+            provider=short_name(call.kernel["args"].get("provider", "")),
+            inputs=inputs[:_INPUTS_KEPT],
+            outputs=outputs[:_OUTPUTS_KEPT],
+        )
+    node = nodes[name, op_type]
+    node.total_ns += max(0, call.own_us) * 1000
+    node.calls += 1
+    node.operations += _operations(op_type, inputs, outputs)
+
+
+def node_times(path: str, timed_runs: Container[int]) -> list[NodeTime]:
+    """Each node's totals over the runs with these numbers. The session's first run is number 0."""
+    nodes: dict[tuple[str, str], NodeTime] = {}
+    for number, kernels in enumerate(_kernels_by_run(read_events(path))):
+        if number in timed_runs:
+            for call in _calls(kernels):
+                _add_call(nodes, call)
     return list(nodes.values())

@@ -1,1 +1,1 @@
-"""Presents a Summary. Nothing is computed here."""
+"""Presents a Summary. It chooses what to show and how; every figure and decision comes from analysis/."""

@@ -1,20 +1,38 @@
-"""A report as plain data, which the terminal and Markdown each lay out in their own way."""
+"""A report as plain data, which each format lays out in its own way."""
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+Fact = tuple[str, str]  # A name and a text.
+Remark = tuple[str, str]  # A tag, such as "note" or a finding's code, and a text.
+
+# Control characters, line separators, marks that change the direction of text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def _escape_sequence(match: re.Match[str]) -> str:
+    return ascii(match[0]).strip("'")
+
+
 def printable(text: str, lines: bool = False) -> str:
-    """Users' text with control characters spelt out, so that it cannot drive a terminal or reorder a page."""
-    text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text).replace("\t", " ")
+    """Users' text with control characters spelt out, so that it cannot drive a terminal or reorder a page.
+
+    Line breaks are spelt out too, unless `lines` is true.
+    """
+    text = _UNPRINTABLE.sub(_escape_sequence, text).replace("\t", " ")
     return text if lines else text.replace("\n", "\\n")
 
 
 def complain(message: str, tag: str = "error") -> None:
+    """Prints a message to standard error."""
     print(f"{tag}: {printable(message, lines=True)}", file=sys.stderr)
+
+
+def any_filled(cells: Iterable[str]) -> bool:
+    return any(cell not in ("", "-") for cell in cells)
 
 
 @dataclass
@@ -26,9 +44,22 @@ class Table:
 
     @classmethod
     def of(cls, rows: list[dict[str, str]], title: str = "") -> "Table":
-        """Without the columns that hold nothing."""
-        names = [name for name in rows[0] if any(row[name] not in ("", "-") for row in rows)]
+        """A table of rows that name their columns. A column that holds nothing is left out."""
+        names = [name for name in rows[0] if any_filled(row[name] for row in rows)]
         return cls(names, [[row[name] for name in names] for row in rows], title)
+
+    @classmethod
+    def of_text(cls, columns: list[str], rows: list[list[str]]) -> "Table":
+        """A table in which every column aligns left."""
+        return cls(columns, rows, text_columns=tuple(range(len(columns))))
+
+
+class Sparkline(NamedTuple):
+    """A histogram on one line, with a label at each end."""
+
+    left_label: str
+    heights: list[float]
+    right_label: str
 
 
 @dataclass
@@ -36,7 +67,7 @@ class Document:
     title: str
     conclusions: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    histogram: tuple[str, list[float], str] | None = None  # The left edge, the heights and the right edge.
-    facts: list[tuple[str, str]] = field(default_factory=list)
+    histogram: Sparkline | None = None  # Only the terminal shows it, below the first table.
+    facts: list[Fact] = field(default_factory=list)
     dateline: str = ""
-    code: list[tuple[str, str]] = field(default_factory=list)  # Titles, and text to paste.
+    code: list[tuple[str, str]] = field(default_factory=list)  # Each is a title, and text to paste.

@@ -1,31 +1,62 @@
 """Estimates and settings as short texts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ortperf.schema.measurement import Measurement
+from ortperf.report.document import Fact
+from ortperf.schema.measurement import Machine, Measurement
+from ortperf.schema.metrics import Unit
+from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Estimate, Summary
-from ortperf.units import margin, plural, shape_range_text, shape_text
+from ortperf.units import byte_size, duration, figure, margin, plural, shape_range_text, shape_text
 
-Unit = Callable[[float], str]
+Formatter = Callable[[float], str]
+
+FORMATTERS: dict[Unit, Formatter] = {
+    "seconds": duration,
+    "bytes": byte_size,
+    "per-second": lambda rate: f"{figure(rate)}/s",
+    "cores": "{:.2f}".format,
+}
+
+_WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
 _INPUTS_LISTED = 6
 _COMMIT_DIGITS = 10
 
 
-def value(estimate: Estimate | None, unit: Unit) -> str:
-    return "-" if estimate is None else unit(estimate.value)
+def value(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.20 ms', or '-'."""
+    return "-" if estimate is None else formatter(estimate.value)
 
 
-def interval(estimate: Estimate | None, unit: Unit) -> str:
+def interval(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.18 ms to 1.22 ms'. Empty if there is no interval."""
     if estimate is None or estimate.low is None or estimate.high is None:
         return ""
-    if estimate.high > 1000 * estimate.low > 0:
+    if estimate.low > 0 and estimate.high > _WIDEST_INTERVAL * estimate.low:
         return "too wide to use"
-    return f"{unit(estimate.low)} to {unit(estimate.high)}"
+    return f"{formatter(estimate.low)} to {formatter(estimate.high)}"
 
 
-def with_error(estimate: Estimate | None, unit: Unit) -> str:
-    width = estimate.half_width if estimate else None
-    return value(estimate, unit) + ("" if width is None else f" {margin(width)}")
+def with_error(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.20 ms ±1.7%'."""
+    if estimate is None or estimate.half_width is None:
+        return value(estimate, formatter)
+    return f"{formatter(estimate.value)} {margin(estimate.half_width)}"
+
+
+def listing(texts: Sequence[str], most: int) -> str:
+    """Such as 'a; b; and 3 more'."""
+    listed = "; ".join(texts[:most])
+    return f"{listed}; and {len(texts) - most} more" if len(texts) > most else listed
+
+
+def dateline(summary: Summary) -> str:
+    """When the study began, and at which commit."""
+    if not summary.date:
+        return ""
+    minute = summary.date[: len("2000-01-01T00:00")].replace("T", " ")
+    commit = f", at commit {summary.commit[:_COMMIT_DIGITS]}" if summary.commit else ""
+    return f"{minute} UTC{commit}"
 
 
 def _input_shape(case: CaseSummary, name: str) -> str:
@@ -34,10 +65,9 @@ def _input_shape(case: CaseSummary, name: str) -> str:
     return shape_text(case.inputs[name].shape)
 
 
-def inputs(case: CaseSummary) -> str:
+def _inputs(case: CaseSummary) -> str:
     texts = [f"{name} {info.dtype}{_input_shape(case, name)}" for name, info in case.inputs.items()]
-    more = f"; and {len(texts) - _INPUTS_LISTED} more" if len(texts) > _INPUTS_LISTED else ""
-    return "; ".join(texts[:_INPUTS_LISTED]) + more or "none"
+    return listing(texts, _INPUTS_LISTED) or "none"
 
 
 def _data_sets(case: CaseSummary) -> str:
@@ -47,34 +77,37 @@ def _data_sets(case: CaseSummary) -> str:
         return ""
     if sets.timed is None:
         return f"{sets.count:,} sets"
-    return (
-        f"all {sets.count:,} sets timed" if sets.timed == sets.count else f"{sets.timed:,} of {sets.count:,} sets timed"
-    )
+    if sets.timed == sets.count:
+        return f"all {sets.count:,} sets timed"
+    return f"{sets.timed:,} of {sets.count:,} sets timed"
 
 
-def dateline(summary: Summary) -> str:
-    """When the study began, and at which commit."""
-    date = (summary.date or "")[: len("2000-01-01T00:00")].replace("T", " ")
-    commit = f", at commit {summary.commit[:_COMMIT_DIGITS]}" if summary.commit else ""
-    return f"{date} UTC{commit}" if date else ""
+def _runtime(planned: Case, case: CaseSummary, with_nodes: bool) -> str:
+    parts = [f"ONNX Runtime {case.runtime_version}", plural(case.threads or 0, "thread")]
+    if planned.traffic.callers > 1:
+        parts.append(f"{planned.traffic.callers} callers")
+    if with_nodes:
+        parts += [f"{plural(count, 'node')} on {provider}" for provider, count in case.nodes_by_provider.items()]
+    return ", ".join(parts)
 
 
-def setting_facts(measurement: Measurement, summary: Summary) -> list[tuple[str, str]]:
-    """What all the Cases have in common."""
-    same_nodes = len({str(case.nodes_by_provider) for case in summary.cases}) == 1
-    machines = [each.machine for each in measurement.replicates]
-    found = {
-        "Data": [_data_sets(case) for case in summary.cases if case.status == "ok"],
-        "Inputs": [inputs(case) for case in summary.cases if case.status == "ok"],
-        "Runtime": [
-            f"ONNX Runtime {case.runtime_version}, {plural(case.threads, 'thread')}"
-            + (f", {planned.traffic.callers} callers" if planned.traffic.callers > 1 else "")
-            + "".join(
-                f", {plural(count, 'node')} on {name}" for name, count in case.nodes_by_provider.items() if same_nodes
-            )
-            for planned, case in zip(measurement.plan.cases, summary.cases, strict=False)
+def _machine(machine: Machine) -> str:
+    return f"{machine.cpu}, {plural(machine.usable_cpus, 'usable CPU')}, {machine.system}"
+
+
+def setting_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
+    """What all the Cases have in common. A fact that differs between them is left out."""
+    finished_cases = [case for case in summary.cases if case.status == "ok"]
+    have_same_nodes = len({str(case.nodes_by_provider) for case in summary.cases}) == 1
+    texts_by_name = {
+        "Data": {_data_sets(case) for case in finished_cases},
+        "Inputs": {_inputs(case) for case in finished_cases},
+        "Runtime": {
+            _runtime(measurement.plan.cases[index], case, have_same_nodes)
+            for index, case in enumerate(summary.cases)
             if case.runtime_version and case.threads
-        ],
-        "Machine": [f"{each.cpu}, {plural(each.usable_cpus, 'usable CPU')}, {each.system}" for each in machines],
+        },
+        "Machine": {_machine(replicate.machine) for replicate in measurement.replicates},
     }
-    return [(name, texts[0]) for name, texts in found.items() if len(set(texts)) == 1 and texts[0]]
+    common = {name: texts.pop() for name, texts in texts_by_name.items() if len(texts) == 1}
+    return [(name, text) for name, text in common.items() if text]

@@ -4,7 +4,51 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from ortperf.schema.plan import InputInfo
+from ortperf.schema.plan import InputInfo, Setting
+
+Status = Literal["ok", "failed"]
+OutputState = Literal["match", "differ", "unchecked"]
+Verdict = Literal["faster", "slower", "same", "unclear"]
+GateOutcome = Literal["pass", "fail", "undecided"]
+GateCause = Literal[
+    "failed-case",
+    "outputs-differ",
+    "ratio",  # The main ratio of a comparison, against the limit.
+    "other-evidence",  # The `gate_reason` of a comparison.
+]
+TuningReason = Literal[
+    "challenger-faster",
+    "default-unusable",  # It failed, or does not meet the objective.
+    "challenger-differs",  # In its outputs.
+    "challenger-not-better",
+]
+ProviderStatus = Literal["loads", "fails", "absent"]
+FindingCode = Literal[
+    # Whether the timings are of the model's real work.
+    "degenerate-input",
+    "non-finite-output",
+    "cpu-fallback",
+    "sets-not-covered",
+    "new-shape",
+    # How far the timings can be trusted.
+    "few-samples",
+    "imprecise",
+    "noisy-machine",
+    "drift",
+    "oversubscribed",
+    # Comparisons.
+    "unpaired",
+    "tail-differs",
+    # Load tests.
+    "overloaded",
+    "idle-penalty",
+    # Profiles.
+    "profile-overhead",
+    "denormals",
+]
+
+# The level of each percentile, by its field of Latency.
+PERCENTILES = {"p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
 
 
 class Record(Struct, kw_only=True):
@@ -45,9 +89,6 @@ class Latency(Record, kw_only=True):
     max: Estimate | None = None
 
 
-PERCENTILES = {"p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
-
-
 class Histogram(Record, kw_only=True):
     edges_s: list[float]
     shares: list[float]  # What lies outside the edges is left out.
@@ -76,14 +117,16 @@ class NodeShare(ModuleShare, kw_only=True):
 
 
 class Queueing(Record, kw_only=True):
+    """What happened to requests that arrived at a rate."""
+
     rate_per_s: float
     unfinished: int
     utilisation: float
-    service_s: Estimate | None  # Medians.
-    waiting_s: Estimate | None
+    service_s: Estimate | None  # The median.
+    waiting_s: Estimate | None  # The median.
     mean_service_s: float
     mean_waiting_s: float
-    lateness_p99_s: float | None
+    lateness_p99_s: float | None  # How late requests were sent, although a caller was free.
 
 
 class DataSets(Record, kw_only=True):
@@ -119,15 +162,15 @@ class SetLatency(Record, kw_only=True):
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
-    status: Literal["ok", "failed"]
+    status: Status
     error: str | None = None
-    settings: dict[str, bool | int | float | str] = {}
+    settings: dict[str, Setting] = {}
     runtime_version: str | None = None
     threads: int | None = None
     inputs: dict[str, InputInfo] = {}
     runs: int = 0
     rounds: int = 0
-    outputs: Literal["match", "differ", "unchecked"] = "unchecked"
+    outputs: OutputState = "unchecked"
     differences: list[str] = []
     sets_checked: int | None = None  # The data sets whose outputs were looked at.
     data_sets: DataSets = field(default_factory=DataSets)
@@ -148,16 +191,13 @@ class CaseSummary(Record, kw_only=True):
     load_rss_bytes: Estimate | None = None
     peak_rss_bytes: Estimate | None = None
     busy_cores: Estimate | None = None
+    cpu_per_run_s: Estimate | None = None  # The CPU time of all threads.
     histogram: Histogram | None = None
     operators: list[OperatorShare] = []
     modules: list[ModuleShare] = []
     slowest_nodes: list[NodeShare] = []
     profile_overhead: Estimate | None = None  # Profiled over unprofiled latency.
     reference_flop_per_s: float | None = None
-
-
-Verdict = Literal["faster", "slower", "same", "unclear"]
-GateOutcome = Literal["pass", "fail", "undecided"]
 
 
 class MetricRatio(Record, kw_only=True):
@@ -179,13 +219,25 @@ class ErrorPlace(Record, kw_only=True):
     data_set: str
 
 
+class TimeChange(Record, kw_only=True):
+    """The time of one operator type or module in a run, on both sides of a profile. A side that lacks it has 0."""
+
+    name: str
+    base_s: float
+    case_s: float
+    change_s: float  # Negative where the case is faster.
+    notable: bool  # The change is more than 2% of all the time.
+
+
 class Comparison(Record, kw_only=True):
+    """One Case against its base. Both are indexes into the Summary's `cases`. A ratio is the Case over the base."""
+
     base: int
     case: int
     ratio: Estimate | None
     verdict: Verdict
     paired: bool = True
-    metrics: dict[str, MetricRatio] = {}  # Of the mean and of p90.
+    metrics: dict[str, MetricRatio] = {}  # By the name of the metric: the mean and p90.
     sets_compared: int | None = None  # The data sets that both sides timed, where they share several.
     set_to_blame: SetToBlame | None = None
     different_work: str | None = None  # How the inputs of the two sides differ, if the user did not vary them.
@@ -202,10 +254,20 @@ class Comparison(Record, kw_only=True):
     error_places: dict[str, ErrorPlace] = {}  # Where `max_abs_error`, `max_rel_error` and `cosine` were found.
     sets_checked: int | None = None
     output_mismatch: str | None = None
+    operator_changes: list[TimeChange] = []  # In a profile. The largest change is first.
+    module_changes: list[TimeChange] = []
+
+
+class GateResult(Record, kw_only=True):
+    """The outcome of --fail-above for the whole study."""
+
+    outcome: GateOutcome
+    cause: GateCause
+    reason: str
 
 
 class Finding(Record, kw_only=True):
-    code: str
+    code: FindingCode
     message: str
     case: int | None = None
 
@@ -213,16 +275,25 @@ class Finding(Record, kw_only=True):
 class Summary(Record, kw_only=True):
     cases: list[CaseSummary]
     comparisons: list[Comparison] = []
-    best: int | None = None
+    gate: GateResult | None = None
+    best: int | None = None  # The Case to use, in a tuning or in a load test with an objective.
+    best_reason: TuningReason | None = None  # In a tuning.
+    fastest: int | None = None  # By median latency, where two main Cases or more have one.
+    slowest: int | None = None
+    lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
     findings: list[Finding] = []
     notes: list[str] = []
     date: str | None = None  # When the study began, in ISO 8601.
     commit: str | None = None  # Of the git repository that holds the models.
 
+    def comparison_of(self, case: int) -> Comparison | None:
+        """The comparison of a Case with its base. None for a base, and for a Case with no partner."""
+        return next((comparison for comparison in self.comparisons if comparison.case == case), None)
+
 
 class ProviderState(Struct, kw_only=True):
     name: str
-    status: Literal["loads", "fails", "absent"]
+    status: ProviderStatus
     detail: str = ""
 
 
@@ -234,6 +305,8 @@ class DeviceInfo(Struct, kw_only=True):
 
 
 class Survey(Struct, kw_only=True):
+    """The execution providers and devices of one runtime."""
+
     runtime_version: str
     library: str
     providers: list[ProviderState]

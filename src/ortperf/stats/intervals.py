@@ -3,89 +3,108 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-
-def _central_probability(angle: float, degrees: int) -> float:
-    """P(|T| < sqrt(degrees) * tan(angle)), from the finite series that whole degrees of freedom have."""
-    odd = degrees % 2
-    steps = np.arange(1 + odd, degrees - 1, 2)
-    series = 1 + float(np.cumprod(steps / (steps + 1) * math.cos(angle) ** 2).sum())
-    if not odd:
-        return math.sin(angle) * series
-    return 2 / math.pi * (angle + (math.sin(angle) * math.cos(angle) * series if degrees > 1 else 0))
-
-
-@cache
-def critical_value(degrees: int, confidence: float = 0.95) -> float:
-    """How many standard errors a two-sided interval reaches out."""
-    low, high = 0.0, math.pi / 2
-    for _ in range(45):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _central_probability(middle, degrees) < confidence else (low, middle)
-    return math.sqrt(degrees) * math.tan(low)
-
-
 Floats = NDArray[np.float64]
+Unit = TypeVar("Unit")
 
+_BISECTION_STEPS = 45  # They find an angle to about 1e-13.
 _LONGEST_LOG_REACH = 100  # Keeps the bounds of a useless interval finite.
+_TINY = 1e-12  # Stands in for zero, which has no logarithm.
+_TRIMMED_SHARE = 0.1  # From each end.
+_MOST_JACKKNIFE_GROUPS = 20  # More would narrow the interval by under 7%, and cost much more.
 
 
 class Interval(NamedTuple):
+    """A value and its bounds. It has no bounds if there was too little data to find them."""
+
     value: float
     low: float | None = None
     high: float | None = None
 
     @classmethod
     def within(cls, value: float, log_reach: float) -> "Interval":
-        """Symmetric on the log scale, as timing errors about are. A bound cannot go below zero."""
+        """Symmetric on the log scale, as timing errors roughly are. So no bound goes below zero."""
         factor = math.exp(min(log_reach, _LONGEST_LOG_REACH))
         return cls(value, value / factor, value * factor)
 
 
+def _central_probability(angle: float, degrees: int) -> float:
+    """P(|T| < sqrt(degrees) * tan(angle)) for Student's T. With whole degrees of freedom, it is a finite series."""
+    is_even = degrees % 2 == 0
+    steps = np.arange(1 if is_even else 2, degrees - 1, 2)
+    series = 1 + float(np.cumprod(steps / (steps + 1) * math.cos(angle) ** 2).sum())
+    if is_even:
+        return math.sin(angle) * series
+    if degrees == 1:
+        return 2 / math.pi * angle
+    return 2 / math.pi * (angle + math.sin(angle) * math.cos(angle) * series)
+
+
+@cache
+def critical_value(degrees: int, confidence: float = 0.95) -> float:
+    """Student's t: how many standard errors a two-sided interval reaches out."""
+    low_angle = 0.0
+    high_angle = math.pi / 2
+    for _ in range(_BISECTION_STEPS):
+        middle = (low_angle + high_angle) / 2
+        if _central_probability(middle, degrees) < confidence:
+            low_angle = middle
+        else:
+            high_angle = middle
+    return math.sqrt(degrees) * math.tan(low_angle)
+
+
 def around(value: float, log_error: float, rounds: int, confidence: float = 0.95) -> Interval:
-    """A t interval on the log scale."""
+    """A t interval on the log scale. `log_error` is the standard error of the value's logarithm."""
     return Interval.within(value, critical_value(rounds - 1, confidence) * log_error)
 
 
 def standard_error(values: Floats) -> float:
+    """Of the mean of the values."""
     return float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def _positive(values: ArrayLike) -> Floats:
+    floats: Floats = np.asarray(values, float)
+    return np.maximum(floats, _TINY)
 
 
 def typical(per_round: ArrayLike) -> Interval:
     """The geometric mean of positive figures."""
-    logs = np.log(np.maximum(np.asarray(per_round, float), 1e-12))
+    logs = np.log(_positive(per_round))
     value = math.exp(logs.mean())
-    return around(value, standard_error(logs), len(logs)) if len(logs) > 1 else Interval(value)
+    if len(logs) < 2:
+        return Interval(value)
+    return around(value, standard_error(logs), len(logs))
 
 
 def ratio_of_totals(numerators: ArrayLike, denominators: ArrayLike) -> Interval:
-    """Such as total time over total runs, with the error that a jackknife over rounds gives."""
-    above, below = (np.maximum(np.asarray(each, float), 1e-12) for each in (numerators, denominators))
-    value, rounds = float(above.sum() / below.sum()), len(above)
+    """Such as total time over total runs. Each round gives one of each, and the error is a jackknife over rounds."""
+    above = _positive(numerators)
+    below = _positive(denominators)
+    value = float(above.sum() / below.sum())
+    rounds = len(above)
     if rounds < 2:
         return Interval(value)
-    without_each = np.log(np.maximum(above.sum() - above, 1e-12) / np.maximum(below.sum() - below, 1e-12))
-    return around(value, standard_error(without_each) * (rounds - 1), rounds)
+    logs_without_one = np.log(_positive(above.sum() - above) / _positive(below.sum() - below))
+    return around(value, standard_error(logs_without_one) * (rounds - 1), rounds)
 
 
 def mean_difference(first: Floats, second: Floats, confidence: float) -> Interval:
     """`second` less `first`, for two independent samples. The smaller one sets the degrees of freedom."""
-    value, fewer = float(second.mean() - first.mean()), min(len(first), len(second))
-    if fewer < 2:
+    value = float(second.mean() - first.mean())
+    smaller_count = min(len(first), len(second))
+    if smaller_count < 2:
         return Interval(value)
-    reach = critical_value(fewer - 1, confidence) * math.hypot(standard_error(first), standard_error(second))
+    error = math.hypot(standard_error(first), standard_error(second))
+    reach = critical_value(smaller_count - 1, confidence) * error
     return Interval(value, value - reach, value + reach)
-
-
-Unit = TypeVar("Unit")
-
-_TRIMMED_SHARE = 0.1  # From each end.
-_MOST_JACKKNIFE_GROUPS = 20  # More would narrow the interval by under 7%, and cost much more.
 
 
 def paired_ratio(log_ratios: ArrayLike, confidence: float = 0.95) -> Interval:
@@ -103,12 +122,13 @@ def paired_ratio(log_ratios: ArrayLike, confidence: float = 0.95) -> Interval:
 
 
 def unpaired_ratio(value: float, base_logs: ArrayLike, case_logs: ArrayLike, confidence: float) -> Interval:
-    """For two independent samples. The smaller one sets the degrees of freedom."""
-    sides = [np.asarray(logs, float) for logs in (base_logs, case_logs)]
-    fewer = min(map(len, sides))
-    if fewer < 2:
+    """The interval of a ratio of two independent samples. The smaller one sets the degrees of freedom."""
+    base = np.asarray(base_logs, float)
+    case = np.asarray(case_logs, float)
+    smaller_count = min(len(base), len(case))
+    if smaller_count < 2:
         return Interval(value)
-    return around(value, math.hypot(*map(standard_error, sides)), fewer, confidence)
+    return around(value, math.hypot(standard_error(base), standard_error(case)), smaller_count, confidence)
 
 
 def jackknife(statistic: Callable[[Sequence[Unit]], float], units: Sequence[Unit]) -> tuple[float, int]:
@@ -118,12 +138,12 @@ def jackknife(statistic: Callable[[Sequence[Unit]], float], units: Sequence[Unit
     """
     groups = min(len(units), _MOST_JACKKNIFE_GROUPS)
     edges = [len(units) * group // groups for group in range(groups + 1)]
-    without_each = [statistic([*units[: edges[group]], *units[edges[group + 1] :]]) for group in range(groups)]
-    return standard_error(np.array(without_each)) * (groups - 1), groups
+    without_one = [statistic([*units[:start], *units[end:]]) for start, end in pairwise(edges)]
+    return standard_error(np.array(without_one)) * (groups - 1), groups
 
 
 def with_allowance(value: float, error: float, units: int, allowance: float, confidence: float) -> Interval:
     """A t interval from so many units, widened by a further standard error that is taken as known."""
-    measured = critical_value(units - 1, confidence) * error
-    allowed = NormalDist().inv_cdf((1 + confidence) / 2) * allowance
-    return Interval.within(value, math.hypot(measured, allowed))
+    measured_reach = critical_value(units - 1, confidence) * error
+    allowed_reach = NormalDist().inv_cdf((1 + confidence) / 2) * allowance
+    return Interval.within(value, math.hypot(measured_reach, allowed_reach))

@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 
 from ortperf.stats.intervals import Floats, Interval, around, critical_value, standard_error
 
-_RESAMPLES = 400
+Integers = NDArray[np.int64]
+
+_RESAMPLES = 400  # They give the bootstrap's spread to within about 4%.
+# A resampled quantile is looked up among this many latencies, which reach this far to either side in log odds.
 _GRID_POINTS = 400
 _GRID_LOG_ODDS = 5
-_TAIL_LEVEL = 0.9
+_TAIL_LEVEL = 0.9  # From this level up, a quantile depends on how often a process stalls.
 _Z_95 = 1.96
+_RISK_OF_EMPTY_TAIL = 0.01
 
 
 class Weighted:
@@ -23,35 +27,47 @@ class Weighted:
 
     def __init__(self, values: Floats, weights: Floats) -> None:
         order = np.argsort(values, kind="stable")
-        self.values, self.weights = values[order], weights[order]
+        self.values = values[order]
+        self.weights = weights[order]
         self.cumulative = np.concatenate([[0], np.cumsum(self.weights)])
         self.total = float(self.cumulative[-1])
 
     def quantiles(self, levels: Floats) -> Floats:
-        return np.asarray(np.interp(levels * self.total, self.cumulative[1:] - self.weights / 2, self.values))
+        """Interpolates between the samples, each of which sits in the middle of the runs that it stands for."""
+        middle_ranks = self.cumulative[1:] - self.weights / 2
+        return np.asarray(np.interp(levels * self.total, middle_ranks, self.values))
 
     def quantile(self, level: float) -> float:
         return float(self.quantiles(np.array(level)))
 
     def weight_up_to(self, limits: Floats) -> Floats:
+        """For each limit, the number of runs that took no longer."""
         return self.cumulative[np.searchsorted(self.values, limits, "right")]
 
 
 class Pool(NamedTuple):
+    """The same samples twice: by round, and all together."""
+
     rounds: Sequence[Weighted]
     all: Weighted
 
 
 def pool(rounds: Sequence[Weighted]) -> Pool:
-    values, weights = [each.values for each in rounds], [each.weights for each in rounds]
-    return Pool(rounds, Weighted(np.concatenate(values), np.concatenate(weights)))
+    values = np.concatenate([samples.values for samples in rounds])
+    weights = np.concatenate([samples.weights for samples in rounds])
+    return Pool(rounds, Weighted(values, weights))
+
+
+def _chance_of_under_two_beyond(level: float, count: int) -> float:
+    """The probability that none or only one of `count` samples lies beyond the quantile."""
+    return level**count + count * (1 - level) * level ** (count - 1)
 
 
 @cache
 def samples_needed(level: float) -> int:
     """MLPerf's early-stopping rule: enough that, with 99% confidence, two or more samples lie beyond the quantile."""
     count = 2
-    while level**count + count * (1 - level) * level ** (count - 1) > 0.01:
+    while _chance_of_under_two_beyond(level, count) > _RISK_OF_EMPTY_TAIL:
         count += 1
     return count
 
@@ -65,10 +81,14 @@ def _grid_around(samples: Weighted, level: float) -> Floats:
 def _bootstrap_error(samples: Pool, level: float, grid: Floats) -> float:
     """The spread of the log quantile when whole rounds are drawn again, with replacement."""
     count = len(samples.rounds)
-    surplus_below = np.array([one.weight_up_to(grid) - level * one.total for one in samples.rounds])
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    # For each round and grid point: the runs up to that point, less those that the quantile has below it.
+    surplus = np.array([own.weight_up_to(grid) - level * own.total for own in samples.rounds])
+    rng = np.random.default_rng(0)  # Fixed, so that a result always has the same summary.
+    times_drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     # einsum, since a matrix product would leave BLAS threads spinning beside the next round.
-    places = (np.einsum("dr,rg->dg", draws.astype(float), surplus_below) < 0).sum(axis=1)
+    resampled_surplus = np.einsum("dr,rg->dg", times_drawn.astype(float), surplus)
+    # A resample's quantile is the first grid point at which its surplus is not negative.
+    places = (resampled_surplus < 0).sum(axis=1)
     quantiles = grid[np.minimum(places, _GRID_POINTS - 1)]
     return float(np.log(quantiles).std()) * math.sqrt(count / (count - 1))
 
@@ -80,13 +100,17 @@ def _plausible_tail(samples: Pool, level: float, grid: Floats) -> Floats:
     so upward the error is at least Cox's for the mean of a log-normal.
     """
     count = len(samples.rounds)
-    totals = np.array([[one.total] for one in samples.rounds])
-    beyond = np.maximum(totals - np.array([one.weight_up_to(grid) for one in samples.rounds]), 0)
+    # These have a row for each round. `beyond` has a column for each grid point.
+    totals = np.array([[own.total] for own in samples.rounds])
+    beyond = np.maximum(totals - np.array([own.weight_up_to(grid) for own in samples.rounds]), 0)
     half_sample = samples.all.total / len(samples.all.values) / 2  # So that a share of nothing has a logarithm.
-    without_each = np.log((beyond.sum(axis=0) - beyond + half_sample) / (totals.sum() - totals))
-    jackknife_error = without_each.std(axis=0, ddof=1) * (count - 1) / math.sqrt(count)
+
+    logs_without_one = np.log((beyond.sum(axis=0) - beyond + half_sample) / (totals.sum() - totals))
+    jackknife_error = logs_without_one.std(axis=0, ddof=1) * (count - 1) / math.sqrt(count)
     variance = np.log((beyond + half_sample) / totals).var(axis=0, ddof=1)
     cox_error = np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+
+    # At the true quantile, the share of runs beyond is 1 - level, and this is zero.
     with np.errstate(divide="ignore"):
         log_excess = np.log(beyond.sum(axis=0) / totals.sum() / (1 - level))
     error = np.where(log_excess < 0, np.maximum(jackknife_error, cox_error), jackknife_error)
@@ -105,7 +129,7 @@ def quantile_interval(samples: Pool, level: float) -> Interval:
     if len(samples.rounds) < 2:
         return Interval(value)
     grid = _grid_around(samples.all, level)
-    log_medians = np.log([one.quantile(0.5) for one in samples.rounds])
+    log_medians = np.log([own.quantile(0.5) for own in samples.rounds])
     process_error = standard_error(log_medians) * math.sqrt(1 + NormalDist().inv_cdf(level) ** 2)
     error = max(process_error, _bootstrap_error(samples, level, grid))
     _, low, high = around(value, error, len(samples.rounds))
@@ -127,14 +151,12 @@ def mixture_median_interval(samples: Weighted, round_log_speeds: Floats, drawn_s
     count = len(samples.values)
     near_share = float(np.mean(np.abs(np.log(samples.values / value)) <= noise))
     drawn_share = min(1, drawn_share + near_share)
-    rank_doubt = max(_Z_95 * math.sqrt(0.25 * drawn_share / count), 1 / count)
+    rank_variance = 0.5 * (1 - 0.5) * drawn_share / count  # A binomial's, at the median.
+    rank_doubt = max(_Z_95 * math.sqrt(rank_variance), 1 / count)
     speed_reach = critical_value(len(round_log_speeds) - 1) * standard_error(round_log_speeds)
     low_reach = math.hypot(speed_reach, math.log(value / samples.quantile(0.5 - rank_doubt)))
     high_reach = math.hypot(speed_reach, math.log(samples.quantile(0.5 + rank_doubt) / value))
     return Interval(value, value / math.exp(low_reach), value * math.exp(high_reach))
-
-
-Integers = NDArray[np.int64]
 
 
 def trimmed_means(groups: Integers, values: Floats, trimmed_share: float) -> tuple[Integers, Floats]:

@@ -84,7 +84,7 @@ class Result(Measurement, kw_only=True, dict=True):
     def charts(self) -> list[image.Spec]:
         """As Vega-Lite specifications."""
         image.require_charts("A chart")
-        from ortperf.report.charts.choice import charts_for
+        from ortperf.report.layout import charts_for
 
         return charts_for(self, self.summary)
 

@@ -1,162 +1,208 @@
-"""Charts of several Cases or bindings. Users' text goes in only as data."""
+"""Charts of several Cases or bindings."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import altair as alt
 
-from ortperf.report.charts.style import chart, time_scale
+from ortperf.report.charts.style import (
+    GUIDE_COLOUR,
+    LABEL_PIXELS,
+    MOST_CASES,
+    Chart,
+    Row,
+    colour_by_name,
+    new_chart,
+    new_layer,
+    unit_for,
+)
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
 from ortperf.report.document import printable
 from ortperf.report.views.bindings import Rows
-from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Estimate, Summary
-from ortperf.units import percentile_name
+from ortperf.schema.metrics import Metric
+from ortperf.schema.options import Objective
+from ortperf.schema.plan import Setting
+from ortperf.schema.summary import CaseSummary, Estimate, Summary
 
-_MOST_ROWS = 60
-_MOST_SIZED_CASES = 4
+_MOST_DOTS = 60
+_MOST_TICKS = 40
+_DOT_ROW_PIXELS = 26
 _BAR_PIXELS = 12
-_LEGEND = alt.Legend(orient="bottom", direction="vertical", labelLimit=320, title=None)
+_LEGEND_LABEL_PIXELS = 320
+_BINDING_LABEL_PIXELS = 260
+# An axis is logarithmic if its largest value is more than this many times its smallest.
+_LOG_X_SPREAD = 12
+_LOG_Y_SPREAD = 25
+_LONGEST_ERROR_BAR = 3  # As a factor. A vast interval would flatten the lines.
 
 
-def _bounds(estimate: Estimate, scale: float = 1.0) -> dict[str, float]:
-    return {name: (estimate[name] or estimate.value) / scale for name in ("value", "low", "high")}
+class _Point(NamedTuple):
+    line: str
+    x: float
+    y: Estimate
 
 
-def _dots(rows: list[dict[str, Any]], title: str, axis: str) -> Any:
-    base = chart(rows[:_MOST_ROWS], title, height=alt.Step(26)).encode(
-        y=alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=180))
-    )
-    x = alt.X("low:Q", title=axis, scale=alt.Scale(zero=False, padding=16))
-    return base.mark_rule(strokeWidth=2).encode(x, x2="high:Q") + base.mark_point(
-        filled=True, size=70, opacity=1
-    ).encode(x="value:Q")
-
-
-def _lines(rows: list[dict[str, Any]], title: str, x_title: str, y_title: str) -> Any:
-    def scale(field: str, spread: float) -> alt.Scale:
-        values = [row[field] for row in rows]
-        return (
-            alt.Scale(type="log", nice=False, padding=12)
-            if 0 < spread * min(values, default=0) < max(values, default=0)
-            else alt.Scale(padding=12)
-        )
-
-    colour = alt.Color("name:N", sort=None, legend=_LEGEND if len({row["name"] for row in rows}) > 1 else None)
-    base = chart(rows, title).encode(
-        alt.X(
-            "x:Q",
-            title=printable(x_title),
-            scale=scale("x", 12),
-            axis=alt.Axis(values=sorted({row["x"] for row in rows})[:40], format=",.3~r"),
-        ),
-        colour,
-    )
-    y = alt.Y("value:Q", title=y_title, scale=scale("value", 25))
-    return base.mark_line(point=True).encode(y) + base.mark_rule(clip=True, opacity=0.6).encode(
-        y=alt.Y("shown_low:Q", title=y_title), y2="shown_high:Q"
-    ).transform_calculate(shown_low="max(datum.low, datum.value / 3)", shown_high="min(datum.high, datum.value * 3)")
-
-
-def sweep_chart(measurement: Measurement, summary: Summary) -> Any:
-    cases = [(case, case.latency_s.median) for case in summary.cases if case.latency_s.median]
-    scale, unit = time_scale([median.value for _, median in cases])
-    numbers = {key: {case.settings.get(key) for case, _ in cases} for case, _ in cases for key in case.settings}
-    numbers = {
-        key: values
-        for key, values in numbers.items()
-        if len(values) > 1 and all(type(each) in (int, float) for each in values)
+def _estimate_fields(estimate: Estimate, unit: float = 1.0) -> dict[str, float]:
+    """An estimate with no interval has both bounds at its value."""
+    return {
+        "value": estimate.value / unit,
+        "low": (estimate.low or estimate.value) / unit,
+        "high": (estimate.high or estimate.value) / unit,
     }
-    title, axis = "Median latency, with 95% intervals", f"latency ({unit})"
-    if not numbers:
-        return _dots([{"name": printable(case.label), **_bounds(median, scale)} for case, median in cases], title, axis)
-    key = max(numbers, key=lambda each: len(numbers[each]))
-    rows = [
-        {
-            "name": printable(" ".join(case.label.replace(f"{key}={case.settings[key]}", "").split())),
-            "x": case.settings[key],
-            **_bounds(median, scale),
-        }
-        for case, median in cases
-    ]
-    return _lines(rows, title, key, axis)
 
 
-def size_chart(measurement: Measurement, summary: Summary) -> Any:
+def _dashed_lines(values: Sequence[float]) -> Chart:
+    """The caller encodes "value" on the axis that the lines cross."""
+    return new_layer([{"value": value} for value in values]).mark_rule(strokeDash=[5, 4], color=GUIDE_COLOUR)
+
+
+def _dot_chart(rows: Sequence[Row], title: str, x_title: str) -> Chart:
+    """A dot with its interval for each row. A row has a "name" and the fields of an estimate."""
+    names = alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=LABEL_PIXELS))
+    base = new_chart(rows[:_MOST_DOTS], title, height=alt.Step(_DOT_ROW_PIXELS)).encode(y=names)
+    low = alt.X("low:Q", title=x_title, scale=alt.Scale(zero=False, padding=16))
+    intervals = base.mark_rule(strokeWidth=2).encode(low, x2="high:Q")
+    dots = base.mark_point(filled=True, size=70, opacity=1).encode(x="value:Q")
+    return intervals + dots
+
+
+def _scale_for(values: Sequence[float], log_spread: float) -> alt.Scale:
+    if values and min(values) > 0 and max(values) > log_spread * min(values):
+        return alt.Scale(type="log", nice=False, padding=12)
+    return alt.Scale(padding=12)
+
+
+def _latency_lines(points: Sequence[_Point], title: str, x_title: str, limit_s: float | None = None) -> Chart:
+    """Lines through latencies, with their intervals, and a dashed line at the limit."""
+    unit = unit_for([point.y.value for point in points])
+    rows = [{"name": point.line, "x": point.x, **_estimate_fields(point.y, unit.seconds)} for point in points]
+    x_values = sorted({point.x for point in points})
+    x = alt.X(
+        "x:Q",
+        title=printable(x_title),
+        scale=_scale_for(x_values, _LOG_X_SPREAD),
+        axis=alt.Axis(values=x_values[:_MOST_TICKS], format=",.3~r"),
+    )
+    has_several_lines = len({point.line for point in points}) > 1
+    base = new_chart(rows, title).encode(x, colour_by_name(has_several_lines, _LEGEND_LABEL_PIXELS))
+
+    y_scale = _scale_for([point.y.value for point in points], _LOG_Y_SPREAD)
+    lines = base.mark_line(point=True).encode(alt.Y("value:Q", title=unit.latency_title, scale=y_scale))
+    error_bars = (
+        base.mark_rule(clip=True, opacity=0.6)
+        .encode(y=alt.Y("shown_low:Q", title=unit.latency_title), y2="shown_high:Q")
+        .transform_calculate(
+            shown_low=f"max(datum.low, datum.value / {_LONGEST_ERROR_BAR})",
+            shown_high=f"min(datum.high, datum.value * {_LONGEST_ERROR_BAR})",
+        )
+    )
+    chart = lines + error_bars
+    if limit_s is not None:
+        chart += _dashed_lines([limit_s / unit.seconds]).encode(y="value:Q")
+    return chart
+
+
+def _is_number(value: Setting) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _setting_for_x_axis(cases: Sequence[CaseSummary]) -> str | None:
+    """The numeric setting that takes the most values. Every Case must have it."""
+    values_by_key = defaultdict(list)
+    for case in cases:
+        for key, value in case.settings.items():
+            values_by_key[key].append(value)
+    distinct_counts = {
+        key: len(set(values))
+        for key, values in values_by_key.items()
+        if len(values) == len(cases) and all(map(_is_number, values))
+    }
+    varied = [key for key, count in distinct_counts.items() if count > 1]
+    return max(varied, key=distinct_counts.__getitem__, default=None)
+
+
+def _label_without(case: CaseSummary, key: str) -> str:
+    words = case.label.replace(f"{key}={case.settings[key]}", "").split()
+    return printable(" ".join(words))
+
+
+def sweep_chart(summary: Summary) -> Chart:
+    """The medians as lines over a numeric setting or, if none was varied, as a dot for each Case."""
+    title = "Median latency, with 95% intervals"
+    medians = [(case, case.latency_s.median) for case in summary.cases if case.latency_s.median]
+    key = _setting_for_x_axis([case for case, _ in medians])
+    if key is not None:
+        points = [_Point(_label_without(case, key), float(case.settings[key]), median) for case, median in medians]
+        return _latency_lines(points, title, key)
+    unit = unit_for([median.value for _, median in medians])
+    rows = [{"name": printable(case.label), **_estimate_fields(median, unit.seconds)} for case, median in medians]
+    return _dot_chart(rows, title, unit.latency_title)
+
+
+def size_chart(summary: Summary) -> Chart | None:
     """A bar for each size and Case, where the data sets differ in size."""
-    cases = summary.cases[:_MOST_SIZED_CASES]
+    cases = summary.cases[:MOST_CASES]
     if not have_same_sizes(cases):
         return None
-    points = [(case, size, size.median_s) for case in cases for size in case.sizes if size.median_s]
-    scale, unit = time_scale([median.value for _, _, median in points])
+    bars = []
+    for case in cases:
+        bars += [(case.label, size_label(case, size), size.median_s.value) for size in case.sizes if size.median_s]
+    unit = unit_for([median_s for _, _, median_s in bars])
     rows = [
-        {"name": printable(case.label), "size": printable(size_label(case, size)), "value": median.value / scale}
-        for case, size, median in points
+        {"name": printable(label), "size": printable(size), "value": median_s / unit.seconds}
+        for label, size, median_s in bars
     ]
-    height = _BAR_PIXELS * len(cases[0].sizes) * (1 + len(cases))
-    return (
-        chart(rows, "Median latency by size", height)
-        .mark_bar()
-        .encode(
-            alt.X("value:Q", title=f"latency ({unit})"),
-            alt.Y("size:N", sort=None, title=printable(size_heading(cases[0])), axis=alt.Axis(labelLimit=180)),
-            alt.YOffset("name:N", sort=None),
-            alt.Color("name:N", sort=None, legend=_LEGEND if len(cases) > 1 else None),
-        )
+    bars_and_gaps = len(cases[0].sizes) * (len(cases) + 1)
+    chart = new_chart(rows, "Median latency by size", _BAR_PIXELS * bars_and_gaps)
+    return chart.mark_bar().encode(
+        alt.X("value:Q", title=unit.latency_title),
+        alt.Y("size:N", sort=None, title=printable(size_heading(cases[0])), axis=alt.Axis(labelLimit=LABEL_PIXELS)),
+        alt.YOffset("name:N", sort=None),
+        colour_by_name(len(cases) > 1, _LEGEND_LABEL_PIXELS),
     )
 
 
-def load_chart(measurement: Measurement, summary: Summary) -> Any:
-    objective = measurement.plan.study.objective
-    names = dict.fromkeys(["median", *([objective.percentile] if objective else ["p90", "p99"])])
-    points = [
-        (case, name)
-        for name in names
-        for case in summary.cases
-        if case.throughput_per_s and case.latency_s[name] and (case.queueing or name == "median")
-    ]
-    scale, unit = time_scale([case.latency_s[name].value for case, name in points])
+def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective | None) -> Chart:
+    """A line for each of the latency metrics. A back-to-back Case shows only its median."""
+    points = []
+    for metric in metrics:
+        for case in summary.cases:
+            latency = metric.of(case)
+            if latency is None or case.throughput_per_s is None:
+                continue
+            if case.queueing:
+                points.append(_Point(metric.label, case.throughput_per_s.value, latency))
+            elif metric.name == "median":
+                points.append(_Point("median, back to back", case.throughput_per_s.value, latency))
+    limit_s = objective.limit_s if objective else None
+    return _latency_lines(points, "Latency against throughput", "requests finished a second", limit_s)
+
+
+def ratio_chart(summary: Summary, fail_above: float | None) -> Chart:
+    """A dot for each comparison, with dashed lines at 1 and at the gate's limit."""
     rows = [
-        {
-            "name": percentile_name(name) if case.queueing else "median, back to back",
-            "x": case["throughput_per_s"].value,
-            **_bounds(case.latency_s[name], scale),
-        }
-        for case, name in points
+        {"name": printable(summary.cases[comparison.case].label), **_estimate_fields(comparison.ratio)}
+        for comparison in summary.comparisons
+        if comparison.ratio
     ]
-    drawn = _lines(rows, "Latency against throughput", "requests finished a second", f"latency ({unit})")
-    if objective:
-        drawn += (
-            alt.Chart(alt.InlineData(values=[{"value": objective.limit_s / scale}]))
-            .mark_rule(strokeDash=[5, 4], color="#888")
-            .encode(y="value:Q")
-        )
-    return drawn
+    dots = _dot_chart(rows, "Ratio to the base, with 95% intervals", "ratio (below 1 is faster)")
+    marked_ratios = [1, 1 + fail_above] if fail_above else [1]
+    return dots + _dashed_lines(marked_ratios).encode(x="value:Q")
 
 
-def ratio_chart(measurement: Measurement, summary: Summary) -> Any:
-    rows = [
-        {"name": printable(summary.cases[each.case].label), **_bounds(each.ratio)}
-        for each in summary.comparisons
-        if each.ratio
-    ]
-    marks: list[dict[str, float]] = [
-        {"value": 1},
-        *([{"value": 1 + limit}] if (limit := measurement.plan.study.fail_above) else []),
-    ]
-    lines = alt.Chart(alt.InlineData(values=marks)).mark_rule(strokeDash=[5, 4], color="#888").encode(x="value:Q")
-    return _dots(rows, "Ratio to the base, with 95% intervals", "ratio (below 1 is faster)") + lines
-
-
-def binding_chart(rows: Rows) -> Any:
+def binding_chart(rows: Rows) -> Chart:
+    """A line for each binding over the sizes of input or, for the user's own model, a bar for each."""
     values = [{"binding": row["name"], "side": row["dim"], "us": row["median"] * 1e6} for row in rows]
-    chart = alt.Chart(alt.InlineData(values=values), title="Time per call", width=560, height=320)
-    title = "microseconds per call"
+    chart = new_chart(values, "Time per call", height=320)
+    time_title = "microseconds per call"
     if not rows or rows[0]["dim"] is None:
         return chart.mark_bar().encode(
-            alt.X("us:Q", title=title), alt.Y("binding:N", sort=None, title=None, axis=alt.Axis(labelLimit=260))
+            alt.X("us:Q", title=time_title),
+            alt.Y("binding:N", sort=None, title=None, axis=alt.Axis(labelLimit=_BINDING_LABEL_PIXELS)),
         )
     return chart.mark_line(point=True).encode(
         alt.X("side:Q", scale=alt.Scale(type="log"), title="side of the square input"),
-        alt.Y("us:Q", scale=alt.Scale(type="log"), title=title),
-        alt.Color("binding:N", sort=None, title=None, legend=alt.Legend(labelLimit=260)),
+        alt.Y("us:Q", scale=alt.Scale(type="log"), title=time_title),
+        alt.Color("binding:N", sort=None, title=None, legend=alt.Legend(labelLimit=_BINDING_LABEL_PIXELS)),
     )

@@ -1,102 +1,137 @@
 """Charts of raw timings and of operators."""
 
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import altair as alt
 
-from ortperf.report.charts.style import chart, time_scale
+from ortperf.report.charts.style import (
+    GUIDE_COLOUR,
+    MOST_CASES,
+    Chart,
+    Row,
+    TimeUnit,
+    colour_by_name,
+    new_chart,
+    new_layer,
+    unit_for,
+)
 from ortperf.report.document import printable
-from ortperf.report.views.profile import changes, seconds_by
-from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Summary
+from ortperf.schema.measurement import Block, Measurement, Replicate
+from ortperf.schema.summary import CaseSummary, Summary
 
-_MOST_POINTS = 900
-_MOST_CASES = 4
-_MOST_BARS = 12
+# These keep the page small.
+_MOST_DOTS = 900
+_MOST_ROUND_LINES = 200
+_MOST_OPERATORS = 12
 
-
-def _colour(count: int) -> alt.Color:
-    return alt.Color(
-        "name:N",
-        sort=None,
-        legend=alt.Legend(orient="bottom", direction="vertical", title=None, labelLimit=180) if count > 1 else None,
-    )
+_ROUND_LINE_STEP_NS = 10**7  # Rounds that begin within the same step share a line.
+_BAR_PIXELS = 12
+_OPERATOR_LABEL_PIXELS = 150
 
 
-def distribution(measurement: Measurement, summary: Summary) -> Any:
-    cases = [(case.label, case.histogram) for case in summary.cases[:_MOST_CASES] if case.histogram]
-    scale, unit = time_scale([histogram.edges_s[0] for _, histogram in cases])
-    rows = [
-        {"name": printable(label), "from": left / scale, "to": right / scale, "share": share, "floor": 0}
-        for label, histogram in cases
-        for left, right, share in zip(histogram.edges_s, histogram.edges_s[1:], histogram.shares, strict=False)
-    ]
-    x, y = (
-        alt.X("from:Q", title=f"latency ({unit})", scale=alt.Scale(zero=False)),
-        alt.Y("share:Q", title="share of runs", axis=alt.Axis(format="%")),
-    )
-    return (
-        chart(rows, "Latency, up to p99", 180)
-        .mark_rect(opacity=0.75)
-        .encode(x, y, _colour(len(cases)), x2="to:Q", y2="floor:Q")
-        if rows
-        else None
-    )
+class _PlacedBlock(NamedTuple):
+    series: str  # Its name in the legend.
+    start_ns: int  # Since the measurement began.
+    block: Block
 
 
-def timeline(measurement: Measurement, summary: Summary) -> Any:
-    """A dot for some of the runs, placed evenly within their Blocks, and a line where each round begins."""
-    shown = [each for each in measurement.replicates if each.case < _MOST_CASES and each.blocks]
-    several = len({each.case for each in shown}) > 1
-    blocks = [(each, block, kind) for kind in ("blocks", "warmup") for each in shown for block in getattr(each, kind)]
-    blocks = blocks[:: len(blocks) // _MOST_POINTS + 1]
-    scale, unit = time_scale([block.min_ns / 1e9 for _, block, _ in blocks])
-    rows = []
-    for replicate, block, kind in blocks:
-        name = "warm-up" if kind == "warmup" else printable(summary.cases[replicate.case].label) if several else "timed"
-        count = len(block.samples_ns)
-        for at in range(0, count, -(-count // max(1, _MOST_POINTS // len(blocks)))):
-            when_ns = replicate.at_ns + block.at_ns + block.wall_ns * at / count
-            rows.append(
-                {"name": name, "s": round(when_ns / 1e9, 4), "value": max(block.samples_ns[at], 1) / 1e9 / scale}
-            )
-    if not rows:
+def distribution_chart(summary: Summary) -> Chart | None:
+    """The histograms of the first Cases, over each other."""
+    histograms = [(case.label, case.histogram) for case in summary.cases[:MOST_CASES] if case.histogram]
+    if not histograms:
         return None
-    y = alt.Y(
-        "value:Q",
-        title=f"latency ({unit})",
-        scale=alt.Scale(type="log", nice=False, padding=8),
-        axis=alt.Axis(grid=False),
+    unit = unit_for([histogram.edges_s[0] for _, histogram in histograms])
+    rows = []
+    for label, histogram in histograms:
+        edges = [edge_s / unit.seconds for edge_s in histogram.edges_s]
+        for (left, right), share in zip(pairwise(edges), histogram.shares, strict=True):
+            rows.append({"name": printable(label), "from": left, "to": right, "share": share, "floor": 0})
+    bars = new_chart(rows, "Latency, up to p99", height=180).mark_rect(opacity=0.75)
+    return bars.encode(
+        alt.X("from:Q", title=unit.latency_title, scale=alt.Scale(zero=False)),
+        alt.Y("share:Q", title="share of runs", axis=alt.Axis(format="%")),
+        colour_by_name(with_legend=len(histograms) > 1),
+        x2="to:Q",
+        y2="floor:Q",
     )
-    dots = (
-        chart(rows, "Warm-up and rounds over time", 200)
-        .mark_circle(size=16, opacity=0.6)
-        .encode(alt.X("s:Q", title="seconds", axis=alt.Axis(grid=False)), y, _colour(2))
-    )
-    starts = [{"s": at_ns / 1e9} for at_ns in sorted({each.at_ns // 10**7 * 10**7 for each in shown})[:200]]
-    return alt.Chart(alt.InlineData(values=starts)).mark_rule(color="#888", opacity=0.25).encode(x="s:Q") + dots
 
 
-def operator_bars(measurement: Measurement, summary: Summary) -> Any:
-    cases = summary.cases
-    names = (
-        [row[0] for row in changes(cases[0], cases[1], "operator")]
-        if cases[1:]
-        else list(seconds_by(cases[0], "operator"))
+def _placed_blocks(rounds: Sequence[Replicate], summary: Summary) -> Iterator[_PlacedBlock]:
+    """The timed Blocks come first, so that they get the first colours."""
+    has_several_cases = len({replicate.case for replicate in rounds}) > 1
+    for replicate in rounds:
+        series = printable(summary.cases[replicate.case].label) if has_several_cases else "timed"
+        for block in replicate.blocks:
+            yield _PlacedBlock(series, replicate.at_ns + block.at_ns, block)
+    for replicate in rounds:
+        for block in replicate.warmup:
+            yield _PlacedBlock("warm-up", replicate.at_ns + block.at_ns, block)
+
+
+def _dots(placed: _PlacedBlock, most: int, unit: TimeUnit) -> Iterator[Row]:
+    """Some of a Block's samples. Their own times are not recorded, so they are spread evenly over the Block."""
+    samples_ns = placed.block.samples_ns
+    for position in range(0, len(samples_ns), math.ceil(len(samples_ns) / most)):
+        when_ns = placed.start_ns + placed.block.wall_ns * position / len(samples_ns)
+        latency_s = max(samples_ns[position], 1) / 1e9  # A logarithmic axis has no zero.
+        yield {"name": placed.series, "s": round(when_ns / 1e9, 4), "value": latency_s / unit.seconds}
+
+
+def _round_lines(rounds: Sequence[Replicate]) -> Chart:
+    starts_ns = {replicate.at_ns - replicate.at_ns % _ROUND_LINE_STEP_NS for replicate in rounds}
+    rows = [{"s": start_ns / 1e9} for start_ns in sorted(starts_ns)[:_MOST_ROUND_LINES]]
+    return new_layer(rows).mark_rule(color=GUIDE_COLOUR, opacity=0.25).encode(x="s:Q")
+
+
+def timeline_chart(measurement: Measurement, summary: Summary) -> Chart | None:
+    """A dot for some of the runs, and a line where each round begins."""
+    rounds = [replicate for replicate in measurement.replicates if replicate.case < MOST_CASES and replicate.blocks]
+    if not rounds:
+        return None
+    all_blocks = list(_placed_blocks(rounds, summary))
+    step = len(all_blocks) // _MOST_DOTS + 1
+    blocks = all_blocks[::step]
+    unit = unit_for([placed.block.min_ns / 1e9 for placed in blocks])
+    dots_per_block = max(1, _MOST_DOTS // len(blocks))
+    rows = [row for placed in blocks for row in _dots(placed, dots_per_block, unit)]
+
+    log_scale = alt.Scale(type="log", nice=False, padding=8)
+    circles = new_chart(rows, "Warm-up and rounds over time", height=200).mark_circle(size=16, opacity=0.6)
+    return _round_lines(rounds) + circles.encode(
+        alt.X("s:Q", title="seconds", axis=alt.Axis(grid=False)),
+        alt.Y("value:Q", title=unit.latency_title, scale=log_scale, axis=alt.Axis(grid=False)),
+        colour_by_name(with_legend=True),
     )
-    scale, unit = time_scale([max(seconds_by(cases[0], "operator").values(), default=0)])
-    rows = [
-        {
-            "operator": printable(name),
-            "name": printable(case.label),
-            "value": seconds_by(case, "operator").get(name, 0) / scale,
-        }
-        for name in names[:_MOST_BARS]
-        for case in cases
-    ]
-    x, y = (
-        alt.X("value:Q", title=f"time in a run ({unit})"),
-        alt.Y("operator:N", sort=None, title=None, axis=alt.Axis(labelLimit=150)),
+
+
+def _operator_times_s(case: CaseSummary) -> dict[str, float]:
+    return {operator.op_type: operator.seconds_per_run for operator in case.operators}
+
+
+def operator_chart(summary: Summary) -> Chart | None:
+    """A bar for each Case and operator type: the slowest types or, in a comparison, those that changed most."""
+    times_by_case = [_operator_times_s(case) for case in summary.cases]
+    base_times_s = times_by_case[0]
+    op_types = list(base_times_s)
+    if summary.comparisons:
+        op_types = [change.name for change in summary.comparisons[0].operator_changes]
+    op_types = op_types[:_MOST_OPERATORS]
+    if not op_types:
+        return None
+    unit = unit_for([max(base_times_s.values(), default=0)])
+    rows = []
+    for op_type in op_types:
+        for case, times_s in zip(summary.cases, times_by_case, strict=True):
+            time = times_s.get(op_type, 0) / unit.seconds
+            rows.append({"operator": printable(op_type), "name": printable(case.label), "value": time})
+    bars_and_gaps = len(op_types) * (len(summary.cases) + 1)
+    bars = new_chart(rows, "Time by operator", _BAR_PIXELS * bars_and_gaps).mark_bar()
+    return bars.encode(
+        alt.X("value:Q", title=f"time in a run ({unit.name})"),
+        alt.Y("operator:N", sort=None, title=None, axis=alt.Axis(labelLimit=_OPERATOR_LABEL_PIXELS)),
+        colour_by_name(with_legend=len(summary.cases) > 1),
+        alt.YOffset("name:N", sort=None),
     )
-    bars = chart(rows, "Time by operator", 24 * len(names[:_MOST_BARS]) * (1 + len(cases)) // 2).mark_bar()
-    return bars.encode(x, y, _colour(len(cases)), alt.YOffset("name:N", sort=None)) if rows else None

@@ -3,16 +3,24 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
-from ortperf.report.document import Document, Table, printable
+from ortperf.report.document import Document, Remark, Table, printable
 from ortperf.report.formats.image import Spec, require_charts, svg
 
+# These two keep the page small, whatever the result holds.
 _MOST_ROWS = 400
-_WIDTHS = {"wide": 720, "narrow": 340}
+_LONGEST_TEXT = 4000
+# Each chart is drawn at both widths, in pixels. The page's style shows the one that suits the screen.
+_CHART_WIDTHS = {"wide": 720, "narrow": 340}
+
+
+def _svg_at_width(chart: Spec, width: int) -> str:
+    """The width includes the axes. With no background, the chart suits a dark page too."""
+    return svg(chart | {"background": None, "autosize": {"type": "fit-x", "contains": "padding"}, "width": width})
 
 
 def to_html(
     document: Document,
-    remarks: Iterable[tuple[str, str]],
+    remarks: Iterable[Remark],
     charts: Sequence[Spec] = (),
     appendix: Sequence[Table] = (),
     command: str = "",
@@ -21,15 +29,20 @@ def to_html(
     import jinja2
     from markupsafe import Markup
 
-    def clean(value: object) -> object:
-        return value if isinstance(value, Markup) else printable(str(value)[:4000], lines=True)
+    def as_printable(value: object) -> str:
+        """Jinja passes every value through this before it escapes it. Only our own markup is left alone."""
+        return value if isinstance(value, Markup) else printable(str(value)[:_LONGEST_TEXT], lines=True)
 
-    environment = jinja2.Environment(autoescape=True, finalize=clean, trim_blocks=True, lstrip_blocks=True)
-    fitted = {"background": None, "autosize": {"type": "fit-x", "contains": "padding"}}
-    drawn = [
-        {name: Markup(svg(spec | fitted | {"width": width})) for name, width in _WIDTHS.items()} for spec in charts
+    drawings = [
+        {screen: Markup(_svg_at_width(chart, width)) for screen, width in _CHART_WIDTHS.items()} for chart in charts
     ]
+    environment = jinja2.Environment(autoescape=True, finalize=as_printable, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("ortperf.report.formats").joinpath("page.html").read_text("utf-8"))
     return template.render(
-        document=document, remarks=list(remarks), charts=drawn, appendix=appendix, command=command, most_rows=_MOST_ROWS
+        document=document,
+        remarks=list(remarks),
+        charts=drawings,
+        appendix=appendix,
+        command=command,
+        most_rows=_MOST_ROWS,
     )

@@ -6,10 +6,13 @@ from typing import Any
 
 from ortperf.errors import MissingExtra, ResultFileError, UsageError
 
-Spec = dict[str, Any]
+Spec = dict[str, Any]  # A chart in Vega-Lite's JSON.
+
+_PNG_SCALE = 2  # Sharp on a screen of high density.
 
 
 def require_charts(feature: str) -> None:
+    """Raises MissingExtra, which names the feature, unless the [report] extra is installed."""
     if not all(find_spec(package) for package in ("altair", "vl_convert", "jinja2")):
         raise MissingExtra(feature, "report")
 
@@ -23,7 +26,7 @@ def check_plot_path(path: str) -> None:
 def svg(spec: Spec) -> str:
     import vl_convert
 
-    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])  # A chart may fetch nothing.
 
 
 def image(charts: list[Spec], path: str) -> bytes:
@@ -32,5 +35,7 @@ def image(charts: list[Spec], path: str) -> bytes:
 
     if not charts:
         raise ResultFileError(f"{path} is not written, since nothing was measured to draw.")
-    drawn = svg(charts[0])
-    return drawn.encode() if Path(path).suffix.lower() == ".svg" else vl_convert.svg_to_png(drawn, scale=2)
+    drawing = svg(charts[0])
+    if Path(path).suffix.lower() == ".svg":
+        return drawing.encode()
+    return vl_convert.svg_to_png(drawing, scale=_PNG_SCALE)

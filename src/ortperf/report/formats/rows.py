@@ -2,88 +2,114 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from msgspec.structs import asdict
 
 from ortperf.errors import MissingExtra
 from ortperf.report.document import printable
-from ortperf.schema.summary import Estimate, Summary
+from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
 
 Row = dict[str, object]
 
-_PLAIN = ("status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
-_ESTIMATES = (
-    "throughput_per_s",
-    "load_s",
-    "first_run_s",
-    "start_rss_bytes",
-    "load_rss_bytes",
-    "peak_rss_bytes",
-    "busy_cores",
-)
+# Fields that become columns as they are.
+_CASE_FIELDS = ("label", "status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
+_QUEUEING_FIELDS = ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
+_COMPARISON_FIELDS = ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine", "top1_agreement")
+
+# Metrics after this one go at the end of a row, so that adding one moves no other column.
+_LAST_LEADING_METRIC = "items_per_s"
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _columns(name: str, estimate: Estimate | None) -> Row:
-    value, low, high = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
-    return {name: value, f"{name}_low": low, f"{name}_high": high}
+def _estimate_columns(name: str, estimate: Estimate | None) -> Row:
+    return {
+        name: estimate.value if estimate else None,
+        f"{name}_low": estimate.low if estimate else None,
+        f"{name}_high": estimate.high if estimate else None,
+    }
 
 
-def case_rows(summary: Summary) -> list[Row]:
-    rows = []
-    for index, case in enumerate(summary.cases):
-        row: Row = {"label": case.label} | {name: case[name] for name in _PLAIN} | case.settings
-        for name in case.latency_s.__struct_fields__:
-            row |= _columns(f"{name}_s", case.latency_s[name])
-        for name in _ESTIMATES:
-            row |= _columns(name, case[name])
-        row |= _columns("items_per_s", case.items_per_s)
-        if found_queue := case.queueing:
-            row |= {
-                name: found_queue[name]
-                for name in ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
-            }
-        if summary.best is not None:
-            row["best"] = index == summary.best
-        if summary.comparisons:
-            found = next((each for each in summary.comparisons if each.case == index), None)
-            row |= _columns("ratio", found.ratio if found else None)
-            row |= {
-                name: found[name] if found else None
-                for name in ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine", "top1_agreement")
-            }
-            for name in ("mean", "p90"):
-                row |= _columns(f"{name}_ratio", found.metrics[name].ratio if found and found.metrics else None)
-        row |= {"key": case.key, "data_sets": case.data_sets.count, "data_sets_timed": case.data_sets.timed}
-        row["findings"] = " ".join(each.code for each in summary.findings if each.case in (index, None))
-        rows.append(row)
-    return rows
+def _metric_columns(metrics: Iterable[Metric], case: CaseSummary) -> Row:
+    row: Row = {}
+    for metric in metrics:
+        row |= _estimate_columns(metric.column, metric.of(case))
+    return row
+
+
+def _metric_ratio_columns(metrics: Iterable[Metric], comparison: Comparison | None) -> Row:
+    row: Row = {}
+    for metric in metrics:
+        if metric.ratio_field == "metrics":
+            row |= _estimate_columns(f"{metric.name}_ratio", metric.ratio_in(comparison) if comparison else None)
+    return row
+
+
+def _comparison_columns(comparison: Comparison | None) -> Row:
+    """A base has no comparison of its own, so its cells are empty."""
+    row = _estimate_columns("ratio", comparison.ratio if comparison else None)
+    for name in _COMPARISON_FIELDS:
+        row[name] = comparison[name] if comparison else None
+    return row
+
+
+def _case_row(summary: Summary, index: int) -> Row:
+    case = summary.cases[index]
+    comparison = summary.comparison_of(index)
+    metrics = list(METRICS.values())
+    leading_count = list(METRICS).index(_LAST_LEADING_METRIC) + 1
+    leading_metrics = metrics[:leading_count]
+    trailing_metrics = metrics[leading_count:]
+
+    row: Row = {name: case[name] for name in _CASE_FIELDS}
+    row |= case.settings
+    row |= _metric_columns(leading_metrics, case)
+    if case.queueing:
+        row |= {name: case.queueing[name] for name in _QUEUEING_FIELDS}
+    if summary.best is not None:
+        row["best"] = index == summary.best
+    if summary.comparisons:
+        row |= _comparison_columns(comparison)
+        row |= _metric_ratio_columns(leading_metrics, comparison)
+    row |= {"key": case.key, "data_sets": case.data_sets.count, "data_sets_timed": case.data_sets.timed}
+    row["findings"] = " ".join(finding.code for finding in summary.findings if finding.case in (index, None))
+    row |= _metric_columns(trailing_metrics, case)
+    if summary.comparisons:
+        row |= _metric_ratio_columns(trailing_metrics, comparison)
+    return row
 
 
 def result_rows(summary: Summary) -> list[Row]:
-    """For a profile, a row for each operator type of each Case."""
-    operators: list[Row] = [
-        {"label": case.label} | {name: each[name] for name in each.__struct_fields__}
-        for case in summary.cases
-        for each in case.operators
+    """A row for each Case or, in a profile, for each operator type of each Case."""
+    operator_rows: list[Row] = [
+        {"label": case.label, **asdict(operator)} for case in summary.cases for operator in case.operators
     ]
-    return operators or case_rows(summary)
+    return operator_rows or [_case_row(summary, index) for index in range(len(summary.cases))]
 
 
-def _cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from running users' text as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value, lines=True).replace("\n", " ")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # Never a spreadsheet formula.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def to_csv(rows: Sequence[Row]) -> str:
-    columns, out = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([map(_cell, columns), *([_cell(row.get(name)) for name in columns] for row in rows)])
-    return out.getvalue()
+    """The columns are those of all the rows, in the order in which they first appear."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_csv_cell(name) for name in columns)
+    for row in rows:
+        writer.writerow(_csv_cell(row.get(name)) for name in columns)
+    return text.getvalue()
 
 
 def to_dataframe(rows: Sequence[Row]) -> Any:
+    """A pandas DataFrame. pandas is an extra, so its types cannot be named here."""
     try:
         import pandas
     except ImportError:

@@ -6,85 +6,114 @@ from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.table import Table as RichTable
 from rich.text import Text
 
-from ortperf.report.document import Document, Table, printable
+from ortperf.report.document import Document, Fact, Remark, Sparkline, Table, printable
 
-_PIPED_WIDTH = 200
+_PIPED_WIDTH = 200  # A file or a pipe has no width of its own, and wrapped lines are hard to search.
+_LONGEST_UNBROKEN_WORD = 12  # A column is wide enough for its words, up to this length.
+_NARROWEST_FACT = 20
+_BARS = " ▁▂▃▄▅▆▇█"
+_ASCII_BARS = " ._-=+*%#"
+_TAG_STYLES = {"note": "dim", "error": "bold red"}
+_FINDING_STYLE = "yellow"
 
 
 def console(stderr: bool = False) -> Console:
-    made = Console(
+    """A console on standard output, or on standard error."""
+    out = Console(
         stderr=stderr,
         color_system=None if os.environ.get("NO_COLOR") else "auto",
         markup=False,
         emoji=False,
         highlight=False,
     )
-    if not (sys.stderr if stderr else sys.stdout).isatty() and not os.environ.get("COLUMNS"):
-        made.width = max(made.width, _PIPED_WIDTH)
-    return made
+    stream = sys.stderr if stderr else sys.stdout
+    if not stream.isatty() and not os.environ.get("COLUMNS"):
+        out.width = max(out.width, _PIPED_WIDTH)
+    return out
 
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _grid(table: Table) -> Grid:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
-    for index, column in enumerate(table.columns):
-        is_text = index in table.text_columns
-        longest_word = max(
-            (len(word) for row in [table.columns, *table.rows] for word in row[index].split()), default=0
-        )
+def _longest_word(cells: Iterable[str]) -> int:
+    return max((len(word) for cell in cells for word in cell.split()), default=0)
+
+
+def _print_table(table: Table, out: Console) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
+    for index, heading in enumerate(table.columns):
+        cells = [heading, *(row[index] for row in table.rows)]
         grid.add_column(
-            _text(column), justify="left" if is_text else "right", overflow="fold", min_width=min(longest_word, 12)
+            _text(heading),
+            justify="left" if index in table.text_columns else "right",
+            overflow="fold",
+            min_width=min(_longest_word(cells), _LONGEST_UNBROKEN_WORD),
         )
     for row in table.rows:
         grid.add_row(*map(_text, row))
-    return grid
+    out.print()
+    if table.title:
+        out.print(_text(table.title, "bold"))
+    out.print(grid)
 
 
-def _bars(heights: list[float], ascii_only: bool) -> str:
-    marks, tallest = " ._-=+*%#" if ascii_only else " ▁▂▃▄▅▆▇█", max(heights) or 1
-    return "".join(marks[0 if height == 0 else max(1, round(8 * height / tallest))] for height in heights)
+def _bar(height: float, tallest: float, marks: str) -> str:
+    """Only an empty bin is blank."""
+    if height == 0:
+        return marks[0]
+    highest_mark = len(marks) - 1
+    return marks[max(1, round(highest_mark * height / tallest))]
+
+
+def _print_sparkline(sparkline: Sparkline, out: Console) -> None:
+    marks = _ASCII_BARS if out.options.ascii_only else _BARS
+    tallest = max(sparkline.heights)
+    bars = "".join(_bar(height, tallest, marks) for height in sparkline.heights)
+    out.print()
+    out.print(Text.assemble(f"{sparkline.left_label} ", (bars, "cyan"), f" {sparkline.right_label}"))
+
+
+def _print_facts(facts: list[Fact], out: Console) -> None:
+    """Prints two columns, in which a long text wraps beside its name."""
+    name_width = max(len(name) for name, _ in facts) + len("  ")
+    text_width = max(_NARROWEST_FACT, out.width - name_width)
+    out.print()
+    for name, text in facts:
+        for number, line in enumerate(_text(text).wrap(out, text_width)):
+            line.rstrip()  # Rich strips in place.
+            margin = name if number == 0 else ""
+            out.print(Text.assemble((margin.ljust(name_width), "dim"), line))
 
 
 def _print_document(document: Document, out: Console) -> None:
-    dateline = _text(f"  {document.dateline}" if document.dateline else "", "dim")
-    out.print(Text.assemble(_text(document.title, "bold"), dateline), soft_wrap=True)
+    dateline = f"  {document.dateline}" if document.dateline else ""
+    out.print(Text.assemble(_text(document.title, "bold"), _text(dateline, "dim")), soft_wrap=True)
     for sentence in document.conclusions:
         out.print(_text(sentence, "bold cyan"))
     for number, table in enumerate(document.tables):
-        out.print()
-        if table.title:
-            out.print(_text(table.title, "bold"))
-        out.print(_grid(table))
+        _print_table(table, out)
         if document.histogram and number == 0:
-            left, heights, right = document.histogram
-            out.print(Text.assemble(f"\n{left} ", (_bars(heights, out.options.ascii_only), "cyan"), f" {right}"))
+            _print_sparkline(document.histogram, out)
     if document.facts:
-        out.print()
-    width = max((len(name) for name, _ in document.facts), default=0) + 2
-    for name, fact in document.facts:
-        for number, line in enumerate(_text(fact).wrap(out, max(20, out.width - width))):
-            line.rstrip()
-            out.print(Text.assemble((("" if number else name).ljust(width), "dim"), line))
+        _print_facts(document.facts, out)
     for title, code in document.code:
         out.print(Text(f"\n{title}", "dim"))
         out.print(Text(printable(code, lines=True)), soft_wrap=True)
 
 
 def to_text(document: Document) -> str:
-    """As standard output can show it."""
+    """The Document in the width, colours and characters that standard output can show."""
     out = console()
     with out.capture() as captured:
         _print_document(document, out)
     return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
-def print_remarks(remarks: Iterable[tuple[str, str]], out: Console) -> None:
+def print_remarks(remarks: Iterable[Remark], out: Console) -> None:
     for tag, text in remarks:
-        style = {"note": "dim", "error": "bold red"}.get(tag, "yellow")
+        style = _TAG_STYLES.get(tag, _FINDING_STYLE)
         out.print(Text.assemble((f"{tag}: ", style), printable(text, lines=True)), soft_wrap=True)

@@ -1,27 +1,34 @@
 """The report of a comparison: a plain sentence for each Case, and one table."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.data_sets import compared_size_table
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Document, Fact, Table, any_filled
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Comparison, Estimate, Summary
+from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.summary import CaseSummary, Comparison, Estimate, GateOutcome, GateResult, Summary
 from ortperf.units import byte_size, duration, figure, percent, plural
+
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
 
 _CASES_SIDE_BY_SIDE = 3
 _LEAST_FACTOR = 1.25  # A smaller change reads better as a percentage.
 _NOTABLE_RATIO = 1.2  # Load time, first run and memory join the sentence if they are shown to differ by this much.
 _ERROR_NAMES = {"max_abs_error": "largest error", "cosine": "lowest cosine"}
+_GATE_WORDS: dict[GateOutcome, str] = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
 
 
 def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
     """Such as '2.3x faster (2.2 to 2.4)' or '4.1% slower (3.0% to 5.2%)'. The interval must exclude 1."""
     assert ratio.low is not None and ratio.high is not None
-    if ratio.value > 1:
-        word, (value, low, high) = more, (ratio.value, ratio.low, ratio.high)
-    else:
-        word, (value, low, high) = less, (1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
+    word = more if ratio.value > 1 else less
+    factors = [ratio.value, ratio.low, ratio.high]
+    if ratio.value <= 1:
+        factors = [1 / ratio.value, 1 / ratio.high, 1 / ratio.low]
+    value, low, high = factors
     if value < _LEAST_FACTOR:
         return f"{percent(value - 1)} {word} ({percent(low - 1)} to {percent(high - 1)})"
     digits = 2 if figure(low, 2) != figure(high, 2) else 3
@@ -36,132 +43,159 @@ def _span(ratio: Estimate) -> str:
     return f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}"
 
 
-def latency_sentence(found: Comparison, summary: Summary) -> str:
-    case = summary.cases[found.case].label
-    base = summary.cases[found.base].label
-    if found.ratio is None:
+def latency_sentence(comparison: Comparison, summary: Summary) -> str:
+    case = summary.cases[comparison.case].label
+    base = summary.cases[comparison.base].label
+    if comparison.ratio is None:
         return f"{case} cannot be compared with {base}: one of them failed."
-    if found.verdict in ("faster", "slower"):
-        text = f"{case} is {change(found.ratio)} than {base}"
-    elif found.verdict == "same":
-        text = f"{case} is as fast as {base} ({_span(found.ratio)})"
+    if comparison.verdict in ("faster", "slower"):
+        text = f"{case} is {change(comparison.ratio)} than {base}"
+    elif comparison.verdict == "same":
+        text = f"{case} is as fast as {base} ({_span(comparison.ratio)})"
     else:
-        text = f"It is unclear whether {case} differs from {base} in latency ({_span(found.ratio)})"
-    if found.sets_compared:
-        text += f", over {plural(found.sets_compared, 'data set')}"
-    if not found.paired:
+        text = f"It is unclear whether {case} differs from {base} in latency ({_span(comparison.ratio)})"
+    if comparison.sets_compared:
+        text += f", over {plural(comparison.sets_compared, 'data set')}"
+    if not comparison.paired:
         text += ", on unpaired evidence"
-    if found.different_work:
+    if comparison.different_work:
         text += ", but on different inputs"
     return f"{text}."
 
 
-def _further_sentences(found: Comparison) -> Iterator[str]:
-    if blamed := found.set_to_blame:
+def _other_compared_metrics() -> list[Metric]:
+    """The metrics besides latency that have a ratio, such as load time."""
+    return [metric for metric in METRICS.values() if metric.ratio_field and not metric.is_latency]
+
+
+def _is_notable(ratio: Estimate) -> bool:
+    if not ratio.low or not ratio.high:
+        return False
+    return ratio.low > _NOTABLE_RATIO or ratio.high < 1 / _NOTABLE_RATIO
+
+
+def _further_sentences(comparison: Comparison) -> Iterator[str]:
+    if blamed := comparison.set_to_blame:
         yield (
             f"{blamed.name} accounts for {blamed.share:.0%} of the added time: "
             f"it takes {duration(blamed.case_s)}, against {duration(blamed.base_s)}."
         )
-    ratios = {"load time": found.load_ratio, "first run": found.first_run_ratio, "peak memory": found.peak_rss_ratio}
-    for name, ratio in ratios.items():
-        if ratio and ratio.low and ratio.high and (ratio.low > _NOTABLE_RATIO or ratio.high < 1 / _NOTABLE_RATIO):
-            yield f"Its {name} is {change(ratio, 'lower', 'higher')}."
+    for metric in _other_compared_metrics():
+        ratio = metric.ratio_in(comparison)
+        if ratio and _is_notable(ratio):
+            yield f"Its {metric.label} is {change(ratio, 'lower', 'higher')}."
 
 
-def _gate_sentence(summary: Summary, limit: float) -> str:
-    allowed = f"the limit of +{limit * 100:g}%"
-    if any(case.status == "failed" for case in summary.cases):
-        return "Gate: failed, since a case did not run."
-    if any(case.outputs == "differ" for case in summary.cases):
-        return "Gate: failed, since outputs differ."
-    for found in summary.comparisons:
-        if found.gate == "fail":
-            cause = (
-                f" on {allowed}, since {found.gate_reason}" if found.gate_reason else f", shown to be beyond {allowed}"
-            )
-            return f"Gate: failed{cause}."
-    for found in summary.comparisons:
-        if found.gate == "undecided" and found.gate_reason:
-            return f"Gate: undecided on {allowed}, since {found.gate_reason}."
-        if found.gate == "undecided":
-            return f"Gate: undecided, not shown to be within or beyond {allowed}."
-    return f"Gate: passed, shown to be within {allowed}."
+def _gate_sentence(gate: GateResult, limit: float) -> str:
+    start = f"Gate: {_GATE_WORDS[gate.outcome]}"
+    if gate.cause == "ratio":
+        return f"{start}, {gate.reason}."
+    if gate.cause == "other-evidence":
+        return f"{start} on the limit of +{limit * 100:g}%, since {gate.reason}."
+    return f"{start}, since {gate.reason}."
 
 
-def _metric_ratio(found: Comparison, name: str) -> str:
-    return phrases.with_error(found.metrics[name].ratio, "{:.3f}".format) if name in found.metrics else ""
+def _verdict(summary: Summary, index: int) -> str:
+    if summary.cases[index].error:
+        return "failed"
+    if comparison := summary.comparison_of(index):
+        return comparison.verdict if comparison.ratio else "-"
+    return "base" if any(other.base == index for other in summary.comparisons) else "no partner"
+
+
+def _metric_cells(case: CaseSummary, comparison: Comparison) -> dict[str, str]:
+    """The ratios of the latencies other than the median, and the values of the other compared metrics."""
+    cells = {}
+    for metric in METRICS.values():
+        if metric.is_latency and metric.ratio_field == "metrics":
+            is_compared = metric.name in comparison.metrics
+            ratio = phrases.with_error(metric.ratio_in(comparison), "{:.3f}".format)
+            cells[f"ratio of {metric.label}s"] = ratio if is_compared else ""
+    for metric in _other_compared_metrics():
+        # Memory hardly varies between rounds, so its error would only be clutter.
+        phrase = phrases.value if metric.unit == "bytes" else phrases.with_error
+        cells[metric.label] = phrase(metric.of(case), phrases.FORMATTERS[metric.unit])
+    return cells
 
 
 def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _verdict(summary: Summary, index: int, found: Comparison | None) -> str:
-    if summary.cases[index].error:
-        return "failed"
-    if found:
-        return found.verdict if found.ratio else "-"
-    return "base" if any(other.base == index for other in summary.comparisons) else "no partner"
-
-
-def _column(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
+def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
+    """What the table says of one Case, by heading."""
     case = summary.cases[index]
-    compared = next((found for found in summary.comparisons if found.case == index), None)
-    found = compared or Comparison(base=index, case=index, ratio=None, verdict="unclear")
+    comparison = summary.comparison_of(index) or Comparison(base=index, case=index, ratio=None, verdict="unclear")
+    outputs = "" if case.outputs == "unchecked" else case.outputs
     return {
         "median": phrases.with_error(case.latency_s.median, duration),
-        "ratio": f"{found.ratio.value:.3f}" if found.ratio else "",
-        "95% interval": phrases.interval(found.ratio, "{:.3f}".format),
-        "verdict": _verdict(summary, index, compared),
-        "ratio of means": _metric_ratio(found, "mean"),
-        "ratio of p90s": _metric_ratio(found, "p90"),
-        "load time": phrases.with_error(case.load_s, duration),
-        "first run": phrases.with_error(case.first_run_s, duration),
-        "peak memory": phrases.value(case.peak_rss_bytes, byte_size),
+        "ratio": f"{comparison.ratio.value:.3f}" if comparison.ratio else "",
+        "95% interval": phrases.interval(comparison.ratio, "{:.3f}".format),
+        "verdict": _verdict(summary, index),
+        **_metric_cells(case, comparison),
         "file size": byte_size(measurement.plan.cases[index].model.size_bytes),
-        "max abs error": _number(found.max_abs_error, ".3g"),
-        "max rel error": _number(found.max_rel_error, ".3g"),
-        "cosine": _number(found.cosine, ".6f"),
-        "top-1 agreement": _number(found.top1_agreement, ".1%"),
-        "outputs": found.output_mismatch or ("" if case.outputs == "unchecked" else case.outputs),
+        "max abs error": _number(comparison.max_abs_error, ".3g"),
+        "max rel error": _number(comparison.max_rel_error, ".3g"),
+        "cosine": _number(comparison.cosine, ".6f"),
+        "top-1 agreement": _number(comparison.top1_agreement, ".1%"),
+        "outputs": comparison.output_mismatch or outputs,
     }
 
 
 def comparison_table(measurement: Measurement, summary: Summary, indexes: list[int]) -> Table:
-    columns = [_column(measurement, summary, index) for index in indexes]
+    """A few Cases get a column each, and more get a row each. A figure that none of them has is left out."""
+    by_case = [_case_cells(measurement, summary, index) for index in indexes]
     labels = [summary.cases[index].label for index in indexes]
-    names = [name for name in columns[0] if any(column[name] not in ("", "-") for column in columns)]
+    names = [name for name in by_case[0] if any_filled(cells[name] for cells in by_case)]
     if len(indexes) <= _CASES_SIDE_BY_SIDE:
-        return Table(["", *labels], [[name, *(column[name] for column in columns)] for name in names])
-    rows = [[label, *(column[name] for name in names)] for label, column in zip(labels, columns, strict=True)]
+        return Table(["", *labels], [[name, *(cells[name] for cells in by_case)] for name in names])
+    rows = [[label, *(cells[name] for name in names)] for label, cells in zip(labels, by_case, strict=True)]
     return Table(["", *names], rows)
 
 
-def _output_facts(summary: Summary) -> Iterator[tuple[str, str]]:
+def _output_phrases(comparison: Comparison, case: CaseSummary) -> Iterator[str]:
     """How many data sets the errors rest on, and where the worst ones are."""
-    for found in summary.comparisons[:_CASES_SIDE_BY_SIDE]:
-        case = summary.cases[found.case]
-        parts = []
-        if found.sets_checked is not None and case.data_sets.count > 1:
-            parts.append(f"checked on {found.sets_checked:,} of {case.data_sets.count:,} data sets")
-        for field, name in _ERROR_NAMES.items():
-            if found.max_abs_error and (place := found.error_places.get(field)):
-                parts.append(f"{name} in '{place.output}'" + (f" of {place.data_set}" if place.data_set else ""))
-        if parts:
-            prefix = f"{case.label}: " if len(summary.comparisons) > 1 else ""
-            yield "Outputs", prefix + "; ".join(parts)
+    if comparison.sets_checked is not None and case.data_sets.count > 1:
+        yield f"checked on {comparison.sets_checked:,} of {case.data_sets.count:,} data sets"
+    if not comparison.max_abs_error:
+        return
+    for field, name in _ERROR_NAMES.items():
+        if place := comparison.error_places.get(field):
+            data_set = f" of {place.data_set}" if place.data_set else ""
+            yield f"{name} in '{place.output}'{data_set}"
 
 
-def comparison_document(measurement: Measurement, summary: Summary) -> Document:
-    document = Document("Comparison")
-    for found in summary.comparisons:
-        document.conclusions.append(" ".join([latency_sentence(found, summary), *_further_sentences(found)]))
-    if limit := measurement.plan.study.fail_above:
-        document.conclusions.append(_gate_sentence(summary, limit))
-    document.tables = [comparison_table(measurement, summary, list(range(len(summary.cases))))]
-    if len(summary.cases) <= _CASES_SIDE_BY_SIDE:
-        document.tables += compared_size_table(summary.cases)
+def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
+    for comparison in summary.comparisons[:_CASES_SIDE_BY_SIDE]:
+        case = summary.cases[comparison.case]
+        if text := "; ".join(_output_phrases(comparison, case)):
+            yield "Outputs", f"{case.label}: {text}" if len(summary.comparisons) > 1 else text
     rounds = [case.rounds for case in summary.cases]
-    round_range = f"{min(rounds)} to {max(rounds)}" if min(rounds) < max(rounds) else str(rounds[0])
-    document.facts = [*_output_facts(summary), ("Rounds", round_range), *phrases.setting_facts(measurement, summary)]
-    return document
+    yield "Rounds", f"{min(rounds)} to {max(rounds)}" if min(rounds) < max(rounds) else str(rounds[0])
+    yield from phrases.setting_facts(measurement, summary)
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    conclusions = [
+        " ".join([latency_sentence(comparison, summary), *_further_sentences(comparison)])
+        for comparison in summary.comparisons
+    ]
+    limit = measurement.plan.study.fail_above
+    if summary.gate and limit:
+        conclusions.append(_gate_sentence(summary.gate, limit))
+    tables = [comparison_table(measurement, summary, list(range(len(summary.cases))))]
+    if len(summary.cases) <= _CASES_SIDE_BY_SIDE:
+        tables += compared_size_table(summary.cases)
+    return Document("Comparison", conclusions, tables, facts=list(_facts(measurement, summary)))
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import ratio_chart, size_chart
+    from ortperf.report.charts.samples import distribution_chart, timeline_chart
+
+    return [
+        ratio_chart(summary, measurement.plan.study.fail_above),
+        size_chart(summary),
+        distribution_chart(summary),
+        timeline_chart(measurement, summary),
+    ]

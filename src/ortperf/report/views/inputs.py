@@ -1,25 +1,35 @@
 """The report of `ortperf inputs`."""
 
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Document, Remark, Table
 from ortperf.schema.plan import Case
 from ortperf.units import shape_text
 
 
-def input_tables(case: Case) -> list[Table]:
-    workload = case.workload
+def input_table(case: Case) -> Table:
     rows = [
-        [name, info.dtype, shape_text(info.shape), info.values, info.reason] for name, info in workload.inputs.items()
+        [name, info.dtype, shape_text(info.shape), info.values, info.reason]
+        for name, info in case.workload.inputs.items()
     ]
-    sizes = [[name, str(size), workload.dim_reasons.get(name, "")] for name, size in workload.dims.items()]
-    tables = [Table(["input", "type", "shape", "values", "why"], rows, text_columns=(0, 1, 2, 3, 4))]
-    return tables + ([Table(["dimension", "size", "why"], sizes, text_columns=(0, 2))] if sizes else [])
+    return Table.of_text(["input", "type", "shape", "values", "why"], rows)
+
+
+def _dimension_table(case: Case) -> Table:
+    reasons = case.workload.dim_reasons
+    rows = [[name, str(size), reasons.get(name, "")] for name, size in case.workload.dims.items()]
+    return Table(["dimension", "size", "why"], rows, text_columns=(0, 2))
 
 
 def inputs_document(case: Case) -> Document:
-    return Document(case.label, tables=input_tables(case))
+    tables = [input_table(case)]
+    if case.workload.dims:
+        tables.append(_dimension_table(case))
+    return Document(case.label, tables=tables)
 
 
-def input_remarks(case: Case) -> list[tuple[str, str]]:
+def input_remarks(case: Case) -> list[Remark]:
     workload = case.workload
-    found = [("note", note) for note in workload.notes] + [("degenerate-input", doubt) for doubt in workload.doubts]
-    return found + ([("error", workload.error)] if workload.error else [])
+    remarks = [("note", note) for note in workload.notes]
+    remarks += [("degenerate-input", doubt) for doubt in workload.doubts]
+    if workload.error:
+        remarks.append(("error", workload.error))
+    return remarks

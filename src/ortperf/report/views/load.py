@@ -1,57 +1,98 @@
 """The report of a load test."""
 
+from typing import TYPE_CHECKING
+
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.options import Objective
+from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import CaseSummary, Summary
-from ortperf.units import duration, figure, percentile_name
+from ortperf.units import duration, figure
+
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
+
+_RATES_IN_CONCLUSION = 4
+_MEETS_WORDS = {True: "yes", False: "no", None: "not shown"}
 
 
-def _sentences(measurement: Measurement, summary: Summary) -> list[str]:
-    objective, last = measurement.plan.study.objective, summary.cases[-1]
-    beside = (
-        f"Back to back, the median is {phrases.value(last.latency_s.median, duration)} "
-        f"at {phrases.value(last.throughput_per_s, figure)} a second."
-    )
-    if objective and summary.best is not None:
-        return [
-            f"Of the rates tried, the highest shown to meet {objective} is {summary.cases[summary.best].label}.",
-            beside,
-        ]
-    if objective:
-        hopeful = any(case.queueing and case.meets_slo is None for case in summary.cases)
-        return [
-            f"No rate tried was shown to meet {objective}." + (" Some seem to: raise --max-time." if hopeful else ""),
-            beside,
-        ]
-    return [
-        *(
-            f"At {case.label}, the median is {phrases.with_error(case.latency_s.median, duration)}, waiting included."
-            for case in summary.cases[:-1][:4]
-            if case.queueing
-        ),
-        beside,
-    ]
+def _latency_metrics(objective: Objective | None) -> list[Metric]:
+    """The median, and the percentiles that matter to this test."""
+    percentiles = [objective.percentile] if objective else ["p90", "p99"]
+    return [METRICS[name] for name in dict.fromkeys(["median", *percentiles])]
 
 
-def _row(case: CaseSummary, percentiles: list[str], judged: bool) -> dict[str, str]:
-    found = case.queueing
-    return {
-        "": case.label,
-        "finished/s": "failed" if case.error else phrases.value(case.throughput_per_s, figure),
-        **{percentile_name(name): phrases.value(case.latency_s[name], duration) for name in percentiles},
-        "mean wait": duration(found.mean_waiting_s) if found else "-",
-        "mean service": duration(found.mean_service_s) if found else phrases.value(case.latency_s.mean, duration),
-        "unfinished": f"{found.unfinished:,}" if found else "-",
-        "meets": {True: "yes", False: "no", None: "not shown"}[case.meets_slo] if found and judged else "-",
+def _cases_with_role(plan: Plan, summary: Summary, role: Role) -> list[CaseSummary]:
+    return [case for planned, case in zip(plan.cases, summary.cases, strict=True) if planned.role == role]
+
+
+def _objective_sentence(objective: Objective, summary: Summary) -> str:
+    if summary.best is not None:
+        return f"Of the rates tried, the highest shown to meet {objective} is {summary.cases[summary.best].label}."
+    sentence = f"No rate tried was shown to meet {objective}."
+    if any(case.queueing and case.meets_slo is None for case in summary.cases):
+        sentence += " Some seem to: raise --max-time."
+    return sentence
+
+
+def _rate_sentence(case: CaseSummary) -> str:
+    return f"At {case.label}, the median is {phrases.with_error(case.latency_s.median, duration)}, waiting included."
+
+
+def _back_to_back_sentence(case: CaseSummary) -> str:
+    median = phrases.value(case.latency_s.median, duration)
+    return f"Back to back, the median is {median} at {phrases.value(case.throughput_per_s, figure)} a second."
+
+
+def _conclusions(plan: Plan, summary: Summary) -> list[str]:
+    if plan.study.objective:
+        sentences = [_objective_sentence(plan.study.objective, summary)]
+    else:
+        first_rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
+        sentences = [_rate_sentence(case) for case in first_rates if case.queueing]
+    # Each varied setting has a reference of its own. The table shows them all, and the sentence only the last.
+    if references := _cases_with_role(plan, summary, "back-to-back"):
+        sentences.append(_back_to_back_sentence(references[-1]))
+    return sentences
+
+
+def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
+    row = {"": case.label, "finished/s": "failed" if case.error else phrases.value(case.throughput_per_s, figure)}
+    for metric in _latency_metrics(objective):
+        row[metric.label] = phrases.value(metric.of(case), duration)
+    queueing = case.queueing
+    return row | {
+        "mean wait": duration(queueing.mean_waiting_s) if queueing else "-",
+        "mean service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
+        "unfinished": f"{queueing.unfinished:,}" if queueing else "-",
+        "meets": _MEETS_WORDS[case.meets_slo] if queueing and objective else "-",
     }
 
 
-def load_document(measurement: Measurement, summary: Summary) -> Document:
-    objective, first = measurement.plan.study.objective, measurement.plan.cases[0]
-    percentiles = list(dict.fromkeys(["median", *([objective.percentile] if objective else ["p90", "p99"])]))
-    table = Table.of([_row(case, percentiles, bool(objective)) for case in summary.cases])
-    late = [case.queueing.lateness_p99_s for case in summary.cases if case.queueing and case.queueing.lateness_p99_s]
-    lateness = f"the generator was late by {duration(max(late))} at p99" if late else "no request found a caller free"
-    facts = [("Arrivals", f"{first.traffic.arrivals}; {lateness}"), *phrases.setting_facts(measurement, summary)]
-    return Document(f"Load on {first.model.source}", _sentences(measurement, summary), [table], facts=facts)
+def _lateness(summary: Summary) -> str:
+    if summary.lateness_p99_s is None:
+        return "no request found a caller free"
+    return f"the generator was late by {duration(summary.lateness_p99_s)} at p99"
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    plan = measurement.plan
+    # A search that ends at once has only its back-to-back Case.
+    subject = plan.cases[plan.index_of("measured") or 0]
+    arrivals = f"{subject.traffic.arrivals}; {_lateness(summary)}"
+    return Document(
+        f"Load on {subject.model.source}",
+        conclusions=_conclusions(plan, summary),
+        tables=[Table.of([_row(case, plan.study.objective) for case in summary.cases])],
+        facts=[("Arrivals", arrivals), *phrases.setting_facts(measurement, summary)],
+    )
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import load_chart
+    from ortperf.report.charts.samples import timeline_chart
+
+    objective = measurement.plan.study.objective
+    return [load_chart(summary, _latency_metrics(objective), objective), timeline_chart(measurement, summary)]

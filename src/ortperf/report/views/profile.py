@@ -1,114 +1,172 @@
 """The report of a profile, and of the difference between two."""
 
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 from ortperf.report import phrases
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Document, Fact, Table
 from ortperf.report.views.compare import latency_sentence
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import (
+    CaseSummary,
+    Comparison,
+    ModuleShare,
+    NodeShare,
+    OperatorShare,
+    Summary,
+    TimeChange,
+)
 from ortperf.units import duration, figure
 
-_OPERATORS, _MODULES, _NODES = 6, 5, 4
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
 
 
-def _speed(flop_per_s: float | None) -> str:
+class _Room(NamedTuple):
+    """How many rows each table may have, and how long a node's name may be."""
+
+    operators: int
+    operator_changes: int
+    modules: int
+    nodes: int
+    name_length: int
+
+
+_SCREEN = _Room(operators=6, operator_changes=8, modules=5, nodes=4, name_length=34)
+_PAGE = _Room(operators=24, operator_changes=32, modules=20, nodes=16, name_length=136)
+_CHANGES_IN_SENTENCE = 3
+_ELLIPSIS = "..."
+
+
+def _gigaflops(flop_per_s: float | None) -> str:
     return figure(flop_per_s / 1e9) if flop_per_s else ""
 
 
-def _end_of(name: str, length: int = 34) -> str:
-    return name if len(name) <= length else "..." + name[3 - length :]
+def _end_of(name: str, length: int) -> str:
+    if len(name) <= length:
+        return name
+    kept = length - len(_ELLIPSIS)
+    return _ELLIPSIS + name[-kept:]
 
 
-def _tables(case: CaseSummary, more: int) -> list[Table]:
-    operators = [
-        {
-            "operator": each.op_type,
-            "share": f"{each.share:.1%}",
-            "a run": duration(each.seconds_per_run),
-            "nodes": str(each.nodes),
-            "GFLOP/s": _speed(each.flop_per_s),
-        }
-        for each in case.operators[: _OPERATORS * more]
+def _operator_row(operator: OperatorShare) -> dict[str, str]:
+    return {
+        "operator": operator.op_type,
+        "share": f"{operator.share:.1%}",
+        "a run": duration(operator.seconds_per_run),
+        "nodes": str(operator.nodes),
+        "GFLOP/s": _gigaflops(operator.flop_per_s),
+    }
+
+
+def _module_row(module: ModuleShare) -> dict[str, str]:
+    return {"module": module.name, "share": f"{module.share:.1%}", "a run": duration(module.seconds_per_run)}
+
+
+def _node_shapes(node: NodeShare) -> str:
+    """Its first input and its first output, such as '64x256 > 64x10'."""
+    shapes = [*node.inputs[:1], *node.outputs[:1]]
+    return " > ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def _node_row(node: NodeShare, name_length: int) -> dict[str, str]:
+    return {
+        "slowest node": _end_of(node.name, name_length),
+        "share": f"{node.share:.1%}",
+        "GFLOP/s": _gigaflops(node.flop_per_s),
+        "shapes": _node_shapes(node),
+        "on": node.provider,
+    }
+
+
+def _any_named(modules: Sequence[ModuleShare | TimeChange]) -> bool:
+    """False for a model whose nodes are not named by paths. They all fall in one nameless module."""
+    return any(module.name.startswith("/") for module in modules)
+
+
+def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
+    if case.operators:
+        yield Table.of([_operator_row(operator) for operator in case.operators[: room.operators]])
+    if _any_named(case.modules):
+        yield Table.of([_module_row(module) for module in case.modules[: room.modules]])
+    if case.slowest_nodes:
+        yield Table.of([_node_row(node, room.name_length) for node in case.slowest_nodes[: room.nodes]])
+
+
+def _share_sentence(case: CaseSummary) -> str:
+    if not case.operators:
+        return "No node was timed."
+    largest = case.operators[0]
+    median = phrases.value(case.latency_s.median, duration)
+    return f"{largest.op_type} takes {largest.share:.0%} of the node time; a run takes {median} unprofiled."
+
+
+def _change_phrase(change: TimeChange) -> str:
+    phrase = f"{duration(abs(change.change_s))} in {change.name}"
+    if not change.base_s:
+        return f"{phrase} (new)"
+    if not change.case_s:
+        return f"{phrase} (gone)"
+    return phrase
+
+
+def _change_sentences(comparison: Comparison) -> Iterator[str]:
+    notable = [change for change in comparison.operator_changes if change.notable]
+    changes_by_verb = {
+        "Won": [change for change in notable if change.change_s < 0],
+        "Added": [change for change in notable if change.change_s > 0],
+    }
+    for verb, changes in changes_by_verb.items():
+        if changes:
+            yield f"{verb}: {', '.join(map(_change_phrase, changes[:_CHANGES_IN_SENTENCE]))}."
+
+
+def _change_row(change: TimeChange) -> list[str]:
+    sign = "-" if change.change_s < 0 else "+"
+    return [
+        change.name,
+        duration(change.base_s) if change.base_s else "-",
+        duration(change.case_s) if change.case_s else "-",
+        sign + duration(abs(change.change_s)),
     ]
-    modules = [
-        {"module": each.name, "share": f"{each.share:.1%}", "a run": duration(each.seconds_per_run)}
-        for each in case.modules[: _MODULES * more]
-    ]
-    nodes = [
-        {
-            "slowest node": _end_of(each.name, 34 * more),
-            "share": f"{each.share:.1%}",
-            "GFLOP/s": _speed(each.flop_per_s),
-            "shapes": " > ".join(
-                "x".join(map(str, side[0])) or "scalar" for side in (each.inputs, each.outputs) if side
-            ),
-            "on": each.provider,
-        }
-        for each in case.slowest_nodes[: _NODES * more]
-    ]
-    named = any(each.name.startswith("/") for each in case.modules)
-    return [Table.of(rows) for rows in (operators, modules if named else [], nodes) if rows]
 
 
-def seconds_by(case: CaseSummary, kind: str) -> dict[str, float]:
-    if kind == "operator":
-        return {each.op_type: each.seconds_per_run for each in case.operators}
-    return {each.name: each.seconds_per_run for each in case.modules}
+def _change_tables(comparison: Comparison, summary: Summary, room: _Room) -> Iterator[Table]:
+    headings = [summary.cases[comparison.base].label, summary.cases[comparison.case].label, "change"]
+    operators = comparison.operator_changes[: room.operator_changes]
+    yield Table(["operator", *headings], [_change_row(change) for change in operators])
+    modules = comparison.module_changes[: room.modules]
+    if _any_named(modules):
+        yield Table(["module", *headings], [_change_row(change) for change in modules])
 
 
-def changes(base: CaseSummary, case: CaseSummary, kind: str) -> list[tuple[str, float, float]]:
-    """Each operator's or module's time on both sides, largest difference first."""
-    before, after = seconds_by(base, kind), seconds_by(case, kind)
-    return sorted(
-        ((name, before.get(name, 0), after.get(name, 0)) for name in before | after),
-        key=lambda row: -abs(row[2] - row[1]),
-    )
+def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
+    overheads = [f"{case.profile_overhead.value - 1:+.0%}" for case in summary.cases if case.profile_overhead]
+    if overheads:
+        yield "Overhead", f"{', '.join(overheads)} against an unprofiled run"
+    speeds = dict.fromkeys(_gigaflops(case.reference_flop_per_s) for case in summary.cases if case.reference_flop_per_s)
+    if speeds:
+        yield "Reference", f"{', '.join(speeds)} GFLOP/s for a large float32 MatMul with the same threads"
+    for name, text in phrases.setting_facts(measurement, summary):
+        if name != "Machine":  # The screen has no room for it.
+            yield name, text
 
 
-def _difference(base: CaseSummary, case: CaseSummary, document: Document, more: int) -> None:
-    by_operator = changes(base, case, "operator")
-    noticed = 0.02 * sum(max(before, after) for _, before, after in by_operator)
-    for verb, sign in (("Won", -1), ("Added", 1)):
-        parts = [
-            f"{duration(abs(after - before))} in {name}" + (" (new)" if not before else " (gone)" if not after else "")
-            for name, before, after in by_operator
-            if sign * (after - before) > noticed
-        ]
-        document.conclusions += [f"{verb}: {', '.join(parts[:3])}."] if parts else []
-    for kind, most in (("operator", _OPERATORS + 2), ("module", _MODULES)):
-        rows = [
-            [
-                name,
-                *(duration(each) if each else "-" for each in (before, after)),
-                "-+"[after >= before] + duration(abs(after - before)),
-            ]
-            for name, before, after in changes(base, case, kind)[: most * more]
-        ]
-        if kind == "operator" or any(row[0].startswith("/") for row in rows):
-            document.tables.append(Table([kind, base.label, case.label, "change"], rows))
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    room = _PAGE if roomy else _SCREEN
+    labels = " and ".join(case.label for case in summary.cases)
+    report = Document(f"Profile of {labels}", facts=list(_facts(measurement, summary)))
+    if len(summary.cases) == 1:
+        (case,) = summary.cases
+        report.conclusions.append(_share_sentence(case))
+        report.tables += _share_tables(case, room)
+    for comparison in summary.comparisons:
+        report.conclusions += [latency_sentence(comparison, summary), *_change_sentences(comparison)]
+        report.tables += _change_tables(comparison, summary, room)
+    return report
 
 
-def profile_document(measurement: Measurement, summary: Summary, more: int = 1) -> Document:
-    """`more` multiplies the rows, where there is more room than one screen."""
-    cases = summary.cases
-    document = Document("Profile of " + " and ".join(case.label for case in cases))
-    for found in summary.comparisons:
-        document.conclusions.append(latency_sentence(found, summary))
-        _difference(cases[found.base], cases[found.case], document, more)
-    if len(cases) == 1:
-        top = cases[0].operators[:1]
-        document.conclusions = [
-            f"{each.op_type} takes {each.share:.0%} of the node time; a run takes "
-            f"{phrases.value(cases[0].latency_s.median, duration)} unprofiled."
-            for each in top
-        ] or ["No node was timed."]
-        document.tables = _tables(cases[0], more)
-    overheads = ", ".join(f"{case.profile_overhead.value - 1:+.0%}" for case in cases if case.profile_overhead)
-    peaks = ", ".join(dict.fromkeys(_speed(case.reference_flop_per_s) for case in cases if case.reference_flop_per_s))
-    document.facts = [("Overhead", f"{overheads} against an unprofiled run")] if overheads else []
-    document.facts += (
-        [("Reference", f"{peaks} GFLOP/s for a large float32 MatMul with the same threads")] if peaks else []
-    )
-    document.facts += [
-        fact for fact in phrases.setting_facts(measurement, summary) if fact[0] in ("Data", "Inputs", "Runtime")
-    ]
-    return document
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.samples import operator_chart
+
+    return [operator_chart(summary)]

@@ -2,69 +2,104 @@
 
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.data_sets import size_table, slowest_sets_table
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Document, Fact, Sparkline, Table
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Summary
-from ortperf.units import byte_size, duration, figure, percentile_name, plural
+from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.units import byte_size, duration, plural
 
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
+
+# The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.
+_EXTREMES = ("min", "max")
+_MEMORY_MOMENTS = {"start_rss_bytes": "at start", "load_rss_bytes": "after load", "peak_rss_bytes": "at peak"}
+_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, "cpu_per_run_s")
 _NOTABLE_MEMORY_SHARE = 0.05
 
 
-def _has_batches(case: CaseSummary) -> bool:
-    """Whether a run does more than one item, so that items a second say something that throughput does not."""
-    items, runs = case.items_per_s, case.throughput_per_s
-    return bool(items and runs and not math.isclose(items.value, runs.value))
+def _items_repeat_throughput(case: CaseSummary) -> bool:
+    """They do if each run has one item."""
+    if case.items_per_s is None or case.throughput_per_s is None:
+        return False
+    return math.isclose(case.items_per_s.value, case.throughput_per_s.value)
+
+
+def _table_metrics(case: CaseSummary) -> list[Metric]:
+    """Those that the Case has: its latencies, then its rates, then the rest."""
+    metrics = [metric for metric in METRICS.values() if metric.of(case) and metric.name not in _NOT_IN_TABLE]
+    if _items_repeat_throughput(case):
+        metrics.remove(METRICS["items_per_s"])
+    return sorted(metrics, key=lambda metric: (not metric.is_latency, metric.unit != "per-second"))
+
+
+def _metric_table(case: CaseSummary) -> Table:
+    rows = []
+    for metric in _table_metrics(case):
+        estimate = metric.of(case)
+        formatter = phrases.FORMATTERS[metric.unit]
+        rows.append([metric.label, phrases.value(estimate, formatter), phrases.interval(estimate, formatter)])
+    return Table(["", "value", "95% interval"], rows)
 
 
 def _memory(case: CaseSummary) -> str:
-    sizes = {"at start": case.start_rss_bytes, "after load": case.load_rss_bytes, "at peak": case.peak_rss_bytes}
-    text = ", ".join(f"{phrases.value(size, byte_size)} {when}" for when, size in sizes.items())
+    sizes = [f"{phrases.value(METRICS[name].of(case), byte_size)} {when}" for name, when in _MEMORY_MOMENTS.items()]
+    text = ", ".join(sizes)
     if case.peak_rss_bytes and case.other_sets_bytes > _NOTABLE_MEMORY_SHARE * case.peak_rss_bytes.value:
         text += f" ({byte_size(case.other_sets_bytes)} of that holds the data sets other than the largest)"
     return text
 
 
-def _own_facts(case: CaseSummary) -> Iterator[tuple[str, str]]:
+def _outputs(case: CaseSummary) -> str:
+    text = "match the expected ones" if case.outputs == "match" else "DIFFER from the expected ones"
+    if case.sets_checked and case.data_sets.count > 1:
+        text += f"; checked on {case.sets_checked:,} of {case.data_sets.count:,} data sets"
+    return text
+
+
+def _case_facts(case: CaseSummary) -> Iterator[Fact]:
     if case.outputs != "unchecked":
-        state = "match the expected ones" if case.outputs == "match" else "DIFFER from the expected ones"
-        if case.sets_checked and case.data_sets.count > 1:
-            state += f"; checked on {case.sets_checked:,} of {case.data_sets.count:,} data sets"
-        yield "Outputs", state
-    yield (
-        "Range",
-        f"min {phrases.value(case.latency_s.min, duration)}, max {phrases.value(case.latency_s.max, duration)}",
-    )
+        yield "Outputs", _outputs(case)
+    yield "Range", ", ".join(f"{name} {phrases.value(METRICS[name].of(case), duration)}" for name in _EXTREMES)
     if case.new_shape_ratio:
         ratio = phrases.with_error(case.new_shape_ratio, "{:.2f}x".format)
         yield "New shape", f"its first run takes {ratio} as long as its later ones, and is left out of the latency"
     yield "Memory", _memory(case)
 
 
-def single_document(measurement: Measurement, summary: Summary) -> Document:
-    case = summary.cases[0]
-    latency, document = case.latency_s, Document(case.label, facts=phrases.setting_facts(measurement, summary))
-    if latency.median is None:
-        document.conclusions = ["Failed: nothing was timed."]
-        return document
-    document.conclusions = [
-        f"Median {phrases.with_error(latency.median, duration)}, from {plural(case.runs, 'run')} in "
-        f"{plural(case.rounds, 'round')}" + (" before the worker failed." if case.error else ".")
-    ]
-    figures = [
-        *((percentile_name(name), latency[name], duration) for name in ("median", "mean", *PERCENTILES)),
-        ("throughput", case.throughput_per_s, lambda rate: f"{figure(rate)}/s"),
-        ("items", case.items_per_s if _has_batches(case) else None, lambda rate: f"{figure(rate)}/s"),
-        ("load time", case.load_s, duration),
-        ("first run", case.first_run_s, duration),
-        ("busy cores", case.busy_cores, lambda cores: f"{cores:.2f}"),
-    ]
-    rows = [[name, phrases.value(each, unit), phrases.interval(each, unit)] for name, each, unit in figures if each]
-    document.tables = [Table(["", "value", "95% interval"], rows), *size_table(case), *slowest_sets_table(case)]
-    if case.histogram:
-        edges = case.histogram.edges_s
-        document.histogram = duration(edges[0]), case.histogram.shares, duration(edges[-1])
-    document.facts[:0] = _own_facts(case)
-    return document
+def _conclusion(case: CaseSummary) -> str:
+    median = phrases.with_error(case.latency_s.median, duration)
+    ending = " before the worker failed." if case.error else "."
+    return f"Median {median}, from {plural(case.runs, 'run')} in {plural(case.rounds, 'round')}{ending}"
+
+
+def _sparkline(case: CaseSummary) -> Sparkline | None:
+    if case.histogram is None:
+        return None
+    edges_s = case.histogram.edges_s
+    return Sparkline(duration(edges_s[0]), case.histogram.shares, duration(edges_s[-1]))
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    case = summary.cases[0]  # A run has only one.
+    setting_facts = phrases.setting_facts(measurement, summary)
+    if case.latency_s.median is None:
+        return Document(case.label, conclusions=["Failed: nothing was timed."], facts=setting_facts)
+    return Document(
+        case.label,
+        conclusions=[_conclusion(case)],
+        tables=[_metric_table(case), *size_table(case), *slowest_sets_table(case)],
+        histogram=_sparkline(case),
+        facts=[*_case_facts(case), *setting_facts],
+    )
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import size_chart
+    from ortperf.report.charts.samples import distribution_chart, timeline_chart
+
+    return [size_chart(summary), distribution_chart(summary), timeline_chart(measurement, summary)]

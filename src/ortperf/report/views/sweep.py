@@ -1,40 +1,60 @@
 """The report of a sweep: a row for each Case."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Summary
+from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import byte_size, duration, figure, plural
+
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
+
+
+def _row(case: CaseSummary, with_items: bool) -> dict[str, str]:
+    return {
+        "": case.label,
+        "median": "failed" if case.error else phrases.with_error(case.latency_s.median, duration),
+        "p99": phrases.value(case.latency_s.p99, duration),
+        "runs/s": phrases.value(case.throughput_per_s, figure),
+        "items/s": phrases.value(case.items_per_s, figure) if with_items else "-",
+        "cores": phrases.value(case.busy_cores, "{:.1f}".format),
+        "memory": phrases.value(case.peak_rss_bytes, byte_size),
+    }
 
 
 def case_table(measurement: Measurement, summary: Summary) -> Table:
-    batches = len({case.workload.batch for case in measurement.plan.cases} - {None}) > 1
-    rows = [
-        {
-            "": case.label,
-            "median": "failed" if case.error else phrases.with_error(case.latency_s.median, duration),
-            "p99": phrases.value(case.latency_s.p99, duration),
-            "runs/s": phrases.value(case.throughput_per_s, figure),
-            "items/s": phrases.value(case.items_per_s, figure) if batches else "-",
-            "cores": phrases.value(case.busy_cores, "{:.1f}".format),
-            "memory": phrases.value(case.peak_rss_bytes, byte_size),
-        }
-        for case in summary.cases
-    ]
-    return Table.of(rows)
+    """A row for each Case. Items a second are shown only if the batch size varies."""
+    batch_sizes = {case.workload.batch for case in measurement.plan.cases} - {None}
+    return Table.of([_row(case, with_items=len(batch_sizes) > 1) for case in summary.cases])
 
 
-def sweep_document(measurement: Measurement, summary: Summary) -> Document:
-    measured = [
-        (case.latency_s.median.value, case.label) for case in summary.cases if case.latency_s.median and not case.error
-    ]
-    document = Document(
-        f"Sweep of {plural(len(summary.cases), 'case')}", facts=phrases.setting_facts(measurement, summary)
+def _median_and_label(case: CaseSummary) -> str:
+    return f"{phrases.value(case.latency_s.median, duration)} ({case.label})"
+
+
+def _conclusions(summary: Summary) -> Iterator[str]:
+    if summary.fastest is not None and summary.slowest is not None:
+        fastest = _median_and_label(summary.cases[summary.fastest])
+        slowest = _median_and_label(summary.cases[summary.slowest])
+        yield f"Median latency runs from {fastest} to {slowest}."
+    failed_cases = [case for case in summary.cases if case.status == "failed"]
+    if failed_cases:
+        yield f"{plural(len(failed_cases), 'case')} gave no result."
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    return Document(
+        f"Sweep of {plural(len(summary.cases), 'case')}",
+        conclusions=list(_conclusions(summary)),
+        tables=[case_table(measurement, summary)],
+        facts=phrases.setting_facts(measurement, summary),
     )
-    if len(measured) > 1:
-        ends = (f"{duration(seconds)} ({label})" for seconds, label in (min(measured), max(measured)))
-        document.conclusions.append(f"Median latency runs from {' to '.join(ends)}.")
-    if failed := len(summary.cases) - len(measured):
-        document.conclusions.append(f"{plural(failed, 'case')} gave no result.")
-    document.tables = [case_table(measurement, summary)]
-    return document
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import sweep_chart
+
+    return [sweep_chart(summary)]

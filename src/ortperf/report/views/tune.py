@@ -1,123 +1,153 @@
 """The report of a tuning, with its settings ready to paste."""
 
 import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document
+from ortperf.report.document import Document, Table
 from ortperf.report.views.compare import change, comparison_table
 from ortperf.report.views.sweep import case_table
 from ortperf.runtime.native_session import config_entries
 from ortperf.runtime.providers import PROVIDERS
 from ortperf.schema.declaration import as_flags
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Summary
-from ortperf.units import duration, figure, plural
+from ortperf.schema.metrics import METRICS
+from ortperf.schema.options import SessionOptions
+from ortperf.schema.plan import Case, Study
+from ortperf.schema.summary import Summary
+from ortperf.units import figure, plural
 
-_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "layout": "ENABLE_LAYOUT"}
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
+
+# The names that onnxruntime's Python package has for the levels other than its default.
+_OPTIMISATION_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+}
+# These rows of a comparison's table say little about two settings of one model.
+_ROWS_LEFT_OUT = ("file size", "first run", "max rel error", "cosine")
+_COST_METRICS = ("busy_cores", "cpu_per_run_s")
 
 
 def flags(case: Case) -> str:
+    """The Case's settings as ortperf's flags."""
     return shlex.join([*as_flags(case.session), *as_flags(case.traffic)]) or "(none)"
 
 
+def _option_statements(session: SessionOptions) -> Iterator[str]:
+    if session.threads:
+        yield f"options.intra_op_num_threads = {session.threads}"
+    if session.inter_threads:
+        yield f"options.inter_op_num_threads = {session.inter_threads}"
+    if session.parallel:
+        yield "options.execution_mode = ort.ExecutionMode.ORT_PARALLEL"
+    if level := _OPTIMISATION_LEVELS.get(session.opt_level):
+        yield f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}"
+    if session.no_arena:
+        yield "options.enable_cpu_mem_arena = False"
+    if session.no_memory_pattern:
+        yield "options.enable_mem_pattern = False"
+    for key, value in config_entries(session).items():
+        yield f"options.add_session_config_entry({key!r}, {value!r})"
+    for dimension, size in session.fixed_dims.items():
+        yield f"options.add_free_dimension_override_by_name({dimension!r}, {size})"
+    for library in session.custom_ops:
+        yield f"options.register_custom_ops_library({library!r})"
+
+
+def _session_statements(session: SessionOptions, model_path: str) -> Iterator[str]:
+    """A plug-in provider is chosen by its device, and a built-in one by its name."""
+    provider = PROVIDERS[session.provider].runtime_name if session.provider in PROVIDERS else session.provider
+    if not session.plugins:
+        entry = (provider, session.provider_options) if session.provider_options else provider
+        yield f"session = ort.InferenceSession({model_path!r}, options, providers=[{entry!r}])"
+        return
+    for name, library in session.plugins.items():
+        yield f"ort.register_execution_provider_library({name!r}, {library!r})"
+    yield f"devices = [device for device in ort.get_ep_devices() if device.ep_name == {provider!r}]"
+    yield f"options.add_provider_for_devices(devices[:1], {session.provider_options!r})"
+    yield f"session = ort.InferenceSession({model_path!r}, options)"
+
+
 def python(case: Case) -> str:
-    session = case.session
-    name = PROVIDERS[session.provider].runtime_name if session.provider in PROVIDERS else session.provider
-    values = {
-        "intra_op_num_threads": session.threads,
-        "inter_op_num_threads": session.inter_threads,
-        "execution_mode": session.parallel and "ort.ExecutionMode.ORT_PARALLEL",
-        "graph_optimization_level": session.opt_level in _LEVELS
-        and f"ort.GraphOptimizationLevel.ORT_{_LEVELS[session.opt_level]}",
-        "enable_cpu_mem_arena": session.no_arena and "False",
-        "enable_mem_pattern": session.no_memory_pattern and "False",
-    }
+    """A program that makes a session with the Case's settings, in onnxruntime's own Python package."""
     lines = ["import onnxruntime as ort", "", "options = ort.SessionOptions()"]
-    lines += [f"options.{key} = {value}" for key, value in values.items() if value]
-    lines += [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in config_entries(session).items()]
-    lines += [
-        f"options.add_free_dimension_override_by_name({key!r}, {size})" for key, size in session.fixed_dims.items()
-    ]
-    lines += [f"options.register_custom_ops_library({library!r})" for library in session.custom_ops]
-    lines += [
-        f"ort.register_execution_provider_library({key!r}, {library!r})" for key, library in session.plugins.items()
-    ]
-    if session.plugins:
-        lines += [
-            f"devices = [each for each in ort.get_ep_devices() if each.ep_name == {name!r}]",
-            f"options.add_provider_for_devices(devices[:1], {session.provider_options!r})",
-        ]
-    providers = (
-        ""
-        if session.plugins
-        else f", providers=[{(name, session.provider_options) if session.provider_options else name!r}]"
-    )
-    lines.append(f"session = ort.InferenceSession({case.model.path!r}, options{providers})")
-    return "\n".join(
-        lines + ([f"# Call session.run from {case.traffic.callers} threads."] if case.traffic.callers > 1 else [])
-    )
+    lines += _option_statements(case.session)
+    lines += _session_statements(case.session, case.model.path)
+    if case.traffic.callers > 1:
+        lines.append(f"# Call session.run from {case.traffic.callers} threads.")
+    return "\n".join(lines)
 
 
-def _cpu_per_run(case: CaseSummary) -> str:
-    return (
-        duration(case.busy_cores.value / case.throughput_per_s.value)
-        if case.busy_cores and case.throughput_per_s
-        else "-"
-    )
+def _advice(study: Study, summary: Summary, challenger: int) -> str:
+    label = summary.cases[challenger].label
+    match summary.best_reason:
+        case None if study.objective:
+            return f"No setting tried meets {study.objective}."
+        case None:
+            return "The confirmation failed."
+        case "challenger-faster":
+            comparison = summary.comparison_of(challenger)
+            assert comparison and comparison.ratio
+            measure = ", in runs a second" if study.goal == "throughput" else ""
+            return f"Use {label}: it is {change(comparison.ratio)} than the default{measure}."
+        case "default-unusable" if study.objective:
+            return f"Use {label}: the default does not meet {study.objective}."
+        case "default-unusable":
+            return f"Use {label}: the default failed."
+        case _ if label == "default":  # The search found no challenger, so the default stood against itself.
+            return "The default is fine."
+        case "challenger-differs":
+            return f"The default is fine: the best other setting, {label}, changes the outputs."
+        case "challenger-not-better":
+            return f"The default is fine: the best other setting, {label}, is not shown to be over 1% better."
 
 
-def _sentences(measurement: Measurement, summary: Summary) -> list[str]:
-    study, ratio, challenger = measurement.plan.study, summary.comparisons[0].ratio, summary.cases[1]
-    if summary.best is None:
-        return [f"No setting tried meets {study.objective}." if study.objective else "The confirmation failed."]
-    if summary.best == 0:
-        why = "changes the outputs" if challenger.outputs == "differ" else "is not shown to be over 1% better"
-        text = "The default is fine" + (
-            f": the best other setting, {challenger.label}, {why}." if challenger.label != "default" else "."
-        )
-    elif ratio and ratio.high and ratio.high < 1:
-        text = (
-            f"Use {challenger.label}: it is {change(ratio)} than the "
-            f"default{', in runs a second' * (study.goal == 'throughput')}."
-        )
-    else:
-        text = f"Use {challenger.label}: the default " + (
-            f"does not meet {study.objective}." if study.objective else "failed."
-        )
-    unsure = study.objective and summary.cases[summary.best].meets_slo is None
-    return [
-        text,
-        *(
-            [f"It seems to meet {study.objective}, but that is not shown: confirm it with 'ortperf load'."]
-            if unsure
-            else []
-        ),
-    ]
+def _conclusions(study: Study, summary: Summary, challenger: int) -> Iterator[str]:
+    yield _advice(study, summary, challenger)
+    if study.objective and summary.best is not None and summary.cases[summary.best].meets_slo is None:
+        yield f"It seems to meet {study.objective}, but that is not shown: confirm it with 'ortperf load'."
 
 
-def tuning_document(measurement: Measurement, summary: Summary) -> Document:
+def _confirmation_table(measurement: Measurement, summary: Summary, indexes: list[int]) -> Table:
+    cases = [summary.cases[index] for index in indexes]
+    table = comparison_table(measurement, summary, indexes)
+    table.rows = [row for row in table.rows if row[0] not in _ROWS_LEFT_OUT]
+    table.rows.append(["runs a second", *(phrases.with_error(case.throughput_per_s, figure) for case in cases)])
+    for name in _COST_METRICS:
+        metric = METRICS[name]
+        cells = [phrases.value(metric.of(case), phrases.FORMATTERS[metric.unit]) for case in cases]
+        table.rows.append([metric.label, *cells])
+    return table
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     plan = measurement.plan
-    document = Document(f"Tuning {plan.cases[0].model.source} for {plan.study.goal}")
-    tried = plural(sum(case.stage == "search" for case in plan.cases), "setting")
-    document.facts = [("Search", f"{tried} tried"), *phrases.setting_facts(measurement, summary)]
-    if not summary.comparisons:
-        document.conclusions, document.tables = (
-            ["Nothing was confirmed. These are quick trials."],
-            [case_table(measurement, summary)],
-        )
-        return document
-    table, pair = comparison_table(measurement, summary, [0, 1]), summary.cases[:2]
-    table.rows = [row for row in table.rows if row[0] not in ("file size", "first run", "max rel error", "cosine")]
-    table.rows += [
-        ["runs a second", *(phrases.with_error(case.throughput_per_s, figure) for case in pair)],
-        ["busy cores", *(phrases.value(case.busy_cores, "{:.2f}".format) for case in pair)],
-        ["CPU time a run", *map(_cpu_per_run, pair)],
-    ]
-    document.conclusions, document.tables = _sentences(measurement, summary), [table]
+    model = plan.cases[0].model  # All the Cases have the same one.
+    trials = [case for case in plan.cases if case.role == "search"]
+    report = Document(
+        f"Tuning {model.source} for {plan.study.goal}",
+        facts=[("Search", f"{plural(len(trials), 'setting')} tried"), *phrases.setting_facts(measurement, summary)],
+    )
+    default = plan.index_of("default")
+    challenger = plan.index_of("challenger")
+    if default is None or challenger is None:
+        report.conclusions = ["Nothing was confirmed. These are quick trials."]
+        report.tables = [case_table(measurement, summary)]
+        return report
+    report.conclusions = list(_conclusions(plan.study, summary, challenger))
+    report.tables = [_confirmation_table(measurement, summary, [default, challenger])]
     if summary.best is not None:
-        document.code = [
-            ("Flags", flags(plan.cases[summary.best])),
-            ("Python", python(plan.cases[summary.best])),
-        ]
-    return document
+        best = plan.cases[summary.best]
+        report.code = [("Flags", flags(best)), ("Python", python(best))]
+    return report
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import ratio_chart, sweep_chart
+
+    return [ratio_chart(summary, measurement.plan.study.fail_above), sweep_chart(summary)]

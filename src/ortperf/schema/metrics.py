@@ -1,0 +1,95 @@
+"""The table of the figures that a Case has. The summary, the ratios, the CSV and the reports all read it.
+
+To add a figure that each round gives once, add a row here, a field to Replicate and a field to CaseSummary.
+"""
+
+from typing import Literal, NamedTuple
+
+from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Latency
+from ortperf.units import percentile_name
+
+Unit = Literal["seconds", "bytes", "per-second", "cores"]
+Direction = Literal["lower", "higher"]
+Aggregation = Literal[
+    # These read fields of Block.
+    "minimum",
+    "maximum",
+    "median",  # Of all the samples, with an interval that allows for the mix of data sets.
+    "quantile",  # Of all the samples, if there are enough of them.
+    "ratio-of-totals",  # The total of the first source over the total of the second.
+    "ratio-of-items",  # The same, but each run counts as the items in its batch.
+    # These read a field of Replicate.
+    "once-a-round",  # The geometric mean of the rounds.
+    "peak",  # The same, but only of the rounds that met the most demanding data set.
+]
+
+
+class Metric(NamedTuple):
+    """One figure of a Case."""
+
+    name: str  # A field of CaseSummary, or of its `latency_s`.
+    label: str
+    unit: Unit
+    better: Direction
+    aggregation: Aggregation
+    source: tuple[str, ...]  # Fields whose names end in _ns are converted to seconds.
+    ratio_field: str | None = None  # The field of Comparison that holds its ratio. "metrics" holds any number, by name.
+    level: float | None = None  # Of a quantile.
+
+    @property
+    def is_latency(self) -> bool:
+        return self.name in Latency.__struct_fields__
+
+    @property
+    def is_once_a_round(self) -> bool:
+        return self.aggregation in ("once-a-round", "peak")
+
+    @property
+    def column(self) -> str:
+        """Its name in a CSV file."""
+        return f"{self.name}_s" if self.is_latency else self.name
+
+    def of(self, case: CaseSummary) -> Estimate | None:
+        estimate: Estimate | None = getattr(case.latency_s if self.is_latency else case, self.name)
+        return estimate
+
+    def ratio_in(self, comparison: Comparison) -> Estimate | None:
+        """The figure of the comparison's Case over that of its base."""
+        if self.ratio_field is None:
+            return None
+        if self.ratio_field == "metrics":
+            entry = comparison.metrics.get(self.name)
+            return entry.ratio if entry else None
+        ratio: Estimate | None = getattr(comparison, self.ratio_field)
+        return ratio
+
+
+def _percentile(name: str, ratio_field: str | None = None) -> Metric:
+    label = percentile_name(name)
+    return Metric(name, label, "seconds", "lower", "quantile", ("samples_ns",), ratio_field, PERCENTILES[name])
+
+
+# The order is that of the CSV's columns, so a new row goes last.
+_ROWS = [
+    Metric("min", "min", "seconds", "lower", "minimum", ("min_ns",)),
+    # With several data sets, or with throughput as the goal, `ratio` is of something else: see analysis/ratios.py.
+    Metric("median", "median", "seconds", "lower", "median", ("samples_ns",), "ratio"),
+    Metric("mean", "mean", "seconds", "lower", "ratio-of-totals", ("total_ns", "count"), "metrics"),
+    _percentile("p75"),
+    _percentile("p90", "metrics"),
+    _percentile("p95"),
+    _percentile("p99"),
+    _percentile("p999"),
+    Metric("max", "max", "seconds", "lower", "maximum", ("max_ns",)),
+    Metric("throughput_per_s", "throughput", "per-second", "higher", "ratio-of-totals", ("count", "wall_ns")),
+    Metric("load_s", "load time", "seconds", "lower", "once-a-round", ("load_ns",), "load_ratio"),
+    Metric("first_run_s", "first run", "seconds", "lower", "once-a-round", ("first_run_ns",), "first_run_ratio"),
+    Metric("start_rss_bytes", "memory at start", "bytes", "lower", "once-a-round", ("start_rss_bytes",)),
+    Metric("load_rss_bytes", "memory after load", "bytes", "lower", "once-a-round", ("load_rss_bytes",)),
+    Metric("peak_rss_bytes", "peak memory", "bytes", "lower", "peak", ("peak_rss_bytes",), "peak_rss_ratio"),
+    Metric("busy_cores", "busy cores", "cores", "lower", "ratio-of-totals", ("cpu_ns", "wall_ns")),
+    Metric("items_per_s", "items", "per-second", "higher", "ratio-of-items", ("count", "wall_ns")),
+    Metric("cpu_per_run_s", "CPU time a run", "seconds", "lower", "ratio-of-totals", ("cpu_ns", "count")),
+]
+
+METRICS = {metric.name: metric for metric in _ROWS}
