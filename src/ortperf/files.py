@@ -56,7 +56,7 @@ def refuse_overwriting(outputs: Iterable[Path], sources: Iterable[str]) -> None:
                 )
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Writes a file so that it holds either its old content or all of the new. Links and permissions are kept."""
     try:
         if _is_stream(path):
@@ -115,7 +115,7 @@ def _remove_abandoned_scratch_folders() -> None:
                 shutil.rmtree(folder)
 
 
-def digest_of(path: str | Path) -> str:
+def sha256_of(path: str | Path) -> str:
     """The file's SHA-256, in hexadecimal."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -160,7 +160,7 @@ def set_suspended(process: Popen[bytes], suspended: bool) -> None:
         process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
 
 
-def exclusive(path: str) -> IO[bytes]:
+def lock_exclusively(path: str) -> IO[bytes]:
     """Waits for a lock that all of a machine's processes share. Closing the returned file, or dying, gives it up."""
     mode = "rb" if os.path.exists(path) else "ab"  # Another user may own the file, and reading it is enough.
     file = open(path, mode)  # noqa: SIM115 - the caller closes it.

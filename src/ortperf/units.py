@@ -54,7 +54,7 @@ def margin(half_width: float) -> str:
     return f"±{percent(max(half_width, _NARROWEST_MARGIN))}"
 
 
-def known_to(half_width: float | None, rounds: int) -> str:
+def precision_text(half_width: float | None, rounds: int) -> str:
     """Says how precise an estimate is. It ends a sentence such as 'The median ...'."""
     after_rounds = f"after {plural(rounds, 'round')}"
     if half_width is None:

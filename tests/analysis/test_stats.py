@@ -79,6 +79,14 @@ def test_p99_is_covered_where_processes_differ_in_their_rate_of_spikes():
     assert np.mean([low <= truth <= high for _, low, high in intervals]) >= 0.93
 
 
+def test_a_few_far_runs_do_not_stretch_the_interval_of_a_nearer_quantile():
+    rng = np.random.default_rng(0)
+    rounds = [1 + rng.exponential(0.1, 1000) for _ in range(5)]
+    rounds[0][:20] = np.linspace(2, 9, 20)
+    _, low, high = quantile_interval(pool([Weighted(times, np.ones(1000)) for times in rounds]), 0.9)
+    assert 1.2 < low < high < 1.3
+
+
 def replicates_of(times, sets):
     """Each row of seconds becomes a round of ten cycles."""
     machine = describe_machine()

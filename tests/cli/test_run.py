@@ -214,3 +214,7 @@ def test_minilm_from_the_hub():
     case = summary_of("run", zoo.MINILM, "--dim", "sequence_length=128", "--runs", 10)["cases"][0]
     assert case["inputs"]["input_ids"]["shape"] == [1, 128]
     assert case["runs"] == 10
+
+
+def test_a_flag_without_its_value_is_refused(add):
+    assert "requires an argument" in ortperf("run", add, "--threads", code=2).stderr

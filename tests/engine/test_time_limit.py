@@ -76,7 +76,7 @@ def test_only_a_limit_that_was_not_given_stretches(add):
     assert library.run(add, runs=1).plan.stopping.stretch_to == 60
     given = library.run(add, runs=1, max_time=10).plan
     assert given.stopping.stretch_to is None
-    assert given.study.command[-2:] == ["--max-time", "10"]
+    assert "--max-time 10" in " ".join(given.study.command)
 
 
 @pytest.mark.parametrize("load_s", [0.01, 0.7, 1.3, 2.2, 3.5])

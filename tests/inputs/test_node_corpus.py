@@ -93,7 +93,7 @@ def test_the_dry_run_never_contradicts_the_runtime(folders):
         model = read_model(folder, folder / "model.onnx")
         data = read_set(folder / "test_data_set_0", model)
         arrays = {name: value for name, value in data.inputs.items() if isinstance(value, np.ndarray)}
-        run = DryRun(Graph(model.graph), {name: Tensor(value.shape, value) for name, value in arrays.items()})
+        run = DryRun(Graph(model.proto), {name: Tensor(value.shape, value) for name, value in arrays.items()})
         shapes = [
             (run.known[name].shape, value.shape)
             for name, value in data.expected.items()

@@ -16,7 +16,7 @@ from ortperf.inputs.formulas import evaluate
 from ortperf.inputs.read import read_inputs
 from ortperf.inputs.recipes import make_value, parse_recipe
 from ortperf.model.load import read_model
-from ortperf.model.proto import read_graph
+from ortperf.model.proto import read_model_proto
 from ortperf.perf_test.flags import FLAGS, dashed, parse
 from ortperf.perf_test.options import options_from
 from ortperf.runtime.ports import Port
@@ -122,7 +122,7 @@ def test_model_files(folder, edits):
     early_edits = [(place**8, new) for place, new in edits]  # Most of the file is weights, which are not parsed.
     (folder / "e.onnx").write_bytes(edited(zoo.chain(1, 40).SerializeToString(), early_edits))
     with REFUSED:
-        assert read_graph(folder / "e.onnx").HasField("graph")
+        assert read_model_proto(folder / "e.onnx").HasField("graph")
 
 
 def leaves(item):

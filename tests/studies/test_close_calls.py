@@ -61,5 +61,7 @@ def test_the_search_ends_just_below_the_highest_rate_that_meets_the_objective(si
     simulate(World(lambda worker: MS, seed))
     summary = library.load(add, slo="p90<3ms", seed=seed, threads=1).summary
     rate = summary.cases[summary.best].settings["rate"]
-    assert true_p90_s(rate, 0.001) <= 0.003 < true_p90_s(1.12 * rate, 0.001)
-    assert any(case.meets_slo is False for case in summary.cases)
+    # A rate must be shown to meet it, so the search stops short of the true limit, next to a rate that was not.
+    assert true_p90_s(rate, 0.001) <= 0.003 < true_p90_s(1.25 * rate, 0.001)
+    not_shown = [case.settings["rate"] for case in summary.cases if case.queueing and not case.meets_slo]
+    assert rate < min(not_shown) < 1.05 * rate

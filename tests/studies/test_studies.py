@@ -11,7 +11,7 @@ import zoo
 from driving import codes, finish, ortperf, start, summary_of, wait_for
 
 import ortperf as library
-from ortperf.analysis.load import add_load, meets
+from ortperf.analysis.load import add_load, meets_objective
 from ortperf.engine.host import describe_machine
 from ortperf.report.views import tune
 from ortperf.schema.measurement import Block, Replicate
@@ -74,7 +74,7 @@ def test_tuning_finds_a_better_setting_and_prints_code_that_runs(tmp_path):
     assert (result.summary.best, best.settings["opt-level"], best.outputs) == (1, "basic", "match")
     assert "--opt-level basic" in result.to_markdown()
     assert "CPU time a run" in result.to_markdown()
-    subprocess.run([sys.executable, "-c", tune.python(result.plan.cases[1])], check=True)
+    subprocess.run([sys.executable, "-c", tune.python_snippet(result.plan.cases[1])], check=True)
 
 
 def test_tuning_keeps_the_default_unless_it_is_beaten(tmp_path):
@@ -141,8 +141,8 @@ def test_an_objective_that_is_just_missed_is_seldom_passed():
         ]
         return [Replicate(case=0, round=0, machine=machine, model_sha256="", blocks=[each]) for each in blocks]
 
-    assert np.mean([meets(rounds(0.0105), objective) is True for _ in range(400)]) < 0.03
-    assert meets(rounds(0), objective)
+    assert np.mean([meets_objective(rounds(0.0105), objective) is True for _ in range(400)]) < 0.03
+    assert meets_objective(rounds(0), objective)
 
 
 def test_a_low_rate_is_honoured_or_refused(add):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.samples import all_blocks, estimate, inspected, pooled, run_count, timed
+from ortperf.analysis.samples import all_blocks, estimate, inspected, pooled, run_count, timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Workload
@@ -34,7 +34,7 @@ class _Aggregator:
     def __init__(self, workload: Workload, replicates: Sequence[Replicate]) -> None:
         self._workload = workload
         self._replicates = replicates
-        self._rounds = timed(replicates)
+        self._rounds = timed_rounds(replicates)
 
     @cached_property
     def samples(self) -> Pool:
@@ -126,11 +126,11 @@ def _first_error(replicates: Sequence[Replicate]) -> str | None:
     for replicate in replicates:
         if replicate.error:
             return replicate.error
-    return None if timed(replicates) else "Nothing was timed."
+    return None if timed_rounds(replicates) else "Nothing was timed."
 
 
 def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
-    rounds = timed(replicates)
+    rounds = timed_rounds(replicates)
     error = _first_error(replicates)
     versions = [replicate.runtime_version for replicate in replicates if replicate.runtime_version]
     thread_counts = [replicate.threads for replicate in replicates if replicate.threads]

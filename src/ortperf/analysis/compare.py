@@ -10,12 +10,12 @@ from ortperf.analysis.identity import changed_conditions, varied_inputs
 from ortperf.analysis.pairs import SetPairs
 from ortperf.analysis.precision import seconds_to_reach, time_advice
 from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
-from ortperf.analysis.samples import inspected, timed
+from ortperf.analysis.samples import inspected, timed_rounds
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Plan, Workload
 from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary, Verdict
-from ortperf.units import known_to, shape_text
+from ortperf.units import precision_text, shape_text
 
 _TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.
 _LEAST_BLAME_SHARE = 0.25  # A set to blame has this share of the added time,
@@ -162,7 +162,7 @@ def _imprecise(found: Comparison, ratio: Estimate, plan: Plan, rounds: list[Repl
     wanted = _SETTLING_SHARE * max(wanted, _FINEST_MARGIN)
     found.seconds_to_settle = seconds_to_reach(wanted, ratio.half_width, rounds, plan.stopping)
     advice = time_advice(found.seconds_to_settle, ratio.half_width, rounds, plan.stopping)
-    return f"The ratio {known_to(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
+    return f"The ratio {precision_text(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
 
 
 def _unpaired(base: Replicate, case: Replicate) -> str:
@@ -237,4 +237,4 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
         )
         summary.comparisons.append(found)
         if summary.cases[base].status == summary.cases[case].status == "ok":
-            _compare(summary, found, plan, timed(by_case[base]), timed(by_case[case]))
+            _compare(summary, found, plan, timed_rounds(by_case[base]), timed_rounds(by_case[case]))

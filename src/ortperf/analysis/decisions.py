@@ -1,8 +1,8 @@
 """What is decided about a study as a whole: its gate, its fastest and slowest Case, and the winner of a tuning."""
 
-from ortperf.analysis.load import meets
+from ortperf.analysis.load import meets_objective
 from ortperf.analysis.ratios import SAME_WITHIN
-from ortperf.analysis.samples import timed
+from ortperf.analysis.samples import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Estimate, GateOutcome, GateResult, Summary
@@ -69,7 +69,7 @@ def choose_tuned_setting(measurement: Measurement, summary: Summary) -> None:
         by_case = measurement.by_case()
         for index in (default, challenger):
             if summary.cases[index].status == "ok":
-                summary.cases[index].meets_slo = meets(timed(by_case[index]), objective)
+                summary.cases[index].meets_slo = meets_objective(timed_rounds(by_case[index]), objective)
 
     comparison = summary.comparison_of(challenger)
     ratio = comparison.ratio if comparison else None

@@ -14,7 +14,7 @@ from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, CaseSummary, FindingCode
 from ortperf.stats.intervals import Floats, mean_difference
 from ortperf.stats.quantiles import samples_needed
-from ortperf.units import duration, known_to, percent, percentile_name, plural
+from ortperf.units import duration, percent, percentile_name, plural, precision_text
 
 # A round is busy if other processes took this many cores, or this share of a larger machine.
 _BUSY_CORES = 0.35
@@ -76,7 +76,7 @@ def imprecise(seen: Evidence) -> str | None:
     )
     seconds = seconds_to_reach(stopping.precision, reached, seen.rounds, stopping)
     advice = time_advice(seconds, reached, seen.rounds, stopping)
-    return f"The median {known_to(reached, len(seen.rounds))}, {shortfall}. {advice}"
+    return f"The median {precision_text(reached, len(seen.rounds))}, {shortfall}. {advice}"
 
 
 def busy_machine(seen: Evidence) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.samples import all_blocks, estimate, timed, weighted
+from ortperf.analysis.samples import all_blocks, estimate, timed_rounds, weighted
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective, Traffic
 from ortperf.schema.plan import Case, Plan
@@ -80,7 +80,7 @@ def _wilson_upper_bound(share: float, count: int) -> float:
     return (share + spread / 2 + math.sqrt(spread * share * (1 - share) + spread**2 / 4)) / (1 + spread)
 
 
-def meets(rounds: Sequence[Replicate], objective: Objective) -> bool | None:
+def meets_objective(rounds: Sequence[Replicate], objective: Objective) -> bool | None:
     """True if shown to meet the objective, False if it seems not to, and None if it seems to but that is not shown."""
     if not rounds:
         return False
@@ -145,7 +145,7 @@ def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Re
         return
     is_overloaded = _is_overloaded(case.queueing, case.runs)
     if objective := plan.study.objective:
-        case.meets_slo = False if is_overloaded or case.error else meets(timed(replicates), objective)
+        case.meets_slo = False if is_overloaded or case.error else meets_objective(timed_rounds(replicates), objective)
     if is_overloaded:
         message = _overloaded_message(case.queueing, planned.traffic.callers)
         summary.findings.append(Finding(code="overloaded", message=message, case=index))

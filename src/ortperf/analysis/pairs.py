@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.analysis.samples import Samples, median_s, samples_of, timed, weighted
+from ortperf.analysis.samples import Samples, median_s, samples_of, timed_rounds, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.stats.intervals import Floats
 from ortperf.stats.quantiles import Integers, Weighted, medians, pool, trimmed_means
@@ -141,8 +141,8 @@ class Stretch:
 
 
 def paired_rounds(base: Sequence[Replicate], case: Sequence[Replicate]) -> list[tuple[Replicate, Replicate]]:
-    base_by_round = {replicate.round: replicate for replicate in timed(base)}
-    return [(base_by_round[other.round], other) for other in timed(case) if other.round in base_by_round]
+    base_by_round = {replicate.round: replicate for replicate in timed_rounds(base)}
+    return [(base_by_round[other.round], other) for other in timed_rounds(case) if other.round in base_by_round]
 
 
 def round_stretches(base: Sequence[Replicate], case: Sequence[Replicate]) -> list[Stretch]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ortperf.analysis.data_sets import median_latency
 from ortperf.analysis.ratios import PairedRatios, confidence_for
-from ortperf.analysis.samples import timed
+from ortperf.analysis.samples import timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
@@ -43,7 +43,7 @@ def _widest(ratios: list[Estimate | None]) -> float | None:
 def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replicate]]) -> Precision:
     """`replicates` has those of each Case. The first Case is the base."""
     if len(cases) == 1:
-        rounds = timed(replicates[0])
+        rounds = timed_rounds(replicates[0])
         return Precision(median_latency(cases[0].workload, rounds).half_width if rounds else None)
     confidence = confidence_for(len(cases) - 1)
     comparisons = [

@@ -7,7 +7,16 @@ import numpy as np
 
 from ortperf.analysis import pairs
 from ortperf.analysis.pairs import SetLogs, Stretch
-from ortperf.analysis.samples import all_blocks, estimate, median_s, naming_sets, pooled, run_count, timed, weighted
+from ortperf.analysis.samples import (
+    all_blocks,
+    estimate,
+    median_s,
+    naming_sets,
+    pooled,
+    run_count,
+    timed_rounds,
+    weighted,
+)
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate, GateOutcome, Verdict
 from ortperf.stats.intervals import (
@@ -151,7 +160,7 @@ class UnpairedRatios:
     """As PairedRatios, for two Cases that were measured apart. Both must have been timed."""
 
     def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
-        self._sides = [timed(base), timed(case)]
+        self._sides = [timed_rounds(base), timed_rounds(case)]
         self._same_data = same_data
         self._confidence = confidence
 

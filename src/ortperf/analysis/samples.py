@@ -34,13 +34,13 @@ def samples_of(blocks: Sequence[Block]) -> Samples:
     )
 
 
-def timed(replicates: Iterable[Replicate]) -> list[Replicate]:
+def timed_rounds(replicates: Iterable[Replicate]) -> list[Replicate]:
     return [replicate for replicate in replicates if replicate.blocks]
 
 
 def naming_sets(replicates: Iterable[Replicate]) -> list[Replicate]:
     """The rounds whose samples name their data set: those of a Case with several, unless saved in format 1."""
-    return [replicate for replicate in timed(replicates) if replicate.blocks[0].data_sets]
+    return [replicate for replicate in timed_rounds(replicates) if replicate.blocks[0].data_sets]
 
 
 def inspected(replicates: Sequence[Replicate]) -> Replicate:

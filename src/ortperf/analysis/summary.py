@@ -9,8 +9,7 @@ from ortperf.analysis.findings import Check, Evidence
 from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
 from ortperf.analysis.profile import add_profiles
-from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
-from ortperf.analysis.samples import timed
+from ortperf.analysis.samples import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, FindingCode, Summary
@@ -36,7 +35,7 @@ def _was_stretched(seen: Evidence) -> bool:
     if not stopping.stretch_to or stopping.runs or stopping.duration:
         return False
     spent_s = sum(replicate.round_ns - replicate.check_ns for replicate in seen.rounds) / 1e9
-    return 1 < len(seen.rounds) <= ROUNDS_FOR_OWN_SPREAD and spent_s > _NOTICED_STRETCH * stopping.max_time
+    return len(seen.rounds) > 1 and spent_s > _NOTICED_STRETCH * stopping.max_time
 
 
 def _notes(seen: Evidence) -> Iterator[str]:
@@ -44,8 +43,8 @@ def _notes(seen: Evidence) -> Iterator[str]:
         yield note
     if _was_stretched(seen):
         yield (
-            f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched, since three rounds take "
-            "longer. A --max-time of your own is never stretched."
+            f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched to reach three rounds and a "
+            "usable interval. A --max-time of your own is never stretched."
         )
     if error := seen.inspected.check_error:
         yield f"The outputs of {seen.case.label} could not all be checked, but its timings stand. {error}"
@@ -90,12 +89,15 @@ def summarise(measurement: Measurement) -> Summary:
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
         summary.cases.append(summarise_case(case, keys[index], replicates))
         summary.notes += case.workload.notes
-        if rounds := timed(replicates):
+        if rounds := timed_rounds(replicates):
             seen = Evidence(plan, case, rounds, summary.cases[index])
             summary.notes += _notes(seen)
             for code, check in _checks(plan, index).items():
                 if message := check(seen):
                     summary.findings.append(Finding(code=code, message=message, case=index))
+    summary.notes += plan.study.notes
+    if plan.study.cannot_repeat:
+        summary.notes.append(plan.study.cannot_repeat)
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
     add_profiles(measurement, summary)

@@ -58,7 +58,7 @@ def _flag(option: Declared, heading: str, default: str) -> Flag:
         help=f"{option.option.help} [default: {default}]" if default else option.option.help,
         metavar=metavar or None,
         type=_PATH if metavar in _PATH_METAVARS else None,
-        is_flag=not metavar,
+        is_flag=None if metavar else True,  # False would make the value optional.
         multiple=option.option.repeats,
     )
     flag.heading = option.option.heading or heading

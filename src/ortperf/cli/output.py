@@ -11,15 +11,15 @@ from ortperf.cli.entry import ignore_stop_signals, silence_stdout
 from ortperf.cli.flags import FORMATS, Keywords
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError
-from ortperf.files import check_writable, refuse_models, refuse_overwriting, write_whole
-from ortperf.report.document import Document, complain
+from ortperf.files import check_writable, refuse_models, refuse_overwriting, write_atomically
+from ortperf.report.document import Document, print_message
 from ortperf.report.formats import terminal
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.image import Spec, check_plot_path, image, require_charts
 from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.formats.rows import to_csv
 from ortperf.report.layout import document_for, remarks
-from ortperf.report.views.bindings import bindings_document, discrepancies_document
+from ortperf.report.views.bindings import bindings_charts, bindings_document, discrepancies_document
 from ortperf.report.views.inputs import input_remarks, inputs_document
 from ortperf.report.views.providers import providers_document
 from ortperf.schema.keywords import BindingsKeywords
@@ -96,9 +96,9 @@ class Outputs:
         code = ExitCode.DONE
         for name, path in self.files.items():
             try:
-                write_whole(path, render(name, str(path)))
+                write_atomically(path, render(name, str(path)))
             except OrtperfError as error:
-                complain(str(error))
+                print_message(str(error))
                 code = ExitCode.FAILED
         with _quietly_if_closed():
             if self.piped_format:
@@ -126,7 +126,7 @@ def present_study(declaration: Declaration, keywords: Keywords) -> int:
         result = stopped.result
     ignore_stop_signals()
     if result.plan.study.interrupted and not result.replicates:
-        complain("Interrupted before anything was timed.", "note")
+        print_message("Interrupted before anything was timed.", "note")
         return result.exit_code
     return outputs.write_result(result) or result.exit_code
 
@@ -166,16 +166,7 @@ def present_bindings(keywords: Keywords) -> int:
     with contextlib.ExitStack() as display:
 
         def show_discrepancies(trials: Sequence[Trial]) -> None:
-            rows = [
-                {
-                    "name": binding.name,
-                    "runtime_version": binding.runtime_version,
-                    "dim": trial.dim,
-                    "discrepancy": discrepancy,
-                }
-                for trial in trials
-                for binding, discrepancy in zip(trial.bindings, trial.discrepancies, strict=True)
-            ]
+            rows = [row for trial in trials for row in trial.discrepancy_rows()]
             with _quietly_if_closed():
                 stream = sys.stderr if outputs.piped_format else sys.stdout
                 print(terminal.to_text(discrepancies_document(rows)), file=stream)
@@ -189,12 +180,7 @@ def present_bindings(keywords: Keywords) -> int:
             **cast(BindingsKeywords, keywords),
         )
 
-    def charts() -> list[Spec]:
-        from ortperf.report.charts.cases import binding_chart
-        from ortperf.report.charts.style import finished
-
-        return [finished(binding_chart(result.rows))]
-
     formats = {"json": lambda: as_json(result.rows), "csv": lambda: to_csv(result.rows)}
-    code = outputs.write(bindings_document(result.rows), [("note", note) for note in result.notes], formats, charts)
+    notes = [("note", note) for note in result.notes]
+    code = outputs.write(bindings_document(result.rows), notes, formats, lambda: bindings_charts(result.rows))
     return code or (ExitCode.INTERRUPTED if result.interrupted else ExitCode.DONE)

@@ -13,7 +13,7 @@ from ortperf.engine import cluster_node
 from ortperf.engine.cluster_node import Bundle
 from ortperf.engine.jobs import Job, Round
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, unknown_name
-from ortperf.files import digest_of
+from ortperf.files import sha256_of
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
@@ -201,7 +201,7 @@ class Cluster:
 
     def _digest(self, path: str) -> str:
         if path not in self._digest_by_path:
-            self._digest_by_path[path] = digest_of(path)
+            self._digest_by_path[path] = sha256_of(path)
         return self._digest_by_path[path]
 
     def _send_files(self, job: Job, address: str) -> dict[str, Bundle]:

@@ -12,7 +12,7 @@ from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.round import run_round
 from ortperf.errors import RuntimeFailure
-from ortperf.files import digest_of
+from ortperf.files import sha256_of
 from ortperf.runtime.libraries import cache_folder
 from ortperf.schema.measurement import Machine
 
@@ -45,7 +45,7 @@ def receive(digest: str, transfer_id: str, piece: bytes) -> None:
         file.write(piece)
     if piece:
         return
-    if digest_of(draft) != digest:
+    if sha256_of(draft) != digest:
         draft.unlink()
         raise RuntimeFailure("A file changed while it was being sent to the cluster.")
     draft.replace(_store_folder() / digest)
@@ -78,7 +78,7 @@ def _unpack(bundle: Bundle) -> str:
 def run_here(job: Job, bundles: dict[str, Bundle]) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
     lock_path = os.path.join(tempfile.gettempdir(), "ortperf-round.lock")
-    with system.exclusive(lock_path):
+    with system.lock_exclusively(lock_path):
         local_paths = {path: _unpack(bundle) for path, bundle in bundles.items()}
         for member in job.members:
             member.case = member.case.relocated(local_paths)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ortperf.analysis.precision import LEAST_ROUNDS, Precision, group_precision
 from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
-from ortperf.analysis.samples import run_count, timed
+from ortperf.analysis.samples import run_count, timed_rounds
 from ortperf.engine import lengths, sample_cap
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.warmup import slow_start_ns
@@ -77,7 +77,7 @@ class GroupProgress:
         self._next_analysis_ns = 0
 
     def first_replicate(self, case: int) -> Replicate | None:
-        return next(iter(timed(self._replicates[case])), None)
+        return next(iter(timed_rounds(self._replicates[case])), None)
 
     def add(self, replicates: list[Replicate], took_ns: int) -> None:
         """Takes a finished round. A limit that the user gave pays for checking outputs too; the default does not."""
@@ -131,7 +131,9 @@ class GroupProgress:
         return min(needed_s, self._stopping.stretch_to or 0) if needed_s > self._stopping.max_time else None
 
     def next_job(self) -> Job | None:
-        members = [_member(index, self._plan.cases[index], timed(self._replicates[index])) for index in self._alive()]
+        members = [
+            _member(index, self._plan.cases[index], timed_rounds(self._replicates[index])) for index in self._alive()
+        ]
         has_lost_all_others = len(members) == 1 < len(self._replicates)
         if not members or has_lost_all_others:
             return None

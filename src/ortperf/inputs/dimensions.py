@@ -112,7 +112,7 @@ class Dimensions:
 
     def _pin(self, model: Model, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
         """Records the sizes that are given by a dimension's name, by its denotation or by an input's shape."""
-        denoted_axes = denotations(model.graph)
+        denoted_axes = denotations(model.proto)
         requests: list[tuple[int | str, int]] = []
         for name, size in dims.items():
             if name in self.roles:

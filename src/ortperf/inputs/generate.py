@@ -100,7 +100,7 @@ class Generator:
 
     def __init__(self, model: Model, options: InputOptions, given: dict[str, Value]) -> None:
         self._model = model
-        self.graph = Graph(model.graph)
+        self.graph = Graph(model.proto)
         self.ports = {port.name: port for port in model.inputs}
         self._uses = {name: self.graph.uses(name) for name in self.ports}
         for name in options.values:

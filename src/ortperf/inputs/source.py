@@ -24,7 +24,7 @@ from ortperf.schema.plan import InputInfo, InputSize, Workload
 from ortperf.units import plural, shape_text
 
 # When inputs are tried on the model: only if analysis finds a conflict, also if it is in doubt, or always.
-When = Literal["conflict", "doubt", "always"]
+TrialPolicy = Literal["conflict", "doubt", "always"]
 Values = dict[str, Value]
 
 _LARGE_MODEL_BYTES = 200_000_000  # Too slow to load on a mere doubt.
@@ -94,7 +94,7 @@ def _given_sets(
     return [_NO_DATA] * max(1, len(options.shape_sets)), notes
 
 
-def _solve(model: Model, generator: Generator, trial: Trial | None, when: When) -> _Solution:
+def _solve(model: Model, generator: Generator, trial: Trial | None, when: TrialPolicy) -> _Solution:
     choice = generator.solve()
     is_guess = not choice.run.complete or any(choice.recipes[name].guessed for name in generator.missing)
     is_doubtful = is_guess and bool(generator.missing) and model.file.size_bytes < _LARGE_MODEL_BYTES
@@ -212,7 +212,7 @@ def gather(
     model: Model,
     options: InputOptions,
     trial: Trial | None = None,
-    when: When = "doubt",
+    when: TrialPolicy = "doubt",
     arrays: Sequence[Mapping[str, object]] | None = None,
 ) -> Data:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.

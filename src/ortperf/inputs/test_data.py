@@ -98,7 +98,7 @@ def read_set(folder: Path, model: Model) -> DataSet:
     input_files = numbered_files(folder, "input")
     output_files = numbered_files(folder, "output")
     # A file may also name an input that has an initializer, to override that.
-    ports = {value.name: port_of(value) for value in model.graph.graph.input}
+    ports = {value.name: port_of(value) for value in model.proto.graph.input}
     ports |= {port.name: port for port in model.inputs}
     notes: list[str] = []
     inputs = {}

@@ -24,11 +24,11 @@ def _one_node_model(op_type: str, shape: list[int], constant: Array) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def add_one(shape: list[int]) -> bytes:
+def add_one_model(shape: list[int]) -> bytes:
     """A model that does almost no work: Y = X + 1."""
     return _one_node_model("Add", shape, np.ones(1))
 
 
-def square_matmul(side: int) -> bytes:
+def square_matmul_model(side: int) -> bytes:
     """A model that multiplies its input by a seeded square matrix."""
     return _one_node_model("MatMul", [side, side], np.random.default_rng(0).random((side, side), np.float32))

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from ortperf.errors import MissingExtra, ModelError, UsageError
-from ortperf.files import digest_of
-from ortperf.model.proto import all_tensors, fed_inputs, pb, port_of, read_graph
+from ortperf.files import sha256_of
+from ortperf.model.proto import all_tensors, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
 from ortperf.runtime.ports import BY_ONNX_NUMBER, Port, byte_count
 from ortperf.schema.plan import ModelFile
@@ -22,7 +22,7 @@ _GIT_WAIT_S = 5  # The commit is only a label, and not worth a long wait.
 
 class Model(NamedTuple):
     file: ModelFile
-    graph: pb.ModelProto  # Without weights. Empty for an .ort file, whose ports only the runtime can tell.
+    proto: pb.ModelProto  # Without weights. Empty for an .ort file, whose ports only the runtime can tell.
     inputs: list[Port]
     outputs: list[Port]
 
@@ -104,7 +104,7 @@ def _download_model(source: str) -> Path:
     path = _download_file(repository, file, revision)
     if path.suffix != ".ort":
         folder = posixpath.dirname(file)
-        for external in _external_sizes(read_graph(path), path):
+        for external in _external_sizes(read_model_proto(path), path):
             _download_file(repository, posixpath.normpath(posixpath.join(folder, external)), revision)
     return path
 
@@ -151,9 +151,9 @@ def read_model(source: Source, path: Path) -> Model:
     try:
         changed_ns = path.stat().st_ctime_ns
         with ThreadPoolExecutor() as pool:  # The files are hashed in parallel, and while the graph is being read.
-            digest = pool.submit(digest_of, path)
+            digest = pool.submit(sha256_of, path)
             commit = pool.submit(_checked_out_commit, path.parent)
-            proto = pb.ModelProto() if path.suffix == ".ort" else read_graph(path)
+            proto = pb.ModelProto() if path.suffix == ".ort" else read_model_proto(path)
             external_sizes = _external_sizes(proto, path)
             _check_external_files(path, external_sizes)
             external_names = sorted(external_sizes)
@@ -166,7 +166,7 @@ def read_model(source: Source, path: Path) -> Model:
                 changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
                 score_outputs=score_outputs(proto.graph),
                 external_files=external_names,
-                external_sha256=list(pool.map(digest_of, external_paths)),
+                external_sha256=list(pool.map(sha256_of, external_paths)),
                 sha256=digest.result(),
                 commit=commit.result(),
             )
@@ -182,7 +182,7 @@ def changed_file(model: ModelFile) -> str | None:
     digests = [model.sha256, *model.external_sha256]
     for path, digest, changed_ns in zip(model.files, digests, model.changed_ns, strict=False):
         try:
-            if os.stat(path).st_ctime_ns != changed_ns and digest_of(path) != digest:
+            if os.stat(path).st_ctime_ns != changed_ns and sha256_of(path) != digest:
                 return path
         except OSError:
             return path

@@ -142,7 +142,7 @@ def _explain_unreadable(path: Path, error: Exception) -> ModelError:
     return ModelError(f"{path} {cause}.")
 
 
-def read_graph(path: Path) -> pb.ModelProto:
+def read_model_proto(path: Path) -> pb.ModelProto:
     """Reads a model file. Large tensors keep their type and shape, and lose their data."""
     try:
         with path.open("rb") as file:

@@ -13,7 +13,7 @@ from ortperf.perf_test.flags import Arguments, help_text, parse, read_dialect
 from ortperf.perf_test.options import options_from
 from ortperf.perf_test.output import Report, creation_line, device_lines, setting_lines
 from ortperf.perf_test.study import measure_once, prepare_case, read_spool
-from ortperf.report.document import complain
+from ortperf.report.document import print_message
 from ortperf.report.layout import remarks
 from ortperf.runtime.options import resolve_options
 from ortperf.schema.options import SessionOptions
@@ -77,7 +77,9 @@ def _open_result_file(path: str | None) -> TextIO | None:
     try:
         return open(path, "a", encoding="utf-8", errors="surrogateescape")
     except OSError as error:
-        complain(f"The result file {path} cannot be opened ({error.strerror}), so statistics are printed.", "warning")
+        print_message(
+            f"The result file {path} cannot be opened ({error.strerror}), so statistics are printed.", "warning"
+        )
         return None
 
 
@@ -93,7 +95,7 @@ def _conclude(result: Result) -> int:
     """Shows the notes and findings on standard error, and returns the exit code."""
     for tag, message in remarks(result.summary):
         if tag not in _UNSHOWN_REMARKS:
-            complain(message, "warning" if tag == "differs" else tag)
+            print_message(message, "warning" if tag == "differs" else tag)
     if result.plan.study.interrupted:
         return _INTERRUPTED_EXIT_CODE
     if result.failed:
@@ -122,7 +124,7 @@ def invoke(words: list[str]) -> int:
             print(line, flush=True)
         if not runs_model:
             for note in case.workload.notes:
-                complain(note, "note")
+                print_message(note, "note")
             if not arguments.compile_only:
                 _create_session_only(case, arguments)
             return 0

@@ -5,7 +5,7 @@ import re
 
 from ortperf.errors import UsageError
 from ortperf.perf_test.flags import Arguments
-from ortperf.report.document import complain
+from ortperf.report.document import print_message
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, parsing
 from ortperf.schema.options import Compilation, InputOptions, OptLevel, SessionOptions, Stopping, Traffic
@@ -99,7 +99,7 @@ def _warn_of_cuda_flags(arguments: Arguments) -> None:
     }
     for flag, value in values.items():
         if value:
-            complain(f"{flag} is for -e cuda, and has no effect here.", "warning")
+            print_message(f"{flag} is for -e cuda, and has no effect here.", "warning")
 
 
 def _provider_options(arguments: Arguments, provider: str) -> dict[str, str]:
@@ -113,7 +113,7 @@ def _provider_options(arguments: Arguments, provider: str) -> dict[str, str]:
         implied["use_arena"] = "0"
     given = _read_entries(arguments.provider_options, "-i", allow_bare_keys=provider == "nnapi")
     if provider == "cpu" and given:
-        complain("The CPU provider takes no options, so -i has no effect.", "warning")
+        print_message("The CPU provider takes no options, so -i has no effect.", "warning")
         return {}
     return implied | given
 

@@ -34,7 +34,7 @@ def _dimension_names(ports: list[Port]) -> list[str]:
 def _check_overrides(model: Model, session: SessionOptions) -> None:
     """The runtime would accept a misspelt one in silence."""
     _check_names("free dimension", session.fixed_dims, _dimension_names(model.inputs + model.outputs))
-    _check_names("denotation", session.fixed_denotations, list(denotations(model.graph)))
+    _check_names("denotation", session.fixed_denotations, list(denotations(model.proto)))
 
 
 def prepare_case(context: Context, with_inputs: bool) -> tuple[str, Case]:
@@ -43,7 +43,7 @@ def prepare_case(context: Context, with_inputs: bool) -> tuple[str, Case]:
     (model,) = context.models
     source = model.file.source
     _check_overrides(model, options.session)
-    input_dimensions = {*_dimension_names(model.inputs), *denotations(model.graph)}
+    input_dimensions = {*_dimension_names(model.inputs), *denotations(model.proto)}
     options.inputs.dims = {name: size for name, size in options.inputs.dims.items() if name in input_dimensions}
     if not with_inputs:
         case = context.preparer.case_without_inputs(model, options, source)

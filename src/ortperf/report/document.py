@@ -26,7 +26,7 @@ def printable(text: str, lines: bool = False) -> str:
     return text if lines else text.replace("\n", "\\n")
 
 
-def complain(message: str, tag: str = "error") -> None:
+def print_message(message: str, tag: str = "error") -> None:
     """Prints a message to standard error."""
     print(f"{tag}: {printable(message, lines=True)}", file=sys.stderr)
 

@@ -87,7 +87,7 @@ def _signature_of(name: str) -> str:
     return signature
 
 
-def release_behind(library: ctypes.CDLL) -> str:
+def runtime_version_of(library: ctypes.CDLL) -> str:
     """The version of the runtime that a library is, or links to."""
     get_version = _function_at(_table_entry(_api_base(library), _GET_VERSION_INDEX), "t:")
     return str(get_version().decode())
@@ -108,7 +108,7 @@ class Api:
             api_base = _api_base(self.library)
         except (OSError, AttributeError) as error:
             raise RuntimeFailure(f"{path} does not load as an ONNX Runtime library: {error}") from None
-        self.release = release_behind(self.library)
+        self.release = runtime_version_of(self.library)
         minor_version = int(self.release.split(".")[1])
         self.version = min(minor_version, NEWEST_VERSION)
         if self.version < OLDEST_VERSION:
@@ -117,11 +117,11 @@ class Api:
         self._table: int = get_api(self.version)
         self._functions: dict[str, Callable[..., Any]] = {}
         self.plugins: dict[str, str] = {}  # The library of each registered plugin, by its name.
-        self.env = self.new("CreateEnvWithCustomLogger", _log.callback(), None, _LOG_WARNINGS, b"ortperf")
+        self.env = self.call_for_pointer("CreateEnvWithCustomLogger", _log.callback(), None, _LOG_WARNINGS, b"ortperf")
         if not telemetry:
             self.call("DisableTelemetryEvents", self.env)
-        self.allocator = self.new("GetAllocatorWithDefaultOptions")
-        self.cpu_memory = self.new("CreateCpuMemoryInfo", DEVICE_ALLOCATOR, DEFAULT_MEMORY_TYPE)
+        self.allocator = self.call_for_pointer("GetAllocatorWithDefaultOptions")
+        self.cpu_memory = self.call_for_pointer("CreateCpuMemoryInfo", DEVICE_ALLOCATOR, DEFAULT_MEMORY_TYPE)
 
     def has(self, name: str) -> bool:
         """Whether this runtime is new enough to have the function."""
@@ -158,13 +158,13 @@ class Api:
         if status:
             raise self.failure(status)
 
-    def new(self, name: str, *arguments: object) -> int:
+    def call_for_pointer(self, name: str, *arguments: object) -> int:
         """Calls a function whose last argument receives a pointer or a size, and returns that."""
         result = c_size_t()
         self.call(name, *arguments, byref(result))
         return result.value
 
-    def number(self, name: str, *arguments: object) -> int:
+    def call_for_int(self, name: str, *arguments: object) -> int:
         """Calls a function whose last argument receives an int or an enum, and returns that."""
         result = c_int()
         self.call(name, *arguments, byref(result))
@@ -173,12 +173,12 @@ class Api:
     def pointer_list(self, name: str, *arguments: object) -> list[int]:
         """Calls a function whose last two arguments receive an array of pointers that it owns, and its length."""
         items = POINTER(c_void_p)()
-        count = self.new(name, *arguments, byref(items))
+        count = self.call_for_pointer(name, *arguments, byref(items))
         return [items[index] for index in range(count)]
 
     def allocated_text(self, name: str, *arguments: object) -> str:
         """Calls a function whose last two arguments are an allocator and the place for a string."""
-        address = self.new(name, *arguments, self.allocator)
+        address = self.call_for_pointer(name, *arguments, self.allocator)
         text = ctypes.string_at(address).decode(errors="surrogateescape")
         self.call("AllocatorFree", self.allocator, address)
         return text

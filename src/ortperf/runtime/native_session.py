@@ -42,8 +42,8 @@ class NativeSession:
     def __init__(self, api: Api, model: str | bytes, settings: SessionOptions) -> None:
         def create_session(session_options: int) -> int:
             if isinstance(model, bytes):
-                return api.new("CreateSessionFromArray", api.env, model, len(model), session_options)
-            return api.new("CreateSession", api.env, native_path(model), session_options)
+                return api.call_for_pointer("CreateSessionFromArray", api.env, model, len(model), session_options)
+            return api.call_for_pointer("CreateSession", api.env, native_path(model), session_options)
 
         self.api = api
         # These are looked up in advance because, at exit, this object may outlive the modules.
@@ -52,7 +52,7 @@ class NativeSession:
         self.handle, self.load_ns = _call_with_options(api, settings, create_session)
         self.inputs = session_ports(api, self.handle, "Input")
         self.outputs = session_ports(api, self.handle, "Output")
-        self.run_options = api.new("CreateRunOptions")
+        self.run_options = api.call_for_pointer("CreateRunOptions")
         _configure_runs(api, self.run_options, settings)
 
     def run(self, inputs: dict[str, Raw], outputs: list[str]) -> list[Raw]:
@@ -76,7 +76,7 @@ class NativeSession:
         """How many nodes each provider runs. Needs API 24, and RECORD_PLACEMENT among the configuration entries."""
         counts: dict[str, int] = {}
         for subgraph in self.api.pointer_list("Session_GetEpGraphAssignmentInfo", self.handle):
-            provider = short_name(text_at(self.api.new("EpAssignedSubgraph_GetEpName", subgraph)))
+            provider = short_name(text_at(self.api.call_for_pointer("EpAssignedSubgraph_GetEpName", subgraph)))
             nodes = self.api.pointer_list("EpAssignedSubgraph_GetNodes", subgraph)
             counts[provider] = counts.get(provider, 0) + len(nodes)
         return counts
@@ -91,7 +91,9 @@ def compile_model(api: Api, model: str, settings: SessionOptions, target: str, e
     """Writes a context model, and returns the nanoseconds that took."""
 
     def write_context_model(session_options: int) -> int:
-        compile_options = api.new("CreateModelCompilationOptionsFromSessionOptions", api.env, session_options)
+        compile_options = api.call_for_pointer(
+            "CreateModelCompilationOptionsFromSessionOptions", api.env, session_options
+        )
         try:
             api.call("ModelCompilationOptions_SetInputModelPath", compile_options, native_path(model))
             api.call("ModelCompilationOptions_SetOutputModelPath", compile_options, native_path(target))
@@ -124,7 +126,7 @@ def _call_with_options(api: Api, settings: SessionOptions, function: Callable[[i
     """
     _preload(settings.preload)
     log_start = _log.position()
-    session_options = api.new("CreateSessionOptions")
+    session_options = api.call_for_pointer("CreateSessionOptions")
     try:
         start_ns = time.perf_counter_ns()
         _configure_session(api, session_options, settings)
@@ -212,7 +214,9 @@ def _guess_output_memories(session: NativeSession, settings: SessionOptions) -> 
     device_id = int(settings.provider_options.get("device_id", 0))
     provider_memory = api.cpu_memory
     if name:
-        provider_memory = api.new("CreateMemoryInfo", encoded(name), DEVICE_ALLOCATOR, device_id, DEFAULT_MEMORY_TYPE)
+        provider_memory = api.call_for_pointer(
+            "CreateMemoryInfo", encoded(name), DEVICE_ALLOCATOR, device_id, DEFAULT_MEMORY_TYPE
+        )
     memories = []
     for port in session.outputs:
         is_numeric_tensor = port.kind == "tensor" and port.dtype != "string"
@@ -223,7 +227,7 @@ def _guess_output_memories(session: NativeSession, settings: SessionOptions) -> 
 def create_binding(session: NativeSession, inputs: dict[bytes, int], memories: list[int]) -> int:
     """A new IO binding. Binding an input copies it, once, to the device that reads it."""
     api = session.api
-    binding = api.new("CreateIoBinding", session.handle)
+    binding = api.call_for_pointer("CreateIoBinding", session.handle)
     for name, value in inputs.items():
         api.call("BindInput", binding, name, value)
     api.call("SynchronizeBoundInputs", binding)
@@ -239,18 +243,20 @@ def create_fence(session: NativeSession, settings: SessionOptions, memories: lis
     reads hundreds of times too fast. A copy from the device queues behind that work, so it proves that a run has ended.
     """
     api = session.api
-    device_memories = [memory for memory in memories if api.number("MemoryInfoGetDeviceType", memory) != _CPU_DEVICE]
+    device_memories = [
+        memory for memory in memories if api.call_for_int("MemoryInfoGetDeviceType", memory) != _CPU_DEVICE
+    ]
     if not device_memories or device_memory_name(settings.provider) in _MEMORIES_THAT_SYNCHRONISE:
         return None
     if not api.has("CopyTensors"):
         raise RuntimeFailure("IO binding on this provider needs ONNX Runtime 1.23 or newer, to wait for the device.")
-    device_allocator = api.new("CreateAllocator", session.handle, device_memories[0])
+    device_allocator = api.call_for_pointer("CreateAllocator", session.handle, device_memories[0])
     return _create_one_float(api, device_allocator), _create_one_float(api, api.allocator)
 
 
 def _create_one_float(api: Api, allocator: int) -> int:
     sizes = (ctypes.c_int64 * 1)(1)
-    return api.new("CreateTensorAsOrtValue", allocator, sizes, len(sizes), api_number("float32"))
+    return api.call_for_pointer("CreateTensorAsOrtValue", allocator, sizes, len(sizes), api_number("float32"))
 
 
 def bound_memory_names(session: NativeSession, binding: int) -> list[str]:
@@ -259,8 +265,8 @@ def bound_memory_names(session: NativeSession, binding: int) -> list[str]:
     names = []
     values = api.pointer_list("GetBoundOutputValues", binding, api.allocator)
     for port, value in zip(session.outputs, values, strict=False):
-        if port.kind == "tensor" and api.number("HasValue", value):
-            memory = api.new("GetTensorMemoryInfo", value)
-            names.append(text_at(api.new("MemoryInfoGetName", memory)))
+        if port.kind == "tensor" and api.call_for_int("HasValue", value):
+            memory = api.call_for_pointer("GetTensorMemoryInfo", value)
+            names.append(text_at(api.call_for_pointer("MemoryInfoGetName", memory)))
         api.call("ReleaseValue", value)
     return names

@@ -155,10 +155,10 @@ def fits(shape: Sequence[int], port: Port) -> bool:
 
 def tensor_layout(api: Api, tensor_info: int) -> tuple[str, tuple[int, ...]]:
     """The element type and the sizes in a tensor's type information. A free size is -1."""
-    rank = api.new("GetDimensionsCount", tensor_info)
+    rank = api.call_for_pointer("GetDimensionsCount", tensor_info)
     sizes = (ctypes.c_int64 * rank)()
     api.call("GetDimensions", tensor_info, sizes, rank)
-    dtype = _BY_API_NUMBER.get(api.number("GetTensorElementType", tensor_info), "unknown")
+    dtype = _BY_API_NUMBER.get(api.call_for_int("GetTensorElementType", tensor_info), "unknown")
     return dtype, tuple(sizes)
 
 
@@ -183,22 +183,22 @@ def _read_tensor_type(api: Api, tensor_info: int, port: Port) -> None:
 
 def _read_type(api: Api, type_info: int, port: Port) -> None:
     """Fills in the port from the type information, from the outermost type inwards. Releases `type_info`."""
-    kind = api.number("GetOnnxTypeFromTypeInfo", type_info)
+    kind = api.call_for_int("GetOnnxTypeFromTypeInfo", type_info)
     if kind == TENSOR:
-        _read_tensor_type(api, api.new("CastTypeInfoToTensorInfo", type_info), port)
+        _read_tensor_type(api, api.call_for_pointer("CastTypeInfoToTensorInfo", type_info), port)
     elif kind == SEQUENCE:
         port.kind = "sequence"
-        sequence_info = api.new("CastTypeInfoToSequenceTypeInfo", type_info)
-        _read_type(api, api.new("GetSequenceElementType", sequence_info), port)
+        sequence_info = api.call_for_pointer("CastTypeInfoToSequenceTypeInfo", type_info)
+        _read_type(api, api.call_for_pointer("GetSequenceElementType", sequence_info), port)
     elif kind == MAP:
         port.kind = "sequence of maps" if port.kind == "sequence" else "map"
-        map_info = api.new("CastTypeInfoToMapTypeInfo", type_info)
-        port.key_dtype = _BY_API_NUMBER[api.number("GetMapKeyType", map_info)]
-        _read_type(api, api.new("GetMapValueType", map_info), port)
+        map_info = api.call_for_pointer("CastTypeInfoToMapTypeInfo", type_info)
+        port.key_dtype = _BY_API_NUMBER[api.call_for_int("GetMapKeyType", map_info)]
+        _read_type(api, api.call_for_pointer("GetMapValueType", map_info), port)
     elif kind == OPTIONAL:
         port.optional = True
-        optional_info = api.new("CastTypeInfoToOptionalTypeInfo", type_info)
-        _read_type(api, api.new("GetOptionalContainedTypeInfo", optional_info), port)
+        optional_info = api.call_for_pointer("CastTypeInfoToOptionalTypeInfo", type_info)
+        _read_type(api, api.call_for_pointer("GetOptionalContainedTypeInfo", optional_info), port)
     else:
         port.kind = "unsupported"
     api.call("ReleaseTypeInfo", type_info)
@@ -207,9 +207,9 @@ def _read_type(api: Api, type_info: int, port: Port) -> None:
 def session_ports(api: Api, session: int, side: str) -> list[Port]:
     """Asks a session for its ports. `side` is "Input", "Output" or "OverridableInitializer"."""
     ports = []
-    for index in range(api.new(f"SessionGet{side}Count", session)):
+    for index in range(api.call_for_pointer(f"SessionGet{side}Count", session)):
         name = api.allocated_text(f"SessionGet{side}Name", session, index)
         port = Port(name, dtype="unknown", shape=None)
-        _read_type(api, api.new(f"SessionGet{side}TypeInfo", session, index), port)
+        _read_type(api, api.call_for_pointer(f"SessionGet{side}TypeInfo", session, index), port)
         ports.append(port)
     return ports

@@ -62,7 +62,7 @@ class Device:
 def _read_key_values(api: Api, pairs: int) -> dict[str, str]:
     keys = ctypes.POINTER(ctypes.c_char_p)()
     values = ctypes.POINTER(ctypes.c_char_p)()
-    count = api.new("GetKeyValuePairs", pairs, ctypes.byref(keys), ctypes.byref(values))
+    count = api.call_for_pointer("GetKeyValuePairs", pairs, ctypes.byref(keys), ctypes.byref(values))
     return {keys[index].decode(): values[index].decode(errors="replace") for index in range(count)}
 
 
@@ -91,7 +91,7 @@ def _by_options_object(name: str, suffix: str) -> Append:
         arena_options: dict[str, str] = {}
         if name == "CUDA":
             options, arena_options = _split_arena_options(options)
-        options_object = api.new(f"Create{name}ProviderOptions")
+        options_object = api.call_for_pointer(f"Create{name}ProviderOptions")
         try:
             api.call(f"Update{name}ProviderOptions", options_object, *dict_arguments(options))
             if arena_options:
@@ -120,7 +120,7 @@ def _set_cuda_arena(api: Api, options_object: int, arena_options: dict[str, str]
         raise RuntimeFailure(f"the options {', '.join(arena_options)} take whole numbers")
     numbers = (ctypes.c_size_t * len(arena_options))(*map(int, arena_options.values()))
     # This stays allocated: the provider reads it while the session is created.
-    arena = api.new("CreateArenaCfgV2", text_array(arena_options), numbers, len(arena_options))
+    arena = api.call_for_pointer("CreateArenaCfgV2", text_array(arena_options), numbers, len(arena_options))
     api.call("UpdateCUDAProviderOptionsWithValue", options_object, b"default_memory_arena_cfg", arena)
 
 
@@ -220,10 +220,10 @@ def device_memory_name(provider: str) -> str:
     return PROVIDERS[provider].memory if provider in PROVIDERS else ""
 
 
-def built_in(api: Api) -> list[str]:
+def built_in_providers(api: Api) -> list[str]:
     """The short names of the providers in this build. Being listed does not mean that one can load."""
     runtime_names = ctypes.POINTER(ctypes.c_char_p)()
-    count = api.number("GetAvailableProviders", ctypes.byref(runtime_names))
+    count = api.call_for_int("GetAvailableProviders", ctypes.byref(runtime_names))
     names = [short_name(runtime_names[index].decode()) for index in range(count)]
     api.call("ReleaseAvailableProviders", runtime_names, count)
     return names
@@ -270,7 +270,7 @@ def _append_provider(
         devices = pointer_array(device.handle for device in _devices_to_use(api, name, settings))
         arguments = (session_options, api.env, devices, len(devices), *dict_arguments(options))
         api.call("SessionOptionsAppendExecutionProvider_V2", *arguments)
-    elif name in built_in(api):
+    elif name in built_in_providers(api):
         PROVIDERS[name].append(api, session_options, options)
     else:
         raise RuntimeFailure(
@@ -283,7 +283,7 @@ def _is_from_plugin(api: Api, name: str, settings: SessionOptions) -> bool:
     """A plugin can be registered under any name, so it may be the source of any provider that the build lacks."""
     if not settings.plugins:
         return False
-    return name in settings.plugins or name not in built_in(api)
+    return name in settings.plugins or name not in built_in_providers(api)
 
 
 def _selects_devices(settings: SessionOptions) -> bool:

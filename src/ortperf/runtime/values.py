@@ -47,7 +47,7 @@ def create_value(api: Api, raw: Raw, borrow: bool = False) -> int:
     try:
         for part in raw:
             part_values.append(create_value(api, part, borrow))
-        return api.new("CreateValue", pointer_array(part_values), len(part_values), kind)
+        return api.call_for_pointer("CreateValue", pointer_array(part_values), len(part_values), kind)
     finally:
         for value in part_values:
             api.call("ReleaseValue", value)
@@ -60,22 +60,24 @@ def _create_tensor(api: Api, tensor: RawTensor, borrow: bool) -> int:
     data = tensor.data
     if borrow and isinstance(data, memoryview) and data.nbytes:
         start = ctypes.byref(ctypes.c_char.from_buffer(data))
-        return api.new("CreateTensorWithDataAsOrtValue", api.cpu_memory, start, data.nbytes, sizes, rank, element_type)
-    value = api.new("CreateTensorAsOrtValue", api.allocator, sizes, rank, element_type)
+        return api.call_for_pointer(
+            "CreateTensorWithDataAsOrtValue", api.cpu_memory, start, data.nbytes, sizes, rank, element_type
+        )
+    value = api.call_for_pointer("CreateTensorAsOrtValue", api.allocator, sizes, rank, element_type)
     if isinstance(data, list):
         for index, text in enumerate(data):
-            target = api.new("GetResizedStringTensorElementBuffer", value, index, len(text))
+            target = api.call_for_pointer("GetResizedStringTensorElementBuffer", value, index, len(text))
             ctypes.memmove(target, text, len(text))
     elif data.nbytes:
-        ctypes.memmove(api.new("GetTensorMutableData", value), bytes(data), data.nbytes)
+        ctypes.memmove(api.call_for_pointer("GetTensorMutableData", value), bytes(data), data.nbytes)
     return value
 
 
 def read_value(api: Api, value: int, borrow: bool = False) -> Raw:
     """Copies a runtime value that lies in CPU memory. With `borrow`, a numeric tensor is a view of the value."""
-    if not value or not api.number("HasValue", value):
+    if not value or not api.call_for_int("HasValue", value):
         return None
-    kind = api.number("GetValueType", value)
+    kind = api.call_for_int("GetValueType", value)
     if kind == TENSOR:
         return _read_tensor(api, value, borrow)
     if kind == SEQUENCE:
@@ -88,15 +90,15 @@ def read_value(api: Api, value: int, borrow: bool = False) -> Raw:
 
 def _read_parts(api: Api, value: int) -> list[Raw]:
     parts = []
-    for index in range(api.new("GetValueCount", value)):
-        part_value = api.new("GetValue", value, index, api.allocator)
+    for index in range(api.call_for_pointer("GetValueCount", value)):
+        part_value = api.call_for_pointer("GetValue", value, index, api.allocator)
         parts.append(read_value(api, part_value))
         api.call("ReleaseValue", part_value)
     return parts
 
 
 def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
-    tensor_info = api.new("GetTensorTypeAndShape", value)
+    tensor_info = api.call_for_pointer("GetTensorTypeAndShape", value)
     dtype, shape = tensor_layout(api, tensor_info)
     api.call("ReleaseTensorTypeAndShapeInfo", tensor_info)
     if dtype == "string":
@@ -104,13 +106,13 @@ def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
     size_bytes = byte_count(dtype, shape)
     if not size_bytes:
         return RawTensor(dtype, shape, memoryview(bytearray()))
-    memory = (ctypes.c_char * size_bytes).from_address(api.new("GetTensorMutableData", value))
+    memory = (ctypes.c_char * size_bytes).from_address(api.call_for_pointer("GetTensorMutableData", value))
     return RawTensor(dtype, shape, memoryview(memory if borrow else bytearray(memory)))
 
 
 def _read_texts(api: Api, value: int, count: int) -> list[bytes]:
     """The runtime gives a tensor's strings joined together, and the offset at which each starts."""
-    total_bytes = api.new("GetStringTensorDataLength", value)
+    total_bytes = api.call_for_pointer("GetStringTensorDataLength", value)
     buffer = ctypes.create_string_buffer(total_bytes + 1)
     starts = (ctypes.c_size_t * count)()
     api.call("GetStringTensorContent", value, buffer, total_bytes, starts, count)

@@ -18,6 +18,7 @@ _RESAMPLES = 400  # They give the bootstrap's spread to within about 4%.
 _GRID_POINTS = 400
 _GRID_LOG_ODDS = 5
 _TAIL_LEVEL = 0.9  # From this level up, a quantile depends on how often a process stalls.
+_CLEARLY_ABOVE_LOG_EXCESS = math.log(1 / 5)  # A fifth as many runs lie beyond it as beyond the quantile.
 _Z_95 = 1.96
 _RISK_OF_EMPTY_TAIL = 0.01
 
@@ -114,7 +115,10 @@ def _plausible_tail(samples: Pool, level: float, grid: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         log_excess = np.log(beyond.sum(axis=0) / totals.sum() / (1 - level))
     error = np.where(log_excess < 0, np.maximum(jackknife_error, cox_error), jackknife_error)
-    return np.asarray(grid[np.abs(log_excess) <= critical_value(count - 1) * error])
+    is_plausible = np.abs(log_excess) <= critical_value(count - 1) * error
+    # Once a latency is shown to lie well above the quantile, so does every higher one, however few runs reach that far.
+    is_shown_above = (log_excess < _CLEARLY_ABOVE_LOG_EXCESS) & ~is_plausible
+    return np.asarray(grid[is_plausible & (np.cumsum(is_shown_above) == 0)])
 
 
 def quantile_interval(samples: Pool, level: float) -> Interval:

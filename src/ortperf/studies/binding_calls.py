@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortperf.runtime._loop import Caller, Order, Pace, Tally
-from ortperf.runtime.api import encoded, load_api, release_behind
+from ortperf.runtime.api import encoded, load_api, runtime_version_of
 from ortperf.runtime.arrays import Value, from_raw, to_raw
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.native_session import NativeSession
@@ -141,7 +141,7 @@ def onnx_extended_bindings(
     from onnx_extended.ortcy.wrap import ortinf
 
     session = ortinf.OrtSession(model_path, intra_op_num_threads=threads)
-    version = release_behind(ctypes.CDLL(ortinf.__file__))
+    version = runtime_version_of(ctypes.CDLL(ortinf.__file__))
     variables = {"session": session, "values": values}
     yield _binding_of_statement("onnx_extended.run", version, "session.run(values)", variables)
     if len(values) == output_count == 1:

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from ortperf.analysis.outputs import difference
-from ortperf.model.builtin import add_one
+from ortperf.model.builtin import add_one_model
 from ortperf.model.load import Model, Source
 from ortperf.report.formats import rows as tabular
 from ortperf.runtime.arrays import Value, read_arrays
@@ -72,6 +72,13 @@ class Trial(NamedTuple):
     bindings: list[Binding]
     discrepancies: list[float | None]  # One for each binding. None where the shapes differ.
 
+    def discrepancy_rows(self) -> list[dict[str, object]]:
+        """The fields of a BindingRow that are known before anything is timed."""
+        return [
+            {"name": binding.name, "runtime_version": binding.runtime_version, "dim": self.dim, "discrepancy": found}
+            for binding, found in zip(self.bindings, self.discrepancies, strict=True)
+        ]
+
     @property
     def contenders(self) -> list[Binding]:
         """Another name for `bindings`."""
@@ -96,7 +103,7 @@ def _builtin_subjects(scratch: Path, seed: int) -> Iterator[_Subject]:
     """Y = X + 1, at each size."""
     for side in SIDES:
         path = scratch / f"add-{side}.onnx"
-        path.write_bytes(add_one([side, side]))
+        path.write_bytes(add_one_model([side, side]))
         x = np.random.default_rng(seed).random((side, side), np.float32)
         yield _Subject(side, str(path), {"X": x}, [x + 1])
 

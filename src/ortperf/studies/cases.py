@@ -35,7 +35,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
 
 def _names_in(model: Model) -> set[str]:
     """Everything that --dim, --shape or --value could name in the model."""
-    names = {port.name for port in model.inputs} | set(denotations(model.graph))
+    names = {port.name for port in model.inputs} | set(denotations(model.proto))
     for port in model.inputs:
         for axis, size in enumerate(port.shape or ()):
             if not isinstance(size, int):

@@ -254,8 +254,9 @@ def run_study(
         measure_study: Callable[[Context], Measurement] = import_module(
             f"ortperf.studies.{declaration.name}"
         ).measure_study
-        result = Result.of(measure_study(context))
-    study.notes += _idle_option_notes(options, result.plan)
+        measurement = measure_study(context)
+    study.notes += _idle_option_notes(options, measurement.plan)
+    result = Result.of(measurement)
     if study.interrupted:
         raise Interrupted(result)
     if result.failed:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ortperf.errors import ResultFileError
-from ortperf.files import check_writable, refuse_overwriting, write_whole
+from ortperf.files import check_writable, refuse_overwriting, write_atomically
 from ortperf.inputs.write import message_bytes, npz_bytes
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port
@@ -51,7 +51,7 @@ def _save(target: Path, case: Case, ports: list[Port]) -> None:
         if path.suffix == ".pb":
             path.parent.mkdir(parents=True, exist_ok=True)
         check_writable(path)
-        write_whole(path, content)
+        write_atomically(path, content)
 
 
 def work_out_inputs(model: object, **keywords: object) -> Case:

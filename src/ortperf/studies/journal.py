@@ -13,12 +13,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys, changed_case, changed_conditions
-from ortperf.analysis.samples import timed
+from ortperf.analysis.samples import timed_rounds
 from ortperf.engine import probes
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.measure import Watcher
 from ortperf.errors import ResultFileError
-from ortperf.files import write_whole
+from ortperf.files import write_atomically
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Block, Conditions, Measurement, Replicate
 from ortperf.schema.options import SessionOptions
@@ -73,7 +73,7 @@ def earlier_replicates(path: Path, plan: Plan, runs_here: bool) -> list[Replicat
     saved = _saved(path)
     if saved is None:
         return []
-    sound = [replicate for replicate in timed(saved.replicates) if not replicate.error]
+    sound = [replicate for replicate in timed_rounds(saved.replicates) if not replicate.error]
     by_label = {case.label: index for index, case in enumerate(plan.cases)}
     by_key = {key: index for index, key in enumerate(case_keys(plan.cases))}
     saved_keys = case_keys(saved.plan.cases)
@@ -104,7 +104,7 @@ class Journal(Watcher):
         self._display.begin(measurement)
         self._measurement = measurement
         self._replicates_written = len(measurement.replicates)
-        write_whole(_journal_of(self._path), _line(measurement))
+        write_atomically(_journal_of(self._path), _line(measurement))
 
     def block(self, case: int, block: Block) -> None:
         self._display.block(case, block)

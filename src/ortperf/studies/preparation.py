@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ortperf.engine import probes
 from ortperf.errors import ModelError
-from ortperf.files import check_writable, digest_of, refuse_overwriting
-from ortperf.inputs.source import When, gather
+from ortperf.files import check_writable, refuse_overwriting, sha256_of
+from ortperf.inputs.source import TrialPolicy, gather
 from ortperf.inputs.test_data import folder_tolerance
 from ortperf.model.load import Model, locate_model, read_model
 from ortperf.model.proto import denotations
@@ -58,7 +58,7 @@ def _sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, ob
 
 def _fix_dimensions(case: Case, model: Model) -> None:
     """Tells the runtime the sizes of the free dimensions."""
-    denoted = denotations(model.graph)
+    denoted = denotations(model.proto)
     fixed_denotations = {name: size for name, size in case.input_options.dims.items() if name in denoted}
     case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=fixed_denotations)
     unnamed = [key for key in case.workload.dims if key.endswith("]")]
@@ -71,12 +71,12 @@ class Preparer:
     """Makes Cases, whose data lies in a scratch folder. Each model is read once, and equal inputs are made once."""
 
     def __init__(self, scratch: Path) -> None:
-        self.try_when: When = "doubt"
+        self.try_when: TrialPolicy = "doubt"
         self.download_s = 0.0  # No time limit counts this.
         self._scratch = scratch
         self._scratch_files = 0
         self._models: dict[Path, Model] = {}
-        self._workloads: dict[tuple[str, str, When], Workload] = {}
+        self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
 
     @contextlib.contextmanager
     def _downloading(self) -> Iterator[None]:
@@ -137,7 +137,7 @@ class Preparer:
         with probes.InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays)
         workload.file = self._write_sets(sets, model.inputs)
-        workload.data_id = digest_of(workload.file)[:_DATA_ID_DIGITS]
+        workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
         if any(expected):
             workload.expected_file = self._write_sets(expected, model.outputs)
         return workload

@@ -12,8 +12,8 @@ from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_models, write_whole
-from ortperf.model.builtin import square_matmul
+from ortperf.files import check_writable, refuse_models, write_atomically
+from ortperf.model.builtin import square_matmul_model
 from ortperf.schema import limits
 from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
 from ortperf.schema.measurement import Measurement
@@ -120,7 +120,7 @@ def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping
 def _measure_reference(context: Context, spec: CaseSpec, case: Case, index: int, stopping: Stopping) -> Result:
     """Times a large MatMul with the Case's session options, to show what the machine can do."""
     options = replace(spec.options, inputs=InputOptions(), arrays=None)
-    model = context.preparer.model(square_matmul(REFERENCE_SIDE), options.session)
+    model = context.preparer.model(square_matmul_model(REFERENCE_SIDE), options.session)
     reference = _helper(context.preparer.case(model, options, case.label), index, "reference", case.session)
     return context.step([reference], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
 
@@ -135,7 +135,7 @@ def _write_trace(path: Path, result: Result) -> None:
         events.append(
             {"cat": "Session", "name": "process_name", "ph": "M", "pid": process_id, "tid": 0, "ts": 0, "args": name}
         )
-    write_whole(path, msgspec.json.encode(events))
+    write_atomically(path, msgspec.json.encode(events))
 
 
 def _reserve_trace(context: Context, path: Path) -> None:

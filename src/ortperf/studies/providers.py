@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ortperf.engine import probes
 from ortperf.errors import RuntimeFailure
 from ortperf.files import scratch_folder
-from ortperf.model.builtin import add_one
+from ortperf.model.builtin import add_one_model
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import installed_plugin, resolve_options
 from ortperf.runtime.providers import PROVIDERS, short_name
@@ -48,7 +48,7 @@ def survey_providers(**keywords: object) -> Survey:
     states = []
     with scratch_folder() as scratch:
         model = scratch / "add.onnx"
-        model.write_bytes(add_one([2, 2]))
+        model.write_bytes(add_one_model([2, 2]))
         for name in dict.fromkeys([*PROVIDERS, *with_devices]):
             if name in present:
                 states.append(_try_provider(name, str(model), session))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from ortperf.analysis.summary import summarise
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError
-from ortperf.files import refuse_overwriting, write_whole
+from ortperf.files import refuse_overwriting, write_atomically
 from ortperf.report.formats import image, rows
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.markdown import to_markdown
@@ -32,6 +32,9 @@ class ExitCode:
     OUTPUTS_DIFFER = 4
     GATE_UNDECIDED = 5
     INTERRUPTED = 130
+
+
+_EXIT_CODE_OF_GATE = {"pass": ExitCode.DONE, "fail": ExitCode.GATE_FAILED, "undecided": ExitCode.GATE_UNDECIDED}
 
 
 class Result(Measurement, kw_only=True, dict=True):
@@ -63,7 +66,7 @@ class Result(Measurement, kw_only=True, dict=True):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON file, replacing any old one atomically."""
         refuse_overwriting([Path(path)], self.plan.source_files())
-        write_whole(Path(path), self.to_json().encode())
+        write_atomically(Path(path), self.to_json().encode())
 
     def to_json(self) -> str:
         """Everything, with the raw timings."""
@@ -79,7 +82,7 @@ class Result(Measurement, kw_only=True, dict=True):
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Saves the main chart as .png or .svg."""
         image.check_plot_path(os.fspath(path))
-        write_whole(Path(path), image.image(self.charts(), os.fspath(path)))
+        write_atomically(Path(path), image.image(self.charts(), os.fspath(path)))
 
     def charts(self) -> list[image.Spec]:
         """As Vega-Lite specifications."""
@@ -132,10 +135,7 @@ class Result(Measurement, kw_only=True, dict=True):
         cases = zip(self.plan.cases, self.summary.cases, strict=False)  # A profile's helpers have no summary.
         if any(planned.is_main and case.outputs == "differ" for planned, case in cases):
             return ExitCode.OUTPUTS_DIFFER
-        gates = {comparison.gate for comparison in self.summary.comparisons}
-        if "fail" in gates:
-            return ExitCode.GATE_FAILED
-        return ExitCode.GATE_UNDECIDED if "undecided" in gates else ExitCode.DONE
+        return _EXIT_CODE_OF_GATE[self.summary.gate.outcome] if self.summary.gate else ExitCode.DONE
 
     def __repr__(self) -> str:
         document = document_for(self, self.summary)

@@ -6,8 +6,8 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.load import meets
-from ortperf.analysis.samples import timed
+from ortperf.analysis.load import meets_objective
+from ortperf.analysis.samples import timed_rounds
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
@@ -82,7 +82,9 @@ class _Tuner:
     def _is_allowed(self, result: Result, index: int) -> bool:
         case = result.summary.cases[index]
         objective = self._context.study.objective
-        misses_objective = objective is not None and meets(timed(result.by_case()[index]), objective) is False
+        misses_objective = (
+            objective is not None and meets_objective(timed_rounds(result.by_case()[index]), objective) is False
+        )
         return case.status == "ok" and case.outputs != "differ" and not misses_objective
 
     def _trial_cost(self, result: Result, index: int, point: Point) -> float:

@@ -10,7 +10,7 @@ from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
 from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
-from ortperf.runtime.providers import built_in, list_devices, register_plugins
+from ortperf.runtime.providers import built_in_providers, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
 from ortperf.system import die_with_parent, own_memory_bytes
 from ortperf.worker import protocol
@@ -57,7 +57,7 @@ class Server:
             case protocol.ListPorts():
                 return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
             case protocol.ListProviders():
-                return built_in(self._api)
+                return built_in_providers(self._api)
             case protocol.ListDevices():
                 return self._devices(request)
             case protocol.Compile():

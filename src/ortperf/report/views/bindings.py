@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ortperf.report.document import Document, Table
+from ortperf.report.formats.image import Spec
 from ortperf.units import duration
 
 Rows = Sequence[Mapping[str, Any]]  # One for each binding at each size of input.
@@ -32,3 +33,10 @@ def bindings_document(rows: Rows) -> Document:
         ratios = [f"{row['relative']:.2f}" for row in rows]
         tables.append(_binding_table(rows, ratios, f"Relative to {rows[0]['name']}, paired by repeat"))
     return Document("Time per call, as the median of interleaved repeats", tables=tables)
+
+
+def bindings_charts(rows: Rows) -> list[Spec]:
+    from ortperf.report.charts.cases import binding_chart
+    from ortperf.report.charts.style import finished
+
+    return [finished(binding_chart(rows))]

@@ -52,9 +52,9 @@ def _conclusions(plan: Plan, summary: Summary) -> list[str]:
     else:
         first_rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
         sentences = [_rate_sentence(case) for case in first_rates if case.queueing]
-    # Each varied setting has a reference of its own. The table shows them all, and the sentence only the last.
-    if references := _cases_with_role(plan, summary, "back-to-back"):
-        sentences.append(_back_to_back_sentence(references[-1]))
+    references = _cases_with_role(plan, summary, "back-to-back")
+    if len(references) == 1:  # Varied settings have one each, which the table shows.
+        sentences.append(_back_to_back_sentence(references[0]))
     return sentences
 
 

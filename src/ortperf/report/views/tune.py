@@ -73,7 +73,7 @@ def _session_statements(session: SessionOptions, model_path: str) -> Iterator[st
     yield f"session = ort.InferenceSession({model_path!r}, options)"
 
 
-def python(case: Case) -> str:
+def python_snippet(case: Case) -> str:
     """A program that makes a session with the Case's settings, in onnxruntime's own Python package."""
     lines = ["import onnxruntime as ort", "", "options = ort.SessionOptions()"]
     lines += _option_statements(case.session)
@@ -143,7 +143,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     report.tables = [_confirmation_table(measurement, summary, [default, challenger])]
     if summary.best is not None:
         best = plan.cases[summary.best]
-        report.code = [("Flags", flags(best)), ("Python", python(best))]
+        report.code = [("Flags", flags(best)), ("Python", python_snippet(best))]
     return report
 
 
