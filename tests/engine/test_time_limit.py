@@ -55,8 +55,8 @@ def test_the_default_limit_stretches_to_three_rounds(load_s, latency_s):
 
 
 def test_the_default_limit_stretches_while_a_ratio_is_too_wide_to_use():
-    def compared(**stopping):
-        world = World(noisy(20 * MS, b=1.5), process_spread=0.25, load_ns=SECOND // 2)
+    def compared(slowdown=1.2, **stopping):
+        world = World(noisy(20 * MS, b=slowdown), process_spread=0.18, load_ns=SECOND // 2)
         return world.compare(**stopping).summary, world.now
 
     summary, took_ns = compared(stretch_to=60)
@@ -64,6 +64,9 @@ def test_the_default_limit_stretches_while_a_ratio_is_too_wide_to_use():
     assert summary.comparisons[0].ratio.half_width <= 0.15
     assert "was stretched" in summary.notes[0]
     assert compared(max_time=10)[1] < 10.3 * SECOND
+    summary, took_ns = compared(slowdown=3, stretch_to=60)
+    assert summary.comparisons[0].verdict == "slower"
+    assert took_ns < 11 * SECOND, "a plain difference needs no more time"
 
 
 def test_it_stretches_to_a_minute_at_most():

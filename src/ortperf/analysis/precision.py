@@ -16,6 +16,7 @@ from ortperf.units import margin
 LEAST_ROUNDS = 5
 
 _MEAN_TOLERANCE = 3  # A mean is noisier than a median, so its ratio may be this many times less precise.
+_PLAIN_REACHES = 2  # A plain ratio is this many times as far from 1 as its interval reaches. Chance seldom does that.
 _LONGEST_ADVICE_S = 600  # Nobody is told to wait for longer than ten minutes.
 _FALLBACK_ADVICE_S = 60
 _ROUNDS_TO_ADVISE = 10  # Where so few rounds ran that their spread says nothing, the advice is for this many.
@@ -28,6 +29,7 @@ class Precision(NamedTuple):
 
     half_width: float | None = None
     mean_half_width: float | None = None  # Of the least certain ratio of means.
+    is_plain: bool = False  # Every ratio is so far from 1 that no narrower interval would change its verdict.
 
     def meets(self, wanted: float) -> bool:
         if self.half_width is None or self.half_width > wanted:
@@ -40,6 +42,13 @@ def _widest(ratios: list[Estimate | None]) -> float | None:
     return max(widths) if len(widths) == len(ratios) else None
 
 
+def _is_plain(ratio: Estimate | None) -> bool:
+    if ratio is None or not ratio.low or not ratio.high:
+        return False
+    reach = math.log(ratio.high / ratio.low) / 2
+    return abs(math.log(ratio.value)) >= _PLAIN_REACHES * reach
+
+
 def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replicate]]) -> Precision:
     """`replicates` has those of each Case. The first Case is the base."""
     if len(cases) == 1:
@@ -50,9 +59,9 @@ def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replica
         PairedRatios(replicates[0], rounds, case.has_data_of(cases[0]), confidence)
         for case, rounds in zip(cases[1:], replicates[1:], strict=True)
     ]
-    return Precision(
-        _widest([ratios.latency() for ratios in comparisons]), _widest([ratios.mean() for ratios in comparisons])
-    )
+    latencies = [ratios.latency() for ratios in comparisons]
+    means = [ratios.mean() for ratios in comparisons]
+    return Precision(_widest(latencies), _widest(means), is_plain=all(map(_is_plain, latencies)))
 
 
 def _spent_s(rounds: Sequence[Replicate]) -> float:

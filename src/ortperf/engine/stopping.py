@@ -118,7 +118,8 @@ class GroupProgress:
     def _stretch_ns(self) -> int:
         """How far the next round may pass the limit: until there are three rounds, and a ratio is of some use."""
         is_comparison = len(self._replicates) > 1
-        is_too_wide = is_comparison and (self.precision.half_width or 0) > _WIDEST_USEFUL_RATIO
+        is_wide = (self.precision.half_width or 0) > _WIDEST_USEFUL_RATIO
+        is_too_wide = is_comparison and is_wide and not self.precision.is_plain
         return lengths.stretch_ns(self._stopping) if self._rounds < ROUNDS_FOR_OWN_SPREAD or is_too_wide else 0
 
     @property
@@ -188,7 +189,7 @@ class GroupProgress:
         return max(1, total_ns // rounds if rate else left_ns // (rounds - self._rounds))
 
     def _wants_round(self, members: list[Member]) -> bool:
-        """Never depends on what the answer looks like: only on how precise it is, and on the time."""
+        """Within the time limit, this depends on how precise the answer is, and never on what it looks like."""
         has_covered_sets = all(member.runs_done >= member.case.workload.sets for member in members)
         if self._precise_checks >= _PRECISE_CHECKS and has_covered_sets:
             return False
