@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/binding/*.pxi)
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-slow lint asan bench schema clean
@@ -29,7 +29,7 @@ asan: .venv/installed-dev
 	rm -rf build/asan build/lib.* build/temp.*
 	CFLAGS="-fsanitize=address -g -O1" LDFLAGS=-fsanitize=address $(BIN)/python -m pip install -q --no-deps --target build/asan .
 	PYTHONPATH=build/asan PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
-	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/runtime/test_session.py -k "not memory"
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/runtime/test_session*.py -k "not leak"
 	rm -rf build/lib.* build/temp.*
 
 schema: .venv/installed

@@ -15,6 +15,7 @@ _NAMES_BY_MODULE = {
     "studies.result": ["Result", "MeasurementError", "Interrupted"],
     "runtime.session": ["Session"],
     "runtime.ports": ["Port"],
+    "runtime.port_specs": ["NodeArg"],
     "engine.measure": ["Watcher"],
     "errors": [
         "OrtperfError",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from ortperf.errors import ResultFileError as ResultFileError
     from ortperf.errors import RuntimeFailure as RuntimeFailure
     from ortperf.errors import UsageError as UsageError
+    from ortperf.runtime.port_specs import NodeArg as NodeArg
     from ortperf.runtime.ports import Port as Port
     from ortperf.runtime.session import Session as Session
     from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords

@@ -208,7 +208,7 @@ def test_no_python_runs_on_the_hot_path():
     session, x, events = ortperf.Session(zoo.add()), np.zeros((10, 10), np.float32), []
     bound = session.bind([x])
     sys.setprofile(lambda frame, event, argument: events.append(event))
-    session.run([x]), session.run({"X": x}), session.run_1_1(x), bound()
+    session.run([x]), session.run({"X": x}), session.run(None, {"X": x}), session.run_1_1(x), bound()
     sys.setprofile(None)
     assert "call" not in events
 

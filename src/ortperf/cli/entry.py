@@ -52,7 +52,7 @@ def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
 
 
 def silence_stdout() -> None:
-    """For when its reader has gone, so that Python does not print_message while it flushes at exit."""
+    """For when its reader has gone, so that Python does not complain while it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

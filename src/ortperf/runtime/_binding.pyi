@@ -1,14 +1,15 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any, TypeAlias, TypeVar, overload
 
 from ortperf.runtime.native_session import NativeSession
+from ortperf.runtime.port_specs import PortSpec
+
+_T = TypeVar("_T")
 
 Inputs: TypeAlias = Sequence[object] | Mapping[str, object]
-# A port's name, its NumPy type, the C API's number for that type, and its sizes.
-PortSpec: TypeAlias = tuple[bytes, np.dtype[np.generic] | None, int, list[int] | None]
+
+def view_as_numpy(given: object) -> object: ...
+def call_keeping_float_mode(function: Callable[[], _T]) -> _T: ...
 
 class SessionBase:
     def _attach(
@@ -16,8 +17,14 @@ class SessionBase:
         native_session: NativeSession,
         input_names: tuple[str, ...],
         input_ports: list[PortSpec],
-        required_count: int,
+        flushes_denormals: bool,
+        may_call_python: bool,
     ) -> None: ...
+    @overload
     def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> list[Any]: ...
-    def run_1_1(self, x: ArrayLike, /) -> Any: ...
+    @overload
+    def run(
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, object], run_options: None = None
+    ) -> list[Any]: ...
+    def run_1_1(self, x: object, /) -> Any: ...
     def bind(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Callable[[], list[Any]]: ...

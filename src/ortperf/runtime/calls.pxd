@@ -1,6 +1,6 @@
 # The C API functions on the hot paths. Their addresses come from the table in slots.py.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc
 
 ctypedef void* Handle
@@ -18,6 +18,9 @@ cdef extern from "native.h" nogil:
     int64_t fetch_add(int64_t* at, int64_t step)
     int64_t WAKING_NS
     void sleep_ns(int64_t span)
+    uint64_t FLUSH_DENORMALS
+    uint64_t float_mode()
+    void set_float_mode(uint64_t mode)
     int stop_asked
     void listen_for_stop()
 

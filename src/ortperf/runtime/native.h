@@ -1,4 +1,4 @@
-/* What the Cython modules need from the operating system: a clock, sleep, atomics and a stop signal. */
+/* What the Cython modules need from the operating system: a clock, sleep, atomics, a stop signal and the float mode. */
 #ifndef ORTPERF_NATIVE_H
 #define ORTPERF_NATIVE_H
 
@@ -43,6 +43,18 @@ static inline void sleep_ns(int64_t span) {
   struct timespec pause = {span / 1000000000, span % 1000000000};
   nanosleep(&pause, NULL);
 }
+#endif
+
+/* A thread's floating-point control register, and its bits that treat denormals as zero. */
+#if defined(__x86_64__) || defined(_M_X64)
+#include <xmmintrin.h>
+#define FLUSH_DENORMALS 0x8040 /* Flush to zero, and denormals are zero. */
+static inline uint64_t float_mode(void) { return _mm_getcsr(); }
+static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+#else
+#define FLUSH_DENORMALS 0 /* The runtime's option does nothing on other processors. */
+static inline uint64_t float_mode(void) { return 0; }
+static inline void set_float_mode(uint64_t mode) { (void)mode; }
 #endif
 
 /* Python's signal handlers wait for the loop to return, so the request to stop is taken in C. */

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ortperf.schema.options import SessionOptions
 
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
+FLUSH_DENORMALS = "session.set_denormal_as_zero"
 
 # Values of the C API's enums.
 _OPT_LEVELS = {"none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
@@ -111,7 +112,7 @@ def config_entries(settings: SessionOptions) -> dict[str, str]:
     """The session's configuration entries: those that other options stand for, and those that were given."""
     entries = {}
     if settings.flush_denormals:
-        entries["session.set_denormal_as_zero"] = "1"
+        entries[FLUSH_DENORMALS] = "1"
     if settings.no_spin:
         entries["session.intra_op.allow_spinning"] = "0"
         if settings.parallel:

@@ -11,14 +11,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError, ModelError, unknown_name
-from ortperf.runtime._binding import SessionBase
-from ortperf.runtime.api import encoded, load_api
-from ortperf.runtime.arrays import BYTE_BITS, Array, Value, dtype_name, from_raw, numpy_dtype, to_raw
+from ortperf.runtime._binding import SessionBase, call_keeping_float_mode, view_as_numpy
+from ortperf.runtime.api import load_api
+from ortperf.runtime.arrays import Array, Value, dtype_name, from_raw, numpy_dtype
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.native_session import NativeSession
+from ortperf.runtime.native_session import FLUSH_DENORMALS, NativeSession, config_entries
 from ortperf.runtime.options import resolve_options
-from ortperf.runtime.ports import ELEMENTS, Port, api_number, bits, fits, is_float, session_ports
-from ortperf.runtime.values import create_value, read_value
+from ortperf.runtime.port_specs import Labels, NodeArg, PortSpec, input_spec, node_arg, output_spec
+from ortperf.runtime.ports import Port, fits, is_float, session_ports
+from ortperf.runtime.values import read_value
+from ortperf.runtime.zipmap import without_zipmap
 from ortperf.schema.declaration import Keywords
 from ortperf.schema.keywords import SessionKeywords
 from ortperf.schema.options import SessionOptions
@@ -27,9 +29,8 @@ from ortperf.units import plural, shape_text
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from ortperf.runtime._binding import Inputs, PortSpec
+    from ortperf.runtime._binding import Inputs
 
-_UNKNOWN_SIZE = -1  # UNKNOWN in _binding.pyx.
 _NUMBER_KINDS = "biuf"  # NumPy's letters for booleans, signed and unsigned integers, and floats.
 
 
@@ -53,15 +54,30 @@ class Session(SessionBase):
             warnings.warn(note, stacklevel=2)
         self._api = load_api(find_library(chosen.runtime))
         # Arrays live in CPU memory, so binding them to a device would make the same copies as a plain run.
-        self._native = NativeSession(self._api, _path_or_bytes(model), replace(chosen, io_binding=False))
+        chosen = replace(chosen, io_binding=False)
+        source, self._labels_by_output = without_zipmap(_path_or_bytes(model))
+        self._native = call_keeping_float_mode(lambda: NativeSession(self._api, source, chosen))
         self.inputs = list(self._native.inputs)
-        self.outputs = list(self._native.outputs)
+        self.outputs = [_as_declared(port, self._labels_by_output.get(port.name)) for port in self._native.outputs]
         self.runtime_version = self._api.release
-        initializers = session_ports(self._api, self._native.handle, "OverridableInitializer")
-        self._feedable_ports = self._native.inputs + initializers
+        self._initializers = session_ports(self._api, self._native.handle, "OverridableInitializer")
+        self._feedable_ports = self._native.inputs + self._initializers
         names = tuple(port.name for port in self._feedable_ports)
-        specs = [_port_spec(port, _has_numpy_layout(port)) for port in self._feedable_ports]
-        self._attach(self._native, names, specs, required_count=len(self._native.inputs))
+        specs = [input_spec(port) for port in self._feedable_ports]
+        flushes_denormals = config_entries(chosen).get(FLUSH_DENORMALS) == "1"
+        self._attach(self._native, names, specs, flushes_denormals, may_call_python=bool(chosen.custom_ops))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """As `InferenceSession.get_inputs`."""
+        return [node_arg(port) for port in self.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """As `InferenceSession.get_outputs`."""
+        return [node_arg(port) for port in self.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """As `InferenceSession.get_overridable_initializers`."""
+        return [node_arg(port) for port in self._initializers]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Session cannot be copied or pickled. Open one in each process.")
@@ -71,12 +87,12 @@ class Session(SessionBase):
     def _output_specs(self, names: tuple[str, ...] | None) -> list[PortSpec]:
         """The specs of the named outputs, or of all of them if none is named."""
         port_by_name = {port.name: port for port in self._native.outputs}
+        input_names = {port.name for port in self._feedable_ports}
         specs = []
         for name in names or port_by_name:
             if name not in port_by_name:
                 raise unknown_name("output", str(name), port_by_name)
-            port = port_by_name[name]
-            specs.append(_port_spec(port, _has_numpy_layout(port) and not port.optional))
+            specs.append(output_spec(port_by_name[name], name in input_names, self._labels_by_output.get(name, ())))
         return specs
 
     def _order_inputs(self, inputs: Inputs) -> list[object]:
@@ -99,24 +115,18 @@ class Session(SessionBase):
         padding = [None] * (len(names) - len(inputs))
         return [*inputs, *padding]
 
-    def _convert_input(self, index: int, given: object) -> Array | int | None:
-        """An array that the runtime can read in place, a new runtime value, or None for an absent optional."""
+    def _convert_input(self, index: int, given: object) -> Value:
+        """What was given, in a form that the native code takes. Raises TypeError if it does not suit the input."""
+        if given is None:
+            raise TypeError("it is missing")
+        return _checked_value(self._feedable_ports[index], given)
+
+    def _input_error(self, index: int, fault: Exception) -> InputError:
         port = self._feedable_ports[index]
-        try:
-            if given is None:
-                if port.optional:
-                    return None
-                raise TypeError("it is missing")
-            if _has_numpy_layout(port):
-                dtype = numpy_dtype(port.dtype)
-                array = np.require(_checked_array(port, given), dtype, ["C_CONTIGUOUS", "ALIGNED"])
-                return array.view(dtype)  # The native code compares types by identity.
-            return create_value(self._api, to_raw(_checked_value(port, given), port.key_dtype, port.dtype))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"The input '{port.name}' needs {port.type}{shape_text(port.shape)}: {error}.") from None
+        return InputError(f"The input '{port.name}' needs {port.type}{shape_text(port.shape)}: {fault}.")
 
     def _read_output(self, value: int) -> object:
-        """Copies an output that NumPy cannot view in place."""
+        """Copies an output whose type the model does not declare."""
         return from_raw(read_value(self._api, value))
 
     def _refuse_1_1(self) -> NoReturn:
@@ -141,21 +151,13 @@ def _list_names(ports: list[Port]) -> str:
     return ", ".join(port.name for port in ports)
 
 
-def _has_numpy_layout(port: Port) -> bool:
-    """Whether the port is a tensor that NumPy lays out as the runtime does."""
-    if port.kind != "tensor" or port.dtype not in ELEMENTS:
-        return False
-    return port.dtype != "string" and bits(port.dtype) >= BYTE_BITS
-
-
-def _port_spec(port: Port, shares_memory: bool) -> PortSpec:
-    """Describes a port to the native code, which handles it alone only if it `shares_memory` with an array."""
-    sizes = None
-    if port.shape is not None:
-        sizes = [size if isinstance(size, int) else _UNKNOWN_SIZE for size in port.shape]
-    if not shares_memory:
-        return encoded(port.name), None, 0, sizes
-    return encoded(port.name), numpy_dtype(port.dtype), api_number(port.dtype), sizes
+def _as_declared(port: Port, labels: Labels | None) -> Port:
+    """The port as it was before its ZipMap was taken off."""
+    if not labels:
+        return port
+    first_label, _ = labels[0]
+    key_dtype = "string" if isinstance(first_label, str) else "int64"
+    return Port(port.name, port.dtype, None, kind="sequence of maps", key_dtype=key_dtype)
 
 
 def _checked_value(port: Port, given: object) -> Value:
@@ -173,12 +175,12 @@ def _checked_value(port: Port, given: object) -> Value:
 
 
 def _checked_array(port: Port, given: object) -> Array:
-    """What was given, as an array of the port's type and shape. Raises TypeError if it is not one."""
+    """What was given, as an array of the port's type and shape, in C order. Raises TypeError if it is not one."""
     array = _as_array(given, port.dtype)
     has_wrong_shape = port.kind == "tensor" and not fits(array.shape, port)
     if dtype_name(array) == port.dtype and not has_wrong_shape:
-        return array
-    if array.dtype == object:
+        return np.require(array, numpy_dtype(port.dtype), ["C_CONTIGUOUS", "ALIGNED"])
+    if array.dtype == object and port.dtype != "string":
         raise TypeError(f"it was given {type(given).__name__}")
     raise TypeError(f"it was given {dtype_name(array)}{shape_text(array.shape)}")
 
@@ -190,7 +192,7 @@ def _as_array(given: object, dtype: str) -> Array:
     """
     if dtype == "string":
         return np.asarray(given, object if isinstance(given, list | tuple) else None)
-    array = np.asarray(given)
+    array = np.asarray(view_as_numpy(given))
     is_plain_python = isinstance(given, list | tuple | int | float) and not isinstance(given, np.generic)
     if not is_plain_python or array.dtype.kind not in _NUMBER_KINDS:
         return array

@@ -127,6 +127,7 @@ SLOTS: dict[str, tuple[int, int, str]] = {
     "Session_GetEpGraphAssignmentInfo": (407, 24, "s:ppp"),
     "EpAssignedSubgraph_GetEpName": (408, 24, "s:pp"),
     "EpAssignedSubgraph_GetNodes": (409, 24, "s:ppp"),
+    "GetTensorElementTypeAndShapeDataReference": (414, 24, "s:pppp"),
 }
 
 # The second table, which GetCompileApi returns.

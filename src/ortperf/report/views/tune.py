@@ -53,6 +53,8 @@ def _option_statements(session: SessionOptions) -> Iterator[str]:
         yield "options.enable_mem_pattern = False"
     for key, value in config_entries(session).items():
         yield f"options.add_session_config_entry({key!r}, {value!r})"
+    if session.flush_denormals:
+        yield "# That entry reaches the calling thread only if that thread makes the process's first session."
     for dimension, size in session.fixed_dims.items():
         yield f"options.add_free_dimension_override_by_name({dimension!r}, {size})"
     for library in session.custom_ops:
