@@ -13,7 +13,7 @@ extensions = [
         f"ortperf.runtime.{source.stem}",
         [source.as_posix()],
         include_dirs=[NATIVE.as_posix(), numpy.get_include()],
-        depends=[(NATIVE / "native.h").as_posix()],
+        depends=[header.as_posix() for header in NATIVE.glob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION")],
     )
     for source in sorted(NATIVE.glob("*.pyx"))

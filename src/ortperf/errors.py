@@ -54,6 +54,23 @@ class MissingExtra(OrtperfError, ImportError):
         return type(self), (self._feature, self._extra), self.__dict__
 
 
+class writing_scratch:
+    """A context in which a failed write is explained. It is a class because the worker cannot import contextlib."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise OrtperfError(
+                f"{self._path} cannot be written: {error.strerror or error}. "
+                "Free some space there, or set TMPDIR to another folder."
+            ) from None
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a misspelt name, with the nearest match and the names that exist."""
     known_names = list(dict.fromkeys(known))

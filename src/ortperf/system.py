@@ -11,8 +11,13 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from subprocess import Popen
-    from typing import IO, Any
+    from typing import IO, Any, Protocol
+
+    class Process(Protocol):
+        pid: int
+
+        def send_signal(self, number: int, /) -> None: ...
+
 
 if sys.platform == "win32":
     LIBRARY_SUFFIX = ".dll"
@@ -25,8 +30,8 @@ else:
 _PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
 
+_FILE_CACHE_COUNTS = ("active_file", "inactive_file")
 _PIPE_POLL_S = 0.002  # Windows cannot wait for a pipe with a timeout.
-_LONGEST_SELECT_S = 2e6  # The system takes a timeout as a 32-bit number of milliseconds.
 _WINDOWS_CPU_FEATURES = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}  # The PF_ constants.
 
 
@@ -107,7 +112,7 @@ def own_process_group() -> dict[str, Any]:
     return {"process_group": 0}
 
 
-def wait_readable(descriptor: int, timeout_s: float | None) -> bool:
+def wait_readable(descriptor: int, timeout_s: float) -> bool:
     """Whether a pipe has data, or has closed, within the time. Ctrl-C interrupts the wait."""
     if sys.platform == "win32":
         import msvcrt
@@ -115,25 +120,23 @@ def wait_readable(descriptor: int, timeout_s: float | None) -> bool:
 
         pipe = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
         waiting_bytes = ctypes.c_ulong()
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        deadline = time.monotonic() + timeout_s
         while ctypes.windll.kernel32.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting_bytes), None):
             if waiting_bytes.value:
                 return True
-            if deadline is not None and time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 return False
             time.sleep(_PIPE_POLL_S)
         return True  # Peeking fails once the pipe has closed.
     else:
         import selectors
 
-        if timeout_s is not None:
-            timeout_s = min(timeout_s, _LONGEST_SELECT_S)
         with selectors.DefaultSelector() as selector:
             selector.register(descriptor, selectors.EVENT_READ)
             return bool(selector.select(timeout_s))
 
 
-def ask_to_stop(process: Popen[bytes]) -> bool:
+def ask_to_stop(process: Process) -> bool:
     """Asks a worker's native loop to return after the current run. Returns False where there is no signal for that."""
     if sys.platform == "win32":
         return False
@@ -144,7 +147,7 @@ def ask_to_stop(process: Popen[bytes]) -> bool:
         return True
 
 
-def set_suspended(process: Popen[bytes], suspended: bool) -> None:
+def set_suspended(process: Process, suspended: bool) -> None:
     """Stops or continues every thread of a child."""
     if sys.platform == "win32":
         import psutil
@@ -238,15 +241,26 @@ def cpu_quota_cores(root: str = "") -> float | None:
     return min((quota for quota in quotas if quota is not None), default=None)
 
 
-def available_memory_bytes() -> int:
+def _cgroup_free_bytes(folder: str) -> int | None:
+    """What a control group's own limit leaves. Cached files count as free, since the system would drop them."""
+    limit = _read_text(f"{folder}/memory.max") or _read_text(f"{folder}/memory.limit_in_bytes")
+    used = _read_text(f"{folder}/memory.current") or _read_text(f"{folder}/memory.usage_in_bytes")
+    if not limit.strip().isdigit():
+        return None
+    counts = dict(line.split() for line in _read_text(f"{folder}/memory.stat").splitlines())
+    # In version 1, only the counts that begin with total_ include the groups below.
+    cached_bytes = sum(int(counts.get(f"total_{name}") or counts.get(name, "0")) for name in _FILE_CACHE_COUNTS)
+    return max(0, int(limit) - max(0, int(used or 0) - cached_bytes))
+
+
+def available_memory_bytes(root: str = "") -> int:
     """What can still be allocated: free memory, within any container limit and `ulimit -v`."""
     import psutil
 
     limits = [psutil.virtual_memory().available]
-    for folder in _cgroup_folders("memory"):
-        text = _read_text(f"{folder}/memory.max") or _read_text(f"{folder}/memory.limit_in_bytes")
-        if text.strip().isdigit():
-            limits.append(int(text))
+    for folder in _cgroup_folders("memory", root):
+        if (free_bytes := _cgroup_free_bytes(folder)) is not None:
+            limits.append(free_bytes)
     if sys.platform == "linux":
         import resource
 

@@ -1,5 +1,6 @@
 """Each gets a message with its cause, the documented exit code, and no traceback (which `finish` checks)."""
 
+import json
 import os
 import pty
 import resource
@@ -9,11 +10,13 @@ import time
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 import zoo
-from driving import BIN, finish, ortperf, perf_test, start
+from driving import BIN, busy_worker, finish, ortperf, perf_test, start, wait_for
 
 import ortperf as library
+from ortperf import system
 from ortperf.cli.commands import ALL
 from ortperf.studies.inputs import work_out_inputs
 
@@ -221,3 +224,77 @@ def test_a_second_model_is_not_taken_for_an_output(add, chain):
     perf_test("-Ir1", add, chain, code=255)
     ortperf("run", add, "--json", chain, code=1)
     assert chain.read_bytes() == before
+
+
+def test_half_a_surrogate_pair_in_json(tmp_path):
+    model = zoo.save(zoo.parse("(string[1] x) => (string[1] y) { y = Identity(x) }"), tmp_path / "m.onnx")
+    (tmp_path / "x.json").write_text('{"x": ["\\ud83d"]}')
+    assert "not valid Unicode" in ortperf("run", model, "--inputs", tmp_path / "x.json", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": 2000, "memory.current": 1950, "memory.stat": "anon 1900\ninactive_file 50"},
+        {"memory/memory.limit_in_bytes": 2000, "memory/memory.usage_in_bytes": 1900},
+    ],
+)
+def test_memory_that_a_container_uses_is_not_free(files, tmp_path):
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {
+        "proc/self/cgroup": "0::/\n1:memory:/"
+    }
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(text))
+    assert system.available_memory_bytes(str(tmp_path)) == 100
+
+
+def test_a_pause_longer_than_the_timeout_is_dropped(chain):
+    process = start("run", chain, "--threads", 1, "--duration", 5, "--timeout", 0.5, "--json", "-")
+    everyone = [busy_worker(process, cpu_s=0.35), psutil.Process(process.pid)]
+    for member in everyone:
+        member.suspend()
+    time.sleep(2.5)
+    for member in everyone:
+        member.resume()
+    assert json.loads(finish(process).stdout)["summary"]["cases"][0]["latency_s"]["max"]["value"] < 0.5
+
+
+@pytest.mark.parametrize(("layers", "code"), [(None, 0), (40, 3)])
+def test_closed_standard_error_keeps_the_exit_code(chain, tmp_path, layers, code):
+    words = ["run", chain]
+    if layers:
+        words = ["compare", chain, zoo.save(zoo.chain(layers), tmp_path / "slow.onnx"), "--fail-above", "5%"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([BIN / "ortperf", *words, "--runs", "50"], stdout=writer, stderr=writer).returncode == code
+    os.close(writer)
+
+
+def files_up_to(size_bytes):
+    """Stands in for a full disk."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, size_bytes))
+
+
+def test_a_full_temporary_folder_is_named(chain, tmp_path):
+    done = ortperf("run", chain, code=1, preexec_fn=files_up_to(1000), env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert str(tmp_path) in done.stderr
+    assert "TMPDIR" in done.stderr
+
+
+def test_a_sweep_whose_disk_fills_still_gives_its_table(add, tmp_path):
+    words = "sweep", add, "--vary", "seed=1,2", "--runs", 5000, "--json", tmp_path / "r.json"
+    done = ortperf(*words, code=1, preexec_fn=files_up_to(20_000))
+    assert "seed=2" in done.stdout
+    assert "r.json cannot be written" in done.stderr
+
+
+def test_a_killed_sweep_is_shown_as_unfinished(add, tmp_path):
+    words = "sweep", add, "--vary", "seed=1,2", "--duration", 1, "--json", tmp_path / "r.json"
+    process = start(*words, env=os.environ | {"TMPDIR": str(tmp_path)})
+    wait_for((tmp_path / "r.json").exists)
+    process.kill()
+    finish(process, None)
+    assert "Unfinished" in ortperf("show", tmp_path / "r.json").stderr
+    ortperf(*words, "--resume")
+    assert "Unfinished" not in ortperf("show", tmp_path / "r.json").stderr

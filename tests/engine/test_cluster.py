@@ -3,16 +3,19 @@
 import itertools
 import json
 import os
+import shutil
+import signal
 import subprocess
 import time
 
 import psutil
 import pytest
 import zoo
-from driving import BIN, finish, ortperf, start, wait_for
+from driving import BIN, finish, gone, ortperf, start, wait_for
 
 import ortperf as library
 from ortperf.engine.cluster import Cluster
+from ortperf.runtime.libraries import find_library
 
 
 @pytest.fixture
@@ -27,26 +30,29 @@ def cluster(tmp_path):
             subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL, cwd="/", **options)
         )
 
-    def begin(*masks):
+    def begin(*masks, nanny=False, protocol="tcp"):
         file = tmp_path / "scheduler.json"
-        spawn("scheduler", "--port", "0", "--scheduler-file", file)
+        spawn("scheduler", "--port", "0", "--protocol", protocol, "--scheduler-file", file)
         address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
         for index, mask in enumerate(masks):
             spawn(
                 "worker",
                 address,
-                "--no-nanny",
+                "--nanny" if nanny else "--no-nanny",
                 "--nthreads",
                 "2",
                 cpus=mask,
                 ORTPERF_CACHE=str(tmp_path / f"cache{index}"),
             )
-        with Cluster(address) as connected:
-            connected._client.wait_for_workers(len(masks), timeout=60)
+        if len(masks) > 1:
+            with Cluster(address) as connected:
+                connected._client.wait_for_workers(len(masks), timeout=60)
         return address, processes[1:]
 
     yield begin
     for process in processes:
+        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []:
+            child.kill()
         process.kill()
         process.wait()
 
@@ -83,3 +89,43 @@ def test_unlike_machines_are_never_pooled(cluster, add):
 
 def test_machines_need_a_cluster(add):
     assert "--cluster" in ortperf("sweep", add, "--vary", "machine=all", code=2).stderr
+
+
+def _measuring_process(dask_worker):
+    def find():
+        for process in psutil.Process(dask_worker.pid).children(recursive=True):
+            if not gone(process) and "ortperf.worker.server" in " ".join(process.cmdline()):
+                return process
+        return None
+
+    return wait_for(find)
+
+
+def test_a_nannys_settings_do_not_reach_the_model_and_ctrl_c_stops_the_round(cluster, chain):
+    address, (nanny,) = cluster(None, nanny=True)
+    process = start("sweep", chain, "--duration", 500, "--cluster", address)
+    worker = _measuring_process(nanny)
+    assert "MALLOC_TRIM_THRESHOLD_" in worker.parent().environ()
+    assert not {"MALLOC_TRIM_THRESHOLD_", "OMP_NUM_THREADS"} & set(worker.environ())
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    wait_for(lambda: gone(worker), seconds=20)
+
+
+def test_tls_and_a_runtime_that_travels_with_its_siblings(cluster, add, tmp_path, monkeypatch):
+    key = tmp_path / "both.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", "-"]
+    key.write_bytes(subprocess.check_output(request, stderr=subprocess.DEVNULL))
+    assert "certificates" in ortperf("sweep", add, "--cluster", "tls://127.0.0.1:1", code=2).stderr
+    for name in ("CA_FILE", "CLIENT__CERT", "SCHEDULER__CERT", "WORKER__CERT"):
+        monkeypatch.setenv(f"DASK_DISTRIBUTED__COMM__TLS__{name}", str(key))
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION", "True")
+    address, _ = cluster(None, protocol="tls")
+    assert "tls://" in ortperf("sweep", add, "--cluster", address.replace("tls", "tcp"), code=2).stderr
+
+    (tmp_path / "runtime").mkdir()
+    shutil.copy(find_library(), tmp_path / "runtime")
+    (tmp_path / "runtime" / "libsibling.so.1").write_text("needed")
+    ortperf("sweep", add, "--runs", 1, "--runtime", tmp_path / "runtime", "--cluster", address)
+    (sibling,) = tmp_path.glob("cache0/cluster/*/libsibling.so.1")
+    assert list(sibling.parent.glob("libonnxruntime.so*"))

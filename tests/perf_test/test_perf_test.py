@@ -98,7 +98,7 @@ def test_the_result_file_is_appended_to_and_holds_every_run(tmp_path):
     assert "Latency" not in perf_test("-Ir2", model, file).stdout
     shown = perf_test("-Is", "-r", 100_000, model, file).stdout
     lines = file.read_text().splitlines()
-    assert_lines("\n".join(lines[:3]), [rf"tiny,{NUMBER},\d+,\d+,{index}" for index in (0, 1, 0)])
+    assert_lines("\n".join(lines[:3]), [rf"test_tiny,{NUMBER},\d+,\d+,{index}" for index in (0, 1, 0)])
     assert lines[100_001].endswith(",99999")
     assert lines[100_002:] == ["", *shown.splitlines()[-7:]]
     ranked = sorted(float(line.split(",")[1]) for line in lines[2:100_002])
@@ -126,7 +126,7 @@ def test_the_saved_model_is_optimised_and_its_dimensions_fixed(tmp_path):
     graph = zoo.parse("(float[n, 64] x) => (float[n, 64] y) { c = Add(w, w) y = MatMul(x, c) }", w=zoo.floats(64, 64))
     graph.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     model, saved = zoo.save(graph, tmp_path / "m.onnx"), tmp_path / "o.onnx"
-    assert_lines(perf_test("-n", "-o0", "-u", saved, model).stdout, [rf"Session creation time cost: {NUMBER} s"])
+    assert_lines(perf_test("-n", "-o0", "-u", saved, model).stdout, ["", rf"Session creation time cost: {NUMBER} s"])
     assert len(onnx.load(saved).graph.node) == 2
     perf_test(
         "-Ir1",
@@ -179,7 +179,7 @@ def test_loading_from_bytes_finds_external_data(tmp_path):
 
 def test_holding_the_session(add):
     process = start("-n", "--hold_ms_after_session_creation", 60_000, add, program="onnxruntime_perf_test")
-    assert [process.stdout.readline() for _ in range(2)][1] == "SESSION_READY\n"
+    assert [process.stdout.readline() for _ in range(3)][2] == "SESSION_READY\n"
     time.sleep(0.1)
     assert process.poll() is None
     process.terminate()
@@ -187,7 +187,8 @@ def test_holding_the_session(add):
 
 
 def test_compiling_then_running_the_context_model(add, tmp_path):
-    assert perf_test("--compile_ep_context", "--compile_only", add, cwd=tmp_path).stdout == ""
+    shown = perf_test("--compile_ep_context", "--compile_only", add, cwd=tmp_path).stdout
+    assert_lines(shown, [rf"Compile time cost: {NUMBER} s", "Model compiled successfully to model_ctx.onnx"])
     assert onnx.load(tmp_path / "model_ctx.onnx").graph.node
     saved = json.loads(ortperf("run", add, "--compile", tmp_path / "c.onnx", "--runs", 1, "--json", "-").stdout)
     assert saved["plan"]["cases"][0]["model"]["path"] == str(tmp_path / "c.onnx")
@@ -210,7 +211,7 @@ def test_a_failed_run_fails_the_command(tmp_path):
         zoo.save_set(tmp_path / f"set{index}", input_0=np.array([value]))
     done = perf_test("-c2", "-r20", model, code=255)
     assert "out of data bounds" in done.stderr
-    assert done.stdout == ""
+    assert done.stdout.startswith("Run failed:Non-zero status code")
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,6 @@ def test_a_failed_run_fails_the_command(tmp_path):
         ("-r1", "-I"),
         ("-Ir0", "between 1"),
         ("-I -o 5", "0, 1, 2, 3 or 99"),
-        ("-I -f nope:1", "no free dimension 'nope'"),
         ("-I -f n:0", "above 0"),
         ("-I -b tf", "removed"),
         ("-I -e ngraph", "openvino"),
@@ -239,3 +239,75 @@ def test_the_model_is_never_overwritten(add):
     perf_test("-Ir1", "-u", add, add, code=255)
     perf_test("-Ir1", add, add, code=255)
     assert add.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "runs", "duration"),
+    [("-t 2 -r 5", 5, None), ("-r 5 -t 2", None, 2), ("-r 5 -m duration", None, 600), ("-r 7 -t 2 -m times", 7, None)],
+)
+def test_in_the_classic_dialect_the_last_stop_flag_wins(line, runs, duration):
+    stopping = options_from(parse([*line.split(), "--dialect", "classic"])[0]).stopping
+    assert (stopping.runs, stopping.duration) == (runs, duration)
+
+
+def test_the_classic_dialect_has_no_submission_time(add):
+    done = perf_test("-Ivg", "-r1", "--dialect", "classic", add)
+    assert re.match(rf"iteration:1,time_cost:{NUMBER}\n", done.stdout)
+    assert "submission" not in done.stdout
+    assert "Node placements" in done.stderr
+
+
+def test_the_lines_of_the_thread_settings_and_the_sorted_overrides(tmp_path):
+    model = zoo.save(zoo.add("b, a"), tmp_path / "m.onnx")
+    spinning = ["--spin_duration_us", 100, "--spin_backoff_max", 8]
+    shown = perf_test("-n", "-x2", "-T1", "-Z", *spinning, "-f", "b:2 a:3", model).stdout
+    assert shown.splitlines()[:-2] == [
+        "Setting intra_op_num_threads to 2",
+        "Setting intra op thread affinity as 1",
+        "Setting intra-op spin duration to 100 us",
+        "Setting intra-op spin backoff max to 8",
+        "Disabling intra-op thread spinning between runs",
+        "Overriding dimension with name, a, to 3",
+        "Overriding dimension with name, b, to 2",
+    ]
+    assert perf_test("-nD", model).stdout.startswith("Disabling intra-op thread spinning entirely\n")
+
+
+def test_a_dedicated_flag_beats_a_configuration_entry(capsys):
+    entries = "session.intra_op.allow_spinning|1 session.set_denormal_as_zero|0 a|b"
+    config = options_from(parse(["-Dz", "-C", entries])[0]).session.config
+    assert config == {"session.intra_op.allow_spinning": "0", "session.set_denormal_as_zero": "1", "a": "b"}
+    assert capsys.readouterr().err.count("is ignored") == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("-f nope:1", "no free dimension 'nope'"),
+        ("-F NOPE:1", "no denotation 'NOPE'"),
+        ("-A --shrink_arena_between_runs cpu:0", "no CPU arena"),
+        ("-d 3", "counts as 2"),
+    ],
+)
+def test_what_the_original_runs_is_only_a_warning(add, line, warning):
+    done = perf_test("-Ir1", *line.split(), add)
+    assert "Runs:1" in done.stdout
+    assert warning in done.stderr
+
+
+def test_an_expected_output_of_an_unknown_name_is_left_out(add, tmp_path):
+    zoo.save_set(tmp_path / "test_data_set_0", input_0=zoo.floats(10, 10), output_0=("other", zoo.floats(10, 10)))
+    assert "are not checked" in perf_test("-r1", add).stderr
+
+
+def test_version_and_help():
+    assert "ortperf" in perf_test("--version").stdout
+    assert "trt_fp16_enable" in perf_test("-h").stdout
+
+
+def test_creating_a_session_can_be_saved_and_shown(add, tmp_path):
+    perf_test("-n", "--json", tmp_path / "r.json", add)
+    case = json.loads((tmp_path / "r.json").read_text())["summary"]["cases"][0]
+    assert case["status"] == "ok"
+    assert all(case[name]["value"] > 0 for name in ("load_s", "load_cpu_s", "load_rss_bytes", "peak_rss_bytes"))
+    assert "Loaded in" in ortperf("show", tmp_path / "r.json").stdout

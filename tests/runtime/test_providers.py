@@ -64,8 +64,13 @@ def calls(stand_in, add, tmp_path):
             ],
         ),
         (
-            ["-e", "tensorrt", "-i", "trt_fp16_enable|1"],
-            ["TensorRT trt_fp16_enable=1", "append TensorRT", "append CUDA"],
+            ["-e", "tensorrt", "-d1", "-i", "trt_fp16_enable|1"],
+            [
+                "TensorRT trt_fp16_enable=1",
+                "append TensorRT",
+                "CUDA device_id=0 cudnn_conv_algo_search=HEURISTIC do_copy_in_default_stream=1",
+                "append CUDA",
+            ],
         ),
         (["-e", "nvtensorrtrtx"], ["NvTensorRtRtx"]),
         (
@@ -83,7 +88,8 @@ def calls(stand_in, add, tmp_path):
         (["-e", "vsinpu"], ["VSINPU"]),
         (["-e", "migraphx"], ["MIGraphX"]),
         (["-e", "rocm"], ["append ROCM"]),
-        (["-e", "xnnpack", "-x2"], ["XNNPACK intra_op_num_threads=2"]),
+        (["-e", "xnnpack", "-x2"], ["session.intra_op.allow_spinning=0", "XNNPACK intra_op_num_threads=2"]),
+        (["-e", "openvino", "-x1"], ["OpenVINO num_of_threads=1"]),
         (["-e", "vitisai", "-i", "a|b"], ["VitisAI a=b"]),
         (
             ["-MPl", "-y3"],
@@ -97,7 +103,7 @@ def calls(stand_in, add, tmp_path):
         ),
         (
             [
-                "-zDZ",
+                "-zZ",
                 "-x2",
                 "-T",
                 "1",
@@ -105,6 +111,8 @@ def calls(stand_in, add, tmp_path):
                 "--spin_backoff_max=4",
                 "-C",
                 "a|b",
+                "--run_config",
+                "c|d",
                 "--shrink_arena_between_runs",
                 "cpu:0",
             ],
@@ -114,8 +122,8 @@ def calls(stand_in, add, tmp_path):
                 "session.intra_op_thread_affinities=1",
                 "session.intra_op.spin_duration_us=0",
                 "session.intra_op.spin_backoff_max=4",
-                "session.intra_op.allow_spinning=0",
                 "a=b",
+                "c=d",
                 "memory.enable_memory_arena_shrinkage=cpu:0",
             ],
         ),
@@ -124,6 +132,16 @@ def calls(stand_in, add, tmp_path):
 )
 def test_what_reaches_the_c_api(calls, words, expected):
     assert [line for line in dict.fromkeys(calls(*words)) if line in expected] == expected
+
+
+def test_openvino_gets_the_content_of_its_configuration_file(calls, tmp_path):
+    (tmp_path / "c.json").write_text('{"CPU":{}}')
+    options = f"load_config|{tmp_path / 'c.json'} device_memory_name|OpenVINO_RT_NPU"
+    assert 'OpenVINO load_config={"CPU":{}}' in calls("-e", "openvino", "-i", options)
+
+
+def test_dnnl_gets_its_threads_and_arena(calls):
+    assert any(re.fullmatch(r"Dnnl use_arena=0 threadpool_args=\d+", line) for line in calls("-e", "dnnl", "-Ax2"))
 
 
 def test_telemetry_is_left_alone_when_asked(calls):
@@ -208,6 +226,27 @@ def test_openvino(chain, runtime):
 
 
 @pytest.mark.slow
+def test_openvino_keeps_to_one_thread(tmp_path):
+    model = zoo.save(zoo.chain(8, 512, "256"), tmp_path / "m.onnx")
+    options = {"runtime": OPENVINO, "provider": "openvino", "provider_options": {"device_type": "CPU"}}
+    assert library.run(model, threads=1, runs=100, **options).summary.cases[0].busy_cores.value < 1.2
+
+
+@pytest.mark.slow
+def test_an_installed_plugin_is_found(chain, tmp_path):
+    """This one offers a device only on Intel's hardware."""
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site"]
+    subprocess.run([*install, "onnxruntime-ep-openvino"], check=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    survey = json.loads(ortperf("providers", "--json", "-", env=environment).stdout)
+    (state,) = [state for state in survey["providers"] if state["name"] == "openvino"]
+    assert state["status"] == "loads" or "offers no device" in state["detail"]
+    words = "--runtime", OPENVINO, "--provider", "openvino", "--provider-option", "device_type=CPU", "--runs", 1
+    saved = json.loads(ortperf("run", chain, *words, "--json", "-", env=environment).stdout)
+    assert not saved["plan"]["cases"][0]["session"]["plugins"]  # That runtime has a provider of its own.
+
+
+@pytest.mark.slow
 def test_openvino_compiles_a_context_model_and_keeps_its_old_spellings(chain, tmp_path):
     words = (
         "--runtime",
@@ -256,7 +295,10 @@ def test_webgpu_binding_stays_on_the_device_and_waits_for_it(vulkan, tmp_path):
 def test_plugins_in_the_drop_in(vulkan, chain, tmp_path, words, bound):
     plugin = "--plugin_ep_libs", f"gpu|{installed_plugin('webgpu')}"
     assert "WebGpuExecutionProvider" in perf_test(*plugin, "--list_ep_devices").stdout
-    perf_test(*plugin, *words, "-Ir2", "--json", tmp_path / "r.json", chain)
+    shown = perf_test(*plugin, *words, "-Ir2", "--json", tmp_path / "r.json", chain).stdout
+    assert shown.startswith(
+        "[Plugin EP] EP Device [Index: 1, Name: WebGpuExecutionProvider] has been added to session."
+    )
     first = library.Result.load(tmp_path / "r.json").replicates[0]
     assert (list(first.nodes_by_provider), bool(first.bound_memories)) == (["webgpu"], bound)
     assert (

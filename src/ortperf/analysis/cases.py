@@ -7,7 +7,8 @@ import numpy as np
 
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.samples import all_blocks, estimate, inspected, pooled, run_count, timed_rounds
+from ortperf.analysis.rounds import all_blocks, inspected, run_count, timed_rounds
+from ortperf.analysis.samples import estimate, pooled
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Workload
@@ -89,7 +90,9 @@ class _Aggregator:
 
     def _peak(self, field: str) -> Estimate | None:
         """With several data sets, only the rounds that met the one with the highest peak count."""
-        readings = [getattr(replicate, field) for replicate in self._rounds]
+        readings = [
+            getattr(replicate, field) for replicate in self._replicates if replicate.blocks or replicate.load_only
+        ]
         peaks = [reading * _scale_of(field) for reading in readings if reading]
         if self._workload.sets > 1:
             peaks = [peak for peak in peaks if peak >= _NEAR_HIGHEST_PEAK * max(peaks)]
@@ -126,7 +129,8 @@ def _first_error(replicates: Sequence[Replicate]) -> str | None:
     for replicate in replicates:
         if replicate.error:
             return replicate.error
-    return None if timed_rounds(replicates) else "Nothing was timed."
+    is_done = any(replicate.blocks or replicate.load_only for replicate in replicates)
+    return None if is_done else "Nothing was timed."
 
 
 def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:

@@ -10,7 +10,7 @@ from ortperf.analysis.identity import changed_conditions, varied_inputs
 from ortperf.analysis.pairs import SetPairs
 from ortperf.analysis.precision import seconds_to_reach, time_advice
 from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
-from ortperf.analysis.samples import inspected, timed_rounds
+from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Plan, Workload

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortperf.analysis.pairs import set_logs
-from ortperf.analysis.samples import Samples, all_blocks, estimate, naming_sets, pooled, run_count, samples_of
+from ortperf.analysis.rounds import all_blocks, naming_sets, run_count
+from ortperf.analysis.samples import Samples, estimate, pooled, samples_of
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
 from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency

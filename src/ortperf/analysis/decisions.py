@@ -2,7 +2,7 @@
 
 from ortperf.analysis.load import meets_objective
 from ortperf.analysis.ratios import SAME_WITHIN
-from ortperf.analysis.samples import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Estimate, GateOutcome, GateResult, Summary

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from ortperf.analysis import contention
+from ortperf.analysis.contention import NOISE_ADVICE
 from ortperf.analysis.data_sets import relative_latencies
-from ortperf.analysis.precision import LEAST_ROUNDS, seconds_to_reach, time_advice
-from ortperf.analysis.samples import inspected
+from ortperf.analysis.precision import seconds_to_reach, time_advice
+from ortperf.analysis.rounds import LEAST_ROUNDS, inspected
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, CaseSummary, FindingCode
@@ -16,10 +18,6 @@ from ortperf.stats.intervals import Floats, mean_difference
 from ortperf.stats.quantiles import samples_needed
 from ortperf.units import duration, percent, percentile_name, plural, precision_text
 
-# A round is busy if other processes took this many cores, or this share of a larger machine.
-_BUSY_CORES = 0.35
-_BUSY_MACHINE_SHARE = 0.15
-_BUSY_ROUND_SHARE = 0.2  # The finding needs this share of the rounds, and two unless only one was metered.
 _NOISY_SPREAD = 0.08  # The standard deviation of the rounds' log medians.
 _ROUNDS_FOR_SPREAD = 3
 _RUNS_FOR_ROUND_MEDIAN = 5
@@ -29,7 +27,6 @@ _ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
 _NEW_SHAPE_RATIO = 1.25
 _NEW_SHAPE_COST_S = 50e-6  # A new shape always costs a few microseconds of planning, which nobody need act on.
 
-_NOISE_ADVICE = "Stop other work, or average over it with a longer --max-time."
 _INPUT_ADVICE = "See 'ortperf inputs', and give real data with --inputs or --value."
 
 
@@ -80,14 +77,7 @@ def imprecise(seen: Evidence) -> str | None:
 
 
 def busy_machine(seen: Evidence) -> str | None:
-    """The part of `noisy_machine` that rests on the system's own count of CPU time."""
-    metered = [replicate.other_cores for replicate in seen.rounds if replicate.other_cores is not None]
-    threshold = max(_BUSY_CORES, _BUSY_MACHINE_SHARE * seen.rounds[0].machine.allowed_cpus)
-    busy = [cores for cores in metered if cores > threshold]
-    if not busy or len(busy) < max(min(2, len(metered)), _BUSY_ROUND_SHARE * len(metered)):
-        return None
-    rounds = plural(len(seen.rounds), "round")
-    return f"Other processes took {np.mean(busy):.1f} cores in {len(busy)} of {rounds}. {_NOISE_ADVICE}"
+    return contention.other_processes(seen.rounds)
 
 
 def noisy_machine(seen: Evidence) -> str | None:
@@ -96,7 +86,7 @@ def noisy_machine(seen: Evidence) -> str | None:
     logs = np.log(seen.round_medians)
     has_enough = len(logs) >= _ROUNDS_FOR_SPREAD and seen.summary.runs >= _RUNS_FOR_ROUND_MEDIAN * len(logs)
     if has_enough and logs.std(ddof=1) > _NOISY_SPREAD:
-        return f"The slowest round's median is {percent(math.expm1(np.ptp(logs)))} above the fastest's. {_NOISE_ADVICE}"
+        return f"The slowest round's median is {percent(math.expm1(np.ptp(logs)))} above the fastest's. {NOISE_ADVICE}"
     return None
 
 
@@ -137,23 +127,7 @@ def drift(seen: Evidence) -> str | None:
 
 
 def oversubscribed(seen: Evidence) -> str | None:
-    machine = seen.rounds[0].machine
-    session = seen.case.session
-    callers = seen.case.traffic.callers
-    # Each caller works too, beside the pools that all of them share.
-    pool_threads = (seen.rounds[0].threads or 1) - 1
-    parallel_threads = (session.inter_threads or machine.physical_cores) - 1 if session.parallel else 0
-    wanted = callers + pool_threads + parallel_threads
-    usable = machine.usable_cpus
-    if wanted <= usable:
-        return None
-    flags = [f"--threads {max(1, usable - callers + 1)}"]
-    if callers > usable:
-        flags.append(f"--callers {usable}")
-    if parallel_threads:
-        flags.append("--inter-threads 1")
-    advice = " ".join(flags)
-    return f"{wanted} threads compete for {plural(usable, 'usable CPU')}, so runs wait for each other. Try {advice}."
+    return contention.too_many_threads(seen.case, seen.rounds[0])
 
 
 def degenerate_input(seen: Evidence) -> str | None:

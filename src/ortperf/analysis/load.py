@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.samples import all_blocks, estimate, timed_rounds, weighted
+from ortperf.analysis.rounds import all_blocks, timed_rounds
+from ortperf.analysis.samples import estimate, weighted
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective, Traffic
 from ortperf.schema.plan import Case, Plan

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.analysis.samples import Samples, median_s, samples_of, timed_rounds, weighted
+from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.samples import Samples, median_s, samples_of, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.stats.intervals import Floats
 from ortperf.stats.quantiles import Integers, Weighted, medians, pool, trimmed_means

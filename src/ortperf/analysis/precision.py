@@ -4,16 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ortperf.analysis.data_sets import median_latency
-from ortperf.analysis.ratios import PairedRatios, confidence_for
-from ortperf.analysis.samples import timed_rounds
+from ortperf.analysis.rounds import LEAST_ROUNDS, timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import Estimate
 from ortperf.units import margin
-
-LEAST_ROUNDS = 5
 
 _MEAN_TOLERANCE = 3  # A mean is noisier than a median, so its ratio may be this many times less precise.
 _PLAIN_REACHES = 2  # A plain ratio is this many times as far from 1 as its interval reaches. Chance seldom does that.
@@ -51,6 +47,10 @@ def _is_plain(ratio: Estimate | None) -> bool:
 
 def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replicate]]) -> Precision:
     """`replicates` has those of each Case. The first Case is the base."""
+    # These need NumPy, which a measurement of one round never imports.
+    from ortperf.analysis.data_sets import median_latency
+    from ortperf.analysis.ratios import PairedRatios, confidence_for
+
     if len(cases) == 1:
         rounds = timed_rounds(replicates[0])
         return Precision(median_latency(cases[0].workload, rounds).half_width if rounds else None)

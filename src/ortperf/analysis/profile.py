@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ortperf.analysis.ratios import PairedRatios
-from ortperf.analysis.samples import run_count
+from ortperf.analysis.rounds import run_count
 from ortperf.schema.measurement import Measurement, NodeTime, Replicate
 from ortperf.schema.plan import Role
 from ortperf.schema.summary import (

@@ -7,16 +7,8 @@ import numpy as np
 
 from ortperf.analysis import pairs
 from ortperf.analysis.pairs import SetLogs, Stretch
-from ortperf.analysis.samples import (
-    all_blocks,
-    estimate,
-    median_s,
-    naming_sets,
-    pooled,
-    run_count,
-    timed_rounds,
-    weighted,
-)
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, all_blocks, naming_sets, run_count, timed_rounds
+from ortperf.analysis.samples import estimate, median_s, pooled, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate, GateOutcome, Verdict
 from ortperf.stats.intervals import (
@@ -31,9 +23,7 @@ from ortperf.stats.intervals import (
 from ortperf.stats.quantiles import samples_needed
 
 SAME_WITHIN = 0.01
-# From this many rounds on, their own spread gives a usable interval. Fewer rest on their cycles and the allowance.
-ROUNDS_FOR_OWN_SPREAD = 3
-# From this many on, the cycles are not looked at. Below it, Student's t can be wider than the allowance is.
+# From this many rounds on, the cycles are not looked at. Below it, Student's t can be wider than the allowance is.
 _ROUNDS_WITHOUT_CYCLES = 5
 # How much the ratio between one pair of fresh processes differs from that of another pair, as a standard deviation
 # of its logarithm. docs/method.md has the calibration.

@@ -1,6 +1,6 @@
 """The timings of Replicates as the arrays that the statistics take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -34,24 +34,6 @@ def samples_of(blocks: Sequence[Block]) -> Samples:
     )
 
 
-def timed_rounds(replicates: Iterable[Replicate]) -> list[Replicate]:
-    return [replicate for replicate in replicates if replicate.blocks]
-
-
-def naming_sets(replicates: Iterable[Replicate]) -> list[Replicate]:
-    """The rounds whose samples name their data set: those of a Case with several, unless saved in format 1."""
-    return [replicate for replicate in timed_rounds(replicates) if replicate.blocks[0].data_sets]
-
-
-def inspected(replicates: Sequence[Replicate]) -> Replicate:
-    """The round that looked at the outputs, or else the first."""
-    return next((replicate for replicate in replicates if replicate.inspected), replicates[0])
-
-
-def all_blocks(replicates: Iterable[Replicate]) -> list[Block]:
-    return [block for replicate in replicates for block in replicate.blocks]
-
-
 def weighted(blocks: Sequence[Block]) -> Weighted:
     samples = samples_of(blocks)
     return Weighted(samples.seconds, samples.weights)
@@ -63,10 +45,6 @@ def pooled(replicates: Sequence[Replicate]) -> Pool:
 
 def median_s(blocks: Sequence[Block]) -> float:
     return weighted(blocks).quantile(0.5)
-
-
-def run_count(replicates: Iterable[Replicate]) -> int:
-    return sum(block.count for block in all_blocks(replicates))
 
 
 def estimate(interval: Interval) -> Estimate:

@@ -9,7 +9,7 @@ from ortperf.analysis.findings import Check, Evidence
 from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
 from ortperf.analysis.profile import add_profiles
-from ortperf.analysis.samples import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, FindingCode, Summary
@@ -107,5 +107,7 @@ def summarise(measurement: Measurement) -> Summary:
         summary.gate = decisions.overall_gate(summary, plan.study.fail_above)
     if plan.study.interrupted:
         summary.notes.append("Interrupted: this is what had been measured by then.")
+    elif plan.study.unfinished:
+        summary.notes.append("Unfinished: this was saved while the sweep ran. Repeat its command with --resume.")
     summary.notes = list(dict.fromkeys(summary.notes))
     return summary

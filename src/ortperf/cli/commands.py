@@ -1,5 +1,6 @@
 """The `ortperf` command and its subcommands. What a subcommand does is imported only when it runs, so help is quick."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -117,7 +118,8 @@ def invoke() -> int:
     try:
         return int(cli.main(prog_name="ortperf", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         return error.exit_code
     except click.Abort:
         raise KeyboardInterrupt from None

@@ -4,13 +4,13 @@ Each command imports the rest of ortperf only once Ctrl-C is being handled.
 """
 
 import codecs
+import gc
 import io
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import NoReturn
 
 from ortperf.errors import OrtperfError
 
@@ -56,9 +56,20 @@ def silence_stdout() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _flush_streams() -> None:
+    """A stream that cannot be written must not change the exit code, as it would if Python flushed it at exit."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _set_up_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's BLAS threads would spin beside the first round.
     codecs.register_error(_ASCII_FALLBACK, _spell_in_ascii)
+    if sys.stderr is None:  # It was closed, and print would then use standard output.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - it stays open.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=_ASCII_FALLBACK)
@@ -67,7 +78,7 @@ def _set_up_process() -> None:
 
 
 def _print_error(message: str) -> None:
-    from ortperf.report.document import print_message
+    from ortperf.report.text import print_message
 
     print_message(message)
 
@@ -99,12 +110,12 @@ def _exit_code_of(command: Callable[[], int], failure_code: int | None) -> int:
     return code
 
 
-def _run_and_exit(command: Callable[[], int], failure_code: int | None = None) -> NoReturn:
+def _exit_code_of_all(command: Callable[[], int], failure_code: int | None = None) -> int:
     """`failure_code` replaces the code of every error."""
-    _set_up_process()
     code = _exit_code_of(command, failure_code)
     ignore_stop_signals()
-    sys.exit(code)
+    _flush_streams()
+    return code
 
 
 def ortperf() -> None:
@@ -113,13 +124,19 @@ def ortperf() -> None:
 
         return invoke()
 
-    _run_and_exit(command)
+    _set_up_process()
+    sys.exit(_exit_code_of_all(command))
 
 
 def perf_test() -> None:
     def command() -> int:
+        from ortperf.engine.parent_worker import fork_conductor
+
+        parent = fork_conductor()
+        gc.disable()  # Collecting would be a tenth of a short command's time, and little garbage is made.
         from ortperf.perf_test.main import invoke
 
-        return invoke(sys.argv[1:])
+        return invoke(sys.argv[1:], parent)
 
-    _run_and_exit(command, _PERF_TEST_FAILURE)
+    _set_up_process()
+    os._exit(_exit_code_of_all(command, _PERF_TEST_FAILURE))  # Shutting Python down would be another tenth.

@@ -12,20 +12,21 @@ from ortperf.cli.flags import FORMATS, Keywords
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError
 from ortperf.files import check_writable, refuse_models, refuse_overwriting, write_atomically
-from ortperf.report.document import Document, print_message
+from ortperf.report.document import Document
 from ortperf.report.formats import terminal
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.image import Spec, check_plot_path, image, require_charts
 from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.formats.rows import to_csv
 from ortperf.report.layout import document_for, remarks
+from ortperf.report.text import print_message
 from ortperf.report.views.bindings import bindings_charts, bindings_document, discrepancies_document
 from ortperf.report.views.inputs import input_remarks, inputs_document
 from ortperf.report.views.providers import providers_document
 from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.result_file import as_json
+from ortperf.studies.call import run_study
 from ortperf.studies.catalog import Declaration
-from ortperf.studies.context import run_study
 from ortperf.studies.result import ExitCode, Interrupted, MeasurementError, Result
 
 _STANDARD_OUTPUT = "-"
@@ -105,8 +106,7 @@ class Outputs:
                 sys.stdout.buffer.write(render(self.piped_format, _STANDARD_OUTPUT))
             else:
                 sys.stdout.write(terminal.to_text(document))
-        with contextlib.suppress(BrokenPipeError):
-            terminal.print_remarks(notes, terminal.console(stderr=True))
+        terminal.print_remarks(notes)
         return code
 
     def write_result(self, result: Result) -> int:

@@ -43,6 +43,7 @@ class CaseRun:
         self._is_suspended = False
         self._latency_total_ns = 0
         self._unmet_sizes = set() if job.stopping.in_order else set(self.case.workload.size_of_set)
+        self._lead_in: list[int] = []
         self._profiled_runs: set[int] = set()
         self._runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
 
@@ -108,11 +109,17 @@ class CaseRun:
         self.replicate.threads = self.threads
         loaded = self.live_runner.load(self._runtime_threads, record_placement=self._job.inspects)
         self.replicate.load_ns = loaded.load_ns
+        self.replicate.load_cpu_ns = loaded.cpu_ns
         self.replicate.load_rss_bytes = loaded.rss_bytes
         self.live_runner.feed(self.rotation.order)
 
     def warm_up(self) -> None:
         """Makes the untimed runs that begin a process: its first, the largest data set, and then the warm-up."""
+        stopping = self._job.stopping
+        if stopping.in_order and self.case.traffic.callers == 1:
+            # As in the original tool, no pause may cool the process before its first timed run.
+            self._lead_in = [run % self.rotation.set_count for run in range(1 + (stopping.warmup_runs or 0))]
+            return
         first_set = self.rotation.typical_set
         self.replicate.first_run_ns = self._run_untimed([first_set]).max_ns
         self._record_first_run(first_set, self.replicate.first_run_ns, starts_process=True)
@@ -242,6 +249,7 @@ class CaseRun:
             capacity=sample_cap.SAMPLES_PER_BLOCK,
             first_run=self._next_run,
             settle_ns=settle_ns,
+            lead_in=self._lead_in,
             spool=self._job.spool,
         )
 
@@ -264,7 +272,11 @@ class CaseRun:
         return timing.block
 
     def _keep(self, timing: Timing, cycle: int) -> None:
-        block, blocks = timing.block, self.replicate.blocks
+        if timing.lead_in_ns:
+            self.replicate.first_run_ns = timing.lead_in_ns[0]
+            self._lead_in = []
+        block = timing.block
+        blocks = self.replicate.blocks
         block.cycle = cycle
         blocks.append(block)
         self.timed_runs += block.count

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 import threading
 from collections import Counter
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 from ortperf.engine import cluster_node
 from ortperf.engine.cluster_node import Bundle
 from ortperf.engine.jobs import Job, Round
-from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, unknown_name
+from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, UsageError, unknown_name
 from ortperf.files import sha256_of
+from ortperf.runtime.libraries import find_library
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
@@ -24,6 +26,8 @@ _ANSWER_TIMEOUT_S = 10  # The longest wait for the scheduler, for its first work
 _LOST_NODE_TIMEOUT_S = 0.01  # A round whose node has gone is not waited for.
 _CLOSE_TIMEOUT_S = 1  # A scheduler that has gone must not hold up the report.
 _POLL_S = 0.25  # A lost node does not end its round's future, so the nodes are listed again this often.
+_LIBRARY_NAME = re.compile(r"\.(so(\.[\d.]+)?|dll|dylib)$")
+_MOST_SIBLINGS = 100
 _MOST_TRIES = 4  # A round that takes its machine down must not take the whole cluster.
 
 
@@ -50,6 +54,14 @@ class _Future(Protocol):
     def add_done_callback(self, callback: Callable[[object], None], /) -> None: ...
 
 
+def _check_encryption(address: str, security: Any) -> None:
+    uses_tls = address.startswith(("tls://", "wss://"))
+    if security.require_encryption and not uses_tls:
+        raise UsageError(f"Dask's settings here require encryption, and {address} has none. Give the tls:// address.")
+    if uses_tls and not security.tls_ca_file:
+        raise UsageError(f"{address} needs certificates. Name them in Dask's settings, under distributed.comm.tls.")
+
+
 def _connect(address: str) -> Any:
     """Returns a Dask client. Dask is an optional dependency, and has no type hints."""
     try:
@@ -58,9 +70,10 @@ def _connect(address: str) -> Any:
         raise MissingExtra("--cluster", "cluster") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     client_class: Any = distributed.Client
+    _check_encryption(address, distributed.Security())  # type: ignore[no-untyped-call,unused-ignore]
     try:
         return client_class(address, timeout=_ANSWER_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError, TimeoutError, TypeError) as error:
+    except (OSError, ValueError, TimeoutError, TypeError, RuntimeError) as error:
         raise RuntimeFailure(
             f"No Dask scheduler answers at {address}. Start one with 'dask scheduler'. ({error})"
         ) from None
@@ -71,6 +84,7 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         self._client = _connect(address)
+        self._id = secrets.token_hex(8)
         self._node_by_address: dict[str, ClusterNode] = {}  # Every node that was ever seen, lost ones too.
         self._digest_by_path: dict[str, str] = {}
         try:
@@ -139,8 +153,14 @@ class Cluster:
     def submit(self, job: Job, node: ClusterNode) -> _Future:
         """Sends the files that the node lacks, and starts the round there."""
         bundles = self._send_files(job, node.address)
-        future: _Future = self._client.submit(cluster_node.run_here, job, bundles, workers=[node.address], pure=False)
+        arguments = (job, bundles, self._id)
+        future: _Future = self._client.submit(cluster_node.run_here, *arguments, workers=[node.address], pure=False)
         return future
+
+    def stop_rounds(self, node: ClusterNode) -> None:
+        """Ends what this connection runs on a node. Dask cannot cancel a task that has begun."""
+        with contextlib.suppress(Exception):  # The node may have gone.
+            self._call(node.address, cluster_node.stop_rounds, self._id)
 
     def failed_round(self, job: Job, message: str) -> Round:
         machine = self._reference_node(job.members[0].case).machine
@@ -209,12 +229,15 @@ class Cluster:
         bundles: dict[str, Bundle] = {}
         file_by_digest: dict[str, str] = {}
         for member in job.members:
-            for path in member.case.travelling_files():
+            for path in _travelling_files(member.case):
                 bundle = bundles.setdefault(path, {})
                 for name in _bundled_names(path, member.case):
                     file = os.path.join(os.path.dirname(path), name)
                     bundle[name] = self._digest(file)
                     file_by_digest[bundle[name]] = file
+            runtime = member.case.session.runtime
+            if runtime and os.path.exists(runtime):
+                bundles[runtime] = bundles[find_library(runtime)]
         for digest in self._call(address, cluster_node.missing_digests, list(file_by_digest)):
             self._send_file(file_by_digest[digest], digest, address)
         return bundles
@@ -227,12 +250,28 @@ class Cluster:
         self._call(address, cluster_node.receive, digest, transfer_id, b"")
 
 
+def _travelling_files(case: Case) -> list[str]:
+    """A runtime that is a path here is sent. Any other is found, or fetched, on the worker."""
+    runtime = case.session.runtime
+    return [*case.travelling_files(), *([find_library(runtime)] if runtime and os.path.exists(runtime) else [])]
+
+
+def _sibling_libraries(path: str) -> list[str]:
+    """The libraries that a library may load from its own folder. A folder of very many is the system's."""
+    names = sorted(entry.name for entry in os.scandir(os.path.dirname(path)) if entry.is_file())
+    libraries = [name for name in names if _LIBRARY_NAME.search(name) and name != os.path.basename(path)]
+    return libraries if len(libraries) <= _MOST_SIBLINGS else []
+
+
 def _bundled_names(path: str, case: Case) -> list[str]:
-    """The files that must arrive in one folder, relative to it. A model travels with its external data."""
-    names = [os.path.basename(path)]
+    """The files that must arrive in one folder, relative to it."""
     if path == case.model.path:
-        names += case.model.external_files
-    return names
+        companions = case.model.external_files
+    elif path in (case.workload.file, case.workload.expected_file):
+        companions = []
+    else:
+        companions = _sibling_libraries(path)
+    return [os.path.basename(path), *companions]
 
 
 class _RunningJob(NamedTuple):
@@ -310,5 +349,6 @@ class _Dispatcher:
                 yield finished
 
     def cancel_running_jobs(self) -> None:
-        for future in self._running:
+        for future, running in self._running.items():
             future.cancel()
+            self._cluster.stop_rounds(running.node)

@@ -2,24 +2,33 @@
 
 import hashlib
 import os
-import shutil
 import socket
 import tempfile
+from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ortperf import system
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
+from ortperf.engine.process import WorkerProcess
 from ortperf.engine.round import run_round
+from ortperf.engine.runner import WorkerRunner
 from ortperf.errors import RuntimeFailure
 from ortperf.files import sha256_of
 from ortperf.runtime.libraries import cache_folder
+from ortperf.runtime.options import with_installed_libraries
 from ortperf.schema.measurement import Machine
+from ortperf.schema.plan import Case
 
 # Files that belong in one folder: each one's relative name and its SHA-256. The first is the one that is opened.
 Bundle = dict[str, str]
 
 _FOLDER_NAME_LENGTH = 32  # Half of a SHA-256, so that a Bundle's folder never has the name of a stored file.
+
+_workers_by_client: dict[str, list[WorkerProcess]] = {}
+_stopped_clients: set[str] = set()
 
 
 def _store_folder() -> Path:
@@ -52,14 +61,11 @@ def receive(digest: str, transfer_id: str, piece: bytes) -> None:
 
 
 def _fill_folder(folder: Path, bundle: Bundle) -> None:
-    """A lone file is a link to the store. The runtime refuses links as external data, so several files are copied."""
+    """The links are hard ones, since the runtime refuses symbolic links as external data."""
     for name, digest in bundle.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        if len(bundle) == 1:
-            os.link(_store_folder() / digest, target)
-        else:
-            shutil.copyfile(_store_folder() / digest, target)
+        os.link(_store_folder() / digest, target)
 
 
 def _unpack(bundle: Bundle) -> str:
@@ -75,11 +81,40 @@ def _unpack(bundle: Bundle) -> str:
     return str(folder / first_name)
 
 
-def run_here(job: Job, bundles: dict[str, Bundle]) -> Round:
+def _worker_environment() -> dict[str, str]:
+    """This process's, without what Dask's nanny adds. That limits threads, and makes freeing memory slow."""
+    import dask.config
+    import distributed
+
+    added = dask.config.get("distributed.nanny.pre-spawn-environ") if distributed.get_worker().nanny else {}
+    return {name: value for name, value in os.environ.items() if name not in added}
+
+
+def _start_runner(client_id: str, case: Case, timeout_s: float | None) -> WorkerRunner:
+    session = with_installed_libraries(case.session)
+    worker = WorkerProcess(session, timeout_s, environment=_worker_environment())
+    _workers_by_client[client_id].append(worker)
+    if client_id in _stopped_clients:
+        worker.abort()
+    return WorkerRunner(replace(case, session=session), timeout_s, worker)
+
+
+def stop_rounds(client_id: str) -> None:
+    """Makes a client's rounds fail at once, also those that are still waiting for their turn."""
+    _stopped_clients.add(client_id)
+    for worker in _workers_by_client.get(client_id, []):
+        worker.abort()
+
+
+def run_here(job: Job, bundles: dict[str, Bundle], client_id: str) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
     lock_path = os.path.join(tempfile.gettempdir(), "ortperf-round.lock")
     with system.lock_exclusively(lock_path):
         local_paths = {path: _unpack(bundle) for path, bundle in bundles.items()}
         for member in job.members:
             member.case = member.case.relocated(local_paths)
-        return run_round(job)
+        _workers_by_client[client_id] = []
+        try:
+            return run_round(job, partial(_start_runner, client_id))
+        finally:
+            del _workers_by_client[client_id]

@@ -5,11 +5,15 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ortperf.analysis.outputs import OutputLog, Outputs
+from ortperf.analysis.output_screen import passes_screen
 from ortperf.engine.case_run import CaseRun
 from ortperf.errors import OrtperfError
-from ortperf.runtime.arrays import map_arrays
+from ortperf.runtime.values import map_sets
+
+if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
+    from ortperf.analysis.outputs import OutputLog, Outputs
 
 # Where the Cases do not fit in memory together, the base's outputs wait on disk, up to this much.
 _MOST_KEPT_BYTES = 2_000_000_000
@@ -49,6 +53,28 @@ class OutputChecker:
     def check(self, runs: list[CaseRun]) -> None:
         """Takes all the Cases at once or, where they do not fit in memory together, each by itself, the base first."""
         began_ns = self._elapsed_ns()
+        if not all(map(self._passes_screen, runs)):
+            self._compare(runs, began_ns)
+        self.spent_ns += self._elapsed_ns() - began_ns
+
+    def _passes_screen(self, run: CaseRun) -> bool:
+        """Whether plain data gives outputs of which there is nothing to say."""
+        workload = run.case.workload
+        if not workload.plain:
+            return False
+        expected = map_sets(workload.expected_file) if workload.expected_file else [{}] * workload.sets
+        with contextlib.suppress(OrtperfError, OSError):  # The full check meets the same error, and reports it.
+            for data_set in range(workload.sets):
+                (outputs,) = map_sets(self._save(run, data_set, f"screened-{data_set}"))
+                if not passes_screen(outputs, expected[data_set], run.case.tolerance):
+                    return False
+            run.replicate.sets_checked = workload.sets
+            return True
+        return False
+
+    def _compare(self, runs: list[CaseRun], began_ns: int) -> None:
+        from ortperf.analysis.outputs import OutputLog
+
         share_ns = self._share_ns(runs)
         logs = {run: OutputLog(run.case) for run in self._runs if run in runs}
         for run, log in logs.items():
@@ -59,9 +85,8 @@ class OutputChecker:
             is_late = share_ns is not None and self._elapsed_ns() - began_ns >= share_ns
             if is_late or not self._can_go_on(runs, position + 1):
                 break
-        self.spent_ns += self._elapsed_ns() - began_ns
 
-    def _check_position(self, logs: dict[CaseRun, OutputLog], position: int) -> None:
+    def _check_position(self, logs: "dict[CaseRun, OutputLog]", position: int) -> None:
         for run, log in logs.items():
             if run.runner and position < run.rotation.set_count:
                 with self._keeping_timings(run):
@@ -93,7 +118,7 @@ class OutputChecker:
         run.save_outputs(data_set, path, run_again)
         return path
 
-    def _check_set(self, run: CaseRun, log: OutputLog, data_set: int) -> None:
+    def _check_set(self, run: CaseRun, log: "OutputLog", data_set: int) -> None:
         is_base = run is self._base and len(self._runs) > 1
         path = self._save(run, data_set, f"base-{data_set}" if is_base else "case")
         outputs = _read(path)
@@ -106,5 +131,7 @@ class OutputChecker:
             log.add_base(data_set, outputs, _read(self._base_files[data_set]), self._base.case)
 
 
-def _read(path: str) -> Outputs:
+def _read(path: str) -> "Outputs":
+    from ortperf.runtime.arrays import map_arrays
+
     return map_arrays(path)[0]

@@ -5,21 +5,15 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.process import Hung, WorkerProcess
-from ortperf.errors import RuntimeFailure
-from ortperf.model.load import Model
-from ortperf.runtime.arrays import Value, write_arrays
+from ortperf.engine.process import WorkerProcess
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.summary import DeviceInfo
 from ortperf.worker import protocol
-
-_TRIAL_PATIENCE_S = 1.0  # Unsuitable inputs fail early. A run that lasts this long is left to the measurement.
 
 
 @contextlib.contextmanager
@@ -56,15 +50,6 @@ def ports(model: str, session: SessionOptions) -> tuple[list[Port], list[Port]]:
     return [Port.from_fields(fields) for fields in inputs], [Port.from_fields(fields) for fields in outputs]
 
 
-@contextlib.contextmanager
-def held_session(model: str, session: SessionOptions, timeout_s: float | None) -> Iterator[int]:
-    """Keeps a session open, and gives the nanoseconds that creating it took."""
-    with _started_worker(session, timeout_s) as worker:
-        yield worker.load(model, session).load_ns
-        if session.profile_prefix:
-            worker.ask(protocol.EndProfile())
-
-
 def compile_model(model: str, session: SessionOptions, target: Path, embed: bool, timeout_s: float | None) -> int:
     """Writes a context model, and returns the nanoseconds that took.
 
@@ -80,57 +65,3 @@ def compile_model(model: str, session: SessionOptions, target: Path, embed: bool
         for file in Path(draft).iterdir():
             shutil.move(file, target.with_name(file.name))
     return took_ns
-
-
-class InputTrials:
-    """Tries inputs on a model, in a worker that starts only when there is something to try.
-
-    The model runs on the CPU and unoptimised, which loads fastest. If it cannot load that way, no input is refused.
-    """
-
-    def __init__(self, model: Model, session: SessionOptions, timeout_s: float | None, data_file: Path) -> None:
-        self._model = model
-        self._session = SessionOptions(
-            runtime=session.runtime, custom_ops=session.custom_ops, opt_level="none", no_spin=True
-        )
-        self._timeout_s = timeout_s
-        self._data_file = str(data_file)
-        self._worker: WorkerProcess | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
-
-    def _close(self) -> None:
-        if self._worker:
-            self._worker.kill()
-        self._worker = None
-
-    def _loaded_worker(self) -> WorkerProcess:
-        if self._worker is None:
-            self._worker = WorkerProcess(self._session, self._timeout_s)
-            self._worker.wait_until_started()
-            self._worker.load(self._model.file.path, self._session)
-        return self._worker
-
-    def __call__(self, values: dict[str, Value]) -> str | None:
-        """Runs the model once, and returns the runtime's complaint if it has one."""
-        try:
-            worker = self._loaded_worker()
-        except RuntimeFailure:
-            self._close()
-            return None
-        write_arrays(self._data_file, [values], self._model.inputs)
-        try:
-            worker.ask_within(protocol.RunOnce(data_file=self._data_file), _TRIAL_PATIENCE_S)
-        except Hung:
-            self._close()
-        except RuntimeFailure as error:
-            if not worker.alive:
-                self._close()
-                if "SIGFPE" not in str(error):  # A division by zero is the inputs' fault; other crashes are not.
-                    raise
-            return str(error)
-        return None

@@ -1,4 +1,4 @@
-"""A worker as a child process: requests and replies, and what to say when it dies or hangs."""
+"""A worker as a process: requests and replies, and what to say when it dies or hangs."""
 
 import contextlib
 import os
@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Self, TypeVar, cast
+from typing import IO, Self, TypeVar, cast
 
 import msgspec
 
 from ortperf import system
+from ortperf.engine import clock
+from ortperf.engine.parent_worker import ParentWorker
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.libraries import find_library
 from ortperf.schema.options import SessionOptions
@@ -55,28 +57,46 @@ def _worker_command() -> list[str]:
     return [sys.executable, *flags, "-c", _BOOT, package_folder, str(os.getpid())]
 
 
-class WorkerProcess:
-    """Begins to load the runtime at once. Call `wait_until_started` before any request."""
+def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            _worker_command(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=environment,
+            **system.own_process_group(),
+        )
+    except OSError as error:
+        raise RuntimeFailure(f"A worker process could not be started: {error}") from None
 
-    def __init__(self, session: SessionOptions, timeout_s: float | None = 60) -> None:
+
+class WorkerProcess:
+    """Begins to load the runtime at once. Call `wait_until_started` before any request.
+
+    The worker is a new child, unless `parent` is given.
+    """
+
+    def __init__(
+        self,
+        session: SessionOptions,
+        timeout_s: float | None = 60,
+        parent: ParentWorker | None = None,
+        environment: dict[str, str] | None = None,
+    ) -> None:
         library = find_library(session.runtime)
         self._limit_s = timeout_s and max(_LEAST_LOAD_TIMEOUT_S, _LOAD_TIMEOUTS * timeout_s)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in kill()
         try:
-            self._process = subprocess.Popen(
-                _worker_command(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                **system.own_process_group(),
-            )
-        except OSError as error:
+            self._process = parent or _spawn(None if session.verbose_log else self._log, environment)
+        except RuntimeFailure:
             self._log.close()
-            raise RuntimeFailure(f"A worker process could not be started: {error}") from None
+            raise
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = self._process.stdout
-        self._start_request = protocol.Start(library=library, telemetry=session.telemetry)
+        self._started: protocol.Started | None = None
+        self._start_request = protocol.Start(library=library, telemetry=session.telemetry, verbose=session.verbose_log)
         self._send(self._start_request)
 
     def __enter__(self) -> Self:
@@ -86,7 +106,8 @@ class WorkerProcess:
         self.kill()
 
     def wait_until_started(self) -> protocol.Started:
-        return self._await_reply(self._start_request)
+        self._started = self._started or self._await_reply(self._start_request)
+        return self._started
 
     def ask(self, request: protocol.Request[Reply]) -> Reply:
         """Waits as long as loading a model may take."""
@@ -123,6 +144,10 @@ class WorkerProcess:
     def set_suspended(self, suspended: bool) -> None:
         system.set_suspended(self._process, suspended)
 
+    def abort(self) -> None:
+        """Another thread may call this. The request in flight then fails."""
+        self._process.kill()
+
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -143,7 +168,7 @@ class WorkerProcess:
             ) from None
 
     def _receive(self, limit_s: float | None) -> object:
-        if not system.wait_readable(self._replies.fileno(), limit_s):
+        if not clock.wait_readable(self._replies.fileno(), limit_s):
             self._process.kill()
             raise Hung(self._log_tail())
         try:

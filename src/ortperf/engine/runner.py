@@ -1,13 +1,14 @@
 """What the engine needs of the process that runs one Case, and the real thing: a worker."""
 
+import os
 import tempfile
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.analysis.traces import node_times, nodes_by_provider
+from ortperf.engine import clock
 from ortperf.engine.process import Hung, WorkerProcess
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.native_session import RECORD_PLACEMENT
@@ -28,6 +29,7 @@ class Timing(NamedTuple):
     session_runs: int  # Every run so far, timed or not.
     process_cpu_ns: int
     peak_rss_bytes: int
+    lead_in_ns: Sequence[int] = ()
 
 
 class TimingInterrupted(KeyboardInterrupt):
@@ -75,7 +77,7 @@ StartRunner = Callable[[Case, float | None], Runner]
 
 def _timing(reply: protocol.Timed) -> Timing:
     block = msgspec.convert(reply.block, Block)
-    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes)
+    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes, reply.lead_in_ns)
 
 
 def _planned_seconds(request: protocol.Time) -> float:
@@ -89,13 +91,13 @@ def _planned_seconds(request: protocol.Time) -> float:
 
 
 class WorkerRunner:
-    """The Runner that measures for real."""
+    """The Runner that measures for real. It starts a worker, unless it is given an unused one."""
 
-    def __init__(self, case: Case, timeout_s: float | None) -> None:
+    def __init__(self, case: Case, timeout_s: float | None, worker: WorkerProcess | None = None) -> None:
         self._case = case
         self._session = case.session
         self._timeout_s = timeout_s
-        self._process = WorkerProcess(case.session, timeout_s)
+        self._process = worker or WorkerProcess(case.session, timeout_s)
 
     def wait_until_started(self) -> protocol.Started:
         return self._process.wait_until_started()
@@ -111,7 +113,7 @@ class WorkerRunner:
 
     def time(self, request: protocol.Time) -> Timing:
         try:
-            reply = self._process.ask_within(request, self._reply_limit_s(request))
+            reply = self._time_without_pause(request)
         except Hung as log:
             raise self._timeout_error(str(log)) from None
         except KeyboardInterrupt:
@@ -123,15 +125,26 @@ class WorkerRunner:
             raise RuntimeFailure("The worker was told to stop by SIGUSR1.")
         timing = _timing(reply)
         longest_run_ns = timing.block.queue.service_max_ns if timing.block.queue else timing.block.max_ns
-        if self._timeout_s and longest_run_ns > self._timeout_s * 1e9:
+        if self._timeout_s and max([longest_run_ns, *timing.lead_in_ns]) > self._timeout_s * 1e9:
             raise self._timeout_error("")
         return timing
+
+    def _time_without_pause(self, request: protocol.Time) -> protocol.Timed:
+        """A Block in which the command was suspended may hold that pause, so it is dropped and timed again."""
+        spool_bytes = os.path.getsize(request.spool) if request.spool and os.path.exists(request.spool) else 0
+        while True:
+            paused_before_ns = clock.paused_ns()
+            reply = self._process.ask_within(request, self._reply_limit_s(request))
+            if clock.paused_ns() == paused_before_ns:
+                return reply
+            if request.spool:
+                os.truncate(request.spool, spool_bytes)
 
     def _reply_limit_s(self, request: protocol.Time) -> float | None:
         """The last run may begin at the very end, and so may the last untimed one."""
         if not self._timeout_s:
             return None
-        overrunning_runs = 2 if request.settle_ns else 1
+        overrunning_runs = (2 if request.settle_ns else 1) + len(request.lead_in or ())
         return _planned_seconds(request) + overrunning_runs * self._timeout_s + _REPLY_SLACK_S
 
     def _timeout_error(self, log: str) -> RuntimeFailure:
@@ -142,7 +155,11 @@ class WorkerRunner:
 
     def end_profile(self, timed_runs: Container[int]) -> Profile:
         file = self._process.ask(protocol.EndProfile())
-        return Profile(file, node_times(file, timed_runs) if file and self._session.read_profile else [])
+        if not file or not self._session.read_profile:
+            return Profile(file, [])
+        from ortperf.analysis.traces import node_times  # Few measurements need it.
+
+        return Profile(file, node_times(file, timed_runs))
 
     def save_outputs(self, request: protocol.SaveOutputs) -> None:
         self._process.ask(request)
@@ -155,6 +172,8 @@ class WorkerRunner:
 
     def _placement_from_profile(self) -> dict[str, int]:
         """Before runtime 1.24 only a profile tells where nodes run, so a second session makes one."""
+        from ortperf.analysis.traces import nodes_by_provider
+
         with tempfile.TemporaryDirectory(prefix="ortperf-") as folder:
             profiled = replace(self._session, profile_prefix=f"{folder}/", optimised_path=None)
             self._process.load(self._case.model.path, profiled)

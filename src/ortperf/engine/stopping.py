@@ -7,9 +7,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ortperf.analysis.precision import LEAST_ROUNDS, Precision, group_precision
-from ortperf.analysis.ratios import ROUNDS_FOR_OWN_SPREAD
-from ortperf.analysis.samples import run_count, timed_rounds
+from ortperf.analysis.precision import Precision, group_precision
+from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, run_count, timed_rounds
 from ortperf.engine import lengths, sample_cap
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.warmup import slow_start_ns
@@ -89,7 +88,8 @@ class GroupProgress:
             so_far.append(replicate)
             blocks = [block for earlier in so_far for block in earlier.blocks]
             sample_cap.thin(blocks, most_samples, random.Random(self._rounds))
-        if self._alive() and self._clock() >= self._next_analysis_ns:
+        is_only_round = self._is_fixed and self._stopping.rounds == 1
+        if self._alive() and not is_only_round and self._clock() >= self._next_analysis_ns:
             self._update_precision()
 
     def _update_precision(self) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.casts import fit
-from ortperf.inputs.test_data import DataSet, in_number_order, numbered_files, read_set
+from ortperf.inputs.test_data import DataSet, read_set
+from ortperf.inputs.test_folders import in_number_order, numbered_files
 from ortperf.model.load import Model
 from ortperf.model.messages import read_message
 from ortperf.runtime.arrays import Value
@@ -55,6 +56,19 @@ def _from_python(given: object, port: Port) -> Value:
     return array
 
 
+def _check_texts(value: object) -> None:
+    """Raises UnicodeError for half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
+    if isinstance(value, str):
+        value.encode(errors="surrogateescape")
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+        _check_texts(value.ravel().tolist())
+    elif isinstance(value, dict):
+        _check_texts([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            _check_texts(item)
+
+
 def _position_of_unnamed(name: str) -> int | None:
     """The position of an entry that has no name, or is named arr_N as NumPy does. None if it has a real name."""
     if not name:
@@ -94,6 +108,9 @@ def data_set_from(source: str, entries: Entries, model: Model, files: list[Path]
             raise InputError(f"{source} holds two arrays for the input '{port.name}'.")
         try:
             value = _from_python(given, port)
+            _check_texts(value)
+        except UnicodeError as error:
+            raise InputError(f"{source}: the text of '{port.name}' is not valid Unicode: {error}.") from None
         except (ValueError, OverflowError) as error:
             raise InputError(f"{source}: the value of '{port.name}' is no array: {error}.") from None
         # JSON has no types, so a cast from it is not worth a note.

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,16 +15,15 @@ from ortperf.inputs.dimensions import LEFT_FREE
 from ortperf.inputs.generate import Choice, Generator, shape_of
 from ortperf.inputs.read import data_set_from, read_inputs
 from ortperf.inputs.recipes import Recipe, why_degenerate
-from ortperf.inputs.test_data import DataSet, read_set, set_folders
+from ortperf.inputs.test_data import DataSet, read_set
+from ortperf.inputs.test_folders import note_on_sets, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value
-from ortperf.schema.options import InputOptions
+from ortperf.schema.options import InputOptions, TrialPolicy
 from ortperf.schema.plan import InputInfo, InputSize, Workload
-from ortperf.units import plural, shape_text
+from ortperf.units import shape_text
 
-# When inputs are tried on the model: only if analysis finds a conflict, also if it is in doubt, or always.
-TrialPolicy = Literal["conflict", "doubt", "always"]
 Values = dict[str, Value]
 
 _LARGE_MODEL_BYTES = 200_000_000  # Too slow to load on a mere doubt.
@@ -61,7 +60,7 @@ def _set_with_shapes(sets: list[DataSet], shapes: dict[str, list[int]]) -> DataS
 
 
 def _read_test_data(model: Model, options: InputOptions, folders: list[Path]) -> list[DataSet]:
-    sets = [read_set(folder, model) for folder in folders]
+    sets = [read_set(folder, model, options.skip_bad_outputs) for folder in folders]
     for folder, data_set in zip(folders, sets, strict=True):
         for port in model.inputs:
             if port.name not in data_set.inputs and not port.optional:
@@ -86,10 +85,7 @@ def _given_sets(
     # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
     if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
         sets = _read_test_data(model, options, folders)
-        names = ", ".join(data_set.name for data_set in sets[:_NAMES_LISTED])
-        if len(sets) > _NAMES_LISTED:
-            names += ", ..."
-        return sets, [f"Using {plural(len(sets), 'data set')} found beside the model: {names}."]
+        return sets, [note_on_sets([data_set.name for data_set in sets])]
     notes = ["Generating inputs as asked, in place of the test data beside the model."] if folders else []
     return [_NO_DATA] * max(1, len(options.shape_sets)), notes
 

@@ -1,25 +1,18 @@
-"""Test-data folders: test_data_set_0/input_0.pb, output_0.pb and config.txt."""
+"""Reads the inputs and the expected outputs in a test-data folder."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ortperf.errors import InputError
 from ortperf.inputs.casts import fit
+from ortperf.inputs.test_folders import Side, numbered_files
 from ortperf.model.load import Model
 from ortperf.model.messages import read_message
 from ortperf.model.proto import port_of
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import Port
-from ortperf.schema import parsing
-from ortperf.schema.options import Tolerance
-
-Side = Literal["input", "output"]
-
-_DEFAULT_TOLERANCE = 1e-3  # That of ONNX Runtime's own test runner.
-_NUMBER_OR_WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
 class DataSet(NamedTuple):
@@ -33,34 +26,6 @@ class DataSet(NamedTuple):
 class _FileValue(NamedTuple):
     file: Path
     value: Value
-
-
-def in_number_order(paths: list[Path]) -> list[Path]:
-    """Sorted by name, with input_2 before input_10."""
-
-    def parts(path: Path) -> list[tuple[int, str]]:
-        return [(int(part), "") if part.isdecimal() else (-1, part) for part in _NUMBER_OR_WORD.findall(path.stem)]
-
-    return sorted(paths, key=lambda path: (parts(path), path.name))
-
-
-def _children(folder: Path) -> list[Path]:
-    try:
-        return list(folder.iterdir())
-    except OSError:  # It is a file, or somebody else's folder.
-        return []
-
-
-def numbered_files(folder: Path, side: Side) -> list[Path]:
-    """Such as input_0.pb and input_1.pb, in order."""
-    return in_number_order([file for file in _children(folder) if re.fullmatch(rf"{side}_?\d+\.pb", file.name)])
-
-
-def set_folders(model: Model) -> list[Path]:
-    """The test-data folders beside a model. If it has no inputs, only outputs can show that a folder is one."""
-    side: Side = "input" if model.inputs else "output"
-    visible = [path for path in _children(Path(model.file.path).parent) if not path.name.startswith(".")]
-    return in_number_order([folder for folder in visible if numbered_files(folder, side)])
 
 
 def _positions(files: list[Path], port_count: int) -> Sequence[int]:
@@ -93,7 +58,7 @@ def _read_by_port(files: list[Path], ports: list[Port], by_name_only: list[Port]
     return by_port
 
 
-def read_set(folder: Path, model: Model) -> DataSet:
+def read_set(folder: Path, model: Model, skip_bad_outputs: bool = False) -> DataSet:
     """The inputs and the expected outputs in one test-data folder."""
     input_files = numbered_files(folder, "input")
     output_files = numbered_files(folder, "output")
@@ -104,37 +69,12 @@ def read_set(folder: Path, model: Model) -> DataSet:
     inputs = {}
     for name, (file, value) in _read_by_port(input_files, model.inputs, list(ports.values()), "input").items():
         inputs[name] = fit(value, ports[name], f"{folder.name}/{file.name}", notes)
-    outputs = _read_by_port(output_files, model.outputs, [], "output")
+    try:
+        outputs = _read_by_port(output_files, model.outputs, [], "output")
+    except InputError as error:
+        if not skip_bad_outputs:
+            raise
+        notes.append(f"The outputs of {folder.name} are not checked. {error}")
+        outputs = {}
     expected = {name: output.value for name, output in outputs.items()}
     return DataSet(folder.name, inputs, expected, input_files + output_files, notes)
-
-
-def _read_config(path: Path) -> dict[str, str]:
-    """The 'key: value' lines of a file that may be absent, and may have been saved on Windows."""
-    if not path.is_file():
-        return {}
-    content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    entries = {}
-    for line in content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines():
-        key, _, value = line.partition(":")
-        entries[key.strip()] = value
-    return entries
-
-
-def folder_tolerance(folder: Path, given: Tolerance) -> Tolerance:
-    """The options come first, then config.txt, then the default."""
-    path = folder / "config.txt"
-    config = _read_config(path)
-
-    def choose(option: float | None, key: str) -> float:
-        if option is not None:
-            return option
-        try:
-            return parsing.real(config.get(key, _DEFAULT_TOLERANCE))
-        except ValueError as error:
-            raise InputError(f"{path}: {key}: {error}.") from None
-
-    return Tolerance(
-        atol=choose(given.atol, "per_sample_tolerance"), rtol=choose(given.rtol, "relative_per_sample_tolerance")
-    )

@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-from ortperf.errors import MissingExtra, ModelError, UsageError
+from ortperf.errors import ModelError, UsageError
 from ortperf.files import sha256_of
-from ortperf.model.proto import all_tensors, fed_inputs, pb, port_of, read_model_proto
+from ortperf.model import hub
+from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
 from ortperf.runtime.ports import BY_ONNX_NUMBER, Port, byte_count
 from ortperf.schema.plan import ModelFile
 
 Source = str | os.PathLike[str]
 
-_HUB_SCHEME = "hf://"
 _GIT_WAIT_S = 5  # The commit is only a label, and not worth a long wait.
 
 
@@ -25,6 +25,12 @@ class Model(NamedTuple):
     proto: pb.ModelProto  # Without weights. Empty for an .ort file, whose ports only the runtime can tell.
     inputs: list[Port]
     outputs: list[Port]
+    folder: Path  # Where its test data and configuration lie.
+    notes: tuple[str, ...] = ()
+
+
+def is_ort_format(path: Path) -> bool:
+    return path.suffix.lower() == ".ort"
 
 
 def _stays_in_folder(location: str) -> bool:
@@ -36,19 +42,26 @@ def _stays_in_folder(location: str) -> bool:
     return normalised.parts[:1] != ("..",)
 
 
+def _check_location(path: Path, content: str, location: str) -> None:
+    if not _stays_in_folder(location):
+        raise ModelError(
+            f"{path} keeps {content} in '{location}', outside its own folder, which ortperf never reads. "
+            "Save the model again with its external data beside it."
+        )
+
+
 def _external_sizes(model: pb.ModelProto, path: Path) -> dict[str, int]:
     """The name of each external data file, relative to the model's folder, and the bytes that it must have at least."""
     sizes: dict[str, int] = {}
+    for name in context_binaries(model):
+        _check_location(path, "its compiled binary", name)
+        sizes[name] = 0
     for tensor in all_tensors(model):
         if tensor.data_location != pb.TensorProto.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         name = os.fsdecode(entries.get("location", "").encode())
-        if not _stays_in_folder(name):
-            raise ModelError(
-                f"{path} keeps '{tensor.name}' in '{name}', outside its own folder, which ortperf never reads. "
-                "Save the model again with its external data beside it."
-            )
+        _check_location(path, f"'{tensor.name}'", name)
         try:
             offset = int(entries.get("offset") or 0)
             length = int(entries.get("length") or byte_count(BY_ONNX_NUMBER[tensor.data_type], list(tensor.dims)))
@@ -58,14 +71,22 @@ def _external_sizes(model: pb.ModelProto, path: Path) -> dict[str, int]:
     return sizes
 
 
+def _own_folders(path: Path) -> list[Path]:
+    """Where the runtime allows external data. The model may be a link into a store, whose files then count too."""
+    return [path.parent.resolve(), path.resolve().parent]
+
+
+def _lies_in(file: Path, folders: list[Path]) -> bool:
+    return any(file.resolve().is_relative_to(folder) for folder in folders)
+
+
 def _check_external_files(path: Path, needed_sizes: dict[str, int]) -> None:
-    # In a download cache the model is itself a link into a store, and its data lies in that store too.
-    allowed_folders = (path.parent.resolve(), path.resolve().parent)
+    allowed_folders = [*_own_folders(path), *filter(None, [hub.cache_around(path)])]
     for name, needed_bytes in needed_sizes.items():
         file = path.parent / name
         if not file.is_file():
             raise ModelError(f"The external data file {file} is missing. Copy it beside {path.name}.")
-        if not any(file.resolve().is_relative_to(folder) for folder in allowed_folders):
+        if not _lies_in(file, allowed_folders):
             raise ModelError(
                 f"The external data file {file} links outside the model's folder, which ortperf never reads. "
                 f"Copy it beside {path.name}."
@@ -78,40 +99,30 @@ def _check_external_files(path: Path, needed_sizes: dict[str, int]) -> None:
             )
 
 
-def _download_file(repository: str, file: str, revision: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise MissingExtra("A model from hf://", "hub") from None
-    try:
-        return Path(hf_hub_download(repository, file, revision=revision or None))
-    except Exception as error:  # The client's errors have no common base.
-        detail = " ".join(str(error).split())
-        raise ModelError(
-            f"{file} could not be downloaded from {repository}. Check the name and the network; a private "
-            f"repository needs HF_TOKEN. ({detail})"
-        ) from None
-
-
-def _download_model(source: str) -> Path:
-    """Fetches hf://OWNER/REPO[@REVISION]/PATH with its external data, and returns its path in the hub's cache."""
-    parts = source.removeprefix(_HUB_SCHEME).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise UsageError(f"'{source}' names no file. Write hf://OWNER/REPO/PATH, such as hf://OWNER/REPO/model.onnx.")
-    owner, name_and_revision, file = parts
-    name, _, revision = name_and_revision.partition("@")
-    repository = f"{owner}/{name}"
-    path = _download_file(repository, file, revision)
-    if path.suffix != ".ort":
-        folder = posixpath.dirname(file)
-        for external in _external_sizes(read_model_proto(path), path):
-            _download_file(repository, posixpath.normpath(posixpath.join(folder, external)), revision)
+def download_model(file: hub.HubPath) -> Path:
+    """Fetches a model with its external data, and returns its path in the Hub's cache."""
+    path = file.download()
+    if not is_ort_format(path):
+        for name in _external_sizes(read_model_proto(path), path):
+            file._replace(path=posixpath.normpath(posixpath.join(posixpath.dirname(file.path), name))).download()
     return path
+
+
+def models_in(folder: Path) -> list[Path]:
+    """Its .onnx files, or else its .ort files."""
+    files = sorted(folder.iterdir())
+    return [file for file in files if file.suffix.lower() == ".onnx"] or list(filter(is_ort_format, files))
+
+
+def _choice_notes(source: Source, path: Path) -> tuple[str, ...]:
+    """Says which model was taken, if the source is a folder with several."""
+    others = [file.name for file in models_in(Path(source)) if file.name != path.name] if os.path.isdir(source) else []
+    return (f"Using {path.name} in {source}, which also holds {', '.join(others)}.",) if others else ()
 
 
 def _model_in_folder(folder: Path) -> Path:
     """The folder's only model, or the one that is named 'model'."""
-    files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("*.ort"))
+    files = models_in(folder)
     for file in files:
         if len(files) == 1 or file.stem == "model":
             return file
@@ -123,8 +134,13 @@ def locate_model(source: Source) -> Path:
     """The model's file, downloaded if need be. Links are not followed, since external data lies beside the link."""
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"Workers load the model from a file, so give its path, not a {type(source).__name__}.")
-    if os.fspath(source).startswith(_HUB_SCHEME):
-        return _download_model(os.fspath(source))
+    if os.fspath(source).startswith(hub.SCHEME):
+        file = hub.parse_uri(os.fspath(source))
+        if not file.path:
+            raise UsageError(
+                f"'{source}' names no file. Write hf://OWNER/REPO/PATH, such as hf://OWNER/REPO/model.onnx."
+            )
+        return download_model(file)
     path = Path(source)
     if os.path.isdir(path):
         path = _model_in_folder(path)
@@ -138,6 +154,8 @@ def locate_model(source: Source) -> Path:
 
 def _checked_out_commit(folder: Path) -> str | None:
     """None outside a git repository, and where git is not installed."""
+    if not any((parent / ".git").exists() for parent in (folder.resolve(), *folder.resolve().parents)):
+        return None
     command = ["git", "-C", str(folder), "rev-parse", "--verify", "--quiet", "HEAD"]
     try:
         git = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_GIT_WAIT_S)
@@ -148,15 +166,19 @@ def _checked_out_commit(folder: Path) -> str | None:
 
 def read_model(source: Source, path: Path) -> Model:
     """Reads the model at `path` without its weights, checks its external data, and hashes all its files."""
+    folder = path.parent
     try:
         changed_ns = path.stat().st_ctime_ns
         with ThreadPoolExecutor() as pool:  # The files are hashed in parallel, and while the graph is being read.
             digest = pool.submit(sha256_of, path)
             commit = pool.submit(_checked_out_commit, path.parent)
-            proto = pb.ModelProto() if path.suffix == ".ort" else read_model_proto(path)
+            proto = pb.ModelProto() if is_ort_format(path) else read_model_proto(path)
             external_sizes = _external_sizes(proto, path)
             _check_external_files(path, external_sizes)
             external_names = sorted(external_sizes)
+            if not all(_lies_in(folder / name, _own_folders(path)) for name in external_names):
+                path = hub.gather_files(path, external_names)
+                changed_ns = path.stat().st_ctime_ns
             external_paths = [path.parent / name for name in external_names]
             external_stats = [external.stat() for external in external_paths]
             file = ModelFile(
@@ -174,7 +196,7 @@ def read_model(source: Source, path: Path) -> Model:
         raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
     inputs = [port_of(value) for value in fed_inputs(proto)]
     outputs = [port_of(value) for value in proto.graph.output]
-    return Model(file, proto, inputs, outputs)
+    return Model(file, proto, inputs, outputs, folder, _choice_notes(source, path))
 
 
 def changed_file(model: ModelFile) -> str | None:

@@ -1,5 +1,6 @@
 """A model's protobuf messages, read without its weights, and its inputs as Ports."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -166,6 +167,11 @@ def _tensors_in_nodes(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.TensorProto]
     for node in nodes:
         for attribute in node.attribute:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for sparse in (
+                [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+            ):
+                yield sparse.values
+                yield sparse.indices
         for graph in _subgraphs(node):
             yield from _tensors_in_graph(graph)
 
@@ -183,6 +189,16 @@ def all_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
     yield from _tensors_in_graph(model.graph)
     for function in model.functions:
         yield from _tensors_in_nodes(function.node)
+
+
+def context_binaries(model: pb.ModelProto) -> Iterator[str]:
+    """The files, relative to its folder, in which a compiled model keeps what a provider made of it."""
+    for node in model.graph.node:
+        if node.op_type == "EPContext":
+            attributes = {attribute.name: attribute for attribute in node.attribute}
+            is_external = "embed_mode" in attributes and attributes["embed_mode"].i == 0
+            if is_external and "ep_cache_context" in attributes and attributes["ep_cache_context"].s:
+                yield os.fsdecode(attributes["ep_cache_context"].s)
 
 
 def _dimension(dimension: pb.TensorShapeProto.Dimension) -> Dimension:

@@ -1,5 +1,6 @@
 """The command line of onnxruntime_perf_test. Both of the original's syntaxes are read: getopt's and Abseil's."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
@@ -12,13 +13,12 @@ DIALECTS = ("current", "classic", "2019")
 
 _HELP_SPELLINGS = ("help", "helpfull", "?")
 _LETTERS_WITH_FREE_TEXT = "fFupRCi"  # Their values are names or paths, so -fbatch_size is not a misspelt long flag.
-_HELP_COLUMN = 20  # Where the descriptions start in the help.
 
 _read_threads = parsing.whole(0, limits.THREADS)
 _read_count = parsing.whole(0, 2**63 - 1)  # The original keeps these in 64 bits,
 _read_microseconds = parsing.whole(-1, 2**31 - 1)  # and this in 32.
 _read_milliseconds = parsing.whole(0, limits.SECONDS * 1000)
-read_dialect = parsing.choice(*DIALECTS)
+_read_dialect = parsing.choice(*DIALECTS)
 
 
 class Flag(NamedTuple):
@@ -72,7 +72,7 @@ class Arguments(Struct, kw_only=True):
 
     profile_prefix: Annotated[str, Flag("p", "PREFIX", "Write the runtime's profile.")] = ""
     statistics: Annotated[bool, _switch("s", "Print statistics; on when there is no result file.")] = False
-    verbose: Annotated[bool, _switch("v", "Print a line for each run.")] = False
+    verbose: Annotated[bool, _switch("v", "Print a line for each run, and the runtime's log.")] = False
 
     generate_inputs: Annotated[bool, _switch("I", "Generate inputs. Free dimensions are 1 unless overridden.")] = False
     seed: Annotated[int, Flag("S", "SEED", "Seed of the generated inputs.", parsing.whole(-1, limits.SEED))] = 0
@@ -100,13 +100,14 @@ class Arguments(Struct, kw_only=True):
     ] = None
 
     cuda_conv_search: Annotated[
-        int, Flag("d", "0|1|2", "CUDA: exhaustive, heuristic or default convolution search.", parsing.whole(0, 2))
+        int, Flag("d", "0|1|2", "CUDA: exhaustive, heuristic or default convolution search.", _read_count)
     ] = 0
     cuda_copy_stream: Annotated[bool, _switch("q", "CUDA: copy on a separate stream.")] = False
     io_binding: Annotated[bool, _switch("g", "Keep inputs and outputs on the device.")] = False
     arenas_to_shrink: Annotated[
         str, Flag("shrink_arena_between_runs", '"cpu:0;gpu:0"', "Shrink these arenas after each run.")
     ] = ""
+    run_config: Annotated[str, Flag("run_config", '"k|v ..."', "Run configuration entries.", repeats=True)] = ""
     cuda_pool: Annotated[
         str | None, Flag("enable_cuda_mempool", '"A;B"', "CUDA's pool: release threshold and bytes to keep.")
     ] = None
@@ -139,11 +140,12 @@ class Arguments(Struct, kw_only=True):
     telemetry: Annotated[bool, _switch("enable_telemetry", "Leave the runtime's telemetry on.")] = False
     back_end: Annotated[str, Flag("b", "ort", "The back end.")] = "ort"
     help: Annotated[bool, _switch("h", "Print this help.")] = False
+    version: Annotated[bool, _switch("version", "Print the version.")] = False
 
     # The original tool does not have these.
     dialect: Annotated[
-        str | None, Flag("dialect", "|".join(DIALECTS), "ortperf: the wording of the output.", read_dialect)
-    ] = None
+        str, Flag("dialect", "|".join(DIALECTS), "ortperf: the wording of the output.", _read_dialect)
+    ] = "current"
     json_path: Annotated[str, Flag("json", "FILE", "ortperf: save the full result.")] = ""
     runtime: Annotated[
         str | None, Flag("runtime", "SPEC", "ortperf: a library file, an environment or a requirement.")
@@ -218,9 +220,28 @@ def _read_value(flag: Flag, text: str) -> object:
         raise UsageError(f"{dashed(flag.name)}: {error}.") from None
 
 
+def _dialect_from_environment() -> object:
+    try:
+        return _read_dialect(os.environ.get("ORTPERF_DIALECT") or "current")
+    except ValueError as error:
+        raise UsageError(f"ORTPERF_DIALECT: {error}.") from None
+
+
+def _let_last_stop_flag_win(arguments: Arguments, names_in_order: list[str]) -> None:
+    """In the classic tool, each of -r, -t and -m sets the mode."""
+    modes = {"r": "times", "t": "duration", "m": arguments.mode}
+    for name in names_in_order:
+        arguments.mode = modes.get(name, arguments.mode)
+    if arguments.mode == "times":
+        arguments.seconds = None
+    else:
+        arguments.runs = None
+
+
 def parse(words: Sequence[str]) -> tuple[Arguments, list[str]]:
     """Returns the values of the flags, and the paths."""
     values: dict[Flag, Any] = {}
+    names_in_order = []
     paths: list[str] = []
     remaining_words = iter(words)
     for word in remaining_words:
@@ -235,17 +256,11 @@ def parse(words: Sequence[str]) -> tuple[Arguments, list[str]]:
                 if flag.repeats and flag in values:
                     text = f"{values[flag]} {text}"
                 values[flag] = _read_value(flag, text)
+                names_in_order.append(flag.name)
     fields = {field: values[flag] for field, flag in _FLAG_BY_FIELD.items() if flag in values}
-    return Arguments(**fields), paths
-
-
-def help_text() -> str:
-    lines = ["usage: onnxruntime_perf_test [options] model_path [result_file]", ""]
-    for flag in FLAGS.values():
-        usage = f"  {dashed(flag.name)} {flag.metavar}".rstrip()
-        if len(usage) < _HELP_COLUMN - 1:
-            lines.append(usage.ljust(_HELP_COLUMN) + flag.help)
-        else:
-            lines += [usage, " " * _HELP_COLUMN + flag.help]
-    lines += ["", "Example: onnxruntime_perf_test -I -r 100 -x 1 model.onnx"]
-    return "\n".join(lines)
+    if "dialect" not in fields:
+        fields["dialect"] = _dialect_from_environment()
+    arguments = Arguments(**fields)
+    if arguments.dialect == "classic":
+        _let_last_stop_flag_win(arguments, names_in_order)
+    return arguments, paths

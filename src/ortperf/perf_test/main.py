@@ -1,44 +1,47 @@
 """The drop-in `onnxruntime_perf_test`: a front end to the same Plan and engine."""
 
-import os
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+import msgspec
+
+import ortperf
+from ortperf.analysis.rounds import run_count
 from ortperf.engine import probes
+from ortperf.engine.parent_worker import ParentWorker
+from ortperf.engine.process import WorkerProcess
 from ortperf.errors import UsageError
 from ortperf.files import check_writable, refuse_models, refuse_overwriting
-from ortperf.perf_test.flags import Arguments, help_text, parse, read_dialect
+from ortperf.perf_test import output
+from ortperf.perf_test.flags import Arguments, parse
 from ortperf.perf_test.options import options_from
-from ortperf.perf_test.output import Report, creation_line, device_lines, setting_lines
-from ortperf.perf_test.study import measure_once, prepare_case, read_spool
-from ortperf.report.document import print_message
-from ortperf.report.layout import remarks
+from ortperf.perf_test.spool import Spool
+from ortperf.perf_test.study import load_once, measure_once, prepare_case, quick_remarks
+from ortperf.report.text import print_message
 from ortperf.runtime.options import resolve_options
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
 from ortperf.studies.context import Context
-from ortperf.studies.result import MeasurementError, Result
+from ortperf.studies.preparation import compile_case
+from ortperf.worker import protocol
 
 _INTERRUPTED_EXIT_CODE = 130  # The shell's code for Ctrl-C.
 # This command uses one process and prints every percentile, so advice on precision does not apply. Errors are raised.
 _UNSHOWN_REMARKS = ("imprecise", "few-samples", "error")
 
 
-def _choose_dialect(arguments: Arguments) -> str:
-    if arguments.dialect:
-        return arguments.dialect
-    try:
-        return read_dialect(os.environ.get("ORTPERF_DIALECT") or "current")
-    except ValueError as error:
-        raise UsageError(f"ORTPERF_DIALECT: {error}.") from None
+def _print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line, flush=True)
 
 
 def _list_devices(session: SessionOptions) -> None:
     resolved, _ = resolve_options(session)
-    for line in device_lines(probes.devices(resolved)):
-        print(line)
+    _print_lines(output.device_lines(probes.devices(resolved)))
 
 
 def _split_paths(paths: list[str]) -> tuple[str, str | None]:
@@ -83,19 +86,64 @@ def _open_result_file(path: str | None) -> TextIO | None:
         return None
 
 
-def _create_session_only(case: Case, arguments: Arguments) -> None:
-    with probes.held_session(case.model.path, case.session, arguments.timeout) as load_ns:
-        print(creation_line(load_ns))
-        if arguments.hold_ms:
-            print("SESSION_READY", flush=True)
-            time.sleep(arguments.hold_ms / 1000)
+def _print_settings(case: Case, arguments: Arguments, worker: WorkerProcess) -> None:
+    if arguments.plugin_providers or arguments.devices or arguments.device_filter:
+        worker.wait_until_started()
+        request = protocol.ListChosenDevices(options=msgspec.to_builtins(case.session))
+        _print_lines(output.plugin_lines(worker.ask(request)))
+    _print_lines(output.setting_lines(case.session, arguments))
 
 
-def _conclude(result: Result) -> int:
-    """Shows the notes and findings on standard error, and returns the exit code."""
-    for tag, message in remarks(result.summary):
+def _save(measurement: Measurement, arguments: Arguments) -> None:
+    if arguments.json_path:
+        from ortperf.studies.result import Result
+
+        Result.of(measurement).save(arguments.json_path)
+
+
+def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: WorkerProcess) -> Measurement:
+    measurement = load_once(context, case, worker)
+    _save(measurement, arguments)
+    _print_lines(["", output.creation_line(measurement.replicates[0].load_ns or 0)])
+    if arguments.hold_ms:
+        _print_lines(["SESSION_READY"])
+        time.sleep(arguments.hold_ms / 1000)
+    return measurement
+
+
+def _run_model(
+    context: Context, case: Case, arguments: Arguments, worker: WorkerProcess, result_path: str | None
+) -> Measurement:
+    result_file = _open_result_file(result_path)
+    spool = context.scratch / "spool"
+    measurement = measure_once(context, case, worker, spool)
+    _save(measurement, arguments)
+    for replicate in measurement.replicates:  # There is none if Ctrl-C came early.
+        if not replicate.error:
+            model_name = context.models[0].folder.resolve().name
+            report = output.Report(case, replicate, Spool(spool, run_count([replicate])), arguments.dialect)
+            report.write(sys.stdout, result_file, model_name, arguments)
+        elif replicate.load_ns:
+            _print_lines([output.failure_line(replicate.error)])
+    return measurement
+
+
+def _print_remarks(remarks: Iterable[tuple[str, str]]) -> None:
+    for tag, message in remarks:
         if tag not in _UNSHOWN_REMARKS:
             print_message(message, "warning" if tag == "differs" else tag)
+
+
+def _conclude(measurement: Measurement) -> int:
+    """Shows the notes and findings on standard error, and returns the exit code."""
+    if (known_remarks := quick_remarks(measurement)) is not None:
+        _print_remarks(known_remarks)
+        return 0
+    from ortperf.report.layout import remarks
+    from ortperf.studies.result import MeasurementError, Result
+
+    result = Result.of(measurement)
+    _print_remarks(remarks(result.summary))
     if result.plan.study.interrupted:
         return _INTERRUPTED_EXIT_CODE
     if result.failed:
@@ -103,38 +151,38 @@ def _conclude(result: Result) -> int:
     return 0
 
 
-def invoke(words: list[str]) -> int:
-    """Runs the command with these arguments, and returns its exit code."""
+def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
+    """Runs the command with these arguments, and returns its exit code. The model runs in `parent`, if given."""
     arguments, paths = parse(words)
     if arguments.help:
+        from ortperf.perf_test.help import help_text
+
         print(help_text())
         return 0
+    if arguments.version:
+        print(f"onnxruntime_perf_test, from ortperf {ortperf.__version__}")
+        return 0
     options = options_from(arguments)
-    dialect = _choose_dialect(arguments)
     if arguments.list_devices:
         _list_devices(options.session)
         return 0
     model_path, result_path = _split_paths(paths)
-    runs_model = not arguments.create_only and not arguments.compile_only
+    timeout_s = options.stopping.timeout
 
-    with Context(options, [model_path]) as context:
-        model_name, case = prepare_case(context, with_inputs=runs_model)
+    # The worker loads the runtime while the model and its data are read here.
+    with WorkerProcess(options.session, timeout_s, parent) as worker, Context(options, [model_path]) as context:
+        context.study.command = ["onnxruntime_perf_test", *words]
+        runs_model = not arguments.create_only and not arguments.compile_only
+        case = prepare_case(context, with_inputs=runs_model, describe_inputs=bool(arguments.json_path))
         _check_output_paths(case, arguments, result_path)
-        for line in setting_lines(case.session):
-            print(line, flush=True)
-        if not runs_model:
-            for note in case.workload.notes:
-                print_message(note, "note")
-            if not arguments.compile_only:
-                _create_session_only(case, arguments)
+        if compile_ns := compile_case(case, options.compilation, timeout_s):
+            _print_lines(output.compile_lines(compile_ns, arguments.compile_to))
+        if arguments.compile_only:
+            _print_remarks(("note", note) for note in case.workload.notes)
             return 0
-
-        result_file = _open_result_file(result_path)
-        spool = context.scratch / "spool"
-        result = measure_once(context, case, spool, words)
-        if arguments.json_path:
-            result.save(arguments.json_path)
-        if result.replicates and not result.replicates[0].error:
-            report = Report(case, result.replicates[0], read_spool(spool, result), dialect)
-            report.write(sys.stdout, result_file, model_name, arguments)
-    return _conclude(result)
+        _print_settings(case, arguments, worker)
+        if arguments.create_only:
+            measurement = _create_session_only(context, case, arguments, worker)
+        else:
+            measurement = _run_model(context, case, arguments, worker, result_path)
+    return _conclude(measurement)

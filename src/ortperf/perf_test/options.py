@@ -5,7 +5,7 @@ import re
 
 from ortperf.errors import UsageError
 from ortperf.perf_test.flags import Arguments
-from ortperf.report.document import print_message
+from ortperf.report.text import print_message
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, parsing
 from ortperf.schema.options import Compilation, InputOptions, OptLevel, SessionOptions, Stopping, Traffic
@@ -16,6 +16,7 @@ _DEFAULT_RUNS = 1000
 _DEFAULT_SECONDS = 600.0
 _OPT_LEVELS: dict[int, OptLevel] = {0: "none", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
 _CUDA_CONV_SEARCHES = ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")
+_LAST_CONV_SEARCH = len(_CUDA_CONV_SEARCHES) - 1
 
 _NUMBERS = r"\s*[0-9]{1,19}(\s*;\s*[0-9]{1,19})*;?\s*"  # Such as '0;1'.
 _NAMED_SIZES = r"\s*(\S+:[0-9]{1,13}(\s+|$))*"  # Such as 'batch:4 length:128'.
@@ -77,7 +78,7 @@ def _read_shape_sets(text: str) -> list[dict[str, list[int]]]:
 
 def _cuda_options(arguments: Arguments) -> dict[str, str]:
     options = {
-        "cudnn_conv_algo_search": _CUDA_CONV_SEARCHES[arguments.cuda_conv_search],
+        "cudnn_conv_algo_search": _CUDA_CONV_SEARCHES[min(arguments.cuda_conv_search, _LAST_CONV_SEARCH)],
         "do_copy_in_default_stream": "0" if arguments.cuda_copy_stream else "1",
     }
     if arguments.cuda_pool is not None:
@@ -105,9 +106,11 @@ def _warn_of_cuda_flags(arguments: Arguments) -> None:
 def _provider_options(arguments: Arguments, provider: str) -> dict[str, str]:
     """The options of the provider that -e names: those that other flags imply, and then those of -i."""
     implied = {}
+    if arguments.cuda_conv_search > _LAST_CONV_SEARCH:
+        print_message(f"-d {arguments.cuda_conv_search} is not 0, 1 or 2, so it counts as 2.", "warning")
     if provider == "cuda":
         implied = _cuda_options(arguments)
-    else:
+    elif provider != "tensorrt":
         _warn_of_cuda_flags(arguments)
     if provider == "armnn" and arguments.no_arena:
         implied["use_arena"] = "0"
@@ -140,6 +143,8 @@ def _set_providers(session: SessionOptions, arguments: Arguments) -> None:
     if arguments.provider is not None:
         name = short_name(arguments.provider)
         providers[name] = _provider_options(arguments, name)
+        if name == "tensorrt":  # CUDA runs the nodes that it leaves.
+            providers["cuda"] = _cuda_options(arguments)
     if not providers:
         if session.plugins and not arguments.list_devices:
             raise UsageError("--plugin_ep_libs only registers: choose with --plugin_eps or --select_ep_devices.")
@@ -151,19 +156,36 @@ def _set_providers(session: SessionOptions, arguments: Arguments) -> None:
 
 
 def _session_config(arguments: Arguments) -> dict[str, str]:
-    """The configuration entries that other flags stand for, and then those of -C."""
+    """The configuration entries that other flags stand for, and those of -C, which give way to them."""
     implied = {
+        "session.set_denormal_as_zero": 1 if arguments.flush_denormals else None,
         "session.force_spinning_stop": 1 if arguments.no_spin_between_runs else None,
         "session.intra_op_thread_affinities": arguments.affinities,
-        "session.intra_op.spin_duration_us": arguments.spin_duration_us,
-        "session.intra_op.spin_backoff_max": arguments.spin_backoff_max,
+        "session.intra_op.spin_duration_us": None if arguments.no_spin else arguments.spin_duration_us,
+        "session.intra_op.spin_backoff_max": None if arguments.no_spin else arguments.spin_backoff_max,
         "session.optimized_model_external_initializers_file_name": arguments.weights_file,
         "session.optimized_model_external_initializers_min_size_in_bytes": arguments.least_weight_bytes,
         "session.save_external_prepacked_constant_initializers": 1 if arguments.save_prepacks else None,
         "session.intra_op.allow_spinning": 0 if arguments.no_spin else None,
     }
     config = {key: str(value) for key, value in implied.items() if value is not None}
-    return config | _read_entries(arguments.config, "-C")
+    for key, value in _read_entries(arguments.config, "-C").items():
+        if key in config:
+            print_message(f"-C {key}|{value} is ignored, since that entry's own flag sets {config[key]}.", "warning")
+        else:
+            config[key] = value
+    return config
+
+
+def _run_config(arguments: Arguments) -> dict[str, str]:
+    config = _read_entries(arguments.run_config, "--run_config")
+    arenas = [arena for arena in arguments.arenas_to_shrink.split(";") if arena]
+    if arguments.no_arena and any(arena.startswith("cpu") for arena in arenas):
+        print_message("-A leaves no CPU arena to shrink.", "warning")
+        arenas = [arena for arena in arenas if not arena.startswith("cpu")]
+    if arenas:
+        config["memory.enable_memory_arena_shrinkage"] = ";".join(arenas)
+    return config
 
 
 def _opt_level_name(level: int) -> OptLevel:
@@ -205,15 +227,15 @@ def _session_options(arguments: Arguments) -> SessionOptions:
         fixed_denotations=_read_sizes(arguments.denotations, "-F"),
         config=_session_config(arguments),
         from_bytes=arguments.from_bytes,
+        run_config=_run_config(arguments),
         telemetry=arguments.telemetry,
+        verbose_log=arguments.verbose,
     )
     if arguments.optimised_path:
         session.optimised_path = os.path.abspath(arguments.optimised_path)
     if arguments.profile_prefix:
         # Not abspath, which would drop the slash that ends a prefix such as 'traces/'.
         session.profile_prefix = os.path.join(os.getcwd(), arguments.profile_prefix)
-    if arguments.arenas_to_shrink:
-        session.run_config = {"memory.enable_memory_arena_shrinkage": arguments.arenas_to_shrink}
     _set_providers(session, arguments)
     return session
 
@@ -243,6 +265,7 @@ def options_from(arguments: Arguments) -> Options:
             generate=arguments.generate_inputs,
             free_size=1,
             shape_sets=shape_sets,
+            skip_bad_outputs=True,
         ),
         session=session,
         traffic=Traffic(callers=arguments.callers),

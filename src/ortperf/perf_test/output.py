@@ -4,33 +4,64 @@ Scripts parse this text, so every byte of it is fixed, including the uneven spac
 """
 
 from collections.abc import Iterator
-from itertools import chain
+from functools import lru_cache
+from itertools import compress
 from typing import TextIO
 
-import numpy as np
-
 from ortperf.perf_test.flags import Arguments
-from ortperf.report.document import printable
-from ortperf.runtime.arrays import Array
+from ortperf.perf_test.spool import Distribution, Spool
+from ortperf.report.text import printable
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import DeviceInfo
 
-_PERCENTILES = {"P50": 0.5, "P90": 0.9, "P95": 0.95, "P99": 0.99, "P999": 0.999}
-_ROWS_PER_CHUNK = 65536  # There can be gigabytes of rows, so they are formatted a part at a time.
+_TIMES_REMEMBERED = 65536  # Formatting is most of a row's cost, and a tiny model's times repeat.
 
 
-def setting_lines(session: SessionOptions) -> Iterator[str]:
-    """The lines that come before anything is measured."""
+def compile_lines(took_ns: int, path: str) -> list[str]:
+    return [f"Compile time cost: {took_ns / 1e9:g} s", f"Model compiled successfully to {printable(path)}"]
+
+
+def plugin_lines(provider_by_device: dict[int, str]) -> Iterator[str]:
+    for index, name in provider_by_device.items():
+        yield f"[Plugin EP] EP Device [Index: {index}, Name: {printable(name)}] has been added to session."
+
+
+def _spinning_lines(arguments: Arguments) -> Iterator[str]:
+    if arguments.no_spin:
+        yield "Disabling intra-op thread spinning entirely"
+    if arguments.spin_duration_us is not None and arguments.spin_duration_us >= 0:
+        if arguments.no_spin:
+            yield "Ignoring intra-op spin duration because spinning is disabled"
+        else:
+            yield f"Setting intra-op spin duration to {arguments.spin_duration_us} us"
+    if arguments.spin_backoff_max:
+        if arguments.no_spin:
+            yield "Ignoring intra-op spin backoff max because spinning is disabled"
+        else:
+            yield f"Setting intra-op spin backoff max to {arguments.spin_backoff_max}"
+    if arguments.no_spin_between_runs:
+        yield "Disabling intra-op thread spinning between runs"
+
+
+def setting_lines(session: SessionOptions, arguments: Arguments) -> Iterator[str]:
+    """The lines that come before the session is created."""
     if session.threads:
         yield f"Setting intra_op_num_threads to {session.threads}"
+    if arguments.affinities:
+        yield f"Setting intra op thread affinity as {printable(arguments.affinities)}"
+    yield from _spinning_lines(arguments)
     if session.inter_threads:
         yield f"Setting inter_op_num_threads to {session.inter_threads}"
-    for name, size in session.fixed_dims.items():
+    for name, size in sorted(session.fixed_dims.items()):
         yield f"Overriding dimension with name, {printable(name)}, to {size}"
-    for denotation, size in session.fixed_denotations.items():
+    for denotation, size in sorted(session.fixed_denotations.items()):
         yield f"Overriding dimension with denotation, {printable(denotation)}, to {size}"
+
+
+def failure_line(error: str) -> str:
+    return f"Run failed:{printable(error, lines=True)}"
 
 
 def creation_line(load_ns: int) -> str:
@@ -49,41 +80,23 @@ def device_lines(devices: list[DeviceInfo]) -> Iterator[str]:
         yield ""
 
 
-def _order_statistics_s(latencies_ns: Array) -> dict[str, float]:
-    """The extremes and the percentiles. As in the original, percentile q is sorted[floor(n * q)]."""
-    count = len(latencies_ns)
-    ranks = {"Min": 0, "Max": count - 1}
-    for name, level in _PERCENTILES.items():
-        ranks[name] = int(count * level)
-    partitioned = np.partition(latencies_ns, list(ranks.values()))
-    return {name: float(partitioned[rank]) / 1e9 for name, rank in ranks.items()}
-
-
-def _format_in_chunks(times_ns: Array) -> Iterator[list[str]]:
-    """The times as texts, in seconds.
-
-    Formatting is most of the cost and a tiny model's times repeat, so each distinct time is formatted once a chunk.
-    """
-    for start in range(0, len(times_ns), _ROWS_PER_CHUNK):
-        distinct_ns, positions = np.unique(times_ns[start : start + _ROWS_PER_CHUNK], return_inverse=True)
-        texts = np.array([f"{time_ns / 1e9:g}" for time_ns in distinct_ns.tolist()], object)
-        yield texts[positions].tolist()
+@lru_cache(_TIMES_REMEMBERED)
+def _seconds_text(time_ns: float) -> str:
+    return f"{time_ns / 1e9:g}"
 
 
 class Report:
-    """The output of one measurement.
+    """The output of one measurement."""
 
-    `runs` has a row for every timed run, with its `latency_ns`, `submission_ns` and `data_set`.
-    """
-
-    def __init__(self, case: Case, replicate: Replicate, runs: Array, dialect: str) -> None:
+    def __init__(self, case: Case, replicate: Replicate, runs: Spool, dialect: str) -> None:
         self._case = case
         self._replicate = replicate
         self._runs = runs
+        self._count = len(runs.latencies_ns)
         self._dialect = dialect
         self._total_s = sum(block.total_ns for block in replicate.blocks) / 1e9
         self._wall_s = sum(block.wall_ns for block in replicate.blocks) / 1e9
-        self._average_ms = self._total_s / len(runs) * 1000
+        self._average_ms = self._total_s / self._count * 1000
         cpu_s = sum(block.cpu_ns for block in replicate.blocks) / 1e9
         self._cpu_percent = int(100 * cpu_s / self._wall_s / replicate.machine.physical_cores)
 
@@ -91,7 +104,7 @@ class Report:
         """The result file is written first, and closed, so that a closed pipe cannot lose it."""
         statistics = []
         if arguments.statistics or not result_file:
-            statistics = self._statistic_lines(self._runs["latency_ns"])
+            statistics = self._statistic_lines(Distribution(self._runs.latencies_ns))
         if result_file:
             with result_file:
                 self._write_result_file(result_file, model_name, statistics)
@@ -110,26 +123,27 @@ class Report:
 
     def _write_result_file(self, file: TextIO, model_name: str, statistics: list[str]) -> None:
         usage = f"{self._replicate.peak_rss_bytes},{self._cpu_percent}"
-        for chunk_index, latencies in enumerate(_format_in_chunks(self._runs["latency_ns"])):
-            numbered = enumerate(latencies, start=chunk_index * _ROWS_PER_CHUNK)
-            rows = [f"{model_name},{latency},{usage},{index}\n" for index, latency in numbered]
-            file.write("".join(rows))
+        latencies = map(_seconds_text, self._runs.latencies_ns)
+        file.writelines(f"{model_name},{latency},{usage},{index}\n" for index, latency in enumerate(latencies))
         if statistics:
             file.write("\n")
             file.writelines(f"{line}\n" for line in statistics)
 
     def _write_iterations(self, out: TextIO) -> None:
-        submissions = chain.from_iterable(_format_in_chunks(self._runs["submission_ns"]))
-        latencies = chain.from_iterable(_format_in_chunks(self._runs["latency_ns"]))
+        latencies = enumerate(map(_seconds_text, self._runs.latencies_ns), start=1)
+        if self._dialect != "current":
+            out.writelines(f"iteration:{number},time_cost:{latency}\n" for number, latency in latencies)
+            return
+        submissions = map(_seconds_text, self._runs.submissions_ns)
         out.writelines(
             f"iteration:{number},time_cost_submission:{submission},time_cost_total:{latency}\n"
-            for number, (submission, latency) in enumerate(zip(submissions, latencies, strict=True), start=1)
+            for (number, latency), submission in zip(latencies, submissions, strict=True)
         )
 
     def _total_lines_of_2019(self) -> list[str]:
         return [
             f"Total time cost:{self._total_s:g}",
-            f"Total iterations:{len(self._runs)}",
+            f"Total iterations:{self._count}",
             f"Average time cost:{self._average_ms:g} ms",
             f"Total run time:{self._wall_s:g} s",
         ]
@@ -140,10 +154,10 @@ class Report:
             creation_line(replicate.load_ns or 0),
             f"First inference time cost: {(replicate.first_run_ns or 0) // 1_000_000} ms",
             f"Total inference time cost: {self._total_s:g} s",
-            f"Total inference requests: {len(self._runs)}",
+            f"Total inference requests: {self._count}",
             *self._average_lines(with_submission),
             f"Total inference run time: {self._wall_s:g} s",
-            f"Number of inferences per second: {len(self._runs) / self._wall_s:g} ",
+            f"Number of inferences per second: {self._count / self._wall_s:g} ",
             f"Avg CPU usage: {self._cpu_percent} %",
             f"Peak working set size: {replicate.peak_rss_bytes} bytes",
         ]
@@ -151,31 +165,32 @@ class Report:
     def _average_lines(self, with_submission: bool) -> Iterator[str]:
         if self._dialect == "classic":
             yield f"Average inference time cost: {self._average_ms:g} ms"
-        else:
-            yield f"Average inference time cost total: {self._average_ms:f} ms"
+            return
+        yield f"Average inference time cost total: {self._average_ms:f} ms"
         if with_submission:
-            submission_ms = self._runs["submission_ns"].mean(dtype=float) / 1e6
+            submission_ms = sum(self._runs.submissions_ns) / self._count / 1e6
             yield f"Average inference time cost submission: {submission_ms:f} ms"
 
     def _lines_in_place_of_result_file(self) -> list[str]:
         return [
             f"Avg CPU usage:{self._cpu_percent}",
             f"Peak working set size:{self._replicate.peak_rss_bytes}",
-            f"Runs:{len(self._runs)}",
+            f"Runs:{self._count}",
         ]
 
-    def _statistic_lines(self, latencies_ns: Array) -> list[str]:
+    def _statistic_lines(self, latencies: Distribution) -> list[str]:
         template = "{} Latency is {:g}sec" if self._dialect == "2019" else "{} Latency: {:g} s"
-        return [template.format(name, seconds) for name, seconds in _order_statistics_s(latencies_ns).items()]
+        return [template.format(name, seconds) for name, seconds in latencies.order_statistics_s().items()]
 
     def _shape_lines(self) -> Iterator[str]:
         """The statistics of each set of shapes that --data_shape gave."""
         for index, shapes in enumerate(self._case.input_options.shape_sets):
-            latencies_ns = self._runs["latency_ns"][self._runs["data_set"] == index]
+            is_of_shape = (data_set == index for data_set in self._runs.data_sets)
+            latencies = Distribution(compress(self._runs.latencies_ns, is_of_shape))
             inputs = [f"{printable(name)}:[{','.join(map(str, shape))}]" for name, shape in shapes.items()]
             yield f"Shape {index + 1}: {' '.join(inputs)}"
-            yield f"  Iterations: {len(latencies_ns)}"
-            if len(latencies_ns):
-                yield f"  Average Latency: {latencies_ns.mean() / 1e9:g} s"
-                for line in self._statistic_lines(latencies_ns):
+            yield f"  Iterations: {latencies.count}"
+            if latencies.count:
+                yield f"  Average Latency: {latencies.mean_s:g} s"
+                for line in self._statistic_lines(latencies):
                     yield f"  {line}"

@@ -1,34 +1,11 @@
 """A report as plain data, which each format lays out in its own way."""
 
-import re
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Fact = tuple[str, str]  # A name and a text.
 Remark = tuple[str, str]  # A tag, such as "note" or a finding's code, and a text.
-
-# Control characters, line separators, marks that change the direction of text, and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def _escape_sequence(match: re.Match[str]) -> str:
-    return ascii(match[0]).strip("'")
-
-
-def printable(text: str, lines: bool = False) -> str:
-    """Users' text with control characters spelt out, so that it cannot drive a terminal or reorder a page.
-
-    Line breaks are spelt out too, unless `lines` is true.
-    """
-    text = _UNPRINTABLE.sub(_escape_sequence, text).replace("\t", " ")
-    return text if lines else text.replace("\n", "\\n")
-
-
-def print_message(message: str, tag: str = "error") -> None:
-    """Prints a message to standard error."""
-    print(f"{tag}: {printable(message, lines=True)}", file=sys.stderr)
 
 
 def any_filled(cells: Iterable[str]) -> bool:

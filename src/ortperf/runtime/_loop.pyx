@@ -459,7 +459,7 @@ cdef class Caller:
             status = self.closed_loop(pace, tally)
         self.spool = NULL
         if spool >= 0 and (file == NULL or fclose(file)):
-            raise OSError("the timings could not be written to the temporary folder; is the disk full?")
+            raise OSError("the disk may be full")
         if status != NULL:
             raise self.api.failure(<size_t>status)
 

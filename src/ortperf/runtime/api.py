@@ -37,6 +37,7 @@ _GET_VERSION_INDEX = 1
 # Values of the C API's enums.
 DEVICE_ALLOCATOR = 0
 DEFAULT_MEMORY_TYPE = 0
+_LOG_EVERYTHING = 0
 _LOG_WARNINGS = 2
 
 _api_by_path: dict[str, Api] = {}
@@ -99,7 +100,7 @@ class Api:
     `release` is the runtime's version, such as "1.24.4". `version` is that of the API in use, such as 24.
     """
 
-    def __init__(self, path: str, telemetry: bool) -> None:
+    def __init__(self, path: str, telemetry: bool, verbose: bool) -> None:
         if not telemetry:
             os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Only this, before the library loads, stops all of it.
         self.path = path
@@ -117,11 +118,16 @@ class Api:
         self._table: int = get_api(self.version)
         self._functions: dict[str, Callable[..., Any]] = {}
         self.plugins: dict[str, str] = {}  # The library of each registered plugin, by its name.
-        self.env = self.call_for_pointer("CreateEnvWithCustomLogger", _log.callback(), None, _LOG_WARNINGS, b"ortperf")
+        self.env = self._create_environment(verbose)
         if not telemetry:
             self.call("DisableTelemetryEvents", self.env)
         self.allocator = self.call_for_pointer("GetAllocatorWithDefaultOptions")
         self.cpu_memory = self.call_for_pointer("CreateCpuMemoryInfo", DEVICE_ALLOCATOR, DEFAULT_MEMORY_TYPE)
+
+    def _create_environment(self, verbose: bool) -> int:
+        if verbose:  # The runtime's own logger writes to standard error, in the form that scripts know.
+            return self.call_for_pointer("CreateEnv", _LOG_EVERYTHING, b"Default")
+        return self.call_for_pointer("CreateEnvWithCustomLogger", _log.callback(), None, _LOG_WARNINGS, b"ortperf")
 
     def has(self, name: str) -> bool:
         """Whether this runtime is new enough to have the function."""
@@ -190,10 +196,10 @@ class Api:
         return RuntimeFailure(message)
 
 
-def load_api(path: str, telemetry: bool = False) -> Api:
-    """Loads each library once. A later call returns the same Api, whatever `telemetry` says."""
+def load_api(path: str, telemetry: bool = False, verbose: bool = False) -> Api:
+    """Loads each library once. A later call returns the same Api, whatever its other arguments say."""
     with _loading_lock:
         real_path = os.path.realpath(path)
         if real_path not in _api_by_path:
-            _api_by_path[real_path] = Api(path, telemetry)
+            _api_by_path[real_path] = Api(path, telemetry, verbose)
         return _api_by_path[real_path]

@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-import platformdirs
-
 from ortperf.errors import RuntimeFailure
 
 _LIBRARY_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
@@ -58,6 +56,8 @@ def installed_library() -> Path | None:
 
 
 def cache_folder() -> Path:
+    import platformdirs  # Slow to import, and most commands use the installed runtime.
+
     return Path(os.environ.get("ORTPERF_CACHE") or platformdirs.user_cache_dir("ortperf"))
 
 

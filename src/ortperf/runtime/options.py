@@ -1,7 +1,9 @@
 """Prepares session options for use: checks their names, and finds the libraries that they stand for."""
 
+import json
 import os
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,9 +13,10 @@ from ortperf.errors import RuntimeFailure, UsageError, unknown_name
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.providers import PROVIDERS, device_memory_name, short_name
 from ortperf.schema.options import SessionOptions
-from ortperf.system import LIBRARY_SUFFIX
 
 _SUCCESSOR_OF_REMOVED_PROVIDER = {"ngraph": "openvino", "nuphar": None}
+# These providers have a thread pool of their own, which the session's count does not reach.
+_THREAD_OPTIONS = {"openvino": "num_of_threads", "dnnl": "num_of_threads", "xnnpack": "intra_op_num_threads"}
 _DROPPED_BY_OPENVINO = ("enable_vpu_fast_compile", "enable_npu_fast_compile", "use_compiled_network", "blob_dump_path")
 # An old spelling of OpenVINO's device_type, such as GPU.1_FP16.
 _DEVICE_WITH_PRECISION = re.compile(r"(?P<device>\w+(?:\.\d+)?)_(?P<precision>FP32|FP16|U8)")
@@ -25,18 +28,18 @@ _NVIDIA_LIBRARY = re.compile(
 )
 
 
-def resolve_options(options: SessionOptions) -> tuple[SessionOptions, list[str]]:
-    """The options as the runtime layer takes them, and notes for the user."""
+def resolve_options(options: SessionOptions, runs_here: bool = True) -> tuple[SessionOptions, list[str]]:
+    """The options as the runtime layer takes them, and notes for the user.
+
+    If the session runs on another machine, that one must call `with_installed_libraries`.
+    """
     plugins = {name: _existing_library(library) for name, library in options.plugins.items()}
     provider = _checked_provider_name(options.provider, has_plugins=bool(plugins))
-    if not plugins and (library := installed_plugin(provider)):
-        plugins = {provider: library}
     provider_options, notes = _resolve_provider_options(provider, options)
     more_providers = {
         _checked_provider_name(name, has_plugins=bool(plugins)): its_options
         for name, its_options in options.more_providers.items()
     }
-    uses_cuda = device_memory_name(provider) == "Cuda"
     resolved = replace(
         options,
         provider=provider,
@@ -44,16 +47,47 @@ def resolve_options(options: SessionOptions) -> tuple[SessionOptions, list[str]]
         more_providers=more_providers,
         plugins=plugins,
         custom_ops=[_custom_ops_library(library) for library in options.custom_ops],
-        preload=_nvidia_libraries(options.runtime) if uses_cuda else [],
     )
-    return resolved, notes
+    if provider == "xnnpack":  # The runtime's own pool would spin beside XNNPACK's.
+        resolved.config = {"session.intra_op.allow_spinning": "0"} | options.config
+    return with_installed_libraries(resolved) if runs_here else resolved, notes
 
 
-def installed_plugin(name: str) -> str | None:
-    """The library of a provider whose plugin package is installed."""
-    if name not in PROVIDERS or not PROVIDERS[name].plugin:
+def with_installed_libraries(options: SessionOptions) -> SessionOptions:
+    """Adds what this machine has for the provider: its plugin, and NVIDIA's libraries."""
+    provider = options.provider
+    if not options.plugins and (library := installed_plugin(provider, options.runtime)):
+        options = replace(options, plugins={provider: library})
+    if provider == "openvino" and options.plugins:
+        options = _for_openvino_plugin(options)
+    uses_cuda = device_memory_name(provider) == "Cuda"
+    return replace(options, preload=_nvidia_libraries(options.runtime) if uses_cuda else [])
+
+
+def _for_openvino_plugin(options: SessionOptions) -> SessionOptions:
+    """The plugin takes its device from the runtime's list, and its threads from OpenVINO's own configuration."""
+    provider_options = dict(options.provider_options)
+    device_filter = options.device_filter
+    if not options.devices and "device_type" in provider_options:
+        device_filter = {"ov_device": provider_options.pop("device_type")} | device_filter
+    if "load_config" not in provider_options and "num_of_threads" in provider_options:
+        config = {"CPU": {"INFERENCE_NUM_THREADS": provider_options.pop("num_of_threads")}}
+        provider_options["load_config"] = json.dumps(config)
+    return replace(options, provider_options=provider_options, device_filter=device_filter)
+
+
+def installed_plugin(name: str, runtime: str | None = None) -> str | None:
+    """The library of a provider whose plugin package is installed, unless the runtime has its own."""
+    package = PROVIDERS[name].plugin if name in PROVIDERS else ""
+    if not package or not find_spec(package):
         return None
-    return _file_in_package(PROVIDERS[name].plugin, f"*onnxruntime_providers_*{LIBRARY_SUFFIX}")
+    own_libraries = Path(find_library(runtime)).parent.glob("*onnxruntime_providers_*")
+    if any(name in library.name.replace("_", "") for library in own_libraries):
+        return None
+    try:
+        return str(import_module(package).get_library_path())
+    except (ImportError, OSError, RuntimeError) as error:
+        raise RuntimeFailure(f"The package {package} is damaged ({error}). Install it again.") from None
 
 
 def _checked_provider_name(given: str, has_plugins: bool) -> str:
@@ -71,12 +105,14 @@ def _checked_provider_name(given: str, has_plugins: bool) -> str:
 
 def _resolve_provider_options(provider: str, options: SessionOptions) -> tuple[dict[str, str], list[str]]:
     """The provider's own options, and notes for the user."""
+    implied = {}
+    if provider in _THREAD_OPTIONS and options.threads:
+        implied[_THREAD_OPTIONS[provider]] = str(options.threads)
+    if provider == "dnnl" and options.no_arena:
+        implied["use_arena"] = "0"
     if provider == "openvino":
-        return _update_openvino_options(options.provider_options)
-    if provider == "xnnpack" and options.threads:
-        # XNNPACK has a thread pool of its own.
-        return {"intra_op_num_threads": str(options.threads)} | options.provider_options, []
-    return options.provider_options, []
+        return _update_openvino_options(implied | options.provider_options)
+    return implied | options.provider_options, []
 
 
 def _update_openvino_options(given: dict[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -86,12 +122,24 @@ def _update_openvino_options(given: dict[str, str]) -> tuple[dict[str, str], lis
     for key, value in given.items():
         if key in _DROPPED_BY_OPENVINO:
             notes.append(f"OpenVINO no longer has the option {key}, so it is skipped.")
+        elif key == "device_memory_name":  # An option of onnxruntime_perf_test, which the provider itself refuses.
+            notes.append("device_memory_name is skipped. IO binding keeps inputs and outputs on the device.")
+        elif key == "load_config" and not value.lstrip().startswith("{"):
+            options[key] = _read_openvino_config(value)
         else:
             options[key] = value
     if old_spelling := _DEVICE_WITH_PRECISION.fullmatch(options.get("device_type", "")):
         options["device_type"] = old_spelling["device"]
         options = {"precision": old_spelling["precision"]} | options
     return options, notes
+
+
+def _read_openvino_config(path: str) -> str:
+    """The provider takes the JSON itself, and not its file."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"load_config names a JSON file in UTF-8, and {path} cannot be read: {error}") from None
 
 
 def _existing_library(library: str) -> str:

@@ -31,6 +31,7 @@ _NNAPI_FLAGS = {
     "NNAPI_FLAG_CPU_DISABLED": 4,
     "NNAPI_FLAG_CPU_ONLY": 8,
 }
+_dnnl_thread_counts: dict[str, ctypes.c_int] = {}  # Kept, since the provider reads one while a session is created.
 
 
 class Provider:
@@ -50,7 +51,8 @@ class Provider:
 class Device:
     """A piece of hardware as one provider offers it. `name` is that provider's."""
 
-    def __init__(self, api: Api, handle: int) -> None:
+    def __init__(self, api: Api, index: int, handle: int) -> None:
+        self.index = index
         self.handle = handle
         self.name: str = api.call("EpDevice_EpName", handle).decode()
         self.vendor: str = api.call("EpDevice_EpVendor", handle).decode(errors="replace")
@@ -151,14 +153,16 @@ def _append_cpu(api: Api, session_options: int, options: dict[str, str]) -> None
         raise RuntimeFailure(f"it takes no options, and was given {', '.join(options)}")
 
 
-def _append_cuda(api: Api, session_options: int, options: dict[str, str]) -> None:
-    _by_options_object("CUDA", "CUDA_V2")(api, session_options, options)
-
-
-def _append_tensorrt(api: Api, session_options: int, options: dict[str, str]) -> None:
-    """CUDA follows, so that the nodes that TensorRT leaves stay on the GPU."""
-    _by_options_object("TensorRT", "TensorRT_V2")(api, session_options, options)
-    _append_cuda(api, session_options, {"device_id": options.get("device_id", "0")})
+def _append_dnnl(api: Api, session_options: int, options: dict[str, str]) -> None:
+    """It takes its number of threads as the address of an integer."""
+    options = dict(options)
+    threads = options.pop("num_of_threads", "")
+    if threads:
+        if not threads.isdecimal():
+            raise RuntimeFailure("its option num_of_threads takes a whole number")
+        number = _dnnl_thread_counts.setdefault(threads, ctypes.c_int(int(threads)))
+        options["threadpool_args"] = str(ctypes.addressof(number))
+    _by_options_object("Dnnl", "Dnnl")(api, session_options, options)
 
 
 def _append_directml(api: Api, session_options: int, options: dict[str, str]) -> None:
@@ -178,13 +182,22 @@ def _append_migraphx(api: Api, session_options: int, options: dict[str, str]) ->
 
 PROVIDERS = {
     "cpu": Provider("CPU", _append_cpu, "every package"),
-    "cuda": Provider("CUDA", _append_cuda, _GPU_PACKAGE, memory="Cuda"),
-    "tensorrt": Provider("Tensorrt", _append_tensorrt, _GPU_PACKAGE, memory="Cuda"),
+    "cuda": Provider("CUDA", _by_options_object("CUDA", "CUDA_V2"), _GPU_PACKAGE, memory="Cuda"),
+    "tensorrt": Provider("Tensorrt", _by_options_object("TensorRT", "TensorRT_V2"), _GPU_PACKAGE, memory="Cuda"),
     "nvtensorrtrtx": Provider(
-        "NvTensorRTRTX", _by_name("NvTensorRtRtx"), "a build with --use_nv_tensorrt_rtx", memory="Cuda"
+        "NvTensorRTRTX",
+        _by_name("NvTensorRtRtx"),
+        "the onnxruntime-ep-nv-tensorrt-rtx package",
+        memory="Cuda",
+        plugin="onnxruntime_ep_nv_tensorrt_rtx",
     ),
-    "openvino": Provider("OpenVINO", _by_own_function("OpenVINO_V2"), "the onnxruntime-openvino package"),
-    "dnnl": Provider("Dnnl", _by_options_object("Dnnl", "Dnnl"), "a build with --use_dnnl"),
+    "openvino": Provider(
+        "OpenVINO",
+        _by_own_function("OpenVINO_V2"),
+        "the onnxruntime-openvino or onnxruntime-ep-openvino package",
+        plugin="onnxruntime_ep_openvino",
+    ),
+    "dnnl": Provider("Dnnl", _append_dnnl, "a build with --use_dnnl"),
     "acl": Provider("ACL", _by_export("ACL", "s:pb", {"enable_fast_math": 1}), "a build with --use_acl"),
     "armnn": Provider(
         "ArmNN", _by_export("ArmNN", "s:pi", {"use_arena": 1}, default_flags=1), "a build with --use_armnn"
@@ -192,7 +205,7 @@ PROVIDERS = {
     "dml": Provider("Dml", _append_directml, "the onnxruntime-directml package", memory="DML"),
     "coreml": Provider("CoreML", _by_name("CoreML"), "the onnxruntime package for macOS"),
     "nnapi": Provider("Nnapi", _by_export("Nnapi", "s:pu", _NNAPI_FLAGS), "an Android build with --use_nnapi"),
-    "qnn": Provider("QNN", _by_name("QNN"), "the onnxruntime-qnn package"),
+    "qnn": Provider("QNN", _by_name("QNN"), "the onnxruntime-qnn package", plugin="onnxruntime_qnn"),
     "snpe": Provider("SNPE", _by_name("SNPE"), "a build with --use_snpe"),
     "vsinpu": Provider("VSINPU", _by_export("VSINPU", "s:p", {}), "a build with --use_vsinpu"),
     "migraphx": Provider("MIGraphX", _append_migraphx, "the onnxruntime-migraphx package", memory="Hip"),
@@ -242,19 +255,38 @@ def register_plugins(api: Api, plugins: dict[str, str]) -> None:
 
 
 def list_devices(api: Api) -> list[Device]:
-    return [Device(api, handle) for handle in api.pointer_list("GetEpDevices", api.env)]
+    return [Device(api, index, handle) for index, handle in enumerate(api.pointer_list("GetEpDevices", api.env))]
 
 
-def append_providers(api: Api, session_options: int, settings: SessionOptions) -> None:
-    """Adds the providers that the settings ask for. If they name only devices, those devices' providers are added."""
-    register_plugins(api, settings.plugins)
-    options_by_provider = {settings.provider: settings.provider_options} | settings.more_providers
-    if list(options_by_provider) == ["cpu"] and _selects_devices(settings):
+def _options_by_provider(api: Api, settings: SessionOptions) -> dict[str, dict[str, str]]:
+    """The providers to add, in order. If the settings name only devices, those devices' providers are added."""
+    providers = {settings.provider: settings.provider_options} | settings.more_providers
+    if list(providers) == ["cpu"] and _selects_devices(settings):
         devices = _selected_devices(api, settings)
         if not devices:
             raise RuntimeFailure("No device has that metadata: 'ortperf providers' lists them.")
-        options_by_provider = {short_name(device.name): settings.provider_options for device in devices}
-    for name, options in options_by_provider.items():
+        return {short_name(device.name): settings.provider_options for device in devices}
+    if "tensorrt" in providers and not _is_added_by_device(api, "tensorrt", settings):
+        # CUDA follows, so that the nodes that TensorRT leaves stay on the GPU.
+        providers["cuda"] = {"device_id": providers["tensorrt"].get("device_id", "0")} | providers.get("cuda", {})
+    return providers
+
+
+def _is_added_by_device(api: Api, name: str, settings: SessionOptions) -> bool:
+    return name != "cpu" and (_selects_devices(settings) or _is_from_plugin(api, name, settings))
+
+
+def chosen_devices(api: Api, settings: SessionOptions) -> list[Device]:
+    """The devices that a session would be given, for those of its providers that are added by device."""
+    register_plugins(api, settings.plugins)
+    names = [name for name in _options_by_provider(api, settings) if _is_added_by_device(api, name, settings)]
+    return [device for name in names for device in _devices_to_use(api, name, settings)]
+
+
+def append_providers(api: Api, session_options: int, settings: SessionOptions) -> None:
+    """Adds the providers that the settings ask for."""
+    register_plugins(api, settings.plugins)
+    for name, options in _options_by_provider(api, settings).items():
         try:
             _append_provider(api, session_options, name, options, settings)
         except RuntimeFailure as error:
@@ -266,7 +298,7 @@ def _append_provider(
 ) -> None:
     if name == "cpu":
         _append_cpu(api, session_options, options)
-    elif _selects_devices(settings) or _is_from_plugin(api, name, settings):
+    elif _is_added_by_device(api, name, settings):
         devices = pointer_array(device.handle for device in _devices_to_use(api, name, settings))
         arguments = (session_options, api.env, devices, len(devices), *dict_arguments(options))
         api.call("SessionOptionsAppendExecutionProvider_V2", *arguments)

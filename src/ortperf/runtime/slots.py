@@ -9,6 +9,7 @@ A signature is the return type, a colon, then one letter for each argument:
 
 SLOTS: dict[str, tuple[int, int, str]] = {
     "GetErrorMessage": (2, 1, "t:p"),
+    "CreateEnv": (3, 1, "s:ipp"),
     "CreateEnvWithCustomLogger": (4, 1, "s:ppipp"),
     "DisableTelemetryEvents": (6, 1, "s:p"),
     "CreateSession": (7, 1, "s:pppp"),

@@ -9,7 +9,7 @@ import ctypes
 import marshal
 import os
 
-from ortperf.errors import InputError, RuntimeFailure
+from ortperf.errors import InputError, RuntimeFailure, writing_scratch
 from ortperf.runtime.api import Api, pointer_array
 from ortperf.runtime.ports import MAP, SEQUENCE, TENSOR, api_number, byte_count, element_count, tensor_layout
 
@@ -123,7 +123,7 @@ def _read_texts(api: Api, value: int, count: int) -> list[bytes]:
 
 def write_sets(path: str, sets: list[dict[str, Raw]]) -> None:
     """Writes a data file."""
-    with open(path, "wb") as file:
+    with writing_scratch(path), open(path, "wb") as file:
         index = []
         for data_set in sets:
             index.append({name: _write_value(file, raw) for name, raw in data_set.items()})

@@ -90,6 +90,7 @@ _ROWS = [
     Metric("busy_cores", "busy cores", "cores", "lower", "ratio-of-totals", ("cpu_ns", "wall_ns")),
     Metric("items_per_s", "items", "per-second", "higher", "ratio-of-items", ("count", "wall_ns")),
     Metric("cpu_per_run_s", "CPU time a run", "seconds", "lower", "ratio-of-totals", ("cpu_ns", "count")),
+    Metric("load_cpu_s", "CPU time to load", "seconds", "lower", "once-a-round", ("load_cpu_ns",)),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}

@@ -12,6 +12,8 @@ from ortperf.units import duration, percentile_name
 OptLevel = Literal["none", "basic", "extended", "layout", "all"]
 ArrivalKind = Literal["poisson", "even"]
 Goal = Literal["latency", "throughput"]
+# When inputs are tried on the model: only if analysis finds a conflict, also if it is in doubt, or always.
+TrialPolicy = Literal["conflict", "doubt", "always"]
 
 _OBJECTIVE_LEVELS = {"median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
 _PERCENTILE_SYNONYMS = {"p50": "median", "p99.9": "p999"}
@@ -97,6 +99,7 @@ class InputOptions(Struct, kw_only=True):
     # Only the drop-in command sets these.
     free_size: int | None = None  # Replaces the usual sizes of the dimensions left free.
     shape_sets: list[dict[str, list[int]]] = []  # Several `shapes`, a data set for each.
+    skip_bad_outputs: bool = False  # Expected outputs that cannot be read are left out, with a note.
 
 
 class SessionOptions(Struct, kw_only=True):
@@ -180,6 +183,7 @@ class SessionOptions(Struct, kw_only=True):
     read_profile: bool = False  # Reduce the profile to the time of each node.
     from_bytes: bool = False
     telemetry: bool = False
+    verbose_log: bool = False
     preload: list[str] = []  # Libraries that a provider needs and would not find.
 
 

@@ -79,6 +79,7 @@ class Workload(Struct, kw_only=True):
     sizes: list[InputSize] = []  # Smallest first. Empty in format 1.
     size_of_set: list[int] = []  # For each data set, an index into `sizes`.
     generated: bool = False  # No input came from the user's data.
+    plain: bool = False  # It was copied unread. Its outputs are only described if they fail a quick screen.
 
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0
@@ -130,6 +131,7 @@ class Case(Struct, kw_only=True):
         )
         session = replace(
             self.session,
+            runtime=places.get(self.session.runtime or "", self.session.runtime),
             custom_ops=[places[library] for library in self.session.custom_ops],
             plugins={name: places[library] for name, library in self.session.plugins.items()},
         )
@@ -153,6 +155,8 @@ class Study(Struct, kw_only=True):
     ortperf_version: str = ""
     started_at: str = ""  # In ISO 8601.
     interrupted: bool = False
+    unfinished: bool = False  # It was saved while it was still running.
+    save_error: str | None = None  # Why it could not be saved as it went.
     pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
     goal: Goal = "latency"
     objective: Objective | None = None

@@ -186,6 +186,7 @@ class CaseSummary(Record, kw_only=True):
     queueing: Queueing | None = None
     meets_slo: bool | None = None  # None also where it seems to, but that is not shown.
     load_s: Estimate | None = None
+    load_cpu_s: Estimate | None = None  # The CPU time of all threads.
     first_run_s: Estimate | None = None
     start_rss_bytes: Estimate | None = None
     load_rss_bytes: Estimate | None = None

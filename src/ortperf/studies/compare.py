@@ -10,9 +10,10 @@ from ortperf.schema.keywords import CompareKeywords, ModelSource, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Plan
+from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import COMPARE
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.result import Result
 from ortperf.studies.saved import saved_results, side_by_side
 from ortperf.studies.vary import case_count, varied_machines

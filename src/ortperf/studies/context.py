@@ -1,33 +1,34 @@
-"""Runs a study. Its Context owns the scratch folder, the clock and the machines, and is the one way into the engine."""
+"""A study's Context owns the scratch folder, the clock and the machines, and is the one way into the engine.
+
+The drop-in command must start quickly, so what it does not need is imported where it is used.
+"""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
 import ortperf
-from ortperf.engine.cluster import Cluster
+from ortperf.engine.clock import now_ns
 from ortperf.engine.host import describe_machine
 from ortperf.engine.measure import Watcher, measure
 from ortperf.engine.runner import StartRunner, WorkerRunner
-from ortperf.errors import UsageError
 from ortperf.files import refuse_overwriting, scratch_folder
 from ortperf.model.load import Model
 from ortperf.schema.measurement import Machine, Measurement, Replicate
 from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Case, Plan, Study, StudyKind
-from ortperf.studies.catalog import Declaration
-from ortperf.studies.options import Options, read_options, refusal
+from ortperf.schema.plan import Case, Plan, Study
+from ortperf.studies.options import Options
 from ortperf.studies.preparation import Preparer
-from ortperf.studies.repeat import CannotRepeat, repeat_command
-from ortperf.studies.result import Interrupted, MeasurementError, Result
-from ortperf.studies.vary import check_combinations, varied_axes, varied_machines
+from ortperf.studies.vary import varied_machines
+
+if TYPE_CHECKING:
+    from ortperf.engine.cluster import Cluster
+    from ortperf.studies.result import Result
 
 # What the runtime says when it refuses a run's inputs.
 _REFUSAL_SIGNS = ("Non-zero status code", "SIGFPE")
@@ -75,7 +76,7 @@ class Context:
     """
 
     # Tests replace these two, to run a whole study on simulated processes.
-    clock = staticmethod(time.monotonic_ns)
+    clock = staticmethod(now_ns)
     start_runner: StartRunner = WorkerRunner
 
     def __init__(
@@ -111,9 +112,12 @@ class Context:
         return [self.preparer.model(source, self.options.session) for source in self.sources]
 
     @cached_property
-    def _cluster(self) -> Cluster | None:
-        address = self.options.study.cluster
-        return None if address is None else self._cleanup.enter_context(Cluster(address))
+    def _cluster(self) -> "Cluster | None":
+        if self.options.study.cluster is None:
+            return None
+        from ortperf.engine.cluster import Cluster
+
+        return self._cleanup.enter_context(Cluster(self.options.study.cluster))
 
     @property
     def machine(self) -> Machine:
@@ -187,8 +191,10 @@ class Context:
 
     def step(
         self, cases: list[Case], stopping: Stopping, study: Study | None = None, interleaved: bool = False
-    ) -> Result:
+    ) -> "Result":
         """Measures one of several Plans that share the time limit. `study` says what to conclude from this one."""
+        from ortperf.studies.result import Result
+
         self.watcher.limit_s = self.options.stopping.max_time
         self._steps += 1
         plan = replace(self.plan(cases, interleaved), stopping=stopping, study=study or Study())
@@ -198,67 +204,3 @@ class Context:
     def merge(self, steps: Sequence[Measurement]) -> Measurement:
         """The study's Measurement, from those of its steps."""
         return merged(steps, self.options.stopping, self.study)
-
-
-def _listed(models: Sequence[object]) -> list[object]:
-    """Models may be given one by one, or as a list."""
-    return [model for item in models for model in (item if isinstance(item, list | tuple) else [item])]
-
-
-def _check_usage(declaration: Declaration, sources: list[object], options: Options) -> None:
-    if not sources:
-        raise UsageError("Give at least one model.")
-    if len(sources) > 1 and declaration.models != "several":
-        raise UsageError(f"'{declaration.name}' takes one model, not {len(sources)}.")
-    check_combinations(options, len(sources))
-    for axis in varied_axes(options.study.vary):
-        if axis.option.field in declaration.refused and any(value != axis.value_in(options) for value in axis.values):
-            raise refusal(axis.option, declaration)
-    if varied_machines(options.study.vary) and not options.study.cluster:
-        raise UsageError("--vary machine needs --cluster, which 'compare' and 'sweep' take.")
-
-
-def _idle_option_notes(options: Options, plan: Plan) -> Iterator[str]:
-    """On options that the study takes, but that had nothing to act on."""
-    if "inter_threads" in options.given and not any(case.session.parallel for case in plan.cases):
-        yield "--inter-threads has no effect without --parallel."
-    if options.given & {"atol", "rtol"} and not any(map(plan.requires_check, range(len(plan.cases)))):
-        yield "--atol and --rtol have no effect here, since there are no expected outputs to compare with."
-    if options.compilation.compile_embed and not options.compilation.compile_to:
-        yield "--compile-embed has no effect without --compile."
-    if "arrivals" in options.given and not any(case.traffic.rate for case in plan.cases):
-        yield "--arrivals has no effect without --rate."
-
-
-def run_study(
-    declaration: Declaration,
-    models: Sequence[object],
-    keywords: Mapping[str, object],
-    watcher: Watcher | None = None,
-    output_files: Iterable[Path] = (),
-) -> Result:
-    """Raises MeasurementError if the study fails, and Interrupted on Ctrl-C. Both carry the Result so far."""
-    options = read_options(declaration, keywords)
-    sources = _listed(models)
-    _check_usage(declaration, sources, options)
-    with Context(options, sources, watcher, output_files) as context:
-        study = context.study
-        study.kind = cast(StudyKind, declaration.name)
-        study.goal = options.study.goal
-        study.objective = options.study.slo
-        study.fail_above = options.study.fail_above
-        try:
-            study.command = repeat_command(declaration, sources, options)
-        except CannotRepeat as reason:
-            study.cannot_repeat = f"No command repeats this study, since {reason}."
-        measure_study: Callable[[Context], Measurement] = import_module(
-            f"ortperf.studies.{declaration.name}"
-        ).measure_study
-        measurement = measure_study(context)
-    study.notes += _idle_option_notes(options, measurement.plan)
-    result = Result.of(measurement)
-    if study.interrupted:
-        raise Interrupted(result)
-    if result.failed:
-        raise MeasurementError(result)
-    return result

@@ -6,6 +6,7 @@ as costs a tenth of the time, so that a long sweep stays linear.
 
 import contextlib
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys, changed_case, changed_conditions
-from ortperf.analysis.samples import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine import probes
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.measure import Watcher
@@ -104,6 +105,7 @@ class Journal(Watcher):
         self._display.begin(measurement)
         self._measurement = measurement
         self._replicates_written = len(measurement.replicates)
+        measurement.plan.study.unfinished = True
         write_atomically(_journal_of(self._path), _line(measurement))
 
     def block(self, case: int, block: Block) -> None:
@@ -113,10 +115,23 @@ class Journal(Watcher):
         self._display.stretch(limit_s)
 
     def round(self, half_width: float | None) -> None:
-        self._append_new_replicates()
-        if time.monotonic() >= self._next_save_s:
-            self._save_result()
+        if not self._measurement.plan.study.save_error:
+            with self._noting_failure():
+                self._append_new_replicates()
+                if time.monotonic() >= self._next_save_s:
+                    self._save_result()
         self._display.round(half_width)
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A full disk must not end the sweep, or lose its table."""
+        study = self._measurement.plan.study
+        try:
+            yield
+        except ResultFileError as error:
+            study.save_error = str(error)
+        except OSError as error:
+            study.save_error = f"{_journal_of(self._path)} cannot be written: {error.strerror}."
 
     def _append_new_replicates(self) -> None:
         new_replicates = self._measurement.replicates[self._replicates_written :]
@@ -130,7 +145,11 @@ class Journal(Watcher):
         took_s = time.monotonic() - start_s
         self._next_save_s = time.monotonic() + took_s / _SAVING_SHARE
 
-    def close(self, result: Result) -> None:
+    def close(self) -> None:
         """Saves the finished result, after which the journal is not needed."""
-        result.save(self._path)
-        _journal_of(self._path).unlink(missing_ok=True)
+        study = self._measurement.plan.study
+        study.unfinished = False
+        study.save_error = None
+        with self._noting_failure():
+            Result.of(self._measurement).save(self._path)
+            _journal_of(self._path).unlink(missing_ok=True)

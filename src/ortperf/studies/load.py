@@ -13,9 +13,10 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Objective, Stopping
 from ortperf.schema.plan import Case, Plan, Study
 from ortperf.stats.quantiles import samples_needed
+from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_or_failure, case_specs
 from ortperf.studies.catalog import LOAD
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.result import Result
 
 _BACK_TO_BACK_SHARE = 0.25  # Of the time limit, at a given rate.

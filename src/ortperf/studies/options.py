@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 from msgspec import Struct, field
 
 from ortperf.errors import UsageError
@@ -49,6 +48,8 @@ class Options(Struct, kw_only=True):
 
 def _arrays_in(data: object) -> Sequence[object] | Mapping[str, object] | None:
     """None unless the value of `inputs` is the data itself."""
+    import numpy as np  # The drop-in command uses this module, and never gets here.
+
     if isinstance(data, np.ndarray):
         return [data]
     if isinstance(data, list | tuple | Mapping):

@@ -9,17 +9,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ortperf.engine import probes
-from ortperf.errors import ModelError
+from ortperf.errors import ModelError, writing_scratch
 from ortperf.files import check_writable, refuse_overwriting, sha256_of
-from ortperf.inputs.source import TrialPolicy, gather
-from ortperf.inputs.test_data import folder_tolerance
-from ortperf.model.load import Model, locate_model, read_model
+from ortperf.inputs.plain_data import read_plain_data
+from ortperf.inputs.test_folders import folder_tolerance
+from ortperf.model.load import Model, is_ort_format, locate_model, read_model
 from ortperf.model.proto import denotations
-from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import Port
-from ortperf.schema.options import Compilation, SessionOptions
+from ortperf.runtime.values import write_sets
+from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
 from ortperf.schema.plan import Case, Workload
 from ortperf.studies.options import Options
 from ortperf.units import duration
@@ -92,7 +92,8 @@ class Preparer:
         """Workers load a model from a file. It gets a folder of its own, where no test data can lie beside it."""
         folder = self._new_path("model")
         folder.mkdir()
-        (folder / "model.onnx").write_bytes(_serialized(model))
+        with writing_scratch(str(folder)):
+            (folder / "model.onnx").write_bytes(_serialized(model))
         return folder / "model.onnx"
 
     def model(self, source: object, session: SessionOptions) -> Model:
@@ -108,15 +109,17 @@ class Preparer:
             self._models[path] = read_model(name, path)
         model = self._models[path]
         model = model._replace(file=replace(model.file, source=name))
-        if path.suffix == ".ort":  # Only the runtime can read this format.
+        if is_ort_format(path):  # Only the runtime can read this format.
             inputs, outputs = probes.ports(str(path), resolve_options(session)[0])
             return model._replace(inputs=inputs, outputs=outputs)
         return model
 
     def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
-        with self._downloading():
-            find_library(options.session.runtime)
-        session, notes = resolve_options(options.session)
+        runs_here = not options.study.cluster
+        if runs_here:
+            with self._downloading():
+                find_library(options.session.runtime)
+        session, notes = resolve_options(options.session, runs_here)
         return Case(
             label=label,
             model=model.file,
@@ -124,23 +127,37 @@ class Preparer:
             session=session,
             traffic=options.traffic,
             tolerance=options.tolerance,
-            workload=Workload(notes=notes),
+            workload=Workload(notes=[*model.notes, *notes]),
         )
 
-    def _write_sets(self, sets: list[dict[str, Value]], ports: list[Port]) -> str:
-        path = str(self._new_path("data"))
-        write_arrays(path, sets, ports)
-        return path
-
     def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        # These need NumPy, which plain data does not.
+        from ortperf.engine.input_trials import InputTrials
+        from ortperf.inputs.source import gather
+        from ortperf.runtime.arrays import write_arrays
+
         arrays = _sets_in_memory(options, model.inputs)
-        with probes.InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
+        with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays)
-        workload.file = self._write_sets(sets, model.inputs)
+        workload.file = str(self._new_path("data"))
+        write_arrays(workload.file, sets, model.inputs)
         workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
         if any(expected):
-            workload.expected_file = self._write_sets(expected, model.outputs)
+            workload.expected_file = str(self._new_path("data"))
+            write_arrays(workload.expected_file, expected, model.outputs)
         return workload
+
+    def plain_workload(self, model: Model) -> Workload | None:
+        """The test data beside the model, if it can be used as it is. Nothing is said of its shapes or values."""
+        data = read_plain_data(model)
+        if data is None:
+            return None
+        data.workload.file = str(self._new_path("data"))
+        write_sets(data.workload.file, data.sets)
+        if any(data.expected):
+            data.workload.expected_file = str(self._new_path("data"))
+            write_sets(data.workload.expected_file, data.expected)
+        return data.workload
 
     def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
         if options.arrays is not None:
@@ -150,9 +167,10 @@ class Preparer:
             self._workloads[key] = self._new_workload(model, options, session)
         return self._workloads[key]
 
-    def case(self, model: Model, options: Options, label: str) -> Case:
+    def case(self, model: Model, options: Options, label: str, workload: Workload | None = None) -> Case:
+        """Unless a workload is given, it is made from the options."""
         case = self.case_without_inputs(model, options, label)
-        shared = self._workload(model, options, case.session)
+        shared = workload or self._workload(model, options, case.session)
         case.workload = replace(shared, notes=[*case.workload.notes, *shared.notes], read_files=list(shared.read_files))
         if shared.expected_file:
             folder_of_sets = Path(shared.read_files[0]).parent.parent
@@ -163,10 +181,10 @@ class Preparer:
         return case
 
 
-def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) -> None:
-    """Points the Case at its compiled model, if one is asked for."""
+def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) -> int | None:
+    """Points the Case at its compiled model, if one is asked for. Returns the nanoseconds that compiling took."""
     if not compilation.compile_to:
-        return
+        return None
     target = Path(compilation.compile_to).absolute()
     refuse_overwriting([target], case.source_files())
     check_writable(target)
@@ -174,3 +192,4 @@ def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) 
     case.workload.notes.append(f"Compiled to {compilation.compile_to} in {duration(took_ns / 1e9)}.")
     case.workload.read_files += case.source_files()
     case.model = read_model(compilation.compile_to, target).file
+    return took_ns

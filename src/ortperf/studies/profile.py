@@ -19,9 +19,10 @@ from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import InputOptions, SessionOptions, Stopping
 from ortperf.schema.plan import Case, Role, Study
+from ortperf.studies.call import run_study
 from ortperf.studies.cases import CaseSpec, case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import PROFILE
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.result import Result
 from ortperf.studies.vary import case_count
 

@@ -1,5 +1,7 @@
 """Which providers really load? The runtime lists some that cannot, so each is tried on a small model."""
 
+import contextlib
+
 from msgspec.structs import replace
 
 from ortperf.engine import probes
@@ -32,16 +34,23 @@ def _devices(session: SessionOptions, version: str, installed_plugins: dict[str,
         return []
     if session.plugins:
         return probes.devices(session)
-    try:
-        return probes.devices(replace(session, plugins=installed_plugins))
-    except RuntimeFailure:
-        return probes.devices(session)  # The installed plugin's own row says why it fails.
+    return probes.devices(replace(session, plugins=_those_that_register(session, installed_plugins)))
+
+
+def _those_that_register(session: SessionOptions, plugins: dict[str, str]) -> dict[str, str]:
+    """The row of a plugin that does not says why."""
+    working = {}
+    for name, library in plugins.items():
+        with contextlib.suppress(RuntimeFailure):
+            probes.devices(replace(session, plugins={name: library}))
+            working[name] = library
+    return working
 
 
 def survey_providers(**keywords: object) -> Survey:
     session, _ = resolve_options(read_options(catalog.PROVIDERS, keywords).session)
     version = probes.runtime_version(session)
-    installed_plugins = {name: library for name in PROVIDERS if (library := installed_plugin(name))}
+    installed_plugins = {name: library for name in PROVIDERS if (library := installed_plugin(name, session.runtime))}
     devices = _devices(session, version, installed_plugins)
     with_devices = [short_name(device.name) for device in devices]
     present = {*probes.built_in_providers(session), *installed_plugins, *with_devices}

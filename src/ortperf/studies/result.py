@@ -153,6 +153,17 @@ class MeasurementError(OrtperfError):
         return type(self), (self.result,)
 
 
+class NotSaved(ResultFileError):
+    """A sweep ran to its end, and its file could not be written. `result` holds it all."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.plan.study.save_error)
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a study. `result` holds what had been measured."""
 

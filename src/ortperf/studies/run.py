@@ -6,8 +6,9 @@ from ortperf.engine.measure import Watcher
 from ortperf.schema.keywords import ModelSource, RunKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
+from ortperf.studies.call import run_study
 from ortperf.studies.catalog import RUN
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.preparation import compile_case
 from ortperf.studies.result import Result
 

@@ -10,11 +10,12 @@ from ortperf.files import check_writable
 from ortperf.schema.keywords import ModelSource, PathLike, SweepKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
+from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_or_failure, case_specs
 from ortperf.studies.catalog import SWEEP
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.journal import Journal, earlier_replicates
-from ortperf.studies.result import Result
+from ortperf.studies.result import NotSaved, Result
 
 
 def sweep(
@@ -29,10 +30,14 @@ def sweep(
     """Measures every combination: `sweep("m.onnx", vary={"dim.batch": [1, 8], "threads": [1, 2]})`.
 
     A combination that fails is a failed Case. With `save`, results are written there as they come, and `resume`
-    continues from that file. `cluster` is the address of a Dask scheduler.
+    continues from that file. If saving fails, the ResultFileError has the whole `result`.
+    `cluster` is the address of a Dask scheduler.
     """
     keywords = {"vary": vary, "save": save, "resume": resume, "cluster": cluster, **options}
-    return run_study(SWEEP, models, keywords, watcher)
+    result = run_study(SWEEP, models, keywords, watcher)
+    if result.plan.study.save_error:
+        raise NotSaved(result)
+    return result
 
 
 def _plan(context: Context) -> Plan:
@@ -51,7 +56,7 @@ def _measure_with_journal(context: Context, path: Path) -> Measurement:
     journal = Journal(path, context.watcher)
     measurement = context.measure(plan, earlier=earlier, watcher=journal)
     if measurement.replicates:
-        journal.close(Result.of(measurement))
+        journal.close()
     return measurement
 
 

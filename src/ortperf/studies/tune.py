@@ -7,16 +7,17 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from ortperf.analysis.load import meets_objective
-from ortperf.analysis.samples import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Role, Study
+from ortperf.studies.call import run_study
 from ortperf.studies.cases import CaseSpec, case_or_failure
 from ortperf.studies.catalog import TUNE
-from ortperf.studies.context import Context, run_study
+from ortperf.studies.context import Context
 from ortperf.studies.result import Result
 from ortperf.studies.tune_space import Point, Space, changes_in
 from ortperf.studies.vary import varied_machines

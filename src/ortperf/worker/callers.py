@@ -6,7 +6,7 @@ import _thread
 import os
 import time
 
-from ortperf.errors import RuntimeFailure
+from ortperf.errors import RuntimeFailure, writing_scratch
 from ortperf.runtime._loop import Arrivals, Caller, Order, Pace, Tally, was_stopped
 from ortperf.runtime.api import encoded
 from ortperf.runtime.native_session import create_binding, create_fence, output_memories
@@ -107,6 +107,7 @@ class Callers:
         self._threads = [_CallerThread(index) for index in range(1, request.callers)]
         self._rotation = Order(request.rotation)
         self._has_several_sets = len(data_sets) > 1
+        self.lead_in_ns: list[int] = []  # The latencies of the last request's lead-in.
 
     @property
     def runs(self) -> int:
@@ -120,7 +121,7 @@ class Callers:
         """The runtime's values, valid until the next run. The last run's are used if they are of this data set."""
         caller = self._callers[0]
         if run_again or caller.last_set != data_set or not caller.runs:
-            caller.time(Pace(Order([data_set]), 0, 1, None), Tally(0, 0))
+            self._run_in_turn([data_set])
         return caller.outputs()
 
     def time(self, request: Time) -> BlockFields | None:
@@ -145,6 +146,12 @@ class Callers:
         pace = Pace(Order([self._callers[0].last_set]), 0, None, duration_ns)
         self._run_together(lambda index: self._callers[index].time(pace, Tally(0, 0)), len(self._callers))
 
+    def _run_in_turn(self, data_sets: list[int]) -> list[int]:
+        """Returns their latencies."""
+        tally = Tally(len(data_sets), 0)
+        self._callers[0].time(Pace(Order(data_sets), 0, len(data_sets), None), tally)
+        return tally.latencies_ns()
+
     def _block(self, tallies: list[Tally], wall_ns: int, cpu_ns: int) -> BlockFields:
         samples_ns = _merged_latencies_ns(tallies)
         data_sets = [index for tally in tallies for index in tally.data_sets()] if self._has_several_sets else []
@@ -164,12 +171,14 @@ class Callers:
         callers = min(callers, request.runs or callers)
         tallies = _tallies(callers, request.capacity, request.first_run)
         spools = [_open_spool(request.spool) for _ in range(callers)]
+        self.lead_in_ns = self._run_in_turn(request.lead_in) if request.lead_in else []
         pace = Pace(order, request.first_run, request.runs, request.duration_ns)
 
         def work(index: int) -> None:
             self._callers[index].time(pace, tallies[index], spools[index])
 
-        cpu_ns = self._run_together(work, callers)
+        with writing_scratch(request.spool or ""):
+            cpu_ns = self._run_together(work, callers)
         return self._block(tallies, max(tally.end_ns for tally in tallies) - pace.start_ns, cpu_ns)
 
     def _open_loop(self, request: Time, order: Order, rate: float) -> BlockFields:

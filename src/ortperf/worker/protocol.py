@@ -51,6 +51,7 @@ class Start(Request[Started]):
     activity = "Starting the runtime"
     library: str
     telemetry: bool
+    verbose: bool  # The runtime writes its whole log to standard error.
 
 
 class ListProviders(Request[list[str]]):
@@ -60,6 +61,13 @@ class ListProviders(Request[list[str]]):
 class ListDevices(Request[list[dict[str, object]]]):
     activity = "Listing the devices"
     plugins: dict[str, str]
+
+
+class ListChosenDevices(Request[dict[int, str]]):
+    """The reply has the provider's name for the index of each device that a session would use."""
+
+    activity = "Choosing the devices"
+    options: dict[str, object]  # The fields of SessionOptions.
 
 
 class Compile(Request[int]):
@@ -75,6 +83,8 @@ class Compile(Request[int]):
 class Loaded(Message):
     load_ns: int
     rss_bytes: int
+    cpu_ns: int | None = None
+    peak_rss_bytes: int | None = None
 
 
 class Load(Request[Loaded]):
@@ -98,6 +108,7 @@ class Feed(Request[None]):
 
 class Timed(Message):
     block: dict[str, object] | None  # The fields of a Block. None if the worker was stopped before a run.
+    lead_in_ns: list[int]
     session_runs: int  # Every run so far, timed or not.
     process_cpu_ns: int  # Since the process began.
     peak_rss_bytes: int
@@ -114,6 +125,7 @@ class Time(Request[Timed]):
     data_sets: list[int] | None = None  # Run these in turn, in place of the rotation.
     one_caller: bool = False
     settle_ns: int = 0  # First repeat the last run, untimed, for this long and at least once. 0 for no such run.
+    lead_in: list[int] | None = None  # Data sets to run first, which are timed apart. No pause follows them.
     spool: str | None = None  # A file that gets a row for every timed run.
     # With a rate it is an open loop, in which `runs` alone counts where it is given.
     rate: float | None = None

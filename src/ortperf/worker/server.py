@@ -10,7 +10,7 @@ from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
 from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
-from ortperf.runtime.providers import built_in_providers, list_devices, register_plugins
+from ortperf.runtime.providers import built_in_providers, chosen_devices, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
 from ortperf.system import die_with_parent, own_memory_bytes
 from ortperf.worker import protocol
@@ -19,6 +19,7 @@ from ortperf.worker.callers import Callers
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
+    from typing import IO
 
     from ortperf.schema.options import SessionOptions
 else:
@@ -26,6 +27,7 @@ else:
 
 _EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
+_KEPT_UNTIL_EXIT: list[Server] = []  # Releasing a session can be slow, and with some providers it crashes.
 
 
 def _session_options(fields: dict[str, object]) -> SessionOptions:
@@ -60,13 +62,16 @@ class Server:
                 return built_in_providers(self._api)
             case protocol.ListDevices():
                 return self._devices(request)
+            case protocol.ListChosenDevices():
+                devices = chosen_devices(self._api, _session_options(request.options))
+                return {device.index: device.name for device in devices}
             case protocol.Compile():
                 options = _session_options(request.options)
                 return compile_model(self._api, request.model, options, request.target, request.embed)
         return None
 
     def _start(self, request: protocol.Start) -> protocol.Started:
-        self._api = load_api(request.library, request.telemetry)
+        self._api = load_api(request.library, request.telemetry, request.verbose)
         return protocol.Started(runtime_version=self._api.release, rss_bytes=own_memory_bytes()[0])
 
     def _devices(self, request: protocol.ListDevices) -> list[dict[str, object]]:
@@ -87,9 +92,14 @@ class Server:
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         self._options = _session_options(request.options)
         source = self._model_bytes(request.model) if self._options.from_bytes else request.model
+        cpu_before_ns = time.process_time_ns()
         self._session = NativeSession(self._api, source, self._options)
+        cpu_ns = time.process_time_ns() - cpu_before_ns
         del source  # The bytes are no part of the session's memory.
-        return protocol.Loaded(load_ns=self._session.load_ns, rss_bytes=own_memory_bytes()[0])
+        rss_bytes, peak_rss_bytes = own_memory_bytes()
+        return protocol.Loaded(
+            load_ns=self._session.load_ns, cpu_ns=cpu_ns, rss_bytes=rss_bytes, peak_rss_bytes=peak_rss_bytes
+        )
 
     def _feed(self, request: protocol.Feed) -> None:
         self._data_sets = read_sets(request.data_file)
@@ -99,6 +109,7 @@ class Server:
         block = self._callers.time(request)
         return protocol.Timed(
             block=block,
+            lead_in_ns=self._callers.lead_in_ns,
             session_runs=self._callers.runs,
             process_cpu_ns=time.process_time_ns(),
             peak_rss_bytes=own_memory_bytes()[1],
@@ -135,17 +146,24 @@ def _reply_to(server: Server, request: protocol.Message) -> object:
         return protocol.Failure(text="The worker ran out of memory. Try smaller inputs (--dim, --shape).")
 
 
-def main(parent_pid: int) -> None:
-    die_with_parent(parent_pid)
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """Returns when the engine has closed its end."""
     _loop.stop_on_signal()
     _log.echo()
-    # Providers print to standard output, so the replies move to a descriptor of their own.
-    requests = os.fdopen(os.dup(_STDIN), "rb")
-    replies = os.fdopen(os.dup(_STDOUT), "wb")
-    os.dup2(_STDERR, _STDOUT)
     server = Server()
+    _KEPT_UNTIL_EXIT.append(server)
     try:
         while True:
             protocol.send(replies, _reply_to(server, protocol.receive(requests)))
     except (EOFError, BrokenPipeError):
-        os._exit(0)
+        return
+
+
+def main(parent_pid: int) -> None:
+    die_with_parent(parent_pid)
+    # Providers print to standard output, so the replies move to a descriptor of their own.
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
+    serve(requests, replies)
+    os._exit(0)

@@ -18,7 +18,7 @@ from ortperf.report.charts.style import (
     unit_for,
 )
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
-from ortperf.report.document import printable
+from ortperf.report.text import printable
 from ortperf.report.views.bindings import Rows
 from ortperf.schema.metrics import Metric
 from ortperf.schema.options import Objective

@@ -18,7 +18,7 @@ from ortperf.report.charts.style import (
     new_layer,
     unit_for,
 )
-from ortperf.report.document import printable
+from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement, Replicate
 from ortperf.schema.summary import CaseSummary, Summary
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
-from ortperf.report.document import Document, Remark, Table, printable
+from ortperf.report.document import Document, Remark, Table
 from ortperf.report.formats.image import Spec, require_charts, svg
+from ortperf.report.text import printable
 
 # These two keep the page small, whatever the result holds.
 _MOST_ROWS = 400

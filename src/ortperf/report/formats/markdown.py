@@ -4,7 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from ortperf.report.document import Document, Remark, Table, printable
+from ortperf.report.document import Document, Remark, Table
+from ortperf.report.text import printable
 
 # The characters that need a backslash before them.
 _MARKUP = re.compile(

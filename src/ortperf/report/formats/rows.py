@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ortperf.errors import MissingExtra
-from ortperf.report.document import printable
+from ortperf.report.text import printable
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
 

@@ -1,5 +1,6 @@
 """Documents and remarks on a terminal. All text goes through `Text`, so none of it is read as markup."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable
@@ -9,7 +10,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ortperf.report.document import Document, Fact, Remark, Sparkline, Table, printable
+from ortperf.report.document import Document, Fact, Remark, Sparkline, Table
+from ortperf.report.text import printable
 
 _PIPED_WIDTH = 200  # A file or a pipe has no width of its own, and wrapped lines are hard to search.
 _LONGEST_UNBROKEN_WORD = 12  # A column is wide enough for its words, up to this length.
@@ -113,7 +115,12 @@ def to_text(document: Document) -> str:
     return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
-def print_remarks(remarks: Iterable[Remark], out: Console) -> None:
-    for tag, text in remarks:
-        style = _TAG_STYLES.get(tag, _FINDING_STYLE)
-        out.print(Text.assemble((f"{tag}: ", style), printable(text, lines=True)), soft_wrap=True)
+def print_remarks(remarks: Iterable[Remark]) -> None:
+    """Prints to standard error, if anybody still reads that. Rich itself would exit on a closed pipe."""
+    out = console(stderr=True)
+    with out.capture() as captured:
+        for tag, text in remarks:
+            style = _TAG_STYLES.get(tag, _FINDING_STYLE)
+            out.print(Text.assemble((f"{tag}: ", style), printable(text, lines=True)), soft_wrap=True)
+    with contextlib.suppress(OSError):
+        sys.stderr.write(captured.get())

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.
 _EXTREMES = ("min", "max")
 _MEMORY_MOMENTS = {"start_rss_bytes": "at start", "load_rss_bytes": "after load", "peak_rss_bytes": "at peak"}
-_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, "cpu_per_run_s")
+_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, "cpu_per_run_s", "load_cpu_s")
 _NOTABLE_MEMORY_SHARE = 0.05
 
 
@@ -77,6 +77,11 @@ def _conclusion(case: CaseSummary) -> str:
     return f"Median {median}, from {plural(case.runs, 'run')} in {plural(case.rounds, 'round')}{ending}"
 
 
+def _load_conclusion(case: CaseSummary) -> str:
+    cpu_time = phrases.value(case.load_cpu_s, duration)
+    return f"Loaded in {phrases.value(case.load_s, duration)}, with {cpu_time} of CPU time. No run was asked for."
+
+
 def _sparkline(case: CaseSummary) -> Sparkline | None:
     if case.histogram is None:
         return None
@@ -87,6 +92,10 @@ def _sparkline(case: CaseSummary) -> Sparkline | None:
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     case = summary.cases[0]  # A run has only one.
     setting_facts = phrases.setting_facts(measurement, summary)
+    if case.latency_s.median is None and case.status == "ok":
+        return Document(
+            case.label, conclusions=[_load_conclusion(case)], facts=[("Memory", _memory(case)), *setting_facts]
+        )
     if case.latency_s.median is None:
         return Document(case.label, conclusions=["Failed: nothing was timed."], facts=setting_facts)
     return Document(

@@ -1,0 +1,95 @@
+"""Models on the Hugging Face Hub, and in its cache."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from ortperf.errors import MissingExtra, ModelError, UsageError
+from ortperf.runtime.libraries import cache_folder
+
+SCHEME = "hf://"
+
+_DIGEST_CHARACTERS = 16
+
+
+class HubPath(NamedTuple):
+    """A file or a folder in a repository."""
+
+    kind: str  # Such as "model" or "dataset".
+    repository: str
+    revision: str | None
+    path: str
+
+    def download(self) -> Path:
+        """The file's path in the Hub's cache."""
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.repository, self.path, repo_type=self.kind, revision=self.revision))
+        except errors.RemoteEntryNotFoundError:
+            raise NotOnHub(f"The repository {self.repository} has no file {self.path}. Check its name.") from None
+        except errors.RevisionNotFoundError:
+            raise ModelError(f"The repository {self.repository} has no revision '{self.revision}'.") from None
+        except errors.RepositoryNotFoundError:
+            raise ModelError(
+                f"The Hub shows no repository {self.repository}. Check its name. A private or gated one needs HF_TOKEN."
+            ) from None
+        except Exception as error:  # The client's other errors have no common base.
+            detail = " ".join(str(error).split())
+            raise ModelError(
+                f"{self.path} could not be downloaded from {self.repository}. Check the network. ({detail})"
+            ) from None
+
+
+class NotOnHub(ModelError):
+    """The repository has no such file."""
+
+
+def parse_uri(uri: str) -> HubPath:
+    try:
+        from huggingface_hub.utils import parse_hf_uri  # type: ignore[attr-defined,unused-ignore]
+    except ImportError:
+        raise MissingExtra("A model from hf://", "hub") from None
+    try:
+        parsed = parse_hf_uri(uri)
+    except ValueError as error:
+        raise UsageError(f"{error} Write hf://OWNER/REPO/PATH, such as hf://OWNER/REPO/model.onnx.") from None
+    return HubPath(parsed.type, parsed.id, parsed.revision, parsed.path_in_repo)
+
+
+def cache_around(path: Path) -> Path | None:
+    """The Hub cache that a file belongs to, if it lies in CACHE/models--OWNER--REPO/snapshots."""
+    for folder in path.parents:
+        if folder.name == "snapshots" and "--" in folder.parent.name:
+            return folder.parent.parent.resolve()
+    return None
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # They are on two file systems.
+        shutil.copyfile(source, target)
+
+
+def gather_files(model: Path, external_names: list[str]) -> Path:
+    """The model's path in a folder that really holds it and its external data.
+
+    The Hub's cache spreads a model's files over several folders, and the runtime refuses links between those.
+    """
+    stored = {name: (model.parent / name).resolve() for name in [model.name, *external_names]}
+    digest = hashlib.sha256(repr(stored).encode()).hexdigest()  # A stored file is named by its content.
+    folder = cache_folder() / "models" / digest[:_DIGEST_CHARACTERS]
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as temporary:
+            draft = Path(temporary, "files")
+            for name, source in stored.items():
+                _link_or_copy(source, draft / name)
+            if not folder.is_dir():  # Another command may have been quicker.
+                draft.rename(folder)
+    return folder / model.name
