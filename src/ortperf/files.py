@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import os
-import secrets
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -88,7 +88,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _temporary_path_beside(target: Path) -> Path:
-    return target.with_name(f".ortperf-{secrets.token_hex(6)}.tmp")
+    return target.with_name(f".ortperf-{os.urandom(6).hex()}.tmp")
 
 
 def _write_error(path: Path, error: OSError) -> ResultFileError:
@@ -119,3 +119,21 @@ def sha256_of(path: str | Path) -> str:
     """The file's SHA-256, in hexadecimal."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class BackgroundHash:
+    """Hashes a file while other work goes on. A pool from concurrent.futures would take longer to import."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._digest: str | None = None
+        self._thread = threading.Thread(target=self._hash, daemon=True)
+        self._thread.start()
+
+    def _hash(self) -> None:
+        with contextlib.suppress(OSError):  # `result` meets the error again, and raises it.
+            self._digest = sha256_of(self._path)
+
+    def result(self) -> str:
+        self._thread.join()
+        return self._digest or sha256_of(self._path)

@@ -3,12 +3,11 @@
 import os
 import posixpath
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from ortperf.errors import ModelError, UsageError
-from ortperf.files import sha256_of
+from ortperf.files import BackgroundHash, sha256_of
 from ortperf.model import hub
 from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
@@ -169,29 +168,26 @@ def read_model(source: Source, path: Path) -> Model:
     folder = path.parent
     try:
         changed_ns = path.stat().st_ctime_ns
-        with ThreadPoolExecutor() as pool:  # The files are hashed in parallel, and while the graph is being read.
-            digest = pool.submit(sha256_of, path)
-            commit = pool.submit(_checked_out_commit, path.parent)
-            proto = pb.ModelProto() if is_ort_format(path) else read_model_proto(path)
-            external_sizes = _external_sizes(proto, path)
-            _check_external_files(path, external_sizes)
-            external_names = sorted(external_sizes)
-            if not all(_lies_in(folder / name, _own_folders(path)) for name in external_names):
-                path = hub.gather_files(path, external_names)
-                changed_ns = path.stat().st_ctime_ns
-            external_paths = [path.parent / name for name in external_names]
-            external_stats = [external.stat() for external in external_paths]
-            file = ModelFile(
-                source=os.fspath(source),
-                path=str(path),
-                size_bytes=path.stat().st_size + sum(stat.st_size for stat in external_stats),
-                changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
-                score_outputs=score_outputs(proto.graph),
-                external_files=external_names,
-                external_sha256=list(pool.map(sha256_of, external_paths)),
-                sha256=digest.result(),
-                commit=commit.result(),
-            )
+        digest = BackgroundHash(path)
+        proto = pb.ModelProto() if is_ort_format(path) else read_model_proto(path)
+        external_sizes = _external_sizes(proto, path)
+        _check_external_files(path, external_sizes)
+        external_names = sorted(external_sizes)
+        if not all(_lies_in(folder / name, _own_folders(path)) for name in external_names):
+            path = hub.gather_files(path, external_names)
+            changed_ns = path.stat().st_ctime_ns
+        external_stats = [(path.parent / name).stat() for name in external_names]
+        file = ModelFile(
+            source=os.fspath(source),
+            path=str(path),
+            size_bytes=path.stat().st_size + sum(stat.st_size for stat in external_stats),
+            changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
+            score_outputs=score_outputs(proto.graph),
+            external_files=external_names,
+            external_sha256=[sha256_of(path.parent / name) for name in external_names],
+            commit=_checked_out_commit(folder),
+            sha256=digest.result(),
+        )
     except OSError as error:
         raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
     inputs = [port_of(value) for value in fed_inputs(proto)]

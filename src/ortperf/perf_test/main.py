@@ -1,47 +1,25 @@
-"""The drop-in `onnxruntime_perf_test`: a front end to the same Plan and engine."""
+"""The drop-in `onnxruntime_perf_test`: a front end to the same Plan and engine.
 
-import sys
-import time
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TextIO
-
-import msgspec
+It must be quick on a tiny model, so each branch imports only what it needs.
+"""
 
 import ortperf
-from ortperf.analysis.rounds import run_count
-from ortperf.engine import probes
 from ortperf.engine.parent_worker import ParentWorker
 from ortperf.engine.process import WorkerProcess
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_models, refuse_overwriting
-from ortperf.perf_test import output
-from ortperf.perf_test.flags import Arguments, parse
+from ortperf.perf_test.flags import parse
 from ortperf.perf_test.options import options_from
-from ortperf.perf_test.spool import Spool
-from ortperf.perf_test.study import load_once, measure_once, prepare_case, quick_remarks
-from ortperf.report.text import print_message
-from ortperf.runtime.options import resolve_options
-from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.plan import Case
-from ortperf.studies.context import Context
-from ortperf.studies.preparation import compile_case
-from ortperf.worker import protocol
-
-_INTERRUPTED_EXIT_CODE = 130  # The shell's code for Ctrl-C.
-# This command uses one process and prints every percentile, so advice on precision does not apply. Errors are raised.
-_UNSHOWN_REMARKS = ("imprecise", "few-samples", "error")
-
-
-def _print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(line, flush=True)
 
 
 def _list_devices(session: SessionOptions) -> None:
+    from ortperf.engine import probes
+    from ortperf.perf_test.output import device_lines
+    from ortperf.runtime.options import resolve_options
+
     resolved, _ = resolve_options(session)
-    _print_lines(output.device_lines(probes.devices(resolved)))
+    for line in device_lines(probes.devices(resolved)):
+        print(line)
 
 
 def _split_paths(paths: list[str]) -> tuple[str, str | None]:
@@ -51,104 +29,6 @@ def _split_paths(paths: list[str]) -> tuple[str, str | None]:
     if len(paths) == 2:
         return paths[0], paths[1]
     raise UsageError(f"Give a model path and at most one result file, not {len(paths)} paths. -h lists the options.")
-
-
-def _check_output_paths(case: Case, arguments: Arguments, result_path: str | None) -> None:
-    """The runtime accepts a profile in a missing folder in silence, and would overwrite the model.
-
-    The result file need not be writable: if it is not, the statistics are printed.
-    """
-    session = case.session
-    result_paths = [Path(result_path)] if result_path else []
-    json_paths = [Path(arguments.json_path)] if arguments.json_path else []
-    model_paths = []
-    if session.optimised_path:
-        model_paths.append(Path(session.optimised_path))
-        if arguments.weights_file:
-            model_paths.append(Path(session.optimised_path).parent / arguments.weights_file)
-    refuse_models([*result_paths, *json_paths])
-    refuse_overwriting([*model_paths, *json_paths, *result_paths], case.source_files())
-    for path in [*model_paths, *json_paths]:
-        check_writable(path)
-    if session.profile_prefix:
-        check_writable(Path(f"{session.profile_prefix}.json"))
-
-
-def _open_result_file(path: str | None) -> TextIO | None:
-    if path is None:
-        return None
-    try:
-        return open(path, "a", encoding="utf-8", errors="surrogateescape")
-    except OSError as error:
-        print_message(
-            f"The result file {path} cannot be opened ({error.strerror}), so statistics are printed.", "warning"
-        )
-        return None
-
-
-def _print_settings(case: Case, arguments: Arguments, worker: WorkerProcess) -> None:
-    if arguments.plugin_providers or arguments.devices or arguments.device_filter:
-        worker.wait_until_started()
-        request = protocol.ListChosenDevices(options=msgspec.to_builtins(case.session))
-        _print_lines(output.plugin_lines(worker.ask(request)))
-    _print_lines(output.setting_lines(case.session, arguments))
-
-
-def _save(measurement: Measurement, arguments: Arguments) -> None:
-    if arguments.json_path:
-        from ortperf.studies.result import Result
-
-        Result.of(measurement).save(arguments.json_path)
-
-
-def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: WorkerProcess) -> Measurement:
-    measurement = load_once(context, case, worker)
-    _save(measurement, arguments)
-    _print_lines(["", output.creation_line(measurement.replicates[0].load_ns or 0)])
-    if arguments.hold_ms:
-        _print_lines(["SESSION_READY"])
-        time.sleep(arguments.hold_ms / 1000)
-    return measurement
-
-
-def _run_model(
-    context: Context, case: Case, arguments: Arguments, worker: WorkerProcess, result_path: str | None
-) -> Measurement:
-    result_file = _open_result_file(result_path)
-    spool = context.scratch / "spool"
-    measurement = measure_once(context, case, worker, spool)
-    _save(measurement, arguments)
-    for replicate in measurement.replicates:  # There is none if Ctrl-C came early.
-        if not replicate.error:
-            model_name = context.models[0].folder.resolve().name
-            report = output.Report(case, replicate, Spool(spool, run_count([replicate])), arguments.dialect)
-            report.write(sys.stdout, result_file, model_name, arguments)
-        elif replicate.load_ns:
-            _print_lines([output.failure_line(replicate.error)])
-    return measurement
-
-
-def _print_remarks(remarks: Iterable[tuple[str, str]]) -> None:
-    for tag, message in remarks:
-        if tag not in _UNSHOWN_REMARKS:
-            print_message(message, "warning" if tag == "differs" else tag)
-
-
-def _conclude(measurement: Measurement) -> int:
-    """Shows the notes and findings on standard error, and returns the exit code."""
-    if (known_remarks := quick_remarks(measurement)) is not None:
-        _print_remarks(known_remarks)
-        return 0
-    from ortperf.report.layout import remarks
-    from ortperf.studies.result import MeasurementError, Result
-
-    result = Result.of(measurement)
-    _print_remarks(remarks(result.summary))
-    if result.plan.study.interrupted:
-        return _INTERRUPTED_EXIT_CODE
-    if result.failed:
-        raise MeasurementError(result)
-    return 0
 
 
 def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
@@ -167,22 +47,7 @@ def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
         _list_devices(options.session)
         return 0
     model_path, result_path = _split_paths(paths)
-    timeout_s = options.stopping.timeout
+    with WorkerProcess(options.session, options.stopping.timeout, parent) as worker:
+        from ortperf.perf_test.benchmark import benchmark  # Meanwhile the worker loads the runtime.
 
-    # The worker loads the runtime while the model and its data are read here.
-    with WorkerProcess(options.session, timeout_s, parent) as worker, Context(options, [model_path]) as context:
-        context.study.command = ["onnxruntime_perf_test", *words]
-        runs_model = not arguments.create_only and not arguments.compile_only
-        case = prepare_case(context, with_inputs=runs_model, describe_inputs=bool(arguments.json_path))
-        _check_output_paths(case, arguments, result_path)
-        if compile_ns := compile_case(case, options.compilation, timeout_s):
-            _print_lines(output.compile_lines(compile_ns, arguments.compile_to))
-        if arguments.compile_only:
-            _print_remarks(("note", note) for note in case.workload.notes)
-            return 0
-        _print_settings(case, arguments, worker)
-        if arguments.create_only:
-            measurement = _create_session_only(context, case, arguments, worker)
-        else:
-            measurement = _run_model(context, case, arguments, worker, result_path)
-    return _conclude(measurement)
+        return benchmark(model_path, result_path, arguments, options, worker, words)
