@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/binding/*.pxi)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/*/*.pxi)
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-slow lint asan bench schema clean

@@ -10,6 +10,8 @@ _NAMES_BY_MODULE = {
     "studies.tune": ["tune"],
     "studies.load": ["load"],
     "studies.profile": ["profile"],
+    "studies.generate": ["generate"],
+    "studies.stream": ["stream"],
     "studies.bindings": ["bindings", "Bindings"],
     "studies.timing": ["measure_time", "Timing"],
     "studies.result": ["Result", "MeasurementError", "Interrupted"],
@@ -39,6 +41,8 @@ _NAMES_BY_MODULE = {
         "TuneKeywords",
         "LoadKeywords",
         "ProfileKeywords",
+        "GenerateKeywords",
+        "StreamKeywords",
         "BindingsKeywords",
         "SessionKeywords",
     ],
@@ -60,11 +64,13 @@ if TYPE_CHECKING:
     from ortperf.runtime.session import Session as Session
     from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
     from ortperf.schema.keywords import CompareKeywords as CompareKeywords
+    from ortperf.schema.keywords import GenerateKeywords as GenerateKeywords
     from ortperf.schema.keywords import LoadKeywords as LoadKeywords
     from ortperf.schema.keywords import ModelSource as ModelSource
     from ortperf.schema.keywords import ProfileKeywords as ProfileKeywords
     from ortperf.schema.keywords import RunKeywords as RunKeywords
     from ortperf.schema.keywords import SessionKeywords as SessionKeywords
+    from ortperf.schema.keywords import StreamKeywords as StreamKeywords
     from ortperf.schema.keywords import SweepKeywords as SweepKeywords
     from ortperf.schema.keywords import TuneKeywords as TuneKeywords
     from ortperf.schema.keywords import Vary as Vary
@@ -82,12 +88,14 @@ if TYPE_CHECKING:
     from ortperf.studies.bindings import Bindings as Bindings
     from ortperf.studies.bindings import bindings as bindings
     from ortperf.studies.compare import compare as compare
+    from ortperf.studies.generate import generate as generate
     from ortperf.studies.load import load as load
     from ortperf.studies.profile import profile as profile
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError
     from ortperf.studies.result import Result as Result
     from ortperf.studies.run import run as run
+    from ortperf.studies.stream import stream as stream
     from ortperf.studies.sweep import sweep as sweep
     from ortperf.studies.timing import Timing as Timing
     from ortperf.studies.timing import measure_time as measure_time

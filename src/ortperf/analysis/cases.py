@@ -7,8 +7,9 @@ import numpy as np
 
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.rounds import all_blocks, inspected, run_count, timed_rounds
+from ortperf.analysis.rounds import all_blocks, inspected, rounds_of_part, run_count, timed_rounds
 from ortperf.analysis.samples import estimate, pooled
+from ortperf.analysis.sequences import generation_record, items_in_part, stream_record
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Workload
@@ -99,6 +100,14 @@ class _Aggregator:
         return estimate(typical(peaks)) if peaks else None
 
 
+def _part_aggregators(workload: Workload, rounds: Sequence[Replicate]) -> dict[str | None, _Aggregator]:
+    """For a generation, one for each of its parts. Each counts its tokens as the items of a batch."""
+    parts = {metric.part for metric in METRICS.values() if metric.part and workload.generation}
+    return {
+        part: _Aggregator(Workload(batch=items_in_part(workload, part)), rounds_of_part(rounds, part)) for part in parts
+    }
+
+
 def _histogram(samples: Weighted) -> Histogram | None:
     low, high = map(samples.quantile, _HISTOGRAM_LEVELS)
     if len(samples.values) < _LEAST_HISTOGRAM_SAMPLES or high <= low:
@@ -150,12 +159,16 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
         runs=run_count(rounds),
         rounds=len(rounds),
     )
-    aggregator = _Aggregator(case.workload, replicates)
+    summary.generation = generation_record(case.workload, rounds)
+    aggregators = {None: _Aggregator(case.workload, replicates)} | _part_aggregators(case.workload, rounds)
     for metric in METRICS.values():
-        record = summary.latency_s if metric.is_latency else summary
-        setattr(record, metric.name, aggregator.estimate_of(metric))
+        if record := metric.record_in(summary):
+            setattr(record, metric.name, aggregators[metric.part].estimate_of(metric))
+    summary.stream = stream_record(case.workload, summary.latency_s.median)
+    if case.workload.script:
+        summary.state = {pair.output: pair.input for pair in case.workload.state}
     if rounds:
-        summary.histogram = _histogram(aggregator.samples.all)
+        summary.histogram = _histogram(aggregators[None].samples.all)
         _add_outputs(summary, case, inspected(rounds))
     add_data_sets(summary, case.workload, rounds)
     return summary

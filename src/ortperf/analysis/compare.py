@@ -10,9 +10,9 @@ from ortperf.analysis.identity import changed_conditions, varied_inputs
 from ortperf.analysis.pairs import SetPairs
 from ortperf.analysis.precision import seconds_to_reach, time_advice
 from ortperf.analysis.ratios import PairedRatios, UnpairedRatios
-from ortperf.analysis.rounds import inspected, timed_rounds
+from ortperf.analysis.rounds import inspected, rounds_of_part, timed_rounds
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.metrics import METRICS, PART_RATIOS, Metric
 from ortperf.schema.plan import Case, Plan, Workload
 from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary, Verdict
 from ortperf.units import precision_text, shape_text
@@ -91,11 +91,18 @@ def _metric_verdict(metric: Metric, ratio: Estimate | None) -> Verdict:
 def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
     same_data = plan.cases[found.case].has_data_of(plan.cases[found.base])
     confidence = ratios.confidence_for(len(plan.study.pairs))
-    source = (PairedRatios if found.paired else UnpairedRatios)(base, case, same_data, confidence)
+    ratios_class = PairedRatios if found.paired else UnpairedRatios
+    source = ratios_class(base, case, same_data, confidence)
     for metric in METRICS.values():
         if metric.ratio_field is None:
             continue
-        ratio = _ratio_of(metric, source, plan.study.goal)
+        if metric.part:
+            sides = rounds_of_part(base, metric.part), rounds_of_part(case, metric.part)
+            if not all(sides):
+                continue
+            ratio = ratios_class(*sides, same_data, confidence).latency()
+        else:
+            ratio = _ratio_of(metric, source, plan.study.goal)
         if metric.ratio_field == "metrics":
             found.metrics[metric.name] = MetricRatio(ratio=ratio, verdict=_metric_verdict(metric, ratio))
         else:
@@ -107,10 +114,28 @@ def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list
             found.set_to_blame = _set_to_blame(by_set, plan.cases[found.base].workload)
 
 
+def _gate_parts(found: Comparison, limit: float) -> None:
+    """Both the first token and the later ones must be within the limit."""
+    outcomes = {
+        metric.label: ratios.gate(metric.ratio_in(found), limit)
+        for metric in PART_RATIOS
+        if metric.name in found.metrics
+    }
+    found.gate = "pass"
+    for label, outcome in outcomes.items():
+        if outcome == "fail" or (outcome == "undecided" and found.gate == "pass"):
+            found.gate = outcome
+            found.gate_reason = (
+                f"the {label} is {'shown to be beyond it' if outcome == 'fail' else 'not shown to be within it'}"
+            )
+
+
 def _decide_gate(found: Comparison, limit: float, unchecked_outputs: bool) -> None:
     """The main ratio can pass or fail the gate. Everything else can only keep it from passing."""
     found.gate = ratios.gate(found.ratio, limit)
     mean = METRICS["mean"].ratio_in(found)
+    if any(metric.name in found.metrics for metric in PART_RATIOS):
+        _gate_parts(found, limit)
     if found.different_work:
         found.gate = "undecided"
         found.gate_reason = "the two sides did different work"
@@ -151,7 +176,7 @@ def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -
     if limit:
         return abs(ratio.value - 1 - limit) if ratios.gate(ratio, limit) == found.gate == "undecided" else None
     distance = abs(math.log(ratio.value))
-    return max(distance, ratios.SAME_WITHIN - distance) if found.verdict == "unclear" else None
+    return max(distance, ratios.SAME_WITHIN - distance) if ratios.verdict(ratio) == "unclear" else None
 
 
 def _imprecise(found: Comparison, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
@@ -191,7 +216,8 @@ def _add_findings(
     summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]
 ) -> None:
     assert found.ratio
-    imprecise = _imprecise(found, found.ratio, plan, case)
+    deciding = list(filter(None, (metric.ratio_in(found) for metric in PART_RATIOS))) or [found.ratio]
+    imprecise = next(filter(None, (_imprecise(found, ratio, plan, case) for ratio in deciding)), None)
     if not found.paired:
         summary.findings.append(Finding(code="unpaired", message=_unpaired(base[0], case[0])))
     # A tuning answers with a choice and a profile with its shares. Neither needs a settled ratio.

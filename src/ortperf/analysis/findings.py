@@ -198,12 +198,23 @@ def new_shape(seen: Evidence) -> str | None:
     )
 
 
+def no_cache(seen: Evidence) -> str | None:
+    generation = seen.case.workload.generation
+    if generation is None or generation.has_cache:
+        return None
+    return (
+        "This decoder has no cache, so every step reads the whole sequence again. Export it with one, such as with "
+        "Optimum's task text-generation-with-past."
+    )
+
+
 CHECKS: dict[FindingCode, Check] = {
     "degenerate-input": degenerate_input,
     "non-finite-output": non_finite_output,
     "cpu-fallback": cpu_fallback,
     "sets-not-covered": sets_not_covered,
     "new-shape": new_shape,
+    "no-cache": no_cache,
     "few-samples": few_samples,
     "imprecise": imprecise,
     "noisy-machine": noisy_machine,

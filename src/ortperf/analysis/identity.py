@@ -46,7 +46,7 @@ def _option_settings(options: Struct) -> Iterator[tuple[str, str]]:
 def case_settings(case: Case) -> dict[str, str]:
     """Every option of the Case that is not at its default, whether it was varied or given once."""
     settings: dict[str, str] = {}
-    for options in (case.input_options, case.session, case.traffic):
+    for options in (case.sequence, case.input_options, case.session, case.traffic):
         for name, text in _option_settings(options):
             settings[name] = f"{settings[name]},{text}" if name in settings else text
     for key, value in case.settings.items():
@@ -69,6 +69,7 @@ def case_keys(cases: Sequence[Case]) -> list[str]:
 def varied_inputs(settings: dict[str, Setting]) -> dict[str, Setting]:
     """Those of a Case's varied settings that change its data."""
     spellings = {name for option in declared(InputOptions) if option.field != "fix_dims" for name in option.spellings}
+    spellings |= {"prompt", "tokens"}
     return {key: value for key, value in settings.items() if key.partition(".")[0].replace("-", "_") in spellings}
 
 

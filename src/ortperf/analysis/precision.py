@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ortperf.analysis.rounds import LEAST_ROUNDS, timed_rounds
+from ortperf.analysis.rounds import LEAST_ROUNDS, rounds_of_part, timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
@@ -60,6 +60,9 @@ def group_precision(cases: Sequence[Case], replicates: Sequence[Sequence[Replica
         for case, rounds in zip(cases[1:], replicates[1:], strict=True)
     ]
     latencies = [ratios.latency() for ratios in comparisons]
+    for part in replicates[0][0].blocks[0].parts if timed_rounds(replicates[0][:1]) else ():
+        base, *others = (rounds_of_part(rounds, part) for rounds in replicates)
+        latencies += [PairedRatios(base, rounds, True, confidence).latency() for rounds in others]
     means = [ratios.mean() for ratios in comparisons]
     return Precision(_widest(latencies), _widest(means), is_plain=all(map(_is_plain, latencies)))
 

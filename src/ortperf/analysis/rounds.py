@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from ortperf.schema.measurement import Block, Replicate
 
 LEAST_ROUNDS = 5  # An answer is never called precise on fewer.
@@ -29,3 +31,14 @@ def all_blocks(replicates: Iterable[Replicate]) -> list[Block]:
 
 def run_count(replicates: Iterable[Replicate]) -> int:
     return sum(block.count for block in all_blocks(replicates))
+
+
+def rounds_of_part(replicates: Iterable[Replicate], part: str) -> list[Replicate]:
+    """The rounds as if they had timed only this part of each generation, and its steps were all alike."""
+    rounds = []
+    for replicate in replicates:
+        whole_blocks = [block for block in replicate.blocks if part in block.parts]
+        blocks = [replace(block.parts[part], cycle=block.cycle, data_sets=[]) for block in whole_blocks]
+        if blocks:
+            rounds.append(replace(replicate, blocks=blocks))
+    return rounds

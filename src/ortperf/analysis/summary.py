@@ -38,6 +38,24 @@ def _was_stretched(seen: Evidence) -> bool:
     return len(seen.rounds) > 1 and spent_s > _NOTICED_STRETCH * stopping.max_time
 
 
+def _single_step_note(seen: Evidence) -> str | None:
+    workload = seen.case.workload
+    if not workload.state or workload.script:
+        return None
+    fed = {pair.input for pair in workload.state}
+    takes_tokens = any(
+        name not in fed and "int" in info.dtype and len(info.shape) == 2 for name, info in workload.inputs.items()
+    )
+    if not takes_tokens:
+        return "This model carries state, and this timed one step on a made-up state. 'ortperf stream' feeds it back."
+    better = (
+        "--prompt 128 profiles prefill and decode"
+        if seen.plan.study.kind == "profile"
+        else "'ortperf generate' times whole generations"
+    )
+    return f"This model is a decoder, and this timed one step on a made-up cache. {better}."
+
+
 def _notes(seen: Evidence) -> Iterator[str]:
     if note := _thread_note(seen):
         yield note
@@ -46,6 +64,11 @@ def _notes(seen: Evidence) -> Iterator[str]:
             f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched to reach three rounds and a "
             "usable interval. A --max-time of your own is never stretched."
         )
+    if note := _single_step_note(seen):
+        yield note
+    generation = seen.case.workload.generation
+    if generation and generation.verified is None:
+        yield f"The loop of {seen.case.label} could not be proved: the model gives nothing to check its steps against."
     if error := seen.inspected.check_error:
         yield f"The outputs of {seen.case.label} could not all be checked, but its timings stand. {error}"
     if seen.summary.data_sets.timed is None:
@@ -62,6 +85,8 @@ def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
     if case.traffic.rate:  # Queueing scatters an open loop's rounds, whatever the machine does.
         checks["noisy-machine"] = findings.busy_machine
         left_out += ["drift"]
+    if case.workload.generation:  # Its tail is that of its tokens.
+        left_out += ["few-samples"]
     if plan.study.objective:
         left_out += ["few-samples", "imprecise"]
     if any(index in pair for pair in plan.study.pairs):

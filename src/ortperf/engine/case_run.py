@@ -17,6 +17,8 @@ from ortperf.worker.protocol import SaveOutputs, Time
 
 _FIRST_WARMUP_NS = 100_000_000  # The least in the first round, which cannot know how long a slow start lasts.
 _RUNS_TO_REACH_PEAK = 2  # The runtime plans a shape's memory in its first run, and allocates that in the second.
+_LONG_GENERATION_NS = 400_000_000
+_STEPS_TO_WARM_UP = 4
 _BLOCKS_BETWEEN_THINNINGS = 16
 _LONG_BLOCK_SAMPLES = 1000  # A Block with more is thinned at once.
 
@@ -126,12 +128,20 @@ class CaseRun:
         if self._needs_largest_set():
             block = self._run_untimed([self.rotation.largest_set] * _RUNS_TO_REACH_PEAK)
             self._record_first_run(self.rotation.largest_set, block.samples_ns[0])
-        if self._job.stopping.warmup_runs is None:
+        if self._is_long_generation():
+            self._ask(Time(runs=1, duration_ns=None, capacity=1, most_steps=_STEPS_TO_WARM_UP))
+        elif self._job.stopping.warmup_runs is None:
             self._warm_up_until_steady()
         else:
             self._warm_up_by_count(self._job.stopping.warmup_runs)
         if self._member.latency_ns is None:
             self.latency_ns = self._warm_latency_ns()
+
+    def _is_long_generation(self) -> bool:
+        """Its first one has warmed up the later steps. Only the prompt has run just once."""
+        script = self.case.workload.script
+        is_long = (self.replicate.first_run_ns or 0) > _LONG_GENERATION_NS
+        return bool(script and script.is_generation and is_long and self._job.stopping.warmup_runs is None)
 
     def _needs_largest_set(self) -> bool:
         """It sets the peak memory. Later rounds leave it out if it would take much of their time."""
@@ -152,7 +162,9 @@ class CaseRun:
         def time_window(duration_ns: int) -> Block:
             capacity = sample_cap.SAMPLES_PER_WARMUP_WINDOW
             same_work = [self.rotation.typical_set]
-            return self._ask(Time(runs=None, duration_ns=duration_ns, capacity=capacity, data_sets=same_work)).block
+            block = self._ask(Time(runs=None, duration_ns=duration_ns, capacity=capacity, data_sets=same_work)).block
+            block.parts = {}
+            return block
 
         most_ns = lengths.longest_warmup_ns(self._job)
         least_ns = self._member.slow_start_ns
@@ -277,6 +289,7 @@ class CaseRun:
             self._lead_in = []
         block = timing.block
         blocks = self.replicate.blocks
+        self.replicate.tokens = list(timing.tokens)
         block.cycle = cycle
         blocks.append(block)
         self.timed_runs += block.count
@@ -285,7 +298,7 @@ class CaseRun:
         self.latency_ns = max(1, self._latency_total_ns // self.timed_runs)
         if self.case.session.read_profile:
             self._profiled_runs.update(range(timing.session_runs - block.count, timing.session_runs))
-        if cycle % _BLOCKS_BETWEEN_THINNINGS == 0 or len(block.samples_ns) > _LONG_BLOCK_SAMPLES:
+        if cycle % _BLOCKS_BETWEEN_THINNINGS == 0 or len(block.samples_ns) > _LONG_BLOCK_SAMPLES or block.parts:
             sample_cap.thin(blocks, sample_cap.SAMPLES_PER_CASE // 2, random.Random(cycle))
 
     def end_profile(self) -> None:
@@ -297,6 +310,10 @@ class CaseRun:
     def save_outputs(self, data_set: int, path: str, run_again: bool) -> None:
         with self._awake():
             self.live_runner.save_outputs(SaveOutputs(data_set=data_set, path=path, run_again=run_again))
+
+    def rehearse(self, steps: int, path: str) -> None:
+        with self._awake():
+            self.live_runner.rehearse(steps, path)
 
     def read_placement(self) -> None:
         with self._awake():

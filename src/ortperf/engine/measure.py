@@ -40,7 +40,7 @@ class Watcher:
 
 def _why_unlike(case: Case, replicate: Replicate, first: Replicate | None) -> str | None:
     """Why a Replicate cannot be pooled with the Case's first, if it cannot."""
-    if path := changed_file(case.model):
+    if path := next(filter(None, map(changed_file, case.models)), None):
         return f"{path} changed while it was being measured. Measure it again, once nothing is writing to it."
     if first and replicate.blocks and (changes := changed_conditions(first.conditions, replicate.conditions)):
         return f"This round cannot be pooled with the earlier ones, since it differs in {', '.join(changes)}."

@@ -17,6 +17,11 @@ if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if o
 
 # Where the Cases do not fit in memory together, the base's outputs wait on disk, up to this much.
 _MOST_KEPT_BYTES = 2_000_000_000
+# How far a script is rehearsed. A lone generation is only searched for NaN and zeros.
+_MOST_TOKENS_COMPARED = 64
+_TOKENS_SCREENED = 4
+_LEAST_CHUNKS = 20
+_MOST_CHUNKS = 1000
 
 
 class OutputChecker:
@@ -82,6 +87,8 @@ class OutputChecker:
             run.replicate.sets_checked = 0
         for position in range(max((run.rotation.set_count for run in runs), default=0)):
             self._check_position(logs, position)
+            if self._base.case.workload.script:  # One rehearsal goes through the data sets in order.
+                break
             is_late = share_ns is not None and self._elapsed_ns() - began_ns >= share_ns
             if is_late or not self._can_go_on(runs, position + 1):
                 break
@@ -90,8 +97,11 @@ class OutputChecker:
         for run, log in logs.items():
             if run.runner and position < run.rotation.set_count:
                 with self._keeping_timings(run):
-                    self._check_set(run, log, run.rotation.order[position])
-                    run.replicate.sets_checked = position + 1
+                    if run.case.workload.script:
+                        self._check_script(run, log)
+                    else:
+                        self._check_set(run, log, run.rotation.order[position])
+                        run.replicate.sets_checked = position + 1
         if not self._base.replicate.alone:
             while self._base_files:
                 os.remove(self._base_files.popitem()[1])
@@ -130,8 +140,38 @@ class OutputChecker:
         elif run.case.has_data_of(self._base.case) and data_set in self._base_files:
             log.add_base(data_set, outputs, _read(self._base_files[data_set]), self._base.case)
 
+    def _rehearse(self, run: CaseRun, steps: int, name: str) -> str:
+        path = os.path.join(self._folder, name)
+        run.rehearse(steps, path)
+        return path
+
+    def _steps_to_check(self, run: CaseRun) -> int:
+        workload = run.case.workload
+        if workload.script and workload.script.vocabulary:
+            return _MOST_TOKENS_COMPARED if len(self._runs) > 1 and workload.generation else _TOKENS_SCREENED
+        return max(_LEAST_CHUNKS, min(workload.sets, _MOST_CHUNKS))
+
+    def _check_script(self, run: CaseRun, log: "OutputLog") -> None:
+        """Each step's results count as a data set. All Cases get the same tokens, and build their own state."""
+        is_base = run is self._base and len(self._runs) > 1
+        path = self._rehearse(run, self._steps_to_check(run), "base" if is_base else "case")
+        results = _read_all(path)
+        for step, outputs in enumerate(results):
+            log.add(step, outputs)
+        if is_base:
+            self._base_files[0] = path
+            log.add_repeat(results[0], _read(self._rehearse(run, 1, "repeat")))
+        elif run.case.has_data_of(self._base.case) and self._base_files:
+            for step, (outputs, base_outputs) in enumerate(zip(results, _read_all(self._base_files[0]), strict=False)):
+                log.add_base(step, outputs, base_outputs, self._base.case)
+        run.replicate.sets_checked = min(len(results), run.case.workload.sets)
+
 
 def _read(path: str) -> "Outputs":
+    return _read_all(path)[0]
+
+
+def _read_all(path: str) -> "list[Outputs]":
     from ortperf.runtime.arrays import map_arrays
 
-    return map_arrays(path)[0]
+    return map_arrays(path)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Self, TypeVar, cast
 
@@ -119,9 +120,10 @@ class WorkerProcess:
         self._send(request)
         return cast(Reply, self._receive(limit_s))
 
-    def load(self, model: str, session: SessionOptions) -> protocol.Loaded:
+    def load(self, model: str, session: SessionOptions, more_models: Sequence[str] = ()) -> protocol.Loaded:
+        request = protocol.Load(model=model, more_models=list(more_models), options=msgspec.to_builtins(session))
         try:
-            return self.ask(protocol.Load(model=model, options=msgspec.to_builtins(session)))
+            return self.ask(request)
         except RuntimeFailure as error:
             hints = [hint for symptom, hint in _LOAD_ERROR_HINTS.items() if symptom in str(error)]
             raise RuntimeFailure("\n".join([str(error), *hints])) from None

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -30,6 +30,7 @@ class Timing(NamedTuple):
     process_cpu_ns: int
     peak_rss_bytes: int
     lead_in_ns: Sequence[int] = ()
+    tokens: Sequence[int] = ()
 
 
 class TimingInterrupted(KeyboardInterrupt):
@@ -56,10 +57,13 @@ class Runner(Protocol):
 
     def time(self, request: protocol.Time) -> Timing: ...
 
-    def end_profile(self, timed_runs: Container[int]) -> Profile:
+    def end_profile(self, timed_runs: Collection[int]) -> Profile:
         """Runs are numbered from the session's first."""
 
     def save_outputs(self, request: protocol.SaveOutputs) -> None: ...
+
+    def rehearse(self, steps: int, path: str) -> None:
+        """Saves the results of a script's first steps."""
 
     def placement(self) -> protocol.Placement:
         """It may replace the session, so it comes last."""
@@ -77,7 +81,7 @@ StartRunner = Callable[[Case, float | None], Runner]
 
 def _timing(reply: protocol.Timed) -> Timing:
     block = msgspec.convert(reply.block, Block)
-    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes, reply.lead_in_ns)
+    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes, reply.lead_in_ns, reply.tokens)
 
 
 def _planned_seconds(request: protocol.Time) -> float:
@@ -97,6 +101,7 @@ class WorkerRunner:
         self._case = case
         self._session = case.session
         self._timeout_s = timeout_s
+        self._steps = case.workload.script.steps if case.workload.script else 1  # The inferences in a timed unit.
         self._process = worker or WorkerProcess(case.session, timeout_s)
 
     def wait_until_started(self) -> protocol.Started:
@@ -105,11 +110,15 @@ class WorkerRunner:
     def load(self, threads: int, record_placement: bool) -> protocol.Loaded:
         self._session = replace(self._session, threads=threads)
         config = {RECORD_PLACEMENT: "1"} if record_placement else {}
-        return self._process.load(self._case.model.path, replace(self._session, config=config | self._session.config))
+        session = replace(self._session, config=config | self._session.config)
+        return self._process.load(self._case.model.path, session, [model.path for model in self._case.more_models])
 
     def feed(self, rotation: list[int]) -> None:
         case = self._case
-        self._process.ask(protocol.Feed(data_file=case.workload.file, callers=case.traffic.callers, rotation=rotation))
+        script = msgspec.to_builtins(case.workload.script)
+        self._process.ask(
+            protocol.Feed(data_file=case.workload.file, callers=case.traffic.callers, rotation=rotation, script=script)
+        )
 
     def time(self, request: protocol.Time) -> Timing:
         try:
@@ -125,7 +134,7 @@ class WorkerRunner:
             raise RuntimeFailure("The worker was told to stop by SIGUSR1.")
         timing = _timing(reply)
         longest_run_ns = timing.block.queue.service_max_ns if timing.block.queue else timing.block.max_ns
-        if self._timeout_s and max([longest_run_ns, *timing.lead_in_ns]) > self._timeout_s * 1e9:
+        if self._timeout_s and max([longest_run_ns, *timing.lead_in_ns]) > self._steps * self._timeout_s * 1e9:
             raise self._timeout_error("")
         return timing
 
@@ -145,7 +154,7 @@ class WorkerRunner:
         if not self._timeout_s:
             return None
         overrunning_runs = (2 if request.settle_ns else 1) + len(request.lead_in or ())
-        return _planned_seconds(request) + overrunning_runs * self._timeout_s + _REPLY_SLACK_S
+        return _planned_seconds(request) + overrunning_runs * self._steps * self._timeout_s + _REPLY_SLACK_S
 
     def _timeout_error(self, log: str) -> RuntimeFailure:
         return RuntimeFailure(
@@ -153,20 +162,37 @@ class WorkerRunner:
             f"if it loops, check the inputs that control the loop (--value).{log}"
         )
 
-    def end_profile(self, timed_runs: Container[int]) -> Profile:
-        file = self._process.ask(protocol.EndProfile())
-        if not file or not self._session.read_profile:
-            return Profile(file, [])
+    def end_profile(self, timed_runs: Collection[int]) -> Profile:
+        files = self._process.ask(protocol.EndProfile())
+        if not all(files) or not self._session.read_profile:
+            return Profile(files[0], [])
         from ortperf.analysis.traces import node_times  # Few measurements need it.
 
-        return Profile(file, node_times(file, timed_runs))
+        runs_by_file = {file: self._session_runs(model, timed_runs) for model, file in enumerate(files)}
+        timed_files = [file for file, runs in runs_by_file.items() if runs]
+        nodes = [node for file in timed_files for node in node_times(file, runs_by_file[file])]
+        return Profile(timed_files[0] if timed_files else files[0], nodes)
+
+    def _session_runs(self, model: int, units: Collection[int]) -> Collection[int]:
+        """The numbers of one session's runs within these timed units."""
+        script = self._case.workload.script
+        if script is None:
+            return units
+        before = sum(phase.steps for phase in script.setup if phase.model == model)
+        in_unit = sum(phase.steps for phase in script.phases if phase.model == model)
+        return {before + unit * in_unit + run for unit in units for run in range(in_unit)}
 
     def save_outputs(self, request: protocol.SaveOutputs) -> None:
         self._process.ask(request)
 
+    def rehearse(self, steps: int, path: str) -> None:
+        workload = self._case.workload
+        script = msgspec.to_builtins(workload.script)
+        self._process.ask(protocol.Rehearse(data_file=workload.file, script=script, steps=steps, path=path))
+
     def placement(self) -> protocol.Placement:
         placement = self._process.ask(protocol.ReadPlacement())
-        if not placement.nodes_by_provider and self._session.provider != "cpu":
+        if not placement.nodes_by_provider and self._session.provider != "cpu" and not self._case.workload.script:
             placement.nodes_by_provider = self._placement_from_profile()
         return placement
 
@@ -178,7 +204,7 @@ class WorkerRunner:
             profiled = replace(self._session, profile_prefix=f"{folder}/", optimised_path=None)
             self._process.load(self._case.model.path, profiled)
             self._process.ask(protocol.RunOnce(data_file=self._case.workload.file))
-            return nodes_by_provider(self._process.ask(protocol.EndProfile()))
+            return nodes_by_provider(self._process.ask(protocol.EndProfile())[0])
 
     def keep_on(self, cpu: int) -> None:
         self._process.keep_on(cpu)

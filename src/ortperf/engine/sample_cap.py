@@ -37,6 +37,8 @@ def thin(blocks: Sequence[Block], cap: int, rng: random.Random) -> None:
 
     Two sides of a comparison with equal Blocks and equal seeds keep the same runs, so their samples stay paired.
     """
+    for name in blocks[0].parts if blocks else ():
+        thin([block.parts[name] for block in blocks], cap, rng)
     while sum(len(block.samples_ns) for block in blocks) > cap:
         divisible = [block for block in blocks if len(block.samples_ns) > 1]
         if not divisible:

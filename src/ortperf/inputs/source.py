@@ -18,7 +18,9 @@ from ortperf.inputs.recipes import Recipe, why_degenerate
 from ortperf.inputs.test_data import DataSet, read_set
 from ortperf.inputs.test_folders import note_on_sets, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
+from ortperf.model.config import Config
 from ortperf.model.load import Model
+from ortperf.model.state import find_state
 from ortperf.runtime.arrays import Value
 from ortperf.schema.options import InputOptions, TrialPolicy
 from ortperf.schema.plan import InputInfo, InputSize, Workload
@@ -210,6 +212,7 @@ def gather(
     trial: Trial | None = None,
     when: TrialPolicy = "doubt",
     arrays: Sequence[Mapping[str, object]] | None = None,
+    given_state: Mapping[str, str] | None = None,
 ) -> Data:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
@@ -238,6 +241,9 @@ def gather(
     workload = _describe(first, sets[0], given[0].name, options)
     workload.error = next(filter(None, errors), None)
     workload.sets = len(sets)
+    workload.state = find_state(
+        first.generator.graph, model.inputs, model.outputs, Config(model.folder), given_state or {}
+    )
     workload.set_names = _set_names(given)
     workload.read_files = [str(file.absolute()) for data_set in given for file in data_set.files]
     reading_notes = [note for data_set in given for note in data_set.notes]

@@ -1,9 +1,11 @@
 """Models on the Hugging Face Hub, and in its cache."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,12 +27,25 @@ class HubPath(NamedTuple):
 
     def download(self) -> Path:
         """The file's path in the Hub's cache."""
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import hf_hub_download
+
+        with self._explaining_errors():
+            return Path(hf_hub_download(self.repository, self.path, repo_type=self.kind, revision=self.revision))
+
+    def repository_files(self) -> list[str]:
+        from huggingface_hub import list_repo_files
+
+        with self._explaining_errors():
+            return list(list_repo_files(self.repository, repo_type=self.kind, revision=self.revision))
+
+    @contextlib.contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        from huggingface_hub import errors
 
         try:
-            return Path(hf_hub_download(self.repository, self.path, repo_type=self.kind, revision=self.revision))
+            yield
         except errors.RemoteEntryNotFoundError:
-            raise NotOnHub(f"The repository {self.repository} has no file {self.path}. Check its name.") from None
+            raise ModelError(f"The repository {self.repository} has no file {self.path}. Check its name.") from None
         except errors.RevisionNotFoundError:
             raise ModelError(f"The repository {self.repository} has no revision '{self.revision}'.") from None
         except errors.RepositoryNotFoundError:
@@ -38,14 +53,11 @@ class HubPath(NamedTuple):
                 f"The Hub shows no repository {self.repository}. Check its name. A private or gated one needs HF_TOKEN."
             ) from None
         except Exception as error:  # The client's other errors have no common base.
+            wanted = self.path or "A list of files"
             detail = " ".join(str(error).split())
             raise ModelError(
-                f"{self.path} could not be downloaded from {self.repository}. Check the network. ({detail})"
+                f"{wanted} could not be fetched from {self.repository}. Check the network. ({detail})"
             ) from None
-
-
-class NotOnHub(ModelError):
-    """The repository has no such file."""
 
 
 def parse_uri(uri: str) -> HubPath:

@@ -126,7 +126,9 @@ def _model_in_folder(folder: Path) -> Path:
         if len(files) == 1 or file.stem == "model":
             return file
     content = f"several models ({', '.join(file.name for file in files)})" if files else "no .onnx or .ort file"
-    raise ModelError(f"The folder {folder} holds {content}. Name the model's file.")
+    has_decoder = any("decoder" in file.name for file in files)
+    advice = " 'ortperf generate' takes a whole folder of an encoder and decoders." if has_decoder else ""
+    raise ModelError(f"The folder {folder} holds {content}. Name the model's file.{advice}")
 
 
 def locate_model(source: Source) -> Path:

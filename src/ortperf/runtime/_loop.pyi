@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from ortperf.runtime.api import Api
 
 def was_stopped() -> bool: ...
@@ -30,7 +32,26 @@ class Arrivals:
     ) -> None: ...
     def unfinished(self) -> int: ...
 
+class Player:
+    first_tokens: Tally
+    later_tokens: Tally
+    most_steps: int
+    def __init__(
+        self,
+        api: Api,
+        slots: list[tuple[int, bool]],
+        steps: Sequence[object],
+        steps_per_set: int,
+        restarts: bool,
+        table: tuple[int, ...] | None,
+        fence: tuple[int, int] | None,
+    ) -> None: ...
+    def step(self, index: int) -> None: ...
+    def value(self, slot: int) -> int: ...
+    def release_outputs(self) -> None: ...
+
 class Caller:
+    player: Player | None
     last_set: int
     runs: int
     def __init__(

@@ -5,9 +5,10 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock,
 )
 from libc.math cimport log
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdio cimport FILE, fclose, fwrite
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 
 from ortperf.runtime.calls cimport *
 
@@ -259,11 +260,15 @@ cdef inline bint wait_until(int64_t due_ns) noexcept nogil:
     return not stop_asked
 
 
+include "loop/player.pxi"
+
+
 @cython.final
 cdef class Caller:
     """One thread's way to run a session. It holds the outputs of its last run, and of no other.
 
     With one data set, each run writes into the last one's tensors. With several, each run takes fresh ones.
+    If it has a `player`, that does the work of a run.
     """
 
     cdef RunCall run
@@ -283,6 +288,7 @@ cdef class Caller:
     cdef FILE* spool
     cdef object api
     cdef object name_owners  # The C strings point into these.
+    cdef public Player player
     cdef readonly uint32_t last_set
     cdef readonly int64_t runs
 
@@ -389,7 +395,12 @@ cdef class Caller:
         return status
 
     cdef inline Status time_run(self, uint32_t data_set, RunClock* clock) noexcept nogil:
-        cdef Status status = self.attempt_run(data_set, clock)
+        cdef Status status
+        if self.player is not None:
+            self.last_set = data_set
+            self.runs += 1
+            return self.player.play(data_set, clock)
+        status = self.attempt_run(data_set, clock)
         if status != NULL and self.reuses_outputs:
             # An output may have changed shape. Take fresh ones from now on; a real fault fails again.
             self.release_status(status)

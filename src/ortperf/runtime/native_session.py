@@ -8,7 +8,7 @@ import time
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime import _log
 from ortperf.runtime.api import DEFAULT_MEMORY_TYPE, DEVICE_ALLOCATOR, Api, encoded, pointer_array, text_array, text_at
-from ortperf.runtime.ports import api_number, session_ports
+from ortperf.runtime.ports import api_number, byte_count, session_ports
 from ortperf.runtime.providers import append_providers, device_memory_name, short_name
 from ortperf.runtime.values import create_value, read_value
 from ortperf.system import native_path
@@ -251,13 +251,25 @@ def create_fence(session: NativeSession, settings: SessionOptions, memories: lis
         return None
     if not api.has("CopyTensors"):
         raise RuntimeFailure("IO binding on this provider needs ONNX Runtime 1.23 or newer, to wait for the device.")
-    device_allocator = api.call_for_pointer("CreateAllocator", session.handle, device_memories[0])
-    return _create_one_float(api, device_allocator), _create_one_float(api, api.allocator)
+    return create_tensor_in(session, device_memories[0], "float32", [1]), create_tensor_in(
+        session, api.cpu_memory, "float32", [1]
+    )
 
 
-def _create_one_float(api: Api, allocator: int) -> int:
-    sizes = (ctypes.c_int64 * 1)(1)
-    return api.call_for_pointer("CreateTensorAsOrtValue", allocator, sizes, len(sizes), api_number("float32"))
+def memory_name_of(api: Api, memory: int) -> str:
+    return text_at(api.call_for_pointer("MemoryInfoGetName", memory))
+
+
+def create_tensor_in(session: NativeSession, memory: int, dtype: str, shape: list[int]) -> int:
+    """A tensor that is never released. On the CPU it holds zeros."""
+    api = session.api
+    is_on_cpu = api.call_for_int("MemoryInfoGetDeviceType", memory) == _CPU_DEVICE
+    allocator = api.allocator if is_on_cpu else api.call_for_pointer("CreateAllocator", session.handle, memory)
+    sizes = (ctypes.c_int64 * len(shape))(*shape)
+    value = api.call_for_pointer("CreateTensorAsOrtValue", allocator, sizes, len(sizes), api_number(dtype))
+    if is_on_cpu:
+        ctypes.memset(api.call_for_pointer("GetTensorMutableData", value), 0, byte_count(dtype, shape))
+    return value
 
 
 def bound_memory_names(session: NativeSession, binding: int) -> list[str]:
@@ -268,6 +280,6 @@ def bound_memory_names(session: NativeSession, binding: int) -> list[str]:
     for port, value in zip(session.outputs, values, strict=False):
         if port.kind == "tensor" and api.call_for_int("HasValue", value):
             memory = api.call_for_pointer("GetTensorMemoryInfo", value)
-            names.append(text_at(api.call_for_pointer("MemoryInfoGetName", memory)))
+            names.append(memory_name_of(api, memory))
         api.call("ReleaseValue", value)
     return names

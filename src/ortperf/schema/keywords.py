@@ -95,8 +95,8 @@ class BindingsKeywords(InputKeywords, RuntimeKeywords, TimeLimitKeywords, total=
     """The keywords of `bindings`."""
 
 
-class ProfileKeywords(InputKeywords, SessionKeywords, TimeLimitKeywords, total=False):
-    """The keywords of `profile`, which every other study takes too."""
+class StudyKeywords(InputKeywords, SessionKeywords, TimeLimitKeywords, total=False):
+    """The keywords that every study takes."""
 
     fix_dims: bool | None
     """Also tell the runtime the sizes, so that it can optimise for them."""
@@ -112,7 +112,21 @@ class ProfileKeywords(InputKeywords, SessionKeywords, TimeLimitKeywords, total=F
     """The relative difference allowed, on top of `atol`."""
 
 
-class MeasuringKeywords(ProfileKeywords, total=False):
+class StateKeywords(TypedDict, total=False):
+    state: Mapping[str, str] | Sequence[str] | str | None
+    """The input that each output feeds, where that is not found: {"new_*": "old_*"}."""
+
+
+class PromptKeywords(StateKeywords, total=False):
+    prompt: int | None
+    """The tokens in the prompt."""
+
+
+class ProfileKeywords(StudyKeywords, PromptKeywords, total=False):
+    """The keywords of `profile`. With `prompt`, a decoder's prefill and decode are profiled apart."""
+
+
+class MeasuringKeywords(StudyKeywords, total=False):
     precision: Share | None
     """Stop when the 95% interval is this narrow."""
     callers: int | None
@@ -133,6 +147,22 @@ class CompareKeywords(MeasuringKeywords, total=False):
 
     fail_above: Share | None
     """Make `exit_code` 3 if a case is shown to be slower by more than this, and 5 if that is undecided."""
+
+
+class GenerateKeywords(CompareKeywords, PromptKeywords, total=False):
+    """The keywords of `generate`."""
+
+    tokens: int | None
+    """The tokens to make, with the first."""
+    greedy: bool | None
+    """Feed back the model's own top token, in place of seeded ones."""
+
+
+class StreamKeywords(CompareKeywords, StateKeywords, total=False):
+    """The keywords of `stream`."""
+
+    hop: Seconds | None
+    """The time that one chunk advances, such as "32ms"."""
 
 
 class SweepKeywords(MeasuringKeywords, total=False):

@@ -59,6 +59,8 @@ class Block(Struct, kw_only=True):
     at_ns: Count = 0  # Since the round began.
     cycle: Count = 0  # The Blocks of one cycle of a round are paired.
     queue: Queue | None = None
+    # In a generation: the times of its "first_token" and of each later "token", whose data set is its number.
+    parts: "dict[str, Block]" = {}
 
 
 class FirstRun(Struct, kw_only=True):
@@ -162,6 +164,7 @@ class Replicate(Struct, kw_only=True):
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
+    tokens: list[int] = []  # What a greedy generation made of its first prompt.
     nodes: list[NodeTime] = []
     profile_file: str | None = None
     error: str | None = None

@@ -5,7 +5,7 @@ To add a figure that each round gives once, add a row here, a field to Replicate
 
 from typing import Literal, NamedTuple
 
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Latency
+from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Latency, Record
 from ortperf.units import percentile_name
 
 Unit = Literal["seconds", "bytes", "per-second", "cores"]
@@ -23,6 +23,9 @@ Aggregation = Literal[
     "peak",  # The same, but only of the rounds that met the most demanding data set.
 ]
 
+_SAMPLES = ("samples_ns",)
+_BUSY = ("count", "total_ns")
+
 
 class Metric(NamedTuple):
     """One figure of a Case."""
@@ -35,6 +38,7 @@ class Metric(NamedTuple):
     source: tuple[str, ...]  # Fields whose names end in _ns are converted to seconds.
     ratio_field: str | None = None  # The field of Comparison that holds its ratio. "metrics" holds any number, by name.
     level: float | None = None  # Of a quantile.
+    part: str | None = None  # It is of this part of each Block, and a field of the Case's `generation`.
 
     @property
     def is_latency(self) -> bool:
@@ -50,8 +54,14 @@ class Metric(NamedTuple):
         return f"{self.name}_s" if self.is_latency else self.name
 
     def of(self, case: CaseSummary) -> Estimate | None:
-        estimate: Estimate | None = getattr(case.latency_s if self.is_latency else case, self.name)
+        estimate: Estimate | None = getattr(self.record_in(case), self.name, None)
         return estimate
+
+    def record_in(self, case: CaseSummary) -> Record | None:
+        """What holds its field. None if the Case cannot have this figure."""
+        if self.part:
+            return case.generation
+        return case.latency_s if self.is_latency else case
 
     def ratio_in(self, comparison: Comparison) -> Estimate | None:
         """The figure of the comparison's Case over that of its base."""
@@ -66,14 +76,14 @@ class Metric(NamedTuple):
 
 def _percentile(name: str, ratio_field: str | None = None) -> Metric:
     label = percentile_name(name)
-    return Metric(name, label, "seconds", "lower", "quantile", ("samples_ns",), ratio_field, PERCENTILES[name])
+    return Metric(name, label, "seconds", "lower", "quantile", _SAMPLES, ratio_field, PERCENTILES[name])
 
 
 # The order is that of the CSV's columns, so a new row goes last.
 _ROWS = [
     Metric("min", "min", "seconds", "lower", "minimum", ("min_ns",)),
     # With several data sets, or with throughput as the goal, `ratio` is of something else: see analysis/ratios.py.
-    Metric("median", "median", "seconds", "lower", "median", ("samples_ns",), "ratio"),
+    Metric("median", "median", "seconds", "lower", "median", _SAMPLES, "ratio"),
     Metric("mean", "mean", "seconds", "lower", "ratio-of-totals", ("total_ns", "count"), "metrics"),
     _percentile("p75"),
     _percentile("p90", "metrics"),
@@ -91,6 +101,13 @@ _ROWS = [
     Metric("items_per_s", "items", "per-second", "higher", "ratio-of-items", ("count", "wall_ns")),
     Metric("cpu_per_run_s", "CPU time a run", "seconds", "lower", "ratio-of-totals", ("cpu_ns", "count")),
     Metric("load_cpu_s", "CPU time to load", "seconds", "lower", "once-a-round", ("load_cpu_ns",)),
+    Metric("first_token_s", "first token", "seconds", "lower", "median", _SAMPLES, "metrics", part="first_token"),
+    Metric("token_s", "later token", "seconds", "lower", "median", _SAMPLES, "metrics", part="token"),
+    Metric("token_p90_s", "token p90", "seconds", "lower", "quantile", _SAMPLES, level=0.9, part="token"),
+    Metric("token_p99_s", "token p99", "seconds", "lower", "quantile", _SAMPLES, level=0.99, part="token"),
+    Metric("prefill_tokens_per_s", "prefill", "per-second", "higher", "ratio-of-items", _BUSY, part="first_token"),
+    Metric("tokens_per_s", "decode", "per-second", "higher", "ratio-of-items", _BUSY, part="token"),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}
+PART_RATIOS = [metric for metric in _ROWS if metric.part and metric.ratio_field]  # What decides between generations.

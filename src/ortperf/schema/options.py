@@ -20,6 +20,7 @@ _PERCENTILE_SYNONYMS = {"p50": "median", "p99.9": "p999"}
 _OBJECTIVE = re.compile(r"\s*(?P<percentile>median|p[0-9.]+)\s*<=?\s*(?P<limit>.*[a-zµ])\s*")
 
 _read_threads = parsing.whole(0, limits.THREADS)
+_read_tokens = parsing.whole(1, limits.TOKENS)
 
 
 class Objective(Struct, kw_only=True):
@@ -100,6 +101,32 @@ class InputOptions(Struct, kw_only=True):
     free_size: int | None = None  # Replaces the usual sizes of the dimensions left free.
     shape_sets: list[dict[str, list[int]]] = []  # Several `shapes`, a data set for each.
     skip_bad_outputs: bool = False  # Expected outputs that cannot be read are left out, with a note.
+
+
+class SequenceOptions(Struct, kw_only=True):
+    """How a model that carries state is driven."""
+
+    prompt: Annotated[
+        int | None,
+        Option("The tokens in the prompt.", "N", _read_tokens, default="128, or what fits the model"),
+    ] = None
+    tokens: Annotated[
+        int | None,
+        Option("The tokens to make, with the first.", "N", _read_tokens, default="64, or what fits the model"),
+    ] = None
+    greedy: Annotated[bool, Option("Feed back the model's own top token, in place of seeded ones.")] = False
+    state: Annotated[
+        dict[str, str],
+        Option(
+            "An output that feeds an input, where that is not found. * is a wildcard.",
+            "OUT=IN",
+            parsing.pairs(parsing.text),
+            repeats=True,
+        ),
+    ] = {}
+    hop: Annotated[
+        float | None, Option("The time that one chunk advances, such as 32ms.", "SECONDS", parsing.seconds)
+    ] = None
 
 
 class SessionOptions(Struct, kw_only=True):
@@ -286,6 +313,7 @@ class StudyOptions(Struct, kw_only=True):
 
 # Every group of options, by its field in studies.options.Options, with its heading in help.
 GROUPS: dict[str, tuple[type[Struct], str]] = {
+    "sequence": (SequenceOptions, "Sequence"),
     "inputs": (InputOptions, "Inputs"),
     "session": (SessionOptions, "Session"),
     "compilation": (Compilation, "Session"),

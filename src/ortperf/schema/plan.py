@@ -6,10 +6,20 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ortperf.schema.options import Goal, InputOptions, Objective, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import (
+    Goal,
+    InputOptions,
+    Objective,
+    SequenceOptions,
+    SessionOptions,
+    Stopping,
+    Tolerance,
+    Traffic,
+)
+from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 Setting = bool | int | float | str
-StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile"]
+StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream"]
 Role = Literal[
     "measured",  # What the user asked about.
     "back-to-back",  # A load test's reference.
@@ -80,12 +90,20 @@ class Workload(Struct, kw_only=True):
     size_of_set: list[int] = []  # For each data set, an index into `sizes`.
     generated: bool = False  # No input came from the user's data.
     plain: bool = False  # It was copied unread. Its outputs are only described if they fail a quick screen.
+    state: list[StatePair] = []
+    script: Script | None = None  # None where a timed unit is one run.
+    generation: GenerationInfo | None = None
+    hop_s: float | None = None  # The length of sound that one unit covers.
 
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0
 
     def set_name(self, data_set: int) -> str:
-        """Empty for a lone set that was generated."""
+        """Empty for a lone set that was generated. A script's outputs are checked step by step."""
+        if self.script and self.script.is_generation:
+            return f"step {data_set + 1}"
+        if self.script and self.sets == 1:
+            return f"chunk {data_set + 1}"
         if data_set < len(self.set_names) and self.set_names[data_set]:
             return self.set_names[data_set]
         return f"set {data_set}" if self.sets > 1 else ""
@@ -96,8 +114,10 @@ class Case(Struct, kw_only=True):
 
     label: str
     model: ModelFile
+    more_models: list[ModelFile] = []  # Those that a script also runs, such as an encoder.
     settings: dict[str, Setting] = {}  # What sets this Case apart from the others.
     input_options: InputOptions = field(default_factory=InputOptions)
+    sequence: SequenceOptions = field(default_factory=SequenceOptions)
     session: SessionOptions = field(default_factory=SessionOptions)
     traffic: Traffic = field(default_factory=Traffic)
     tolerance: Tolerance = field(default_factory=Tolerance)
@@ -106,6 +126,14 @@ class Case(Struct, kw_only=True):
     role: Role = "measured"
     stage: str = ""  # Follows from the role. Programs written for format 1 read it.
     helps: int | None = None  # The Case of a profile that this one is measured for.
+
+    @property
+    def models(self) -> list[ModelFile]:
+        return [self.model, *self.more_models]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(model.size_bytes for model in self.models)
 
     @property
     def is_main(self) -> bool:
@@ -142,7 +170,8 @@ class Case(Struct, kw_only=True):
     def source_files(self) -> list[str]:
         """The user's files that this Case reads, which no output may replace."""
         libraries = [*self.session.custom_ops, *self.session.plugins.values(), *filter(None, [self.session.runtime])]
-        return [*self.model.files, self.model.source, *libraries, *self.workload.read_files]
+        model_files = [file for model in self.models for file in model.files]
+        return [*model_files, self.model.source, *libraries, *self.workload.read_files]
 
 
 class Study(Struct, kw_only=True):

@@ -30,6 +30,7 @@ FindingCode = Literal[
     "cpu-fallback",
     "sets-not-covered",
     "new-shape",
+    "no-cache",
     # How far the timings can be trusted.
     "few-samples",
     "imprecise",
@@ -159,6 +160,35 @@ class SetLatency(Record, kw_only=True):
     median_s: float
 
 
+class TokenTime(Record, kw_only=True):
+    context: int  # The tokens that the model has before this step. In a band of steps, at its middle.
+    median_s: float
+
+
+class Generation(Record, kw_only=True):
+    """The first token's time includes any encoder and the prompt. The other figures are of the later tokens."""
+
+    prompt_tokens: int
+    new_tokens: int
+    batch: int = 1
+    first_token_s: Estimate | None = None
+    token_s: Estimate | None = None
+    token_p90_s: Estimate | None = None
+    token_p99_s: Estimate | None = None
+    prefill_tokens_per_s: Estimate | None = None
+    tokens_per_s: Estimate | None = None
+    by_context: list[TokenTime] = []
+    cache_bytes_per_token: int | None = None
+    verified: bool | None = None
+    tokens: list[int] | None = None  # With --greedy.
+    text: str | None = None
+
+
+class Stream(Record, kw_only=True):
+    hop_s: float | None = None
+    real_time_factor: Estimate | None = None  # The median latency over the hop. Below 1 keeps up.
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
@@ -183,6 +213,9 @@ class CaseSummary(Record, kw_only=True):
     latency_s: Latency = field(default_factory=Latency)
     throughput_per_s: Estimate | None = None
     items_per_s: Estimate | None = None
+    generation: Generation | None = None
+    stream: Stream | None = None
+    state: dict[str, str] = {}  # The input that each output feeds.
     queueing: Queueing | None = None
     meets_slo: bool | None = None  # None also where it seems to, but that is not shown.
     load_s: Estimate | None = None
@@ -238,7 +271,7 @@ class Comparison(Record, kw_only=True):
     ratio: Estimate | None
     verdict: Verdict
     paired: bool = True
-    metrics: dict[str, MetricRatio] = {}  # By the name of the metric: the mean and p90.
+    metrics: dict[str, MetricRatio] = {}  # By the name of the metric: the mean, p90, and a generation's parts.
     sets_compared: int | None = None  # The data sets that both sides timed, where they share several.
     set_to_blame: SetToBlame | None = None
     different_work: str | None = None  # How the inputs of the two sides differ, if the user did not vary them.

@@ -54,19 +54,35 @@ def _without_names(options: Options, names: set[str]) -> Options:
     return replace(options, inputs=inputs)
 
 
-def case_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
-    """Models as given, then the varied values as given. A model ignores input options that only the others know."""
-    all_names = {name for model in models for name in _names_in(model)}
+def labelled_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
+    """Models as given, then the varied values as given."""
     specs = []
     for model_name, model in zip(short_names([model.file.source for model in models]), models, strict=True):
-        foreign_names = all_names - _names_in(model)
         for settings, changed in combinations(options):
             words = [f"{key}={value}" for key, value in settings.items()]
             if len(models) > 1 or not settings:
                 words.insert(0, model_name)
-            specs.append(CaseSpec(" ".join(words), model, settings, _without_names(changed, foreign_names)))
+            specs.append(CaseSpec(" ".join(words), model, settings, changed))
     labels = numbered_if_equal([spec.label for spec in specs])
     return [spec._replace(label=label) for spec, label in zip(specs, labels, strict=True)]
+
+
+def case_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
+    """As `labelled_specs`, but a model ignores input options that only the others know."""
+    names_by_path = {model.file.path: _names_in(model) for model in models}
+    all_names = {name for names in names_by_path.values() for name in names}
+    return [
+        spec._replace(options=_without_names(spec.options, all_names - names_by_path[spec.model.file.path]))
+        for spec in labelled_specs(models, options)
+    ]
+
+
+def alike_groups(cases: Sequence[Case]) -> list[list[int]]:
+    """The indexes of the Cases whose inputs were not varied between them."""
+    groups: dict[str, list[int]] = {}
+    for index, case in enumerate(cases):
+        groups.setdefault(repr(varied_inputs(case.settings)), []).append(index)
+    return list(groups.values())
 
 
 def case_or_failure(preparer: Preparer, spec: CaseSpec) -> Case:

@@ -24,6 +24,7 @@ class Declaration(NamedTuple):
     refused: tuple[str, ...] = ()
     tolerates_failures: bool = False  # It succeeds if any of its Cases does.
     keeps_given_options: bool = False  # It varies the options that were not given, so giving a default matters.
+    stretched_limit_s: float = 60.0  # How far the default time limit may stretch for a slow model.
 
 
 def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -32,6 +33,7 @@ def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, 
 
 _OPEN_LOOP = ("rate", "arrivals")
 _CLOSED_LOOP = _fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=_OPEN_LOOP)
+_GENERATION_LOOP = tuple(field for field in _CLOSED_LOOP if field != "fix_dims")  # Its sizes change at every step.
 
 RUN = Declaration(
     name="run",
@@ -115,18 +117,60 @@ PROFILE = Declaration(
     name="profile",
     help="""Show where the time goes, or where two models differ.
 
+    With --prompt, a language model's prefill and decode are profiled apart.
+
     \b
     Examples:
       ortperf profile model.onnx --trace trace.json
+      ortperf profile smollm2/ --prompt 128
       ortperf profile model.onnx model_quantized.onnx --html difference.html
     """,
-    options=("vary", "trace", *_fields(InputOptions, SessionOptions, Stopping, Tolerance, without=("precision",))),
+    default_texts={"prompt": "none"},
+    options=(
+        "vary",
+        "trace",
+        "prompt",
+        "state",
+        *_fields(InputOptions, SessionOptions, Stopping, Tolerance, without=("precision",)),
+    ),
     models="several",
     refused=("rate", "callers"),
 )
 
+GENERATE = Declaration(
+    name="generate",
+    help="""Time whole generations: the first token, tokens a second and memory.
+
+    MODEL is a decoder, a folder with any encoder and decoders, or hf://OWNER/REPO[/FOLDER]. Several are compared.
+
+    \b
+    Examples:
+      ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
+      ortperf generate whisper-tiny/ --greedy
+    """,
+    options=("prompt", "tokens", "greedy", "state", "vary", *_GENERATION_LOOP, "fail_above"),
+    models="several",
+    defaults={"max_time": 20.0},
+    default_texts={"max_time": "20 for each prompt"},
+    refused=("rate", "fix_dims"),
+    stretched_limit_s=40.0,  # With the proof and the output check, that is about a minute.
+)
+
+STREAM = Declaration(
+    name="stream",
+    help="""Time a model that carries state from chunk to chunk. Several are compared.
+
+    \b
+    Example:
+      ortperf stream silero_vad.onnx --shape input=1x576 --hop 32ms
+    """,
+    options=("hop", "state", "vary", *_CLOSED_LOOP, "fail_above"),
+    models="several",
+    refused=("rate",),
+)
+
 # The studies that return a Result, by name.
-STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE)}
+STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM)}
 
 INPUTS = Declaration(
     name="inputs",
@@ -138,7 +182,7 @@ INPUTS = Declaration(
     Example:
       ortperf inputs model.onnx --dim batch=8 --save inputs.npz
     """,
-    options=("save", *_fields(InputOptions), "runtime", "custom_ops"),
+    options=("save", "state", *_fields(InputOptions), "runtime", "custom_ops"),
 )
 
 BINDINGS = Declaration(

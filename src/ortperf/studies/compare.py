@@ -8,17 +8,15 @@ from ortperf.errors import UsageError
 from ortperf.schema import limits
 from ortperf.schema.keywords import CompareKeywords, ModelSource, Vary
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import COMPARE
 from ortperf.studies.context import Context
+from ortperf.studies.paired import apply_checks
 from ortperf.studies.result import Result
 from ortperf.studies.saved import saved_results, side_by_side
 from ortperf.studies.vary import case_count, varied_machines
-
-_LIMIT_TO_PRECISION = 3  # A gate is mostly decided once the interval is this many times narrower than its limit.
 
 
 def compare(
@@ -71,7 +69,5 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(
             f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
         )
-    if options.study.fail_above and "precision" not in options.given:
-        options.stopping.precision = options.study.fail_above / _LIMIT_TO_PRECISION
-    context.study.check_outputs = options.tolerance != Tolerance()
+    apply_checks(context)
     return context.prepare_and_measure(_plan)

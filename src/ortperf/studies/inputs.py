@@ -1,10 +1,13 @@
 """Which inputs would be used, and why?"""
 
+import os
 from pathlib import Path
 
 from ortperf.errors import ResultFileError
 from ortperf.files import check_writable, refuse_overwriting, write_atomically
 from ortperf.inputs.write import message_bytes, npz_bytes
+from ortperf.model.decoder_files import locate_decoder
+from ortperf.model.load import models_in
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port
 from ortperf.schema.plan import Case
@@ -54,10 +57,22 @@ def _save(target: Path, case: Case, ports: list[Port]) -> None:
         write_atomically(path, content)
 
 
+def _file_to_show(model: object) -> object:
+    """Of a folder with an encoder and decoders, the decoder that `generate` would use."""
+    if (
+        isinstance(model, str)
+        and os.path.isdir(model)
+        and any("decoder" in file.name for file in models_in(Path(model)))
+    ):
+        _, files = locate_decoder(model)
+        return os.path.join(model, files.decoder)
+    return model
+
+
 def work_out_inputs(model: object, **keywords: object) -> Case:
     """The Case that `run` would measure. Its data is saved if `save` names a place, and is then gone."""
     options = read_options(INPUTS, keywords)
-    with Context(options, [model]) as context:
+    with Context(options, [_file_to_show(model)]) as context:
         (loaded,) = context.models
         case = context.preparer.case(loaded, options, loaded.file.source)
         if options.study.save and not case.workload.error:

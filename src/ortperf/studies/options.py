@@ -12,6 +12,7 @@ from ortperf.schema.options import (
     GROUPS,
     Compilation,
     InputOptions,
+    SequenceOptions,
     SessionOptions,
     Stopping,
     StudyOptions,
@@ -20,13 +21,13 @@ from ortperf.schema.options import (
 )
 from ortperf.studies.catalog import STUDIES, Declaration
 
-_STRETCHED_LIMIT_S = 60.0
 _REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
 
 class Options(Struct, kw_only=True):
     """All of a user's options, by group."""
 
+    sequence: SequenceOptions = field(default_factory=SequenceOptions)
     inputs: InputOptions = field(default_factory=InputOptions)
     session: SessionOptions = field(default_factory=SessionOptions)
     compilation: Compilation = field(default_factory=Compilation)
@@ -109,6 +110,6 @@ def read_options(declaration: Declaration, given: Mapping[str, object]) -> Optio
         options.given |= set(values)
     keywords.refuse_the_rest()
     if "max_time" not in options.given:
-        options.stopping.stretch_to = _STRETCHED_LIMIT_S
+        options.stopping.stretch_to = declaration.stretched_limit_s
     _check_stopping(options.stopping, options.traffic.rate)
     return options

@@ -41,7 +41,7 @@ def _serialized(model: object) -> bytes:
         raise ModelError(f"The model cannot be serialised ({error}). {advice}") from None
 
 
-def _sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, object]] | None:
+def sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, object]] | None:
     """A dict is one data set, and so is a list of arrays. A list of dicts is several, unless they are maps."""
     arrays = options.arrays
     if arrays is None:
@@ -79,7 +79,7 @@ class Preparer:
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
 
     @contextlib.contextmanager
-    def _downloading(self) -> Iterator[None]:
+    def downloading(self) -> Iterator[None]:
         before_s = time.monotonic()
         yield
         self.download_s += time.monotonic() - before_s
@@ -100,7 +100,7 @@ class Preparer:
         """`source` is a path, a ModelProto or its bytes."""
         if isinstance(source, str | os.PathLike):
             name = os.fsdecode(source)
-            with self._downloading():
+            with self.downloading():
                 path = locate_model(name)
         else:
             name = _IN_MEMORY_NAME
@@ -117,13 +117,14 @@ class Preparer:
     def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
         runs_here = not options.study.cluster
         if runs_here:
-            with self._downloading():
+            with self.downloading():
                 find_library(options.session.runtime)
         session, notes = resolve_options(options.session, runs_here)
         return Case(
             label=label,
             model=model.file,
             input_options=options.inputs,
+            sequence=options.sequence,
             session=session,
             traffic=options.traffic,
             tolerance=options.tolerance,
@@ -136,9 +137,11 @@ class Preparer:
         from ortperf.inputs.source import gather
         from ortperf.runtime.arrays import write_arrays
 
-        arrays = _sets_in_memory(options, model.inputs)
+        arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
-            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays)
+            workload, sets, expected = gather(
+                model, options.inputs, trials, self.try_when, arrays, options.sequence.state
+            )
         workload.file = str(self._new_path("data"))
         write_arrays(workload.file, sets, model.inputs)
         workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
@@ -162,7 +165,7 @@ class Preparer:
     def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
         if options.arrays is not None:
             return self._new_workload(model, options, session)
-        key = model.file.path, repr(options.inputs), self.try_when
+        key = model.file.path, repr((options.inputs, options.sequence.state)), self.try_when
         if key not in self._workloads:
             self._workloads[key] = self._new_workload(model, options, session)
         return self._workloads[key]

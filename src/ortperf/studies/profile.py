@@ -17,15 +17,18 @@ from ortperf.model.builtin import square_matmul_model
 from ortperf.schema import limits
 from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.options import InputOptions, SessionOptions, Stopping
+from ortperf.schema.options import SessionOptions, Stopping
 from ortperf.schema.plan import Case, Role, Study
 from ortperf.studies.call import run_study
-from ortperf.studies.cases import CaseSpec, case_specs, cases_on_shared_inputs
+from ortperf.studies.cases import case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import PROFILE
 from ortperf.studies.context import Context
+from ortperf.studies.generations import GenerationMaker
+from ortperf.studies.options import Options
 from ortperf.studies.result import Result
 from ortperf.studies.vary import case_count
 
+_PHASES = ("prefill", "decode")
 _MOST_EVENTS = 25_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
 _ALL_RUNS_PER_TIMED_RUN = 2.5  # The profiler also records the warm-up, and the untimed run before each turn.
 _MOST_RUNS_IN_ROUND = 300
@@ -53,7 +56,8 @@ def profile(
 ) -> Result:
     """Times one model by operator, module and node, or finds the difference between two models or settings.
 
-    `trace` names a file for the runtime's whole trace, which Perfetto opens.
+    `trace` names a file for the runtime's whole trace, which Perfetto opens. With `prompt`, a language model's
+    prefill and decode are profiled apart.
     """
     return run_study(PROFILE, models, {"vary": vary, "trace": trace, **options}, watcher)
 
@@ -67,6 +71,29 @@ def _helper(case: Case, index: int, role: Role, session: SessionOptions) -> Case
 def _profiled(context: Context, case: Case, index: int) -> Case:
     session = replace(case.session, profile_prefix=str(context.scratch / f"trace{index}"), read_profile=True)
     return _helper(case, index, "profiled", session)
+
+
+def _phase_cases(context: Context) -> list[Case]:
+    """For each generation, a Case that reads the prompt, and one that repeats the next step on the real cache."""
+    context.options.sequence.tokens = len(_PHASES)
+    cases = []
+    for case in GenerationMaker(context).cases():
+        script = case.workload.script
+        assert script
+        *prefill, decode = script.phases
+        in_place_writes = {name: slot for name, slot in decode.writes.items() if slot in script.in_place}
+        # The other state goes to slots that nothing reads, so that every run is the same step.
+        writes = {name: f"unread/{slot}" for name, slot in decode.writes.items()} | in_place_writes
+        scripts = [
+            replace(script, phases=prefill),
+            replace(script, setup=prefill, phases=[replace(decode, writes=writes)], restarts=False),
+        ]
+        for name, phase_script in zip(_PHASES, scripts, strict=True):
+            workload = replace(case.workload, script=phase_script, generation=None, hop_s=None)
+            cases.append(
+                replace(case, label=f"{case.label} {name}", workload=workload, settings=case.settings | {"phase": name})
+            )
+    return cases
 
 
 def _affordable_rounds(trial: Result, left_s: float) -> int:
@@ -118,9 +145,9 @@ def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping
     return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
 
 
-def _measure_reference(context: Context, spec: CaseSpec, case: Case, index: int, stopping: Stopping) -> Result:
+def _measure_reference(context: Context, case: Case, index: int, stopping: Stopping) -> Result:
     """Times a large MatMul with the Case's session options, to show what the machine can do."""
-    options = replace(spec.options, inputs=InputOptions(), arrays=None)
+    options = Options(stopping=context.options.stopping, session=SessionOptions(runtime=case.session.runtime))
     model = context.preparer.model(square_matmul_model(REFERENCE_SIDE), options.session)
     reference = _helper(context.preparer.case(model, options, case.label), index, "reference", case.session)
     return context.step([reference], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
@@ -151,8 +178,11 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(f"A profile takes up to {limits.PROFILED} cases, from models and --vary.")
     if options.study.trace:
         _reserve_trace(context, Path(options.study.trace))
-    specs = case_specs(context.models, options)
-    cases = cases_on_shared_inputs(context.preparer, specs)
+    by_phase = "prompt" in options.given or "prompt" in options.study.vary
+    if by_phase:
+        cases = _phase_cases(context)
+    else:
+        cases = cases_on_shared_inputs(context.preparer, case_specs(context.models, options))
     profiled = [_profiled(context, case, index) for index, case in enumerate(cases)]
 
     trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
@@ -163,13 +193,14 @@ def measure_study(context: Context) -> Measurement:
     stopping = _profile_stopping(trial, options.stopping, context.left_s)
     main_step = context.step([*cases, *profiled], stopping, interleaved=True)
     steps = [main_step]
-    for index, (spec, case, trial_rounds) in enumerate(zip(specs, cases, trial.by_case(), strict=True)):
+    for index, (case, trial_rounds) in enumerate(zip(cases, trial.by_case(), strict=True)):
         if not context.study.interrupted and (denormals := _test_denormals(context, case, index, stopping)):
             steps.append(denormals)
         counts_operations = any(node.operations for node in trial_rounds[0].nodes)
         if counts_operations and not context.study.interrupted:
-            steps.append(_measure_reference(context, spec, case, index, stopping))
+            steps.append(_measure_reference(context, case, index, stopping))
     if options.study.trace:
         _write_trace(Path(options.study.trace), main_step)
-    context.study.pairs = [(0, index) for index in range(1, len(cases))]
+    phases = len(_PHASES) if by_phase else 1
+    context.study.pairs = [(index % phases, index) for index in range(phases, len(cases))]
     return context.merge(steps)

@@ -16,7 +16,7 @@ from ortperf.studies.options import Options
 
 MACHINE = "machine"  # The one key that is no option. It names the machines of a cluster.
 
-_VARIABLE_GROUPS = ("inputs", "session", "traffic")
+_VARIABLE_GROUPS = ("sequence", "inputs", "session", "traffic")
 
 
 class Axis(NamedTuple):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ortperf.runtime.values import Raw
     from ortperf.schema.options import SessionOptions
     from ortperf.worker.protocol import Feed, Time
+    from ortperf.worker.scripts import ScriptRun
 
     Work = Callable[[int], None]  # Gets the index of the caller that does it.
     BlockFields = dict[str, object]
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _QUEUE_SAMPLES = 2048  # Of service and waiting times, from which only medians and one p99 are read.
 _FEWEST_SAMPLES_PER_CALLER = 16
 _NO_SPOOL = -1
+_ALL_STEPS = 2**31
 
 
 class _CallerThread:
@@ -75,6 +77,21 @@ def _merged_latencies_ns(tallies: list[Tally]) -> list[int]:
     return [latency_ns for tally in tallies for latency_ns in tally.latencies_ns()]
 
 
+def _block(tallies: list[Tally], wall_ns: int, cpu_ns: int, names_sets: bool) -> BlockFields:
+    samples_ns = _merged_latencies_ns(tallies)
+    data_sets = [index for tally in tallies for index in tally.data_sets()] if names_sets else []
+    return {
+        "count": sum(tally.count for tally in tallies),
+        "total_ns": sum(tally.total_ns for tally in tallies),
+        "min_ns": min(tally.min_ns for tally in tallies),
+        "max_ns": max(tally.max_ns for tally in tallies),
+        "wall_ns": wall_ns,
+        "cpu_ns": cpu_ns,
+        "samples_ns": samples_ns,
+        "data_sets": data_sets,
+    }
+
+
 def _open_spool(path: str | None) -> int:
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
     return os.open(path, flags, 0o600) if path else _NO_SPOOL
@@ -84,14 +101,23 @@ class Callers:
     """The callers of one session. The first is the main thread, as in a program with only one."""
 
     def __init__(
-        self, session: NativeSession, options: SessionOptions, data_sets: list[dict[str, Raw]], request: Feed
+        self,
+        session: NativeSession,
+        options: SessionOptions,
+        data_sets: list[dict[str, Raw]],
+        request: Feed,
+        scripts: list[ScriptRun],
     ) -> None:
+        """`scripts` has one for each caller, or is empty if a timed unit is one run."""
         api = session.api
+        self.scripts = scripts
+        if scripts:  # They feed themselves.
+            data_sets = [{} for _ in data_sets]
         inputs = [
             {encoded(name): create_value(api, raw, borrow=True) for name, raw in data_set.items() if raw is not None}
             for data_set in data_sets
         ]
-        bound = options.io_binding
+        bound = options.io_binding and not scripts
         memories = output_memories(session, options) if bound else [0] * len(session.outputs)
         outputs = [
             (encoded(port.name), port.reusable, memory) for port, memory in zip(session.outputs, memories, strict=True)
@@ -104,6 +130,8 @@ class Callers:
             feeds = list(zip(inputs, bindings, strict=True))
             self._callers.append(Caller(api, session.handle, session.run_options, feeds, outputs, fence))
             self._bindings.append(bindings)
+        for caller, script in zip(self._callers, scripts, strict=False):
+            caller.player = script.player
         self._threads = [_CallerThread(index) for index in range(1, request.callers)]
         self._rotation = Order(request.rotation)
         self._has_several_sets = len(data_sets) > 1
@@ -128,8 +156,28 @@ class Callers:
         if request.settle_ns:
             self._settle(request.settle_ns)
         order = Order(request.data_sets) if request.data_sets else self._rotation
+        self._prepare_players(request)
         block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
+        block["parts"] = self._parts()
         return block if block["samples_ns"] else None
+
+    def _prepare_players(self, request: Time) -> None:
+        for index, script in enumerate(self.scripts):
+            script.player.most_steps = request.most_steps or _ALL_STEPS
+            script.player.first_tokens = Tally(request.capacity, request.first_run + index)
+            script.player.later_tokens = Tally(request.capacity, request.first_run + index)
+
+    def _parts(self) -> dict[str, BlockFields]:
+        tallies_by_part = {
+            "first_token": [script.player.first_tokens for script in self.scripts],
+            "token": [script.player.later_tokens for script in self.scripts],
+        }
+        parts = {}
+        for name, tallies in tallies_by_part.items():
+            if any(tally.count for tally in tallies):
+                busy_ns = sum(tally.total_ns for tally in tallies)
+                parts[name] = _block(tallies, busy_ns, cpu_ns=0, names_sets=name == "token")
+        return parts
 
     def _run_together(self, work: Work, callers: int) -> int:
         """Does the work on so many callers at once, and returns the CPU time that the process used."""
@@ -152,20 +200,6 @@ class Callers:
         self._callers[0].time(Pace(Order(data_sets), 0, len(data_sets), None), tally)
         return tally.latencies_ns()
 
-    def _block(self, tallies: list[Tally], wall_ns: int, cpu_ns: int) -> BlockFields:
-        samples_ns = _merged_latencies_ns(tallies)
-        data_sets = [index for tally in tallies for index in tally.data_sets()] if self._has_several_sets else []
-        return {
-            "count": sum(tally.count for tally in tallies),
-            "total_ns": sum(tally.total_ns for tally in tallies),
-            "min_ns": min(tally.min_ns for tally in tallies),
-            "max_ns": max(tally.max_ns for tally in tallies),
-            "wall_ns": wall_ns,
-            "cpu_ns": cpu_ns,
-            "samples_ns": samples_ns,
-            "data_sets": data_sets,
-        }
-
     def _closed_loop(self, request: Time, order: Order) -> BlockFields:
         callers = 1 if request.one_caller else len(self._callers)
         callers = min(callers, request.runs or callers)
@@ -179,7 +213,7 @@ class Callers:
 
         with writing_scratch(request.spool or ""):
             cpu_ns = self._run_together(work, callers)
-        return self._block(tallies, max(tally.end_ns for tally in tallies) - pace.start_ns, cpu_ns)
+        return _block(tallies, max(tally.end_ns for tally in tallies) - pace.start_ns, cpu_ns, self._has_several_sets)
 
     def _open_loop(self, request: Time, order: Order, rate: float) -> BlockFields:
         callers = len(self._callers)
@@ -202,7 +236,7 @@ class Callers:
             wall_ns = time.perf_counter_ns() - began_ns
         elif not request.runs:
             wall_ns = max(wall_ns, arrivals.span_ns)  # The idle time after the last request counts too.
-        block = self._block(latency, wall_ns, cpu_ns)
+        block = _block(latency, wall_ns, cpu_ns, self._has_several_sets)
         block["queue"] = {
             "unfinished": arrivals.unfinished(),
             "service_total_ns": sum(tally.total_ns for tally in service),

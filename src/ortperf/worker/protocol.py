@@ -90,6 +90,7 @@ class Loaded(Message):
 class Load(Request[Loaded]):
     activity = "Loading the model"
     model: str
+    more_models: list[str]  # Each gets a session with the same options.
     options: dict[str, object]  # The fields of SessionOptions.
 
 
@@ -104,11 +105,13 @@ class Feed(Request[None]):
     data_file: str
     callers: int
     rotation: list[int]  # The data set of each timed run, by the run's number.
+    script: dict[str, object] | None = None  # The fields of a Script.
 
 
 class Timed(Message):
     block: dict[str, object] | None  # The fields of a Block. None if the worker was stopped before a run.
     lead_in_ns: list[int]
+    tokens: list[int]  # Of the last greedy generation.
     session_runs: int  # Every run so far, timed or not.
     process_cpu_ns: int  # Since the process began.
     peak_rss_bytes: int
@@ -124,6 +127,7 @@ class Time(Request[Timed]):
     first_run: int = 0  # Where in the rotation the Block begins.
     data_sets: list[int] | None = None  # Run these in turn, in place of the rotation.
     one_caller: bool = False
+    most_steps: int | None = None  # Cuts a script short.
     settle_ns: int = 0  # First repeat the last run, untimed, for this long and at least once. 0 for no such run.
     lead_in: list[int] | None = None  # Data sets to run first, which are timed apart. No pause follows them.
     spool: str | None = None  # A file that gets a row for every timed run.
@@ -133,8 +137,8 @@ class Time(Request[Timed]):
     arrival_seed: int = 0
 
 
-class EndProfile(Request[str]):
-    """The reply is the path of the profile."""
+class EndProfile(Request[list[str]]):
+    """The reply is the path of each session's profile."""
 
     activity = "Writing the profile"
 
@@ -155,6 +159,20 @@ class SaveOutputs(Request[None]):
     data_set: int
     path: str
     run_again: bool = False
+
+
+class Rehearse(Request[list[dict[str, list[int]]]]):
+    """Plays a script from its start, untimed and on the given tokens, and writes each step's results as a data set.
+
+    The reply has the shapes of the state after each of those steps.
+    """
+
+    activity = "Trying the loop"
+    data_file: str
+    script: dict[str, object]
+    steps: int  # Only those that give results count.
+    path: str
+    all_positions: bool = False  # Otherwise only the logits of the last position are kept.
 
 
 class RunOnce(Request[None]):

@@ -15,13 +15,15 @@ from ortperf.runtime.values import read_sets, read_value, write_sets
 from ortperf.system import die_with_parent, own_memory_bytes
 from ortperf.worker import protocol
 from ortperf.worker.callers import Callers
+from ortperf.worker.scripts import ScriptRun
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import SimpleNamespace
-    from typing import IO
+    from typing import IO, Any
 
     from ortperf.schema.options import SessionOptions
+    from ortperf.schema.script import Script
 else:
     SimpleNamespace = type(sys.implementation)
 
@@ -35,8 +37,23 @@ def _session_options(fields: dict[str, object]) -> SessionOptions:
     return SimpleNamespace(**fields)  # type: ignore[return-value]
 
 
+def _with_attributes(fields: dict[str, Any]) -> Any:
+    return SimpleNamespace(**fields)
+
+
+def _script(fields: dict[str, Any]) -> Script:
+    """As `_session_options`, for the records inside too."""
+    script: Script = _with_attributes(fields)
+    script.phases = list(map(_with_attributes, fields["phases"]))
+    script.setup = list(map(_with_attributes, fields["setup"]))
+    script.in_place = {name: _with_attributes(buffer) for name, buffer in fields["in_place"].items()}
+    for phase in (*script.setup, *script.phases):
+        phase.windows = {name: _with_attributes(window) for name, window in vars(phase)["windows"].items()}
+    return script
+
+
 class Server:
-    """Holds one runtime, one session and its data sets."""
+    """Holds one runtime, the sessions of one Case and its data sets."""
 
     def serve(self, request: protocol.Message) -> object:
         match request:
@@ -55,7 +72,9 @@ class Server:
             case protocol.ReadPlacement():
                 return self._placement()
             case protocol.EndProfile():
-                return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", self._session.handle)))
+                return [self._end_profile(session) for session in self._sessions]
+            case protocol.Rehearse():
+                return self._rehearse(request)
             case protocol.ListPorts():
                 return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
             case protocol.ListProviders():
@@ -89,27 +108,50 @@ class Server:
         with open(path, "rb") as file:
             return file.read()
 
+    def _create_session(self, path: str) -> NativeSession:
+        return NativeSession(self._api, self._model_bytes(path) if self._options.from_bytes else path, self._options)
+
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         self._options = _session_options(request.options)
-        source = self._model_bytes(request.model) if self._options.from_bytes else request.model
         cpu_before_ns = time.process_time_ns()
-        self._session = NativeSession(self._api, source, self._options)
+        self._session = self._create_session(request.model)
+        self._sessions = [self._session]
+        for number, path in enumerate(request.more_models, start=1):
+            if self._options.profile_prefix:  # Two profiles that begin in one second would get the same name.
+                self._options.profile_prefix = f"{request.options['profile_prefix']}-{number}"
+            self._sessions.append(self._create_session(path))
         cpu_ns = time.process_time_ns() - cpu_before_ns
-        del source  # The bytes are no part of the session's memory.
+        load_ns = sum(session.load_ns for session in self._sessions)
         rss_bytes, peak_rss_bytes = own_memory_bytes()
-        return protocol.Loaded(
-            load_ns=self._session.load_ns, cpu_ns=cpu_ns, rss_bytes=rss_bytes, peak_rss_bytes=peak_rss_bytes
-        )
+        return protocol.Loaded(load_ns=load_ns, cpu_ns=cpu_ns, rss_bytes=rss_bytes, peak_rss_bytes=peak_rss_bytes)
 
     def _feed(self, request: protocol.Feed) -> None:
         self._data_sets = read_sets(request.data_file)
-        self._callers = Callers(self._session, self._options, self._data_sets, request)
+        scripts = []
+        if request.script:
+            script = _script(request.script)
+            scripts = [
+                ScriptRun(self._sessions, self._options, self._data_sets, script) for _ in range(request.callers)
+            ]
+        self._callers = Callers(self._session, self._options, self._data_sets, request, scripts)
+
+    def _rehearse(self, request: protocol.Rehearse) -> list[dict[str, list[int]]]:
+        script = _script(request.script)
+        script.greedy_table = None
+        run = ScriptRun(self._sessions, self._options, read_sets(request.data_file), script, shows_results=True)
+        results, shapes = run.rehearse(request.steps, request.all_positions)
+        write_sets(request.path, results)
+        return shapes
+
+    def _end_profile(self, session: NativeSession) -> str:
+        return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", session.handle)))
 
     def _time(self, request: protocol.Time) -> protocol.Timed:
         block = self._callers.time(request)
         return protocol.Timed(
             block=block,
             lead_in_ns=self._callers.lead_in_ns,
+            tokens=self._callers.scripts[0].picked_tokens() if self._callers.scripts else [],
             session_runs=self._callers.runs,
             process_cpu_ns=time.process_time_ns(),
             peak_rss_bytes=own_memory_bytes()[1],
@@ -118,11 +160,17 @@ class Server:
     def _placement(self) -> protocol.Placement:
         can_tell = self._api.has("Session_GetEpGraphAssignmentInfo")
         recorded = can_tell and self._options.config.get(RECORD_PLACEMENT) == "1"
+        counts: dict[str, int] = {}
+        for session in self._sessions if recorded else []:
+            for provider, count in session.nodes_by_provider().items():
+                counts[provider] = counts.get(provider, 0) + count
+        return protocol.Placement(nodes_by_provider=counts, bound_memories=self._bound_memories())
+
+    def _bound_memories(self) -> list[str]:
+        if self._callers.scripts:
+            return self._callers.scripts[0].state_memory_names()
         binding = self._callers.last_binding
-        return protocol.Placement(
-            nodes_by_provider=self._session.nodes_by_provider() if recorded else {},
-            bound_memories=bound_memory_names(self._session, binding) if binding else [],
-        )
+        return bound_memory_names(self._session, binding) if binding else []
 
     def _output_names(self) -> list[str]:
         return [port.name for port in self._session.outputs]

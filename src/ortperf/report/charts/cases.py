@@ -163,6 +163,27 @@ def size_chart(summary: Summary) -> Chart | None:
     )
 
 
+def context_chart(summary: Summary) -> Chart | None:
+    """A line for each Case, of a token's time against the tokens before it."""
+    steps = [(case.label, step) for case in summary.cases if case.generation for step in case.generation.by_context]
+    if not steps:
+        return None
+    unit = unit_for([step.median_s for _, step in steps])
+    rows = [
+        {"name": printable(label), "context": step.context, "value": step.median_s / unit.seconds}
+        for label, step in steps
+    ]
+    return (
+        new_chart(rows, "A token's time as the context grows")
+        .mark_line(point=True)
+        .encode(
+            alt.X("context:Q", title="tokens in the context", scale=alt.Scale(zero=False)),
+            alt.Y("value:Q", title=f"median time of a token ({unit.name})"),
+            colour_by_name(len(summary.cases) > 1, _LEGEND_LABEL_PIXELS),
+        )
+    )
+
+
 def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective | None) -> Chart:
     """A line for each of the latency metrics. A back-to-back Case shows only its median."""
     points = []

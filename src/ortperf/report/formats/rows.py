@@ -17,6 +17,7 @@ Row = dict[str, object]
 # Fields that become columns as they are.
 _CASE_FIELDS = ("label", "status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
 _QUEUEING_FIELDS = ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
+_GENERATION_FIELDS = ("prompt_tokens", "new_tokens", "batch", "cache_bytes_per_token", "verified")
 _COMPARISON_FIELDS = ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine", "top1_agreement")
 
 # Metrics after this one go at the end of a row, so that adding one moves no other column.
@@ -58,7 +59,7 @@ def _comparison_columns(comparison: Comparison | None) -> Row:
 def _case_row(summary: Summary, index: int) -> Row:
     case = summary.cases[index]
     comparison = summary.comparison_of(index)
-    metrics = list(METRICS.values())
+    metrics = [metric for metric in METRICS.values() if metric.record_in(case)]
     leading_count = list(METRICS).index(_LAST_LEADING_METRIC) + 1
     leading_metrics = metrics[:leading_count]
     trailing_metrics = metrics[leading_count:]
@@ -78,6 +79,10 @@ def _case_row(summary: Summary, index: int) -> Row:
     row |= _metric_columns(trailing_metrics, case)
     if summary.comparisons:
         row |= _metric_ratio_columns(trailing_metrics, comparison)
+    if case.generation:
+        row |= {name: case.generation[name] for name in _GENERATION_FIELDS}
+    if case.stream:
+        row |= {"hop_s": case.stream.hop_s, **_estimate_columns("real_time_factor", case.stream.real_time_factor)}
     return row
 
 

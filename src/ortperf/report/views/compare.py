@@ -35,7 +35,7 @@ def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
     return f"{figure(value, digits)}x {word} ({figure(low, digits)} to {figure(high, digits)})"
 
 
-def _span(ratio: Estimate) -> str:
+def span(ratio: Estimate) -> str:
     if ratio.low is None or ratio.high is None:
         return "one run of each gives no interval"
     if (ratio.half_width or 0) > 1:
@@ -51,9 +51,9 @@ def latency_sentence(comparison: Comparison, summary: Summary) -> str:
     if comparison.verdict in ("faster", "slower"):
         text = f"{case} is {change(comparison.ratio)} than {base}"
     elif comparison.verdict == "same":
-        text = f"{case} is as fast as {base} ({_span(comparison.ratio)})"
+        text = f"{case} is as fast as {base} ({span(comparison.ratio)})"
     else:
-        text = f"It is unclear whether {case} differs from {base} in latency ({_span(comparison.ratio)})"
+        text = f"It is unclear whether {case} differs from {base} in latency ({span(comparison.ratio)})"
     if comparison.sets_compared:
         text += f", over {plural(comparison.sets_compared, 'data set')}"
     if not comparison.paired:
@@ -86,7 +86,7 @@ def _further_sentences(comparison: Comparison) -> Iterator[str]:
             yield f"Its {metric.label} is {change(ratio, 'lower', 'higher')}."
 
 
-def _gate_sentence(gate: GateResult, limit: float) -> str:
+def gate_sentence(gate: GateResult, limit: float) -> str:
     start = f"Gate: {_GATE_WORDS[gate.outcome]}"
     if gate.cause == "ratio":
         return f"{start}, {gate.reason}."
@@ -133,7 +133,7 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
         "95% interval": phrases.interval(comparison.ratio, "{:.3f}".format),
         "verdict": _verdict(summary, index),
         **_metric_cells(case, comparison),
-        "file size": byte_size(measurement.plan.cases[index].model.size_bytes),
+        "file size": byte_size(measurement.plan.cases[index].size_bytes),
         "max abs error": _number(comparison.max_abs_error, ".3g"),
         "max rel error": _number(comparison.max_rel_error, ".3g"),
         "cosine": _number(comparison.cosine, ".6f"),
@@ -182,7 +182,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     ]
     limit = measurement.plan.study.fail_above
     if summary.gate and limit:
-        conclusions.append(_gate_sentence(summary.gate, limit))
+        conclusions.append(gate_sentence(summary.gate, limit))
     tables = [comparison_table(measurement, summary, list(range(len(summary.cases))))]
     if len(summary.cases) <= _CASES_SIDE_BY_SIDE:
         tables += compared_size_table(summary.cases)

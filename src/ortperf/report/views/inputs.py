@@ -23,6 +23,9 @@ def inputs_document(case: Case) -> Document:
     tables = [input_table(case)]
     if case.workload.dims:
         tables.append(_dimension_table(case))
+    if case.workload.state:
+        rows = [[pair.output, pair.input, pair.reason] for pair in case.workload.state]
+        tables.append(Table.of_text(["output", "feeds the input", "why"], rows))
     return Document(case.label, tables=tables)
 
 

@@ -156,10 +156,13 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     room = _PAGE if roomy else _SCREEN
     labels = " and ".join(case.label for case in summary.cases)
     report = Document(f"Profile of {labels}", facts=list(_facts(measurement, summary)))
-    if len(summary.cases) == 1:
-        (case,) = summary.cases
-        report.conclusions.append(_share_sentence(case))
-        report.tables += _share_tables(case, room)
+    for case in summary.cases if not summary.comparisons else []:
+        has_others = len(summary.cases) > 1
+        report.conclusions.append(f"{case.label}: {_share_sentence(case)}" if has_others else _share_sentence(case))
+        tables = list(_share_tables(case, room))
+        if has_others and tables:
+            tables[0].title = case.label
+        report.tables += tables
     for comparison in summary.comparisons:
         report.conclusions += [latency_sentence(comparison, summary), *_change_sentences(comparison)]
         report.tables += _change_tables(comparison, summary, room)

@@ -1,0 +1,34 @@
+"""Text to tokens and back, through the tokenizer.json beside a model."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ortperf.errors import InputError, MissingExtra
+
+
+def can_tokenise() -> bool:
+    return find_spec("tokenizers") is not None
+
+
+class Tokenizer:
+    def __init__(self, path: Path) -> None:
+        if not can_tokenise():
+            raise MissingExtra("Reading text", "data")
+        import tokenizers
+
+        try:
+            settings = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
+            tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            # From version 1.0 a tokenizer is compiled before use. transformers still pins an older one.
+            self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        except Exception as error:  # The library raises nothing narrower.
+            raise InputError(f"{path} cannot be read as a tokenizer: {error}.") from None
+
+    def tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))

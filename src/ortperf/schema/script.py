@@ -1,0 +1,76 @@
+"""What one timed unit is, when it is more than one run: data that the native loop executes.
+
+Values live in named slots. A slot starts as the data set's value of the same name, if it has one.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# Which columns of a table a step takes: its new tokens, all up to its last, or only the first or last of the new ones.
+Span = Literal["new", "all", "first", "last"]
+
+
+class Window(Struct, kw_only=True):
+    """An input that is some columns of a table, which has a column for each position in the sequence."""
+
+    table: str
+    span: Span
+    shape: list[int]  # -1 stands for the number of columns.
+
+
+class Phase(Struct, kw_only=True):
+    """Steps that differ only in their position. A step is one run of one model."""
+
+    model: int = 0  # An index into the Case's `models`.
+    steps: int = 1
+    start: int = 0  # The position of its first new token.
+    width: int = 0  # The new tokens in each step.
+    windows: dict[str, Window] = {}  # By input.
+    reads: dict[str, str] = {}  # The slot of each other input.
+    writes: dict[str, str] = {}  # The slot of each output that a later step reads.
+    results: dict[str, str] = {}  # For each output that the caller would get, the name under which it is checked.
+    yields_token: bool = False  # Its one result is then the logits.
+
+
+class Buffer(Struct, kw_only=True):
+    dtype: str
+    shape: list[int]
+
+
+class Script(Struct, kw_only=True):
+    phases: list[Phase]
+    setup: list[Phase] = []  # Run once in a process, untimed.
+    restarts: bool = True  # Each unit begins with the slots as they first were. Otherwise they carry over.
+    in_place: dict[str, Buffer] = {}  # The slots that one buffer serves, as both input and output.
+    greedy_table: str | None = None  # Each step's top token goes into this table's next column.
+    vocabulary: int = 0  # The length of a row of logits.
+
+    @property
+    def steps(self) -> int:
+        return sum(phase.steps for phase in self.phases)
+
+    @property
+    def is_generation(self) -> bool:
+        return self.restarts and any(phase.yields_token for phase in self.phases)
+
+
+class StatePair(Struct, kw_only=True):
+    """An output that feeds an input of the next run."""
+
+    output: str
+    input: str
+    reason: str
+
+
+class GenerationInfo(Struct, kw_only=True):
+    """What was learnt of a decoder before it was timed."""
+
+    prompt_tokens: int
+    new_tokens: int
+    batch: int = 1
+    prompt_is_text: bool = True  # False where an encoder reads sound or a picture.
+    has_cache: bool = True
+    cache_bytes_per_token: int | None = None
+    verified: bool | None = None  # None where the model allows no proof.
+    text: str | None = None  # What it wrote, with --greedy and a tokenizer.

@@ -1,0 +1,228 @@
+"""Turns a Script into the slots and steps of the native Player, and rehearses one step by step."""
+
+from __future__ import annotations
+
+import ctypes
+
+from ortperf.errors import RuntimeFailure
+from ortperf.runtime._loop import Player
+from ortperf.runtime.api import encoded
+from ortperf.runtime.native_session import create_fence, create_tensor_in, memory_name_of, output_memories
+from ortperf.runtime.ports import bits, tensor_layout
+from ortperf.runtime.values import RawTensor, create_value, read_value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from ortperf.runtime.native_session import NativeSession
+    from ortperf.runtime.values import Raw
+    from ortperf.schema.options import SessionOptions
+    from ortperf.schema.script import Phase, Script, Window
+
+_NO_PICK = -1
+_RESULT = "\0result/"  # Begins the name of a result's slot. No input's name has a null character.
+
+
+def _address(memory: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+class _Table:
+    """A private copy of a table, and the buffer into which each step's columns are copied."""
+
+    def __init__(self, raw: Raw) -> None:
+        assert isinstance(raw, RawTensor) and isinstance(raw.data, memoryview)
+        self.dtype = raw.dtype
+        self.rows, self.columns = raw.shape[:2]
+        self.data = memoryview(bytearray(raw.data))
+        self.cell_bytes = self.data.nbytes // self.rows // self.columns
+        self.buffer = memoryview(bytearray(self.data.nbytes))
+
+
+class _Step:
+    """The fields of Step in runtime/loop/player.pxi."""
+
+    def __init__(self, session: NativeSession, binding: int, phase: Phase) -> None:
+        self.phase = phase
+        self.session = session.handle
+        self.run_options = session.run_options
+        self.binding = binding
+        self.yields_token = phase.yields_token
+        self.pick_column = _NO_PICK
+        self.copies: list[tuple[int, int, int, int, int]] = []
+        self.inputs: list[tuple[bytes, int]] = []
+        self.outputs: list[tuple[bytes, int, int]] = []
+
+
+class ScriptRun:
+    """A Script, ready to be played by one caller. With `shows_results`, results are brought to the CPU."""
+
+    def __init__(
+        self,
+        sessions: list[NativeSession],
+        options: SessionOptions,
+        data_sets: list[dict[str, Raw]],
+        script: Script,
+        shows_results: bool = False,
+    ) -> None:
+        self._api = sessions[0].api
+        self._sessions = sessions
+        self._data_sets = data_sets
+        self._script = script
+        self._slots: list[tuple[int, bool]] = []
+        self._slot_by_name: dict[tuple[str, int], int] = {}
+        self._tables: dict[str, _Table] = {}
+        self._carried = {slot for phase in (*script.setup, *script.phases) for slot in phase.writes.values()}
+        self._memories = [self._memory_by_output(session, options) for session in sessions]
+        self._bindings = [self._create_binding(index, options) for index in range(len(sessions))]
+        # A stream's caller takes each result. A generation's takes only a few logits, unless it picks on the CPU.
+        is_stream = not any(phase.yields_token for phase in script.phases)
+        self._wants_results = shows_results or bool(script.greedy_table) or (is_stream and not options.io_binding)
+
+        self._steps = [step for data_set in range(len(data_sets)) for step in self._steps_of(script.phases, data_set)]
+        self._steps_per_set = len(self._steps) // len(data_sets)
+        setup_steps = list(self._steps_of(script.setup, 0))
+        fence = create_fence(sessions[0], options, list(self._memories[0].values()))
+        all_steps = [*self._steps, *setup_steps]
+        self.player = Player(
+            self._api, self._slots, all_steps, self._steps_per_set, script.restarts, self._token_table(), fence
+        )
+        for index in range(len(self._steps), len(all_steps)):
+            self.player.step(index)
+
+    def _memory_by_output(self, session: NativeSession, options: SessionOptions) -> dict[str, int]:
+        return dict(zip([port.name for port in session.outputs], output_memories(session, options), strict=True))
+
+    def _create_binding(self, model: int, options: SessionOptions) -> int:
+        """0 where every output lies in the CPU's memory anyway."""
+        is_on_cpu = all(memory_name_of(self._api, memory) == "Cpu" for memory in self._memories[model].values())
+        if is_on_cpu and not options.io_binding:
+            return 0
+        return self._api.call_for_pointer("CreateIoBinding", self._sessions[model].handle)
+
+    def _new_slot(self, value: int, in_place: bool = False) -> int:
+        self._slots.append((value, in_place))
+        return len(self._slots) - 1
+
+    def _slot(self, name: str, data_set: int = 0) -> int:
+        """A slot that steps write is shared by all the data sets."""
+        key = name, 0 if name in self._carried else data_set
+        if key not in self._slot_by_name:
+            raw = self._data_sets[key[1]].get(name)
+            self._slot_by_name[key] = self._new_slot(0 if raw is None else create_value(self._api, raw, borrow=True))
+        return self._slot_by_name[key]
+
+    def _allocate_in_place(self, phase: Phase) -> None:
+        for output, name in phase.writes.items():
+            if name in self._script.in_place and (name, 0) not in self._slot_by_name:
+                buffer = self._script.in_place[name]
+                memory = self._memories[phase.model][output]
+                value = create_tensor_in(self._sessions[phase.model], memory, buffer.dtype, buffer.shape)
+                self._slot_by_name[name, 0] = self._new_slot(value, in_place=True)
+
+    def _table(self, name: str) -> _Table:
+        if name not in self._tables:
+            self._tables[name] = _Table(self._data_sets[0][name])
+        return self._tables[name]
+
+    def _add_window(self, step: _Step, name: str, window: Window, first: int, end: int) -> None:
+        """The step's new tokens are at the positions from `first` to before `end`."""
+        spans = {"new": (first, end), "all": (0, end), "first": (first, first + 1), "last": (end - 1, end)}
+        first, end = spans[window.span]
+        table = self._table(window.table)
+        row_bytes = (end - first) * table.cell_bytes
+        shape = tuple(end - first if size < 0 else size for size in window.shape)
+        tensor = RawTensor(table.dtype, shape, table.buffer[: table.rows * row_bytes])
+        step.inputs.append((encoded(name), self._new_slot(create_value(self._api, tensor, borrow=True))))
+        source = _address(table.data) + first * table.cell_bytes
+        step.copies.append((source, _address(table.buffer), table.rows, table.columns * table.cell_bytes, row_bytes))
+
+    def _steps_of(self, phases: list[Phase], data_set: int) -> Iterator[_Step]:
+        for phase in phases:
+            self._allocate_in_place(phase)
+            memories = self._memories[phase.model]
+            reads = [(encoded(name), self._slot(slot, data_set)) for name, slot in phase.reads.items()]
+            outputs = [
+                (
+                    encoded(name),
+                    self._slot(_RESULT + label),
+                    self._api.cpu_memory if self._wants_results else memories[name],
+                )
+                for name, label in phase.results.items()
+            ]
+            outputs += [(encoded(name), self._slot(slot), memories[name]) for name, slot in phase.writes.items()]
+            for number in range(phase.steps):
+                first = phase.start + number * phase.width
+                step = _Step(self._sessions[phase.model], self._bindings[phase.model], phase)
+                step.inputs += reads
+                step.outputs = outputs
+                for name, window in phase.windows.items():
+                    self._add_window(step, name, window, first, first + phase.width)
+                if phase.yields_token and self._script.greedy_table:
+                    step.pick_column = first + phase.width
+                yield step
+
+    def _token_table(self) -> tuple[int, ...] | None:
+        """The fields of TokenTable in runtime/loop/player.pxi."""
+        if not self._script.greedy_table:
+            return None
+        table = self._table(self._script.greedy_table)
+        last_phase = self._script.phases[-1]
+        (logits,) = [port for port in self._sessions[last_phase.model].outputs if port.name in last_phase.results]
+        if logits.dtype not in ("float32", "float16", "bfloat16"):
+            raise RuntimeFailure(f"--greedy needs logits of 16 or 32 bits, and '{logits.name}' holds {logits.dtype}.")
+        logit_bytes = bits(logits.dtype) // 8
+        return _address(table.data), table.rows, table.columns, table.cell_bytes, self._script.vocabulary, logit_bytes
+
+    def picked_tokens(self) -> list[int]:
+        """What the last greedy generation made of its first prompt."""
+        if not self._script.greedy_table:
+            return []
+        table = self._table(self._script.greedy_table)
+        tokens = table.data.cast("q") if table.dtype == "int64" else table.data.cast("i")
+        return [tokens[step.pick_column] for step in self._steps if step.pick_column != _NO_PICK]
+
+    def state_memory_names(self) -> list[str]:
+        """Where the carried values now lie. Empty on the CPU without IO binding."""
+        values = [self.player.value(self._slot(name)) for name in sorted(self._carried)] if any(self._bindings) else []
+        memories = [self._api.call_for_pointer("GetTensorMemoryInfo", value) for value in values if value]
+        return [memory_name_of(self._api, memory) for memory in memories]
+
+    def _state_shapes(self) -> dict[str, list[int]]:
+        shapes = {}
+        for name in self._carried:
+            if value := self.player.value(self._slot(name)):
+                layout = self._api.call_for_pointer("GetTensorTypeAndShape", value)
+                shapes[name] = list(tensor_layout(self._api, layout)[1])
+                self._api.call("ReleaseTensorTypeAndShapeInfo", layout)
+        return shapes
+
+    def _result(self, label: str, last_position_only: bool) -> Raw:
+        value = self.player.value(self._slot(_RESULT + label))
+        if not last_position_only:
+            return read_value(self._api, value)
+        logits = read_value(self._api, value, borrow=True)
+        assert isinstance(logits, RawTensor) and isinstance(logits.data, memoryview)
+        data = logits.data.cast("B")
+        rows = logits.shape[0]
+        position_bytes = logits.shape[-1] * bits(logits.dtype) // 8
+        row_ends = [(row + 1) * (len(data) // rows) for row in range(rows)]
+        last_logits = b"".join(data[end - position_bytes : end] for end in row_ends)
+        return RawTensor(logits.dtype, (rows, logits.shape[-1]), memoryview(last_logits))
+
+    def rehearse(self, count: int, all_positions: bool) -> tuple[list[dict[str, Raw]], list[dict[str, list[int]]]]:
+        """The results, and the shapes of the state, after each of the first so many steps that give results."""
+        results: list[dict[str, Raw]] = []
+        shapes = []
+        index = 0
+        while len(results) < count and (index < len(self._steps) or not self._script.restarts):
+            phase = self._steps[index % len(self._steps)].phase
+            self.player.step(index % len(self._steps))
+            index += 1
+            if phase.results:
+                last_position_only = phase.yields_token and not all_positions
+                results.append({label: self._result(label, last_position_only) for label in phase.results.values()})
+                shapes.append(self._state_shapes())
+        self.player.release_outputs()
+        return results, shapes
