@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	$(BIN)/python -m pip install -q mlcommons-loadgen
+	$(BIN)/python -m pip install -q mlcommons-loadgen onnxruntime-genai
 	$(BIN)/python -m benchmarks $(ONLY)
 
 asan: .venv/installed-dev

@@ -29,7 +29,8 @@ _PROJECT = """e = Gather(embedding, input_ids) p = Gather(places, position_ids) 
     q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)"""
 _ATTEND = """kt = Transpose<perm = [0, 2, 1]>(keys) raw = MatMul(q, kt)
     sizes = Shape(keys) total = Gather(sizes, one) seen = Range(zero, total, one) at = Unsqueeze(position_ids, axis2)
-    allowed = LessOrEqual(seen, at) scores = Where(allowed, raw, far) shares = Softmax(scores) mixed = MatMul(shares, values)"""
+    allowed = LessOrEqual(seen, at) scores = Where(allowed, raw, far)
+    shares = Softmax(scores) mixed = MatMul(shares, values)"""
 _TOKENS = "int64[batch, length] input_ids, int64[batch, length] position_ids"
 _CACHE = "float[batch, past, 16] past_key, float[batch, past, 16] past_value"
 _LOGITS = "float[batch, length, 50] logits"
@@ -54,9 +55,9 @@ def cached(extra_work=0):
 
 
 def renamed(model):
-    """The same model with ports called a, b, c and so on, and dimensions that say nothing."""
+    """The same model with ports called A, B, C and so on, and dimensions that say nothing."""
     ports = [*model.graph.input, *model.graph.output]
-    names = {port.name: letter for port, letter in zip(ports, "abcdefghij", strict=False)}
+    names = {port.name: letter for port, letter in zip(ports, "ABCDEFGHIJ", strict=False)}
     for node in model.graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
@@ -85,14 +86,16 @@ def first_step():
 def hybrid():
     """A growing cache, and a running sum of fixed size."""
     body = f"""{_PROJECT} {_APPEND} {_ATTEND} sums = CumSum(x, one) running = Add(sums, past_sum)
-        added = ReduceSum(x, axis1) present_sum = Add(past_sum, added) both = Add(mixed, running) logits = MatMul(both, head)"""
+        added = ReduceSum(x, axis1) present_sum = Add(past_sum, added)
+        both = Add(mixed, running) logits = MatMul(both, head)"""
     inputs = f"{_TOKENS}, {_CACHE}, float[batch, 1, 16] past_sum"
     return _parse(f"({inputs}) => ({_LOGITS}, {_PRESENT}, float[batch, 1, 16] present_sum) {{ {body} }}")
 
 
 def recurrent():
     """It takes one token a step."""
-    body = "e = Gather(embedding, input_ids) m = MatMul(state, wv) s = Add(e, m) new_state = Tanh(s) logits = MatMul(new_state, head)"
+    body = """e = Gather(embedding, input_ids) m = MatMul(state, wv) s = Add(e, m) new_state = Tanh(s)
+        logits = MatMul(new_state, head)"""
     outputs = "float[batch, 1, 50] logits, float[batch, 1, 16] new_state"
     return _parse(f"(int64[batch, 1] input_ids, float[batch, 1, 16] state) => ({outputs}) {{ {body} }}")
 
@@ -101,7 +104,8 @@ def fused():
     """GroupQueryAttention, whose head size is left free as genai's builder leaves it."""
     cache = "float[batch, 2, past, head_size] past_key, float[batch, 2, past, head_size] past_value"
     present = "float[batch, 2, total, head_size] present_key, float[batch, 2, total, head_size] present_value"
-    body = f"""{_PROJECT} mixed, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>
+    body = f"""{_PROJECT} mixed, present_key, present_value =
+        com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>
         (q, k, v, past_key, past_value, seqlens_k, total_sequence_length) logits = MatMul(mixed, head)"""
     inputs = f"{_TOKENS}, {cache}, int32[batch] seqlens_k, int32 total_sequence_length"
     return _parse(f"({inputs}) => ({_LOGITS}, {present}) {{ {body} }}", domains=', "com.microsoft": 1')
@@ -109,15 +113,16 @@ def fused():
 
 def save_encoder_decoder(folder):
     """A merged decoder. After its first step it gives an empty placeholder for what it keeps of the encoder."""
-    encoder = "(float[batch, 6, 16] input_features) => (float[batch, 6, 16] last_hidden_state) { last_hidden_state = Tanh(input_features) }"
+    encoder = """(float[batch, 6, 16] input_features) => (float[batch, 6, 16] last_hidden_state) {
+        last_hidden_state = Tanh(input_features) }"""
     zoo.save(zoo.parse(encoder), folder / "encoder_model.onnx")
     body = f"""{_PROJECT} {_APPEND} {_ATTEND}
         heard, present_memory = If(use_cache_branch) <
             then_branch = t () => (float[] a, float[] b) {{ a = Identity(past_memory) b = Identity(placeholder) }},
             else_branch = e () => (float[] c, float[] d) {{ c = MatMul(encoder_hidden_states, wk) d = Identity(c) }}>
         summary = ReduceSum(heard, axis1) both = Add(mixed, summary) logits = MatMul(both, head)"""
-    inputs = f"""{_TOKENS}, {_CACHE}, float[batch, frames, 16] encoder_hidden_states, float[batch, frames, 16] past_memory,
-        bool[1] use_cache_branch"""
+    inputs = f"""{_TOKENS}, {_CACHE}, float[batch, frames, 16] encoder_hidden_states,
+        float[batch, frames, 16] past_memory, bool[1] use_cache_branch"""
     text = f"({inputs}) => ({_LOGITS}, {_PRESENT}, float[batch, kept, 16] present_memory) {{ {body} }}"
     model = _parse(text.replace("float[]", "float[p0, p1, 16]"), placeholder=np.zeros((0, 1, WIDTH), np.float32))
     zoo.save(model, folder / "decoder_model_merged.onnx")

@@ -179,7 +179,7 @@ def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -
     return max(distance, ratios.SAME_WITHIN - distance) if ratios.verdict(ratio) == "unclear" else None
 
 
-def _imprecise(found: Comparison, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
+def _imprecise(found: Comparison, subject: str, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
     """Also sets `seconds_to_settle`."""
     wanted = _margin_to_settle(found, ratio, plan.study.fail_above)
     if wanted is None:
@@ -187,7 +187,7 @@ def _imprecise(found: Comparison, ratio: Estimate, plan: Plan, rounds: list[Repl
     wanted = _SETTLING_SHARE * max(wanted, _FINEST_MARGIN)
     found.seconds_to_settle = seconds_to_reach(wanted, ratio.half_width, rounds, plan.stopping)
     advice = time_advice(found.seconds_to_settle, ratio.half_width, rounds, plan.stopping)
-    return f"The ratio {precision_text(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
+    return f"{subject} {precision_text(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
 
 
 def _unpaired(base: Replicate, case: Replicate) -> str:
@@ -216,8 +216,9 @@ def _add_findings(
     summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]
 ) -> None:
     assert found.ratio
-    deciding = list(filter(None, (metric.ratio_in(found) for metric in PART_RATIOS))) or [found.ratio]
-    imprecise = next(filter(None, (_imprecise(found, ratio, plan, case) for ratio in deciding)), None)
+    part_ratios = {f"The {metric.label}'s ratio": metric.ratio_in(found) for metric in PART_RATIOS}
+    deciding = {subject: ratio for subject, ratio in part_ratios.items() if ratio} or {"The ratio": found.ratio}
+    imprecise = next(filter(None, (_imprecise(found, *entry, plan, case) for entry in deciding.items())), None)
     if not found.paired:
         summary.findings.append(Finding(code="unpaired", message=_unpaired(base[0], case[0])))
     # A tuning answers with a choice and a profile with its shares. Neither needs a settled ratio.

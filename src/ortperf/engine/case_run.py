@@ -311,9 +311,9 @@ class CaseRun:
         with self._awake():
             self.live_runner.save_outputs(SaveOutputs(data_set=data_set, path=path, run_again=run_again))
 
-    def rehearse(self, steps: int, path: str) -> None:
+    def rehearse(self, steps: int, path: str, tokens: list[list[int]] | None) -> None:
         with self._awake():
-            self.live_runner.rehearse(steps, path)
+            self.live_runner.rehearse(steps, path, tokens)
 
     def read_placement(self) -> None:
         with self._awake():

@@ -11,6 +11,7 @@ from ortperf.analysis.output_screen import passes_screen
 from ortperf.engine.case_run import CaseRun
 from ortperf.errors import OrtperfError
 from ortperf.runtime.values import map_sets
+from ortperf.schema.plan import Case
 
 if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
     from ortperf.analysis.outputs import OutputLog, Outputs
@@ -140,9 +141,9 @@ class OutputChecker:
         elif run.case.has_data_of(self._base.case) and data_set in self._base_files:
             log.add_base(data_set, outputs, _read(self._base_files[data_set]), self._base.case)
 
-    def _rehearse(self, run: CaseRun, steps: int, name: str) -> str:
+    def _rehearse(self, run: CaseRun, steps: int, name: str, tokens: list[list[int]] | None = None) -> str:
         path = os.path.join(self._folder, name)
-        run.rehearse(steps, path)
+        run.rehearse(steps, path, tokens)
         return path
 
     def _steps_to_check(self, run: CaseRun) -> int:
@@ -152,19 +153,31 @@ class OutputChecker:
         return max(_LEAST_CHUNKS, min(workload.sets, _MOST_CHUNKS))
 
     def _check_script(self, run: CaseRun, log: "OutputLog") -> None:
-        """Each step's results count as a data set. All Cases get the same tokens, and build their own state."""
+        """Each step's results count as a data set. All Cases follow the base's top tokens, on state of their own."""
         is_base = run is self._base and len(self._runs) > 1
-        path = self._rehearse(run, self._steps_to_check(run), "base" if is_base else "case")
+        is_compared = not is_base and bool(self._base_files) and run.case.has_data_of(self._base.case)
+        base_results = _read_all(self._base_files[0]) if is_compared else []
+        tokens = _top_tokens(base_results, run.case, self._base.case)
+        path = self._rehearse(run, self._steps_to_check(run), "base" if is_base else "case", tokens)
         results = _read_all(path)
         for step, outputs in enumerate(results):
             log.add(step, outputs)
         if is_base:
             self._base_files[0] = path
             log.add_repeat(results[0], _read(self._rehearse(run, 1, "repeat")))
-        elif run.case.has_data_of(self._base.case) and self._base_files:
-            for step, (outputs, base_outputs) in enumerate(zip(results, _read_all(self._base_files[0]), strict=False)):
-                log.add_base(step, outputs, base_outputs, self._base.case)
+        for step, (outputs, base_outputs) in enumerate(zip(results, base_results, strict=False)):
+            log.add_base(step, outputs, base_outputs, self._base.case)
         run.replicate.sets_checked = min(len(results), run.case.workload.sets)
+
+
+def _top_tokens(base_results: "list[Outputs]", case: Case, base: Case) -> list[list[int]] | None:
+    """For each step, the base's choice in each row. None unless both models have the same tokens to choose from."""
+    vocabulary, base_vocabulary = (
+        side.workload.script.vocabulary if side.workload.script else 0 for side in (case, base)
+    )
+    if not vocabulary or vocabulary != base_vocabulary:
+        return None
+    return [logits.argmax(-1).tolist() for step in base_results for logits in step.values()]  # type: ignore[union-attr]
 
 
 def _read(path: str) -> "Outputs":

@@ -62,8 +62,8 @@ class Runner(Protocol):
 
     def save_outputs(self, request: protocol.SaveOutputs) -> None: ...
 
-    def rehearse(self, steps: int, path: str) -> None:
-        """Saves the results of a script's first steps."""
+    def rehearse(self, steps: int, path: str, tokens: list[list[int]] | None = None) -> None:
+        """Saves the results of a script's first steps. A generation makes these tokens, or else its own top ones."""
 
     def placement(self) -> protocol.Placement:
         """It may replace the session, so it comes last."""
@@ -185,10 +185,14 @@ class WorkerRunner:
     def save_outputs(self, request: protocol.SaveOutputs) -> None:
         self._process.ask(request)
 
-    def rehearse(self, steps: int, path: str) -> None:
+    def rehearse(self, steps: int, path: str, tokens: list[list[int]] | None = None) -> None:
         workload = self._case.workload
         script = msgspec.to_builtins(workload.script)
-        self._process.ask(protocol.Rehearse(data_file=workload.file, script=script, steps=steps, path=path))
+        self._process.ask(
+            protocol.Rehearse(
+                data_file=workload.file, script=script, steps=steps, path=path, greedy=not tokens, tokens=tokens
+            )
+        )
 
     def placement(self) -> protocol.Placement:
         placement = self._process.ask(protocol.ReadPlacement())

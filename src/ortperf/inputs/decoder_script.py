@@ -225,8 +225,9 @@ class ScriptWriter:
             vocabulary=self._wiring.vocabulary,
         )
         self._begin_state(script)
-        if greedy:
-            script.greedy_table = phases[-1].windows[self._decoder.tokens.name].table
+        script.greedy = greedy
+        if not self._decoder.step.with_role("embeddings"):
+            script.token_table = phases[-1].windows[self._decoder.tokens.name].table
         return Program(script, self._data)
 
 

@@ -27,8 +27,26 @@ CLIP = Role("a clip or volume", 16, (8, 32, 64))
 SEQUENCE = Role("a sequence", 128, (77, 64, 32, 16, 8, 256, 512))
 FEATURES = Role("features", 64, (768, 128, 1))
 ITEMS = Role("items", 1, (128, 2))
+SOUND_CHUNK = Role("a chunk of sound, since the model carries state", 512, (576, 256, 1024, 160, 480, 1536, 16000))
+FRAME_CHUNK = Role("a chunk of frames, since the model carries state", 10, (16, 32, 1, 64, 128))
+CHUNK_ROLES = {AUDIO: SOUND_CHUNK, FRAMES: FRAME_CHUNK, SEQUENCE: FRAME_CHUNK}
 # Where inputs that share a dimension disagree, the earlier role wins.
-PRECEDENCE = (PAST, NEW_TOKENS, CHANNELS, AUDIO, IMAGE, FEATURE_MAP, FRAMES, CLIP, BATCH, SEQUENCE, FEATURES, ITEMS)
+PRECEDENCE = (
+    PAST,
+    NEW_TOKENS,
+    CHANNELS,
+    AUDIO,
+    IMAGE,
+    FEATURE_MAP,
+    FRAMES,
+    CLIP,
+    BATCH,
+    SEQUENCE,
+    FEATURES,
+    ITEMS,
+    SOUND_CHUNK,
+    FRAME_CHUNK,
+)
 
 _GREY = 1
 _RGB = 3
@@ -199,7 +217,9 @@ def _recurrent_layer_axis(axis: _Axis) -> Role | None:
             continue
         if use.position == 0 and not use.path:
             return (SEQUENCE, BATCH, FEATURES)[axis.number]
-        if use.position in _RECURRENT_STATE_INPUTS and use.passes_only("Slice"):
+        if use.position in _RECURRENT_STATE_INPUTS and use.passes_only(
+            "Slice", "Split", "Identity", "Gather", "Squeeze", "Unsqueeze"
+        ):
             return (ITEMS, BATCH, FEATURES)[axis.number]
     return None
 

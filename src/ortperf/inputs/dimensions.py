@@ -1,5 +1,6 @@
 """The free dimensions of a model's inputs, how they depend on each other, and the sizes that a user has pinned."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ortperf.errors import InputError, UsageError, unknown_name
@@ -8,9 +9,11 @@ from ortperf.inputs.dimension_roles import (
     AUDIO,
     BATCH,
     CHANNELS,
+    CHUNK_ROLES,
     CLIP,
     FEATURE_MAP,
     FEATURES,
+    FRAME_CHUNK,
     FRAMES,
     IMAGE,
     ITEMS,
@@ -18,6 +21,7 @@ from ortperf.inputs.dimension_roles import (
     PAST,
     PRECEDENCE,
     SEQUENCE,
+    SOUND_CHUNK,
     Role,
     feeds_rotary_embedding,
     guessed_rank,
@@ -40,7 +44,8 @@ _PROBE_SIZE = 1000  # Large enough for a formula that subtracts or divides to st
 
 # The roles in the order in which their sizes are changed to make inputs fit, least costly first.
 _ADJUSTMENT_ORDER = (
-    FEATURES, CHANNELS, PAST, SEQUENCE, FRAMES, AUDIO, IMAGE, FEATURE_MAP, CLIP, NEW_TOKENS, ITEMS, BATCH,
+    FEATURES, CHANNELS, PAST, SEQUENCE, FRAMES, AUDIO, SOUND_CHUNK, FRAME_CHUNK,
+    IMAGE, FEATURE_MAP, CLIP, NEW_TOKENS, ITEMS, BATCH,
 )  # fmt: skip
 _MOST_ADJUSTED_ALONE = 8  # Of the dimensions with one role. A decoder can have hundreds.
 _MOST_UNRELATED = 4  # More feature or batch dimensions than this are probably one size under several names.
@@ -64,13 +69,23 @@ def _role_of_symbol(symbol: str, formula: str, role: Role) -> Role:
 class Dimensions:
     """The free dimensions of all inputs. A dimension's key is its name, or 'input[axis]' where it has none."""
 
-    def __init__(self, model: Model, graph: Graph, dims: dict[str, int], shapes: dict[str, list[int]]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        graph: Graph,
+        dims: dict[str, int],
+        shapes: dict[str, list[int]],
+        state: Collection[str] = (),
+    ) -> None:
+        """`state` names the inputs that an output feeds."""
         self._graph = graph
         self.ports = {port.name: port for port in model.inputs}
         self.axes: dict[str, list[int | str]] = {}  # For each input, the fixed size or the key of each axis.
         self.roles: dict[str, Role] = {}
         for port in model.inputs:
             self._add_input(port, shapes.get(port.name))
+        if state:
+            self._shorten_to_chunks(state)
 
         self.formulas: dict[str, list[str]] = {}  # The keys that are expressions, and the keys that each one uses.
         for key in list(self.roles):
@@ -99,6 +114,14 @@ class Dimensions:
             role = role_of(self._graph, port, axis)
             self.roles[key] = stronger(self.roles.get(key, role), role)
             self.axes[port.name].append(key)
+
+    def _shorten_to_chunks(self, state: Collection[str]) -> None:
+        """A stream takes little at a time. A model that takes tokens is a decoder, which has rules of its own."""
+        signals = [port for port in self.ports.values() if port.name not in state]
+        if any(self._graph.is_read_at(port.name, *_TOKEN_LOOKUPS) or "embed" in port.name for port in signals):
+            return
+        for key in {key for port in signals for key in self.free_keys(port.name)}:
+            self.roles[key] = CHUNK_ROLES.get(self.roles[key], self.roles[key])
 
     def _add_if_formula(self, key: str) -> None:
         """'batch-size' is a name. 'a - b' is a formula if a and b are dimensions. '2*n' makes n a dimension."""

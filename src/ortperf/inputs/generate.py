@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ from ortperf.inputs.dimension_roles import BATCH
 from ortperf.inputs.dimensions import Dimensions
 from ortperf.inputs.recipes import Recipe, make_value, parse_recipe
 from ortperf.inputs.value_rules import recipe_for
+from ortperf.model.config import Config
 from ortperf.model.graph import Graph, Node, Tensor
 from ortperf.model.load import Model
 from ortperf.model.shape_rules import MOST_VALUES, ShapeConflict, ceil_divide
 from ortperf.model.shapes import Conflict, DryRun
+from ortperf.model.state import find_state
 from ortperf.runtime.arrays import Array, Value
 from ortperf.runtime.ports import ELEMENTS, Port, bits, is_float
 from ortperf.schema import limits
@@ -98,9 +100,12 @@ def _shape_for_list(port: Port, length: int) -> list[int] | None:
 class Generator:
     """Completes one data set. `given` holds the inputs that it already has."""
 
-    def __init__(self, model: Model, options: InputOptions, given: dict[str, Value]) -> None:
+    def __init__(
+        self, model: Model, options: InputOptions, given: dict[str, Value], given_state: Mapping[str, str] | None = None
+    ) -> None:
         self._model = model
         self.graph = Graph(model.proto)
+        self.state = find_state(self.graph, model.inputs, model.outputs, Config(model.folder), given_state or {})
         self.ports = {port.name: port for port in model.inputs}
         self._uses = {name: self.graph.uses(name) for name in self.ports}
         for name in options.values:
@@ -128,7 +133,7 @@ class Generator:
         for name, value in given.items():
             if name in self.ports and isinstance(value, np.ndarray):
                 shapes[name] = list(value.shape)
-        self.dimensions = Dimensions(self._model, self.graph, options.dims, shapes)
+        self.dimensions = Dimensions(self._model, self.graph, options.dims, shapes, [pair.input for pair in self.state])
 
     def _shapes_of_listed_values(self) -> dict[str, list[int]]:
         shapes = {}

@@ -18,9 +18,7 @@ from ortperf.inputs.recipes import Recipe, why_degenerate
 from ortperf.inputs.test_data import DataSet, read_set
 from ortperf.inputs.test_folders import note_on_sets, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
-from ortperf.model.config import Config
 from ortperf.model.load import Model
-from ortperf.model.state import find_state
 from ortperf.runtime.arrays import Value
 from ortperf.schema.options import InputOptions, TrialPolicy
 from ortperf.schema.plan import InputInfo, InputSize, Workload
@@ -224,7 +222,7 @@ def gather(
     variants = [options] * len(given)
     if given[0] is _NO_DATA and options.shape_sets:
         variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
-    first = _solve(model, Generator(model, variants[0], inputs[0]), trial, when)
+    first = _solve(model, Generator(model, variants[0], inputs[0], given_state), trial, when)
     can_follow_first = len(given) > 1 and not options.shape_sets and not _needs_dry_run(first)
     sets = [first.values()]
     errors = [first.error]
@@ -241,9 +239,7 @@ def gather(
     workload = _describe(first, sets[0], given[0].name, options)
     workload.error = next(filter(None, errors), None)
     workload.sets = len(sets)
-    workload.state = find_state(
-        first.generator.graph, model.inputs, model.outputs, Config(model.folder), given_state or {}
-    )
+    workload.state = first.generator.state
     workload.set_names = _set_names(given)
     workload.read_files = [str(file.absolute()) for data_set in given for file in data_set.files]
     reading_notes = [note for data_set in given for note in data_set.notes]

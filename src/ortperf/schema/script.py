@@ -43,7 +43,8 @@ class Script(Struct, kw_only=True):
     setup: list[Phase] = []  # Run once in a process, untimed.
     restarts: bool = True  # Each unit begins with the slots as they first were. Otherwise they carry over.
     in_place: dict[str, Buffer] = {}  # The slots that one buffer serves, as both input and output.
-    greedy_table: str | None = None  # Each step's top token goes into this table's next column.
+    token_table: str | None = None  # None for a model that takes no tokens.
+    greedy: bool = False  # Each step's top token goes into that table's next column.
     vocabulary: int = 0  # The length of a row of logits.
 
     @property

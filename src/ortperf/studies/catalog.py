@@ -33,7 +33,6 @@ def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, 
 
 _OPEN_LOOP = ("rate", "arrivals")
 _CLOSED_LOOP = _fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=_OPEN_LOOP)
-_GENERATION_LOOP = tuple(field for field in _CLOSED_LOOP if field != "fix_dims")  # Its sizes change at every step.
 
 RUN = Declaration(
     name="run",
@@ -148,11 +147,11 @@ GENERATE = Declaration(
       ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
       ortperf generate whisper-tiny/ --greedy
     """,
-    options=("prompt", "tokens", "greedy", "state", "vary", *_GENERATION_LOOP, "fail_above"),
+    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "fail_above"),
     models="several",
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
-    refused=("rate", "fix_dims"),
+    refused=("rate",),
     stretched_limit_s=40.0,  # With the proof and the output check, that is about a minute.
 )
 

@@ -14,8 +14,9 @@ from ortperf.inputs import prompts
 from ortperf.inputs.decoder import Decoder
 from ortperf.inputs.decoder_script import LOGITS, ScriptWriter, Sequences, encoder_output_for
 from ortperf.inputs.prompts import Lengths, Prompt
+from ortperf.model import hub
 from ortperf.model.decoder_files import locate_decoder
-from ortperf.model.load import Model
+from ortperf.model.load import Model, models_in
 from ortperf.runtime.arrays import Array, Value, read_arrays, write_arrays
 from ortperf.schema.options import InputOptions
 from ortperf.schema.plan import Case, InputInfo, Workload
@@ -47,9 +48,11 @@ def read_decoder(context: Context, source: object) -> Decoder:
         folder, files = locate_decoder(name)
     step, first, encoder = (context.preparer.model(folder / file, options.session) if file else None for file in files)
     assert step
-    if step.file.path != os.path.abspath(name) or first or encoder:
+    if first or encoder or (os.path.isdir(name) and len(models_in(folder)) > 1) or name.startswith(hub.SCHEME):
         used = ", ".join(filter(None, reversed(files)))
-        step = step._replace(notes=(f"Using {used} in {name if os.path.isdir(name) else folder.name}.",))
+        step = step._replace(
+            notes=(f"Using {used} in {os.path.dirname(name) or os.curdir if os.path.isfile(name) else name}.",)
+        )
     step = step._replace(file=replace(step.file, source=name, score_outputs=[LOGITS]))
     return Decoder(step, first, encoder, options.sequence.state)
 
@@ -254,6 +257,8 @@ class GenerationMaker:
         decoders = [next(decoder for decoder in self._decoders if decoder.step.model is spec.model) for spec in specs]
         for spec, decoder in zip(specs, decoders, strict=True):
             _check_names(self._decoders, spec.options.inputs)
+            if spec.options.inputs.fix_dims:
+                raise UsageError("--fix-dims cannot be used on a generation, whose sizes change at every step.")
             if spec.options.sequence.greedy and decoder.step.with_role("embeddings"):
                 raise InputError(f"{decoder.source} takes embeddings, so --greedy cannot feed it its own tokens.")
         givens = [self._given(decoder, spec.options) for spec, decoder in zip(specs, decoders, strict=True)]

@@ -162,7 +162,7 @@ class SaveOutputs(Request[None]):
 
 
 class Rehearse(Request[list[dict[str, list[int]]]]):
-    """Plays a script from its start, untimed and on the given tokens, and writes each step's results as a data set.
+    """Plays a script from its start, untimed, and writes each step's results as a data set.
 
     The reply has the shapes of the state after each of those steps.
     """
@@ -172,6 +172,8 @@ class Rehearse(Request[list[dict[str, list[int]]]]):
     script: dict[str, object]
     steps: int  # Only those that give results count.
     path: str
+    greedy: bool = False
+    tokens: list[list[int]] | None = None  # What each step is to yield, in place of the data's own tokens.
     all_positions: bool = False  # Otherwise only the logits of the last position are kept.
 
 

@@ -50,6 +50,7 @@ class _Step:
         self.binding = binding
         self.yields_token = phase.yields_token
         self.pick_column = _NO_PICK
+        self.next_column = _NO_PICK  # Where the token that it yields belongs.
         self.copies: list[tuple[int, int, int, int, int]] = []
         self.inputs: list[tuple[bytes, int]] = []
         self.outputs: list[tuple[bytes, int, int]] = []
@@ -78,7 +79,7 @@ class ScriptRun:
         self._bindings = [self._create_binding(index, options) for index in range(len(sessions))]
         # A stream's caller takes each result. A generation's takes only a few logits, unless it picks on the CPU.
         is_stream = not any(phase.yields_token for phase in script.phases)
-        self._wants_results = shows_results or bool(script.greedy_table) or (is_stream and not options.io_binding)
+        self._wants_results = shows_results or script.greedy or (is_stream and not options.io_binding)
 
         self._steps = [step for data_set in range(len(data_sets)) for step in self._steps_of(script.phases, data_set)]
         self._steps_per_set = len(self._steps) // len(data_sets)
@@ -159,15 +160,16 @@ class ScriptRun:
                 step.outputs = outputs
                 for name, window in phase.windows.items():
                     self._add_window(step, name, window, first, first + phase.width)
-                if phase.yields_token and self._script.greedy_table:
-                    step.pick_column = first + phase.width
+                if phase.yields_token:
+                    step.next_column = first + phase.width
+                    step.pick_column = step.next_column if self._script.greedy else _NO_PICK
                 yield step
 
     def _token_table(self) -> tuple[int, ...] | None:
         """The fields of TokenTable in runtime/loop/player.pxi."""
-        if not self._script.greedy_table:
+        if not self._script.greedy or not self._script.token_table:
             return None
-        table = self._table(self._script.greedy_table)
+        table = self._table(self._script.token_table)
         last_phase = self._script.phases[-1]
         (logits,) = [port for port in self._sessions[last_phase.model].outputs if port.name in last_phase.results]
         if logits.dtype not in ("float32", "float16", "bfloat16"):
@@ -175,13 +177,26 @@ class ScriptRun:
         logit_bytes = bits(logits.dtype) // 8
         return _address(table.data), table.rows, table.columns, table.cell_bytes, self._script.vocabulary, logit_bytes
 
+    def _token_places(self) -> tuple[memoryview, list[list[int]]]:
+        """The table of tokens, and for each step that yields some, their places in it."""
+        table = self._table(self._script.token_table or "")
+        tokens = table.data.cast("q") if table.dtype == "int64" else table.data.cast("i")
+        columns = [step.next_column for step in self._steps if step.yields_token]
+        return tokens, [[row * table.columns + column for row in range(table.rows)] for column in columns]
+
     def picked_tokens(self) -> list[int]:
         """What the last greedy generation made of its first prompt."""
-        if not self._script.greedy_table:
+        if not self._script.greedy:
             return []
-        table = self._table(self._script.greedy_table)
-        tokens = table.data.cast("q") if table.dtype == "int64" else table.data.cast("i")
-        return [tokens[step.pick_column] for step in self._steps if step.pick_column != _NO_PICK]
+        tokens, places = self._token_places()
+        return [tokens[places_of_step[0]] for places_of_step in places]
+
+    def dictate(self, tokens_by_step: list[list[int]]) -> None:
+        """Replaces the tokens that follow the prompt."""
+        tokens, places = self._token_places()
+        for places_of_step, tokens_of_step in zip(places, tokens_by_step, strict=False):
+            for place, token in zip(places_of_step, tokens_of_step, strict=True):
+                tokens[place] = token
 
     def state_memory_names(self) -> list[str]:
         """Where the carried values now lie. Empty on the CPU without IO binding."""

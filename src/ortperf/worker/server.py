@@ -137,8 +137,10 @@ class Server:
 
     def _rehearse(self, request: protocol.Rehearse) -> list[dict[str, list[int]]]:
         script = _script(request.script)
-        script.greedy_table = None
+        script.greedy = request.greedy and bool(script.token_table)
         run = ScriptRun(self._sessions, self._options, read_sets(request.data_file), script, shows_results=True)
+        if request.tokens and script.token_table:
+            run.dictate(request.tokens)
         results, shapes = run.rehearse(request.steps, request.all_positions)
         write_sets(request.path, results)
         return shapes
