@@ -11,7 +11,7 @@ from msgspec.structs import asdict, fields
 from ortperf.analysis import cases
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Latency
+from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Generation, Latency
 
 
 def estimate_fields(record):
@@ -20,7 +20,8 @@ def estimate_fields(record):
 
 def test_every_figure_of_a_case_has_one_row():
     ratios = {"new_shape_ratio", "profile_overhead"}
-    assert set(METRICS) == estimate_fields(Latency) | estimate_fields(CaseSummary) - ratios
+    fields_of_all = estimate_fields(Latency) | estimate_fields(CaseSummary) | estimate_fields(Generation)
+    assert set(METRICS) == fields_of_all - ratios
     assert len({metric.label for metric in METRICS.values()}) == len(METRICS)
 
 
