@@ -54,7 +54,7 @@ def _optional() -> Subject:
 
 
 def _packed() -> Subject:
-    model = zoo.parse("(int4[5] x) => (int4[5] y) { y = Transpose(x) }")
+    model = zoo.parse("(int4[5] x) => (int4[5] y) { y = Transpose(x) }", opset=21, ir=10)
     return Subject("4-bit integers", model, {"x": np.arange(5).astype(ml_dtypes.int4)})
 
 

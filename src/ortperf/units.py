@@ -1,12 +1,14 @@
-"""Numbers as people read them, for findings and reports alike."""
+"""Numbers and names as people read them, for findings and reports alike."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
 _BYTE_UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _ROUNDS_TO_ONE = 0.9995  # At three digits. So 999.6 us is shown as 1.00 ms, not as 1,000 us.
 _NARROWEST_MARGIN = 0.001  # No timing repeats more closely than this.
+_LEAST_FAMILY = 3
 _WIDEST_MARGIN = 1.0  # With two or three rounds an interval can be vast, and its size then says nothing.
 
 
@@ -70,6 +72,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def in_words(items: Sequence[str]) -> str:
+    """Such as 'a, b and c'."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def shape_text(shape: Sequence[object] | None) -> str:
     """Such as '[batch, 3, ?]'."""
     if shape is None:
@@ -92,3 +99,17 @@ def shape_range_text(smallest: Sequence[int], largest: Sequence[int]) -> str:
 def percentile_name(key: str) -> str:
     """The name that people read, for a percentile's field name."""
     return "p99.9" if key == "p999" else key
+
+
+def families(names: Iterable[str]) -> dict[str, list[str]]:
+    """Groups names that differ only in their numbers, under a pattern such as 'past.*.key'.
+
+    A name with few such relatives stands for itself. An axis in brackets is not one of those numbers.
+    """
+    by_pattern: dict[str, list[str]] = {}
+    for name in names:
+        by_pattern.setdefault(re.sub(r"\d+(?!\d*\]$)", "*", name), []).append(name)
+    groups: dict[str, list[str]] = {}
+    for pattern, members in by_pattern.items():
+        groups |= {pattern: members} if len(members) >= _LEAST_FAMILY else {name: [name] for name in members}
+    return groups

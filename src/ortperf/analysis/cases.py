@@ -156,6 +156,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
         runtime_version=versions[0] if versions else None,
         threads=thread_counts[0] if thread_counts else None,
         inputs=case.workload.inputs,
+        guessed=case.workload.guessed,
         runs=run_count(rounds),
         rounds=len(rounds),
     )

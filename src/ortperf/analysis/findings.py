@@ -130,6 +130,10 @@ def oversubscribed(seen: Evidence) -> str | None:
     return contention.too_many_threads(seen.case, seen.rounds[0])
 
 
+def guessed_size(seen: Evidence) -> str | None:
+    return seen.case.workload.guess_message
+
+
 def degenerate_input(seen: Evidence) -> str | None:
     doubts = list(seen.case.workload.doubts)
     outputs = seen.inspected.outputs
@@ -209,6 +213,7 @@ def no_cache(seen: Evidence) -> str | None:
 
 
 CHECKS: dict[FindingCode, Check] = {
+    "guessed-size": guessed_size,
     "degenerate-input": degenerate_input,
     "non-finite-output": non_finite_output,
     "cpu-fallback": cpu_fallback,

@@ -10,8 +10,6 @@ from ortperf.runtime.arrays import Value, write_arrays
 from ortperf.schema.options import SessionOptions
 from ortperf.worker import protocol
 
-_TRIAL_PATIENCE_S = 1.0  # Unsuitable inputs fail early. A run that lasts this long is left to the measurement.
-
 
 class InputTrials:
     """The worker starts only when there is something to try.
@@ -55,8 +53,9 @@ class InputTrials:
             return None
         write_arrays(self._data_file, [values], self._model.inputs)
         try:
-            worker.ask_within(protocol.RunOnce(data_file=self._data_file), _TRIAL_PATIENCE_S)
-        except Hung:
+            # Any shorter wait would make the inputs depend on how busy the machine is.
+            worker.ask_within(protocol.RunOnce(data_file=self._data_file), self._timeout_s)
+        except Hung:  # That is left to the measurement to report.
             self._close()
         except RuntimeFailure as error:
             if not worker.alive:

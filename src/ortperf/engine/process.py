@@ -36,9 +36,12 @@ _SIGNAL_HINTS = {
     "SIGSEGV": "That is a crash in the runtime or a provider: try another --runtime, or --opt-level none.",
     "SIGABRT": "The runtime or a provider gave up: try another --runtime, or --opt-level none.",
 }
-_LOAD_ERROR_HINTS = {
+_EXTENSIONS_HINT = "That operator is probably in onnxruntime-extensions: install it, and add --custom-ops extensions."
+_LOAD_ERROR_HINTS = {  # The first that applies is given.
     "under development": "Its opset is too new for this runtime: export with a lower one, or use a newer --runtime.",
     "Unsupported model IR version": "Save it with a lower IR version, or use a newer --runtime.",
+    "com.microsoft.extensions:": _EXTENSIONS_HINT,
+    "ai.onnx.contrib:": _EXTENSIONS_HINT,
     "is not a registered function/op": "If that is a custom operator, load its library with --custom-ops.",
     "Could not find an implementation": "Try another --provider or --runtime, which may have it.",
     "!model_path.empty()": "This runtime cannot find external data for a model given as bytes: drop -l.",
@@ -126,7 +129,7 @@ class WorkerProcess:
             return self.ask(request)
         except RuntimeFailure as error:
             hints = [hint for symptom, hint in _LOAD_ERROR_HINTS.items() if symptom in str(error)]
-            raise RuntimeFailure("\n".join([str(error), *hints])) from None
+            raise RuntimeFailure("\n".join([str(error), *hints[:1]])) from None
 
     def stop_timing(self) -> protocol.Timed | None:
         """After Ctrl-C: what the request in flight had timed, or None if that takes more than a moment."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ortperf.inputs.dimensions import Dimensions
 from ortperf.model.graph import Graph, Place, Tensor, Use
+from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import Port, is_float, is_integer
 
 # Where an operator reads indices, and which of its inputs is the table that they point into.
@@ -100,7 +101,7 @@ class InputContext(NamedTuple):
     @property
     def cache_length(self) -> int:
         """0 in a model that has no cache."""
-        return self.sizes.get(self.dimensions.past or "", 0)
+        return self.dimensions.cache_length(self.sizes)
 
     def is_named(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.port.name.lower()))
@@ -117,6 +118,11 @@ class InputContext(NamedTuple):
         """The shape of any value in the graph, if it is known."""
         shape = self.known.get(name, Tensor()).shape
         return self.graph.constant(name).shape if shape is None else shape
+
+    def value_of(self, name: str) -> Array | None:
+        """The content of any value in the graph, if it is known."""
+        value = self.known.get(name, Tensor()).value
+        return self.graph.constant(name).value if value is None else value
 
     def tables(self) -> Iterator[Table]:
         """The tables of known size that this input points into. The classes of a OneHot count as one."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ortperf.errors import InputError, ModelError
 from ortperf.inputs.decoder_roles import InputRole, input_roles, table_rows
 from ortperf.inputs.dimension_roles import BATCH, PAST, is_encoder_name, role_of
-from ortperf.model.config import Config
 from ortperf.model.graph import Graph, every_node
 from ortperf.model.load import Model
 from ortperf.model.state import find_state, pairs_by_name
@@ -79,7 +78,7 @@ class Decoder:
         self, model: Model, first_model: Model | None, encoder: Model | None, given_state: dict[str, str]
     ) -> None:
         self.source = model.file.source
-        self.config = Config(model.folder)
+        self.config = model.config
         self.encoder = encoder
         self.models = [model, *filter(None, [first_model, encoder])]
         graph = Graph(model.proto)

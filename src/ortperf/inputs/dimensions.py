@@ -1,10 +1,12 @@
 """The free dimensions of a model's inputs, how they depend on each other, and the sizes that a user has pinned."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import NamedTuple
 
 from ortperf.errors import InputError, UsageError, unknown_name
 from ortperf.inputs import formulas
+from ortperf.inputs.configured_sizes import Configured, configured_size
 from ortperf.inputs.dimension_roles import (
     AUDIO,
     BATCH,
@@ -19,13 +21,17 @@ from ortperf.inputs.dimension_roles import (
     ITEMS,
     NEW_TOKENS,
     PAST,
+    PATCHES,
     PRECEDENCE,
     SEQUENCE,
     SOUND_CHUNK,
+    FreeAxis,
     Role,
     feeds_rotary_embedding,
     guessed_rank,
+    is_attention_cache,
     is_encoder_name,
+    is_recurrent_state,
     role_of,
     stronger,
 )
@@ -45,7 +51,7 @@ _PROBE_SIZE = 1000  # Large enough for a formula that subtracts or divides to st
 # The roles in the order in which their sizes are changed to make inputs fit, least costly first.
 _ADJUSTMENT_ORDER = (
     FEATURES, CHANNELS, PAST, SEQUENCE, FRAMES, AUDIO, SOUND_CHUNK, FRAME_CHUNK,
-    IMAGE, FEATURE_MAP, CLIP, NEW_TOKENS, ITEMS, BATCH,
+    IMAGE, FEATURE_MAP, CLIP, PATCHES, NEW_TOKENS, ITEMS, BATCH,
 )  # fmt: skip
 _MOST_ADJUSTED_ALONE = 8  # Of the dimensions with one role. A decoder can have hundreds.
 _MOST_UNRELATED = 4  # More feature or batch dimensions than this are probably one size under several names.
@@ -76,14 +82,21 @@ class Dimensions:
         dims: dict[str, int],
         shapes: dict[str, list[int]],
         state: Collection[str] = (),
+        more_batches: Collection[str] = (),
     ) -> None:
-        """`state` names the inputs that an output feeds."""
+        """`state` names the inputs that an output feeds, and `more_batches` the keys that a dry run showed as such."""
+        self._model = model
         self._graph = graph
         self.ports = {port.name: port for port in model.inputs}
         self.axes: dict[str, list[int | str]] = {}  # For each input, the fixed size or the key of each axis.
         self.roles: dict[str, Role] = {}
+        self._first_axes: dict[str, FreeAxis] = {}  # Where each dimension first appears.
         for port in model.inputs:
             self._add_input(port, shapes.get(port.name))
+        self._more_batches = more_batches
+        self.roles |= {key: BATCH for key in more_batches if key in self.roles}
+        state = state or [name for name in self.ports if is_recurrent_state(graph, name)]
+        self.has_state = bool(state)
         if state:
             self._shorten_to_chunks(state)
 
@@ -97,7 +110,8 @@ class Dimensions:
         self.past = self.first_with_role(PAST)  # The length of a decoder's cache.
         self._new_tokens = ""  # The length of its new tokens.
         self._context_lengths: list[str] = []  # The lengths that span both.
-        if self.past:
+        self._cache_capacity = None if self.past else self._fixed_cache_length()
+        if self.past or self._cache_capacity:
             self._arrange_decoder()
         self._masked_lengths = {key: self._masked_length(key) for key in self.roles if key not in self._context_lengths}
 
@@ -114,11 +128,36 @@ class Dimensions:
             role = role_of(self._graph, port, axis)
             self.roles[key] = stronger(self.roles.get(key, role), role)
             self.axes[port.name].append(key)
+            self._first_axes.setdefault(key, FreeAxis(self._graph, port, axis))
+
+    def _fixed_cache_length(self) -> int | None:
+        """The length of a cache that is one buffer, of which the attention is told how much is filled."""
+        for name, axes in self.axes.items():
+            is_buffer = len(axes) == 4 and self._graph.is_read_at(name, ("GroupQueryAttention", 3))
+            if is_buffer and isinstance(axes[2], int):
+                return axes[2]
+        return None
+
+    @cached_property
+    def configured(self) -> dict[str, Configured]:
+        """The sizes that the model's metadata or configuration gives for the dimensions that are not pinned."""
+        found = {}
+        for key, axis in self._first_axes.items():
+            if key in self.pinned or key in self._context_lengths:
+                continue
+            statement = configured_size(self._model, axis._replace(settled_role=self.roles[key]), self.has_state)
+            if statement and key not in self.formulas:
+                found[key] = statement
+            elif statement and len(self.formulas[key]) == 1:
+                (symbol,) = self.formulas[key]
+                size = _role_of_symbol(symbol, key, Role("", statement.size)).usual
+                found.setdefault(symbol, statement._replace(size=size))
+        return found
 
     def _shorten_to_chunks(self, state: Collection[str]) -> None:
         """A stream takes little at a time. A model that takes tokens is a decoder, which has rules of its own."""
         signals = [port for port in self.ports.values() if port.name not in state]
-        if any(self._graph.is_read_at(port.name, *_TOKEN_LOOKUPS) or "embed" in port.name for port in signals):
+        if any(self.is_looked_up(port.name) or "embed" in port.name for port in signals):
             return
         for key in {key for port in signals for key in self.free_keys(port.name)}:
             self.roles[key] = CHUNK_ROLES.get(self.roles[key], self.roles[key])
@@ -164,6 +203,14 @@ class Dimensions:
     def inputs_with(self, key: str) -> list[str]:
         return [name for name, axes in self.axes.items() if key in axes]
 
+    def is_looked_up(self, name: str) -> bool:
+        """Whether an input's values pick the rows of a table, as tokens do."""
+        return self._graph.is_read_at(name, *_TOKEN_LOOKUPS)
+
+    def follows_another(self, key: str) -> bool:
+        """Whether a dimension that is not pinned takes its size from others."""
+        return self._is_derived(key) or bool(self._masked_lengths.get(key) or self._pinned_twin(key))
+
     def _is_derived(self, key: str) -> bool:
         """Whether a dimension's size follows from the sizes of others."""
         return key in self._context_lengths or key in self.formulas
@@ -172,7 +219,7 @@ class Dimensions:
         """Whether an input is named as a mask, or is none of the other things that a decoder takes."""
         if "mask" in name.lower():
             return True
-        is_tokens = self._graph.is_read_at(name, *_TOKEN_LOOKUPS)
+        is_tokens = self.is_looked_up(name)
         is_positions = "pos" in name.lower() or feeds_rotary_embedding(self._graph, name)
         is_cache_or_embeddings = is_float(self.ports[name].dtype) and len(self.axes[name]) > 2
         return not (is_tokens or is_positions or is_cache_or_embeddings)
@@ -233,8 +280,8 @@ class Dimensions:
     def _pinned_twin(self, key: str) -> str | None:
         """A pinned dimension that must be the same as this one. Batches with names of their own may differ."""
         role = self.roles[key]
-        is_unnamed = key.endswith("]")
-        if role not in (BATCH, PAST, NEW_TOKENS) or (role is BATCH and not is_unnamed):
+        may_differ = role is BATCH and not key.endswith("]") and key not in self._more_batches
+        if role not in (BATCH, PAST, NEW_TOKENS) or may_differ:
             return None
         return next((other for other in self.pinned if self.roles[other] is role), None)
 
@@ -248,6 +295,8 @@ class Dimensions:
             return _Size(self.pinned[twin], f"as {twin}")
         if free_size and role in PRECEDENCE:
             return _Size(free_size, LEFT_FREE)
+        if key in self.configured:
+            return _Size(*self.configured[key])
         if role is NEW_TOKENS and self.past and sizes[self.past] == 0:
             return _Size(SEQUENCE.usual, "a prompt, since the cache is empty")
         return _Size(role.usual, role.text)
@@ -255,6 +304,9 @@ class Dimensions:
     def _resolve_context(self, chosen: dict[str, int], sizes: dict[str, int], reasons: dict[str, str]) -> None:
         """Makes the cache and the new tokens add up to the context. A pinned context sets a cache that is not set."""
         if self.past is None:
+            for key in [key for key in self._context_lengths if key not in sizes]:
+                sizes[key] = self._cache_capacity or 0
+                reasons[key] = "the whole cache"
             return
         is_cache_set = self.past in self.pinned or self.past in chosen
         cache_keys = [key for key, role in self.roles.items() if role is PAST]
@@ -287,6 +339,27 @@ class Dimensions:
                 sizes[key] = size
                 reasons[key] = "from its formula"
         return sizes, reasons
+
+    def new_token_count(self, sizes: dict[str, int]) -> int:
+        """The tokens that a decoder takes in one step."""
+        if self._new_tokens:
+            return sizes[self._new_tokens]
+        for name, axes in self.axes.items():
+            is_new = len(axes) in (2, 3) and not self._is_mask(name) and not is_attention_cache(self._graph, name)
+            if is_new and isinstance(axes[1], int):
+                return axes[1]
+        return 1
+
+    def cache_length(self, sizes: dict[str, int]) -> int:
+        """The tokens in a decoder's cache. One of a fixed size is filled as far as the mask goes, or else wholly."""
+        if self._cache_capacity is None:
+            return sizes.get(self.past or "", 0)
+        context = next((sizes[key] for key in self._context_lengths), self._cache_capacity)
+        return max(0, context - self.new_token_count(sizes))
+
+    @property
+    def has_cache(self) -> bool:
+        return bool(self.past or self._cache_capacity)
 
     def _adjustments_within(self, group: list[str]) -> list[list[str]]:
         """Dimensions with one role change together first, and then alone. A few features or batches go alone first."""

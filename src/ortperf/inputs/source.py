@@ -15,6 +15,8 @@ from ortperf.inputs.dimensions import LEFT_FREE
 from ortperf.inputs.generate import Choice, Generator, shape_of
 from ortperf.inputs.read import data_set_from, read_inputs
 from ortperf.inputs.recipes import Recipe, why_degenerate
+from ortperf.inputs.size_search import find_sizes
+from ortperf.inputs.size_sources import size_sources
 from ortperf.inputs.test_data import DataSet, read_set
 from ortperf.inputs.test_folders import note_on_sets, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
@@ -26,7 +28,6 @@ from ortperf.units import shape_text
 
 Values = dict[str, Value]
 
-_LARGE_MODEL_BYTES = 200_000_000  # Too slow to load on a mere doubt.
 _LARGE_USUAL_SIZE = 128  # A dimension that is usually this long does far less work when it is left at 1.
 _NAMES_LISTED = 4
 _NOTES_LISTED = 8
@@ -90,10 +91,10 @@ def _given_sets(
     return [_NO_DATA] * max(1, len(options.shape_sets)), notes
 
 
-def _solve(model: Model, generator: Generator, trial: Trial | None, when: TrialPolicy) -> _Solution:
-    choice = generator.solve()
+def _solve(generator: Generator, trial: Trial | None, when: TrialPolicy) -> _Solution:
+    choice = find_sizes(generator)
     is_guess = not choice.run.complete or any(choice.recipes[name].guessed for name in generator.missing)
-    is_doubtful = is_guess and bool(generator.missing) and model.file.size_bytes < _LARGE_MODEL_BYTES
+    is_doubtful = is_guess and bool(generator.missing)
     if trial and (when == "always" or choice.run.conflict or (when == "doubt" and is_doubtful)):
         candidate, error = first_that_runs(generator, choice, trial)
         return _Solution(generator, candidate.choice, candidate.overrides, error)
@@ -110,7 +111,7 @@ def _needs_dry_run(solution: _Solution) -> bool:
 
 def _value_span(value: Value) -> str:
     if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "iuf":
-        return f"{value.min():.6g}..{value.max():.6g}"
+        return "..".join(dict.fromkeys([f"{value.min():.6g}", f"{value.max():.6g}"]))
     return "absent" if value is None else "as given"
 
 
@@ -153,6 +154,8 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
         doubts=_doubts(solution, values, options.free_size),
         generated=len(generator.missing) == len(generator.ports),
     )
+    if not options.free_size:  # The drop-in command prescribes a size for whatever is left free.
+        workload.dim_sources, workload.guessed, workload.other_guess = size_sources(generator, choice)
     for name, port in generator.ports.items():
         info = InputInfo(dtype=port.dtype, shape=shape_of(values[name]))
         if name in generator.missing:
@@ -222,7 +225,7 @@ def gather(
     variants = [options] * len(given)
     if given[0] is _NO_DATA and options.shape_sets:
         variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
-    first = _solve(model, Generator(model, variants[0], inputs[0], given_state), trial, when)
+    first = _solve(Generator(model, variants[0], inputs[0], given_state), trial, when)
     can_follow_first = len(given) > 1 and not options.shape_sets and not _needs_dry_run(first)
     sets = [first.values()]
     errors = [first.error]
@@ -232,7 +235,7 @@ def gather(
             if can_follow_first and generator.missing == first.generator.missing:
                 solution = first._replace(generator=generator, choice=generator.without_dry_run(first.choice))
             else:
-                solution = _solve(model, generator, trial, when)
+                solution = _solve(generator, trial, when)
             values = solution.values()
             errors.append(solution.error)
         sets.append(values)

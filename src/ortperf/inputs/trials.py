@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+from ortperf.inputs.dimension_roles import BATCH
 from ortperf.inputs.generate import Choice, Generator
 from ortperf.inputs.recipes import Recipe, constant
+from ortperf.inputs.size_search import skips_work
 from ortperf.model.graph import Graph, Node, every_node
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import is_float
@@ -19,6 +21,8 @@ _MOST_CANDIDATES = 16
 _MOST_ADJUSTMENTS = 8
 _MOST_SIZES_FROM_COMPLAINT = 4
 _MOST_ZEROED_ALONE = 3
+
+_CONDITION_OPERATORS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or")
 
 _TRIED = "the first that ran, of those tried"
 _SOURCE_LOCATION = re.compile(r"\S+\.(cc|h):\d+ .*?\) ")
@@ -45,9 +49,19 @@ def _with_other_sizes(
             yield Candidate(generator.resized(first, keys, size, _TRIED), {})
 
 
+def _picks_branch(generator: Generator, choice: Choice, name: str) -> bool:
+    """Whether an input was given the value that an If tests for. With another, the model may skip its work."""
+    uses = generator.graph.uses(name, through=_CONDITION_OPERATORS)
+    return not choice.recipes[name].guessed and any(use.node.op == "If" for use in uses)
+
+
 def _with_other_values(generator: Generator, first: Choice) -> Iterator[Candidate]:
     """Sets integer inputs to 0 or 1, which are valid in the most places. Those that were guessed go first."""
-    integers = [name for name, port in generator.ports.items() if not is_float(port.dtype) and port.dtype != "string"]
+    integers = [
+        name
+        for name, port in generator.ports.items()
+        if not is_float(port.dtype) and port.dtype != "string" and not _picks_branch(generator, first, name)
+    ]
     guessed = [name for name in integers if first.recipes[name].guessed]
     varying = [name for name in integers if first.recipes[name].kind in ("range", "count")]
     changes = [(guessed, 0)]
@@ -71,18 +85,22 @@ def _candidates(generator: Generator, first: Choice, complaint: str) -> Iterator
         if first.sizes[keys[0]] in numbers:  # The complaint names this size, and probably also the right one.
             kinds.append(_with_other_sizes(generator, first, keys, named_sizes))
     for keys in adjustments:
-        kinds.append(_with_other_sizes(generator, first, keys, generator.dimensions.roles[keys[0]].others))
+        role = generator.dimensions.roles[keys[0]]
+        kinds.append(_with_other_sizes(generator, first, keys, [role.usual, *role.others]))
     for candidate in chain.from_iterable(zip_longest(*kinds)):
+        if candidate is None or skips_work(candidate.choice, first):
+            continue
         # A conflict rules a candidate out, unless the dry run finds one in the first choice as well.
-        if candidate and (first.run.conflict or not candidate.choice.run.conflict):
+        if first.run.conflict or not candidate.choice.run.conflict:
             yield candidate
 
 
 def _node_named_in(complaint: str, graph: Graph) -> Node | None:
-    match = _FAILED_NODE.search(complaint)
-    if match is None:
+    """A failure in a branch names the If first, and the node itself last."""
+    matches = _FAILED_NODE.findall(complaint)
+    if not matches:
         return None
-    op, name = match.groups()
+    op, name = matches[-1]
     return next((node for node in every_node(graph.main.nodes) if node.op == op and node.name in (name, "")), None)
 
 
@@ -96,14 +114,17 @@ def _suspects(generator: Generator, choice: Choice, complaint: str, about_values
     return [name for name in generator.ports if f"{name} " in complaint] or list(generator.ports)
 
 
-def _likeliest(generator: Generator, suspects: list[str], about_values: bool) -> str:
+def _likeliest(generator: Generator, choice: Choice, suspects: list[str], about_values: bool) -> str:
     """What the user set is the likeliest to be wrong. Next come integers for values, and free shapes for sizes."""
 
-    def suspicion(name: str) -> tuple[bool, bool]:
+    def suspicion(name: str) -> tuple[bool, ...]:
         if about_values:
-            return name in generator.user_recipes, not is_float(generator.ports[name].dtype)
-        free_keys = generator.dimensions.free_keys(name)
-        return any(key in generator.dimensions.pinned for key in free_keys), bool(free_keys)
+            is_integer = not is_float(generator.ports[name].dtype)
+            return name in generator.user_recipes, not _picks_branch(generator, choice, name), is_integer
+        dimensions = generator.dimensions
+        free_keys = dimensions.free_keys(name)
+        is_pinned = any(key in dimensions.pinned for key in free_keys)
+        return is_pinned, any(dimensions.roles[key] is not BATCH for key in free_keys), bool(free_keys)
 
     return max(suspects, key=suspicion)
 
@@ -125,7 +146,7 @@ def _explain_failure(generator: Generator, choice: Choice, complaint: str) -> st
     suspects = _suspects(generator, choice, complaint, about_values)
     if not suspects:
         return complaint
-    name = _likeliest(generator, suspects, about_values)
+    name = _likeliest(generator, choice, suspects, about_values)
     flags = _flags_to_set(name, generator.dimensions.free_keys(name), about_values)
     message = (
         f"The model does not run on these inputs. Most likely at fault is '{name}', "
@@ -133,8 +154,7 @@ def _explain_failure(generator: Generator, choice: Choice, complaint: str) -> st
         f"or give real data with --inputs.\nThe runtime said: {complaint}"
     )
     if conflict:
-        sizes = conflict.sizes
-        message += f"\nAt {conflict.node}, sizes of {sizes.one} and {sizes.other} do not fit each other."
+        message += f"\nAt {conflict.node}, {conflict.sizes}."
     return message
 
 

@@ -6,7 +6,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ortperf.inputs.context import InputContext
-from ortperf.inputs.dimension_roles import AUDIO, FRAMES, IMAGE, NEW_TOKENS, SEQUENCE, feeds_rotary_embedding
+from ortperf.inputs.dimension_roles import (
+    AUDIO,
+    FRAME_CHUNK,
+    FRAMES,
+    IMAGE,
+    NEW_TOKENS,
+    PATCHES,
+    SEQUENCE,
+    SOUND_CHUNK,
+    feeds_rotary_embedding,
+)
+from ortperf.inputs.encoded import encoding_of
 from ortperf.inputs.recipes import Recipe, constant
 from ortperf.model.graph import Body, Use, every_node
 from ortperf.model.layer_rules import RECURRENT_LAYERS
@@ -22,14 +33,17 @@ _LAST_POSITION_OPERAND = ("GroupQueryAttention", 5)  # seqlens_k, which is the c
 _CONTEXT_LENGTH_OPERAND = ("GroupQueryAttention", 6)
 _LENGTH_OPERANDS = (
     ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1), ("Slice", 2), ("Attention", 3), ("Attention", 6),
+    ("MultiHeadAttention", 4),
 )  # fmt: skip
-_LENGTH_ROLES = (AUDIO, FRAMES, SEQUENCE, NEW_TOKENS)
+_LENGTH_ROLES = (AUDIO, FRAMES, SEQUENCE, NEW_TOKENS, SOUND_CHUNK, FRAME_CHUNK)
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _COUNTED_OPERATORS = ("Loop", "TopK", "Tile", "NonMaxSuppression")  # An operand of 0 leaves them nothing to do.
 # Where integers or booleans select or count the elements of other data.
 _MASK_OPERANDS = (
     ("Where", 0), ("And", 0), ("And", 1), ("Not", 0), ("ReduceSum", 0), ("CumSum", 0), ("Mul", 0), ("Mul", 1),
 )  # fmt: skip
+_SEARCHES = ("BeamSearch", "WhisperBeamSearch", "GreedySearch", "Sampling")
+_SEARCHED_TOKENS = 32
 _HIDING_SCORE = -1e4  # Attention hides a token by giving it a score at least this low.
 
 _MOST_SEGMENTS = 16  # A table with no more rows than this is for segments, and not for positions.
@@ -130,6 +144,50 @@ def _training_flag(context: InputContext) -> Recipe | None:
     return constant(0, "inference, not training") if context.use_at(("Dropout", 2)) else None
 
 
+def _encoded_file(context: InputContext) -> Recipe | None:
+    """The bytes of a file that the model decodes itself."""
+    encoding = encoding_of(context.graph, context.port.name)
+    if encoding is None or context.element_count != len(encoding.example()):
+        return None
+    return constant(tuple(encoding.example()), encoding.description)
+
+
+def _search_length(context: InputContext) -> Recipe | None:
+    """The most and the least length of a built-in generation. Both count the prompt, and it may not end early."""
+    use = next((use for use in context.uses if use.node.op in _SEARCHES and use.position in (1, 2)), None)
+    if use is None:
+        return None
+    prompt_shape = context.shape_of(use.node.input(0)) or ()
+    prompt = prompt_shape[1] if len(prompt_shape) == 2 else 1  # An encoder of sound takes three axes.
+    longest = prompt + _SEARCHED_TOKENS
+    return constant(longest if use.position == 1 else longest - 1, f"room to make {_SEARCHED_TOKENS} tokens")
+
+
+def _patch_grid(context: InputContext) -> Recipe | None:
+    """The sides of a grid, whose product is the number of patches in another input."""
+    patches_key = context.dimensions.first_with_role(PATCHES)
+    is_grid = context.is_named("grid") or context.use_at(("ReduceProd", 0))
+    if not patches_key or not is_grid or not context.is_integer or context.shape[-1:] not in ([2], [3]):
+        return None
+    patches = context.sizes[patches_key] // max(1, math.prod(context.shape[:-1]))
+    height = max((side for side in range(1, math.isqrt(patches) + 1) if patches % side == 0), default=1)
+    sides = [1, height, patches // height][-context.shape[-1] :]  # The first of three is time.
+    return constant(sides, f"a grid of {patches} patches")
+
+
+def _table_bound(context: InputContext) -> Recipe | None:
+    """A number that the graph compares with a table, such as the lowest frequency. It lets the whole table pass."""
+    if not context.is_float or context.element_count != 1:
+        return None
+    for use in context.uses:
+        table = context.value_of(use.other_input) if use.node.op in _COMPARISONS else None
+        if table is not None and table.size > 1 and not context.graph.sources([use.other_input]):
+            is_lower_bound = use.node.op.startswith("Less") == (use.position == 0)
+            bound = table.min() if is_lower_bound else table.max()
+            return constant(float(bound), f"the end of the table at {use.node}")
+    return None
+
+
 def _is_one_integer_a_row(context: InputContext) -> bool:
     return context.is_integer and math.prod(context.shape[1:]) <= 1
 
@@ -139,12 +197,13 @@ def _cache_length(context: InputContext) -> Recipe | None:
     if not _is_one_integer_a_row(context) or context.is_named("mask"):
         return None
     if use := context.use_at(_LAST_POSITION_OPERAND, _CONTEXT_LENGTH_OPERAND):
-        new_tokens_key = context.dimensions.first_with_role(NEW_TOKENS)
-        length = context.cache_length + (context.sizes[new_tokens_key] if new_tokens_key else 1)
+        query_shape = context.shape_of(use.node.input(0))
+        new_tokens = query_shape[1] if query_shape else context.dimensions.new_token_count(context.sizes)
+        length = context.cache_length + new_tokens
         if use.place == _LAST_POSITION_OPERAND:
             length -= 1
         return constant(length - int(use.offset), f"the length of the context, for {use.node}")
-    if context.dimensions.past and context.is_named(r"(past|cache).*len"):
+    if context.dimensions.has_cache and context.is_named(r"(past|cache).*len"):
         return constant(context.cache_length, "the length of the cache")
     return None
 
@@ -191,6 +250,9 @@ def _sequence_lengths(context: InputContext) -> Recipe | None:
         data_shape = context.shape_of(use.node.input(0))
         steps = data_shape[0] if data_shape else length
         length = min(length, steps) if measured.is_free else steps
+    if use and use.node.op == "MultiHeadAttention":
+        key_shape = context.shape_of(use.node.input(1) or use.node.input(0))
+        length = context.cache_length + (key_shape[1] if key_shape and len(key_shape) == 3 else length)
     return constant(length, f"the length of '{measured.name}'", spoilt_by="shorter")
 
 
@@ -338,7 +400,7 @@ def _tree_features(context: InputContext) -> Recipe | None:
 def _signal(context: InputContext) -> Recipe | None:
     """Sound, which swings about zero."""
     dimensions = context.dimensions
-    if any(dimensions.roles[key] is AUDIO for key in dimensions.free_keys(context.port.name)):
+    if any(dimensions.roles[key] in (AUDIO, SOUND_CHUNK) for key in dimensions.free_keys(context.port.name)):
         return Recipe("range", _SIGNAL_RANGE if context.is_float else _PCM_SIGNAL_RANGE, "a signal")
     return None
 
@@ -354,16 +416,20 @@ _RULES: tuple[Callable[[InputContext], Recipe | None], ...] = (
     _categories,
     _branch_flag,
     _training_flag,
+    _encoded_file,
+    _search_length,
+    _patch_grid,
     _cache_length,
     _sequence_lengths,
     _positions,
     _indices,
     _operand,
     _divisor,
+    _image_size,
     _boolean_mask,
     _mask,
     _switch,
-    _image_size,
+    _table_bound,
     _scale,
     _tree_features,
     _signal,

@@ -1,56 +1,81 @@
 """The configuration files that exporters leave beside a model."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ortperf.errors import ModelError
+from ortperf.schema import limits
 
 GENAI = "genai_config.json"
 MODEL = "config.json"
 GENERATION = "generation_config.json"
 PREPROCESSOR = "preprocessor_config.json"
 TOKENIZER = "tokenizer.json"
+TOKENIZER_SETTINGS = "tokenizer_config.json"
+
+Settings = dict[str, Any]
+Finder = Callable[[str], Path | None]  # Gives the path of a file with this name, if there is one.
 
 _NESTED_DECODERS = ("decoder", "text_config")  # Where a model of several parts keeps its decoder's settings.
+_PREPARATION_FILES = (PREPROCESSOR, TOKENIZER, TOKENIZER_SETTINGS)
+
+
+def finder_in(folder: Path) -> Finder:
+    """On the Hub the files often lie one folder up, above `onnx/`."""
+    is_subfolder = folder.name.lower().startswith("onnx") or folder.parent.parent.name == "snapshots"
+    folders = [folder, folder.parent] if is_subfolder else [folder]
+    return lambda name: next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
 class Config:
-    """The files in a model's folder. On the Hub they often lie one folder up, above `onnx/`."""
+    """A file is looked for only when it is needed, since that may be a download."""
 
-    def __init__(self, folder: Path) -> None:
-        is_subfolder = folder.name.lower().startswith("onnx") or folder.parent.parent.name == "snapshots"
-        self._folders = [folder, folder.parent] if is_subfolder else [folder]
+    def __init__(self, find: Finder) -> None:
+        self._find = find
+        self._paths: dict[str, Path | None] = {}
+        self.notes: list[str] = []  # On the files that could not be read.
+
+    def prepared_like(self, other: "Config") -> "Config":
+        """A Config that takes the other's tokenizer or preprocessor where it has none of its own."""
+        return Config(lambda name: self.path(name) or (other.path(name) if name in _PREPARATION_FILES else None))
 
     def path(self, name: str) -> Path | None:
-        return next((folder / name for folder in self._folders if (folder / name).is_file()), None)
+        if name not in self._paths:
+            self._paths[name] = self._find(name)
+        return self._paths[name]
 
-    def _read(self, name: str) -> dict[str, Any]:
+    def _read(self, name: str) -> Settings:
         path = self.path(name)
         if path is None:
             return {}
         try:
             content = json.loads(path.read_bytes())
-        except (ValueError, OSError) as error:
-            raise ModelError(f"{path} cannot be read as JSON: {error}. Mend it, or move it away.") from None
+        except (ValueError, OSError, RecursionError) as error:
+            self.notes.append(f"{path} is ignored, since it cannot be read as JSON: {error}.")
+            return {}
         return content if isinstance(content, dict) else {}
 
     @cached_property
-    def genai(self) -> dict[str, Any]:
+    def genai(self) -> Settings:
         """The part of onnxruntime-genai's file that describes the model."""
         return section(self._read(GENAI), "model")
 
     @cached_property
-    def model(self) -> dict[str, Any]:
+    def model(self) -> Settings:
         return self._read(MODEL)
 
     @cached_property
-    def preprocessor(self) -> dict[str, Any]:
+    def preprocessor(self) -> Settings:
         return self._read(PREPROCESSOR)
 
     @cached_property
-    def _decoder_sections(self) -> list[dict[str, Any]]:
+    def tokenizer_settings(self) -> Settings:
+        return self._read(TOKENIZER_SETTINGS)
+
+    @cached_property
+    def _decoder_sections(self) -> list[Settings]:
         nested = [section(self.model, key) for key in _NESTED_DECODERS]
         return [section(self.genai, "decoder"), self.genai, self._read(GENERATION), self.model, *nested]
 
@@ -60,7 +85,13 @@ class Config:
         return next((value for value in values if isinstance(value, int) and value >= 0), None)
 
 
-def section(entries: dict[str, Any], key: str) -> dict[str, Any]:
+def section(entries: Settings, key: str) -> Settings:
     """Empty if there is none."""
     value = entries.get(key)
     return value if isinstance(value, dict) else {}
+
+
+def size_in(entries: Settings, key: str) -> int | None:
+    """The setting, if it is a whole number that could be a size."""
+    value = entries.get(key)
+    return value if type(value) is int and 0 < value <= limits.DIMENSION else None

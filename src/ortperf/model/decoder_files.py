@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ortperf.errors import ModelError
 from ortperf.model import config, hub
-from ortperf.model.config import Config, section
+from ortperf.model.config import Config, finder_in, section
 from ortperf.model.load import download_model, locate_model, models_in
 
 # Such as decoder_with_past_model_int8.onnx, or tiny-encoder.onnx. Files belong together if all but the part agrees.
@@ -96,11 +96,10 @@ def _fetch(source: str) -> tuple[Path, DecoderFiles]:
         posixpath.join(parent, name) for parent in (folder, posixpath.dirname(folder)) for name in _SIDE_FILES
     }
     fetched = {file: location._replace(path=file).download() for file in sorted(side_files.intersection(listed))}
-    genai_file = fetched.get(posixpath.join(folder, config.GENAI))
     if is_file:
         files = _files_with(posixpath.basename(location.path), names)
     else:
-        files = _files_in_folder(source, names, Config(genai_file.parent if genai_file else Path(os.devnull)))
+        files = _files_in_folder(source, names, Config(lambda name: fetched.get(posixpath.join(folder, name))))
     paths = [download_model(location._replace(path=posixpath.join(folder, name))) for name in files if name]
     return paths[0].parent, files
 
@@ -115,4 +114,4 @@ def locate_decoder(source: str) -> tuple[Path, DecoderFiles]:
     folder = Path(source).absolute()
     if not models_in(folder) and (folder / "onnx").is_dir():
         folder /= "onnx"
-    return folder, _files_in_folder(source, [file.name for file in models_in(folder)], Config(folder))
+    return folder, _files_in_folder(source, [file.name for file in models_in(folder)], Config(finder_in(folder)))

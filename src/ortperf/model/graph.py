@@ -69,6 +69,12 @@ class Node:
     outputs: list[str]
     attributes: dict[str, pb.AttributeProto]
     bodies: dict[str, Body] = field(default_factory=dict)
+    domain: str = ""
+
+    @property
+    def is_runtime_operator(self) -> bool:
+        """Whether ONNX Runtime defines it. Some such operators have the name of a standard one."""
+        return self.domain == "com.microsoft"
 
     def get(self, name: str, default: Any = None) -> Any:
         """The value of an attribute. A graph or a sparse tensor is not decoded: its attribute's name stands in."""
@@ -212,7 +218,7 @@ class _Reader:
                 bodies[key] = self.read_body(attribute.g, inner)
         names.update((name, scope.prefix + name) for name in proto.output if name)
         outputs = [names.get(name, "") for name in proto.output]
-        return Node(proto.op_type, proto.name, inputs, outputs, attributes, bodies)
+        return Node(proto.op_type, proto.name, inputs, outputs, attributes, bodies, proto.domain)
 
     def _inline(self, function: pb.FunctionProto, call: Node, depth: int) -> list[Node]:
         names = {name: call.input(position) for position, name in enumerate(function.input)}
@@ -316,7 +322,9 @@ class Graph:
         for name in queue:
             if name not in self.producers:
                 continue
-            for earlier in self.producers[name].inputs:
+            producer = self.producers[name]
+            results = [output for body in producer.bodies.values() for output in body.outputs]
+            for earlier in [*results, *producer.inputs]:
                 if earlier not in seen:
                     seen.add(earlier)
                     queue.append(earlier)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -31,6 +32,14 @@ class HubPath(NamedTuple):
 
         with self._explaining_errors():
             return Path(hf_hub_download(self.repository, self.path, repo_type=self.kind, revision=self.revision))
+
+    def find_beside(self, name: str) -> Path | None:
+        """Fetches a file from this file's folder or the one above. None if it is in neither, or cannot be had."""
+        folder = posixpath.dirname(self.path)
+        for parent in dict.fromkeys([folder, posixpath.dirname(folder)]):
+            with contextlib.suppress(ModelError):
+                return self._replace(path=posixpath.join(parent, name)).download()
+        return None
 
     def repository_files(self) -> list[str]:
         from huggingface_hub import list_repo_files

@@ -1,14 +1,13 @@
 """The shape rules of layers: products, convolutions, pooling, resizing, recurrence, normalisation and reductions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ortperf.model.graph import Node, Tensor
 from ortperf.model.shape_rules import (
-    RULES,
     ShapeConflict,
     Unknown,
     broadcast,
@@ -19,11 +18,9 @@ from ortperf.model.shape_rules import (
     operand,
     require_equal,
     rule,
+    shape_of_rank,
     shaped,
 )
-
-# The table of rules is complete only once this module has been imported, so it is to be imported from here.
-__all__ = ["CONVOLUTION_WEIGHTS", "RECURRENT_LAYERS", "RULES"]
 
 # Each convolution, and which of its inputs holds the weights.
 CONVOLUTION_WEIGHTS = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "QLinearConv": 3, "ConvTranspose": 1}
@@ -38,11 +35,16 @@ _REDUCTIONS: dict[str, Callable[..., object]] = {
 }
 
 
-@rule("MatMul", "MatMulInteger", "QLinearMatMul")
+@rule("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 def _matmul(node: Node, inputs: list[Tensor]) -> Tensor:
     """A product whose inner sizes must agree. The leading axes broadcast, and either side may be a vector."""
     left = known_shape(inputs[0])
     right = known_shape(inputs[3 if node.op == "QLinearMatMul" else 1])
+    if node.get("transBatchA") or node.get("transBatchB"):
+        raise Unknown
+    for shape, attribute in ((left, "transA"), (right, "transB")):
+        if node.get(attribute):
+            shape[-2:] = reversed(shape[-2:])
     right_is_matrix = len(right) > 1
     require_equal(left[-1], right[-2] if right_is_matrix else right[0])
     rows = left[-2:-1]
@@ -50,7 +52,7 @@ def _matmul(node: Node, inputs: list[Tensor]) -> Tensor:
     return shaped(broadcast(left[:-2], right[:-2]) + rows + columns)
 
 
-@rule("MatMulNBits")
+@rule("MatMulNBits", "MatMulBnb4")
 def _packed_matmul(node: Node, inputs: list[Tensor]) -> Tensor:
     """A product with packed weights, whose true shape is in the attributes K and N."""
     *outer, inner = known_shape(inputs[0])
@@ -58,7 +60,7 @@ def _packed_matmul(node: Node, inputs: list[Tensor]) -> Tensor:
     return shaped([*outer, node.get("N")])
 
 
-@rule("Gemm")
+@rule("Gemm", "FusedGemm")
 def _gemm(node: Node, inputs: list[Tensor]) -> Tensor:
     """A product of two matrices, either of which may be transposed first."""
     left = known_shape(inputs[0])
@@ -69,6 +71,27 @@ def _gemm(node: Node, inputs: list[Tensor]) -> Tensor:
         right.reverse()
     require_equal(left[1], right[0])
     return shaped([left[0], right[1]])
+
+
+@rule("Einsum")
+def _einsum(node: Node, inputs: list[Tensor]) -> Tensor:
+    """Axes with one letter must agree, or be 1. Those that '...' stands for broadcast."""
+    terms, arrow, result = node.get("equation").decode().replace(" ", "").partition("->")
+    sizes: dict[str, int] = {}
+    unlettered: list[int] = []
+    for term, tensor in zip(terms.split(","), inputs, strict=True):
+        shape = known_shape(tensor)
+        before, _, after = term.partition("...")
+        after_start = len(shape) - len(after)
+        unlettered = broadcast(unlettered, shape[len(before) : after_start])
+        for letter, size in zip(before + after, shape[: len(before)] + shape[after_start:], strict=True):
+            (sizes[letter],) = broadcast([sizes.get(letter, 1)], [size])
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in sizes if terms.count(letter) == 1))
+    before, dots, after = result.partition("...")
+    leading = [sizes[letter] for letter in before]
+    trailing = [sizes[letter] for letter in after]
+    return shaped(leading + (unlettered if dots else []) + trailing)
 
 
 @rule("LinearClassifier", "LinearRegressor", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
@@ -158,6 +181,14 @@ def _pooling(node: Node, inputs: list[Tensor]) -> list[Tensor]:
     return [pooled, pooled]
 
 
+def window_overhangs(node: Node, shape: Sequence[int]) -> bool:
+    """Whether a pooling's window is larger than its data. That runs, but no model is made for it."""
+    kernel = node.get("kernel_shape", []) if node.op.endswith("Pool") else []
+    pads = node.get("pads", [0] * 2 * len(kernel))
+    padded = [size + start + end for size, start, end in zip(shape[2:], pads, pads[len(kernel) :], strict=False)]
+    return any(size < span for size, span in zip(padded, kernel, strict=False))
+
+
 @rule("Resize", "Upsample")
 def _resize(node: Node, inputs: list[Tensor]) -> Tensor:
     """New sizes, given as scales or directly. A resize that keeps the aspect ratio is not followed."""
@@ -198,7 +229,7 @@ def _recurrent_layer(node: Node, inputs: list[Tensor]) -> list[Tensor]:
     """The features must be those of the weights, and the initial states must suit the batch. Time comes first."""
     if node.get("layout"):
         raise Unknown
-    steps, batch, features = known_shape(inputs[0])
+    steps, batch, features = shape_of_rank(inputs[0], 3)
     directions, _, weight_features = known_shape(inputs[1])
     hidden = known_shape(inputs[2])[2]
     require_equal(features, weight_features)
@@ -225,6 +256,28 @@ def _normalisation(node: Node, inputs: list[Tensor]) -> Tensor:
     scaled_sizes = shape[1:2] if node.op == "BatchNormalization" else shape
     broadcast(scaled_sizes, known_shape(inputs[1]))  # Raises if they conflict.
     return shaped(shape)
+
+
+@rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _skip_normalisation(node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    """Adds two tensors and normalises the sum. The last output is the sum itself."""
+    shape = broadcast(known_shape(inputs[0]), known_shape(inputs[1]))
+    require_equal(shape[-1], known_shape(inputs[2])[-1])
+    statistics = shaped([*shape[:-1], 1])
+    return [shaped(shape), statistics, statistics, shaped(shape)]
+
+
+@rule("EmbedLayerNormalization", "QEmbedLayerNormalization")
+def _embedding_normalisation(node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    """Adds the embeddings of tokens, segments and positions. The second output has the length of each sequence."""
+    batch, length = known_shape(inputs[0])
+    for position in (1, 7):  # The segments and the mask.
+        if node.input(position):
+            require_equal(known_shape(inputs[position])[1], length)
+    most_positions, width = known_shape(inputs[3])
+    if length > most_positions:
+        raise ShapeConflict(length, most_positions)
+    return [shaped([batch, length, width]), shaped([batch]), shaped([batch, length, width])]
 
 
 @rule("DynamicQuantizeLinear")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ortperf.errors import ModelError, UsageError
 from ortperf.files import BackgroundHash, sha256_of
 from ortperf.model import hub
+from ortperf.model.config import Config, finder_in
 from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
 from ortperf.runtime.ports import BY_ONNX_NUMBER, Port, byte_count
@@ -24,8 +25,13 @@ class Model(NamedTuple):
     proto: pb.ModelProto  # Without weights. Empty for an .ort file, whose ports only the runtime can tell.
     inputs: list[Port]
     outputs: list[Port]
-    folder: Path  # Where its test data and configuration lie.
+    folder: Path  # Where its test data lies.
+    config: Config
     notes: tuple[str, ...] = ()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.proto.metadata_props}
 
 
 def is_ort_format(path: Path) -> bool:
@@ -194,7 +200,9 @@ def read_model(source: Source, path: Path) -> Model:
         raise ModelError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
     inputs = [port_of(value) for value in fed_inputs(proto)]
     outputs = [port_of(value) for value in proto.graph.output]
-    return Model(file, proto, inputs, outputs, folder, _choice_notes(source, path))
+    is_on_hub = file.source.startswith(hub.SCHEME)
+    config = Config(hub.parse_uri(file.source).find_beside if is_on_hub else finder_in(folder))
+    return Model(file, proto, inputs, outputs, folder, config, _choice_notes(source, path))
 
 
 def changed_file(model: ModelFile) -> str | None:

@@ -22,6 +22,8 @@ Computation = Callable[..., object]
 RULES: dict[str, Rule] = {}  # By operator. The `rule` decorator fills it.
 MOST_VALUES = 1 << 16  # A tensor with more elements is data. Shapes, indices and masks are smaller.
 
+_USUAL_BLOCK_SIZE = 128  # The default of GatherBlockQuantized.
+
 # The NumPy type in which the result of a Cast is followed. Other types lose their values.
 _CAST_TYPES: dict[str, type] = {
     "bool": bool,
@@ -42,6 +44,16 @@ class ShapeConflict(Exception):
         self.one = int(one)
         self.other = int(other)
         self.divisors = divisors
+
+    def __str__(self) -> str:
+        return f"sizes of {self.one} and {self.other} do not fit each other"
+
+
+class RankConflict(ShapeConflict):
+    """A tensor has `one` axes, and the node needs `other`."""
+
+    def __str__(self) -> str:
+        return f"a tensor has {self.one} axes, and needs {self.other}"
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:
@@ -78,6 +90,14 @@ def operand(node: Node, inputs: list[Tensor], position: int, attribute: str, def
 def require_equal(one: int, other: int) -> None:
     if one != other:
         raise ShapeConflict(one, other)
+
+
+def shape_of_rank(tensor: Tensor, rank: int) -> list[int]:
+    """A graph that squeezes an axis only where it has size 1 can give a tensor the wrong rank."""
+    shape = known_shape(tensor)
+    if len(shape) != rank:
+        raise RankConflict(len(shape), rank)
+    return shape
 
 
 def ceil_divide(size: int, divisor: int) -> int:
@@ -153,7 +173,8 @@ _SHAPE_KEEPERS = (
     "HardSwish", "Tanh", "Softmax", "LogSoftmax", "Erf", "Exp", "Log", "Sin", "Cos", "Reciprocal", "Round", "IsNaN",
     "IsInf", "Clip", "Dropout", "Trilu", "LRN", "InstanceNormalization", "GroupNormalization", "LpNormalization",
     "QuantizeLinear", "DequantizeLinear", "CastLike", "ScatterND", "ScatterElements", "RandomNormalLike",
-    "RandomUniformLike", "Scaler", "Normalizer", "LabelEncoder", "Imputer",
+    "RandomUniformLike", "Scaler", "Normalizer", "LabelEncoder", "Imputer", "Swish", "Celu", "Softsign", "BiasAdd",
+    "GroupNorm", "MoE", "QMoE", "TensorScatter", "ReverseSequence",
 )  # fmt: skip
 
 
@@ -304,18 +325,23 @@ def _slice(node: Node, inputs: list[Tensor]) -> Tensor:
     return computed(new_shape, lambda value: value[tuple(slices)], inputs[0])
 
 
-@rule("Gather", "GatherElements")
+@rule("Gather", "GatherElements", "GatherBlockQuantized")
 def _gather(node: Node, inputs: list[Tensor]) -> Tensor:
     """A look-up along one axis of a table, which must be long enough for the highest index."""
     table_shape = known_shape(inputs[0])
     indices = inputs[1].value
-    axis = node.get("axis", 0) % len(table_shape)
+    axis = node.get("axis", node.get("gather_axis", 0)) % len(table_shape)
     if indices is not None and indices.size and indices.max() >= table_shape[axis]:
         raise ShapeConflict(indices.max() + 1, table_shape[axis])
     index_shape = known_shape(inputs[1])
     if node.op == "GatherElements":
         return shaped(index_shape)
     shape = [*table_shape[:axis], *index_shape, *table_shape[axis + 1 :]]
+    if node.op == "GatherBlockQuantized":
+        # In a table of bytes, several entries may share one. The scales still count the true entries, in blocks.
+        most_entries = known_shape(inputs[2])[-1] * node.get("block_size", _USUAL_BLOCK_SIZE)
+        unpacked_entries = shape[-1] * 8 // node.get("bits", 4)
+        return shaped([*shape[:-1], unpacked_entries if unpacked_entries <= most_entries else shape[-1]])
     return computed(shape, lambda table, rows: table.take(rows, axis), *inputs)
 
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.model.graph import Graph, Node, Tensor
-from ortperf.model.layer_rules import RULES
-from ortperf.model.shape_rules import ShapeConflict, Unknown
+from ortperf.model import attention_rules, layer_rules  # noqa: F401  Importing them adds their rules to the table.
+from ortperf.model.graph import Body, Graph, Node, Tensor
+from ortperf.model.shape_rules import RULES, ShapeConflict, Unknown, known_value, shaped
+from ortperf.schema import limits
 
 
 class Conflict(NamedTuple):
@@ -16,6 +17,15 @@ class Conflict(NamedTuple):
     sizes: ShapeConflict
 
 
+def _is_true(condition: Tensor) -> bool:
+    return condition.value is not None and bool(condition.value.item())
+
+
+def _unchanged_shapes(before: list[Tensor], after: list[Tensor]) -> list[Tensor]:
+    """What a trip of a loop keeps of the values that it carries."""
+    return [Tensor(old.shape if old.shape == new.shape else None) for old, new in zip(before, after, strict=False)]
+
+
 class DryRun:
     """One pass over a graph, which stops at the first conflict."""
 
@@ -23,6 +33,7 @@ class DryRun:
         self.known = graph.constants | inputs
         self.conflict: Conflict | None = None
         self.complete = bool(graph.main.outputs)  # Whether every node was understood.
+        self.has_overhang = False  # Whether a pooling's window was larger than its data.
         self.steps = 0  # The nodes that were reached.
         with np.errstate(all="ignore"):
             self._run(graph.main.nodes)
@@ -30,18 +41,44 @@ class DryRun:
     def _tensors(self, names: list[str]) -> list[Tensor]:
         return [self.known.get(name, Tensor()) for name in names]
 
-    def _run_branch(self, node: Node, condition: Tensor) -> list[Tensor]:
-        if condition.value is None:
-            raise Unknown
-        body = node.bodies["then_branch" if condition.value.item() else "else_branch"]
+    def _run_body(self, body: Body, inputs: list[Tensor]) -> list[Tensor]:
+        self.known.update(zip(body.inputs, inputs, strict=True))
         self._run(body.nodes)
         return self._tensors(body.outputs)
+
+    def _run_branch(self, node: Node, condition: Tensor) -> list[Tensor]:
+        return self._run_body(node.bodies["then_branch" if known_value(condition).item() else "else_branch"], [])
+
+    def _run_loop(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        """Follows the first trip, and then any later one, of which no values are known. What changes shape is lost."""
+        trip_count, condition, *carried = inputs
+        goes_on = Tensor((), np.array(True))
+        if not node.input(1):
+            condition = goes_on
+        trips = None if trip_count.value is None else int(trip_count.value.item())
+        if (trips is not None and trips <= 0) or (condition.value is not None and not _is_true(condition)):
+            return carried
+        if self.steps > limits.NODES:  # Each level of nested loops doubles the steps.
+            raise Unknown
+        body = node.bodies["body"]
+        _, *first = self._run_body(body, [Tensor((), np.array(0)), goes_on, *carried])
+        kept = _unchanged_shapes(carried, first)
+        later_condition, *later = self._run_body(body, [shaped(()), goes_on, *kept])
+        is_count_known = _is_true(condition) and (_is_true(later_condition) or not node.input(1))
+        outputs = _unchanged_shapes(kept, later)
+        for scanned in later[len(carried) :]:
+            is_known = trips is not None and is_count_known and scanned.shape is not None
+            outputs.append(shaped([trips or 0, *(scanned.shape or ())]) if is_known else Tensor())
+        return outputs
 
     def _outputs_of(self, node: Node) -> list[Tensor]:
         inputs = self._tensors(node.inputs)
         if node.op == "If":
             return self._run_branch(node, inputs[0])
+        if node.op == "Loop":
+            return self._run_loop(node, inputs)
         result = RULES[node.op](node, inputs)
+        self.has_overhang |= layer_rules.window_overhangs(node, inputs[0].shape or ())
         return result if isinstance(result, list) else [result]
 
     def _run(self, nodes: list[Node]) -> None:
@@ -49,6 +86,8 @@ class DryRun:
             if self.conflict:
                 return
             self.steps += 1
+            for name in node.outputs:  # What an earlier trip of a loop found no longer holds.
+                self.known.pop(name, None)
             try:
                 outputs = self._outputs_of(node)
             except ShapeConflict as sizes:

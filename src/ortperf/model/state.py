@@ -171,7 +171,8 @@ def find_state(
                 taken_outputs.add(pair.output)
 
     take(_given_pairs(given, inputs, outputs))
-    take(_pairs_in_config(config, inputs, outputs))
+    if any(len(port.shape or ()) > 2 for port in inputs[1:]):  # Without a cache, the file is not worth fetching.
+        take(_pairs_in_config(config, inputs, outputs))
     take(pairs_by_name(inputs, outputs))
     take(_pairs_by_structure(graph, [port for port in inputs if port.name not in pair_by_input], outputs))
     # A model with state also takes something new, and gives something else back.

@@ -1,13 +1,15 @@
 """Estimates and settings as short texts."""
 
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 from ortperf.report.document import Fact
 from ortperf.schema.measurement import Machine, Measurement
 from ortperf.schema.metrics import Unit
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Estimate, Summary
-from ortperf.units import byte_size, duration, figure, margin, plural, shape_range_text, shape_text
+from ortperf.units import byte_size, duration, families, figure, margin, plural, shape_range_text, shape_text
 
 Formatter = Callable[[float], str]
 
@@ -21,6 +23,7 @@ FORMATTERS: dict[Unit, Formatter] = {
 _WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
 _INPUTS_LISTED = 6
 _COMMIT_DIGITS = 10
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 
 
 def value(estimate: Estimate | None, formatter: Formatter) -> str:
@@ -50,6 +53,19 @@ def listing(texts: Sequence[str], most: int) -> str:
     return f"{listed}; and {len(texts) - most} more" if len(texts) > most else listed
 
 
+def with_families(cells_by_name: Mapping[str, list[str]]) -> list[list[str]]:
+    """Rows that begin with a name. Numbered names whose cells agree share one row, such as 'past.*.key (30)'."""
+    names_by_cells: dict[tuple[str, ...], list[str]] = {}
+    for name, cells in cells_by_name.items():
+        names_by_cells.setdefault(tuple(cells), []).append(name)
+    labels = {
+        members[0]: pattern if len(members) == 1 else f"{pattern} ({len(members)})"
+        for names in names_by_cells.values()
+        for pattern, members in families(names).items()
+    }
+    return [[labels[name], *cells] for name, cells in cells_by_name.items() if name in labels]
+
+
 def dateline(summary: Summary) -> str:
     """When the study began, and at which commit."""
     if not summary.date:
@@ -65,9 +81,17 @@ def _input_shape(case: CaseSummary, name: str) -> str:
     return shape_text(case.inputs[name].shape)
 
 
+def _input_text(case: CaseSummary, name: str) -> str:
+    """A single number often steers the work, so its value is shown, unless it differs between the data sets."""
+    info = case.inputs[name]
+    is_one_number = math.prod(info.shape) == 1 and len(info.shape) < 2 and _NUMBER.fullmatch(info.values)
+    shows_value = is_one_number and (case.data_sets.count == 1 or not info.reason.startswith("from "))
+    return f"{info.dtype}{_input_shape(case, name)}" + (f" = {info.values}" if shows_value else "")
+
+
 def _inputs(case: CaseSummary) -> str:
-    texts = [f"{name} {info.dtype}{_input_shape(case, name)}" for name, info in case.inputs.items()]
-    return listing(texts, _INPUTS_LISTED) or "none"
+    rows = with_families({name: [_input_text(case, name)] for name in case.inputs})
+    return listing([" ".join(row) for row in rows], _INPUTS_LISTED) or "none"
 
 
 def _data_sets(case: CaseSummary) -> str:

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ortperf.schema.guesses import OtherGuess, SizeSource, guess_message
 from ortperf.schema.options import (
     Goal,
     InputOptions,
@@ -76,6 +77,9 @@ class Workload(Struct, kw_only=True):
     inputs: dict[str, InputInfo] = {}  # Of the first data set.
     dims: dict[str, int] = {}
     dim_reasons: dict[str, str] = {}
+    dim_sources: dict[str, SizeSource] = {}
+    guessed: dict[str, int] = {}  # The sizes that nothing prescribed, apart from the batch.
+    other_guess: OtherGuess | None = None
     batch: int | None = None  # The items in one run, where a free dimension counts them.
     doubts: list[str] = []  # Reasons to think that these inputs skip the model's real work.
     error: str | None = None  # Why the Case cannot be measured.
@@ -89,11 +93,16 @@ class Workload(Struct, kw_only=True):
     sizes: list[InputSize] = []  # Smallest first. Empty in format 1.
     size_of_set: list[int] = []  # For each data set, an index into `sizes`.
     generated: bool = False  # No input came from the user's data.
+    prepared: bool = False  # It was made from text, pictures, sound or a table, in the way of this very model.
     plain: bool = False  # It was copied unread. Its outputs are only described if they fail a quick screen.
     state: list[StatePair] = []
     script: Script | None = None  # None where a timed unit is one run.
     generation: GenerationInfo | None = None
     hop_s: float | None = None  # The length of sound that one unit covers.
+
+    @property
+    def guess_message(self) -> str | None:
+        return guess_message(self.guessed, self.other_guess) if self.guessed else None
 
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0

@@ -25,6 +25,7 @@ TuningReason = Literal[
 ProviderStatus = Literal["loads", "fails", "absent"]
 FindingCode = Literal[
     # Whether the timings are of the model's real work.
+    "guessed-size",
     "degenerate-input",
     "non-finite-output",
     "cpu-fallback",
@@ -198,6 +199,7 @@ class CaseSummary(Record, kw_only=True):
     runtime_version: str | None = None
     threads: int | None = None
     inputs: dict[str, InputInfo] = {}
+    guessed: dict[str, int] = {}  # The sizes that nothing prescribed, apart from the batch.
     runs: int = 0
     rounds: int = 0
     outputs: OutputState = "unchecked"

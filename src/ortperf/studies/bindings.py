@@ -242,6 +242,8 @@ def _set_up_trials(
             case = context.preparer.case(model, options, model.file.source)
             on_read(case.source_files())
             notes += case.workload.notes
+            if guess := case.workload.guess_message:
+                notes.append(f"guessed-size: {guess}")
             subjects = [_subject_of_case(model, case)]
         return [_set_up_trial(subject, options.session, notes) for subject in subjects]
 

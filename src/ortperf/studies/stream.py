@@ -11,7 +11,6 @@ from ortperf.engine.measure import Watcher
 from ortperf.engine.rehearsal import Stage
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoder import NO_STATE_ADVICE
-from ortperf.model.config import Config
 from ortperf.model.graph import Graph
 from ortperf.model.load import Model
 from ortperf.model.state import find_state
@@ -49,7 +48,7 @@ def stream(
 
 
 def _hop_in_metadata(model: Model) -> float | None:
-    numbers = {entry.key: int(entry.value) for entry in model.proto.metadata_props if entry.value.isdecimal()}
+    numbers = {key: int(text) for key, text in model.metadata.items() if text.isdecimal()}
     for key in _FRAMES_KEYS:
         if numbers.get(key):
             return numbers[key] * _FEATURE_FRAME_S
@@ -61,9 +60,7 @@ def _hop_in_metadata(model: Model) -> float | None:
 
 def _require_state(spec: CaseSpec) -> None:
     model = spec.model
-    pairs = find_state(
-        Graph(model.proto), model.inputs, model.outputs, Config(model.folder), spec.options.sequence.state
-    )
+    pairs = find_state(Graph(model.proto), model.inputs, model.outputs, model.config, spec.options.sequence.state)
     if not pairs:
         raise InputError(f"{model.file.source} has no state that ortperf can find. {NO_STATE_ADVICE}")
 
