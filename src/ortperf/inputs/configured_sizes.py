@@ -35,12 +35,14 @@ _WHOLE_NUMBER = re.compile(r"[1-9]\d{0,6}")
 class Configured(NamedTuple):
     size: int
     reason: str
+    is_guess: bool = False  # The configuration only says how large it is at least.
 
 
 class _Sides(NamedTuple):
     height: int
     width: int
     reason: str
+    is_shortest: bool = False  # Only the shorter side is prescribed, which is taken to be the height.
 
 
 def _setting(entries: Settings, key: str, file: str) -> Iterator[Configured]:
@@ -64,15 +66,16 @@ def _sides(value: object, reason: str) -> Iterator[_Sides]:
 
 
 def _preprocessed_sides(settings: Settings) -> Iterator[_Sides]:
-    """Padding comes last, and cropping before it. A size that keeps each picture's proportions fixes no sides."""
+    """Padding comes last, and cropping before it."""
     for switch, key in (("do_pad", "pad_size"), ("do_center_crop", "crop_size")):
         if settings.get(switch):
             yield from _sides(settings.get(key), f"{key} in {config.PREPROCESSOR}")
     size = settings.get("size")
-    if settings.get("crop_pct") and isinstance(size, dict) and "shortest_edge" in size:
-        size = size["shortest_edge"]
-    if settings.get("do_resize", True) and not settings.get("max_size") and not settings.get("keep_aspect_ratio"):
-        yield from _sides(size, f"size in {config.PREPROCESSOR}")
+    shortest = section(settings, "size").get("shortest_edge")
+    keeps_proportions = bool(shortest or settings.get("max_size") or settings.get("keep_aspect_ratio"))
+    if settings.get("do_resize", True):
+        for sides in _sides(shortest or size, f"size in {config.PREPROCESSOR}"):
+            yield sides._replace(is_shortest=keeps_proportions and not settings.get("crop_pct"))
 
 
 def _vision_sections(model: Model) -> list[Settings]:
@@ -99,7 +102,10 @@ def _image_side(model: Model, axis: FreeAxis) -> Iterator[Configured]:
         yield from _image_sides(model, axis)
 
     for sides in every_statement():
-        yield Configured(sides.width if axis.is_width else sides.height, sides.reason)
+        if axis.is_width and sides.is_shortest:
+            yield Configured(sides.width, "as wide as high", is_guess=True)
+        else:
+            yield Configured(sides.width if axis.is_width else sides.height, sides.reason)
 
 
 def _encoder_length(model: Model) -> Iterator[Configured]:

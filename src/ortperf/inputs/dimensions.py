@@ -42,6 +42,7 @@ from ortperf.runtime.ports import Port, fits, is_float
 from ortperf.units import shape_text
 
 LEFT_FREE = "left free"  # The reason for a size that is the one given for all free dimensions.
+BATCH_ALIAS = "batch"  # For a batch that has no name of its own.
 
 _PLACEHOLDER_NAMES = (None, "", "?", "-1", "None")  # What exporters write for a dimension that has no name.
 _TOKEN_LOOKUPS = (("Gather", 1), ("GatherBlockQuantized", 1), ("EmbedLayerNormalization", 0))
@@ -181,6 +182,8 @@ class Dimensions:
                 requests.append((name, size))
             elif name in denoted_axes:
                 requests += [(self.axes[input_name][axis], size) for input_name, axis in denoted_axes[name]]
+            elif name == BATCH_ALIAS and (unnamed := [key for key in self.batch_keys() if key.endswith("]")]):
+                requests += [(key, size) for key in unnamed]
             else:
                 raise unknown_name("free dimension", name, [*self.roles, *denoted_axes])
         for name, shape in shapes.items():
@@ -296,7 +299,7 @@ class Dimensions:
         if free_size and role in PRECEDENCE:
             return _Size(free_size, LEFT_FREE)
         if key in self.configured:
-            return _Size(*self.configured[key])
+            return _Size(self.configured[key].size, self.configured[key].reason)
         if role is NEW_TOKENS and self.past and sizes[self.past] == 0:
             return _Size(SEQUENCE.usual, "a prompt, since the cache is empty")
         return _Size(role.usual, role.text)
@@ -387,6 +390,16 @@ class Dimensions:
     def batch(self) -> str | None:
         """The dimension that counts the items in a run."""
         return self.first_with_role(BATCH)
+
+    def batch_axis(self, name: str) -> int | None:
+        """The free axis of an input that counts the items. In a plain list, that is the only one."""
+        axes = self.axes.get(name, [])
+        roles = [self.roles[key] if isinstance(key, str) else None for key in axes]
+        return 0 if roles == [ITEMS] else next((axis for axis, role in enumerate(roles) if role is BATCH), None)
+
+    def batch_keys(self) -> list[str]:
+        keys = (self.axes[name][axis] for name in self.axes if (axis := self.batch_axis(name)) is not None)
+        return list(dict.fromkeys(map(str, keys)))
 
     def batch_in(self, shapes: dict[str, list[int]]) -> int | None:
         """The batch of a data set with these shapes."""

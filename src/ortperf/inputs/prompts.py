@@ -8,8 +8,10 @@ import numpy as np
 
 from ortperf.errors import InputError, UsageError
 from ortperf.inputs.decoder import Decoder
-from ortperf.inputs.read import data_set_from, read_inputs
-from ortperf.inputs.tokenizer import Tokenizer, can_tokenise
+from ortperf.inputs.media.plain_text import read_text
+from ortperf.inputs.media.text import RECORD_SUFFIXES, TABLE_SUFFIXES, read_lines
+from ortperf.inputs.read import data_set_from, read_inputs, reading_files
+from ortperf.inputs.tokenizer import Text, Tokenizer, can_tokenise
 from ortperf.model.config import TOKENIZER
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import Port
@@ -19,6 +21,7 @@ USUAL_PROMPT = 128
 USUAL_TOKENS = 64
 
 _PROMPT_NAME = "input_ids"
+_PROMPT_SUFFIXES = (".txt", ".md")  # Such a file is one prompt, with all its lines.
 _TOKENS_IF_UNKNOWN = 100  # Any vocabulary has this many.
 # The prompt of a greedy generation, so that a model that works goes on with sensible text.
 _STORY = (
@@ -54,11 +57,16 @@ def _read_text_prompt(path: Path, decoder: Decoder) -> Prompt:
     tokenizer_path = decoder.config.path(TOKENIZER)
     if tokenizer_path is None:
         raise InputError(f"{path} is text, and there is no {TOKENIZER} beside {decoder.source}.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read as text in UTF-8: {error}.") from None
-    return Prompt(np.array([Tokenizer(tokenizer_path).tokens(text.strip())], np.int64), [str(path.absolute())], [])
+    notes = []
+    with reading_files(path):
+        if path.suffix.lower() in _PROMPT_SUFFIXES:
+            text: Text = read_text(path).strip()
+        else:
+            lines = read_lines(path)
+            text = lines[0].text if lines else ""
+            notes = [f"The prompt is the first of {len(lines):,} texts."] if len(lines) > 1 else []
+    (encoded,) = Tokenizer(tokenizer_path).encode([text])
+    return Prompt(np.array([encoded.tokens if text else []], np.int64), [str(path.absolute())], notes)
 
 
 def _read_token_prompt(decoder: Decoder, path: str | None, arrays: Sequence[Mapping[str, object]] | None) -> Prompt:
@@ -87,7 +95,7 @@ def read_prompt(decoder: Decoder, path: str | None, arrays: Sequence[Mapping[str
     """None if the user gave none."""
     if not path and not arrays:
         return None
-    if path and Path(path).suffix.lower() in (".txt", ".md"):
+    if path and Path(path).suffix.lower() in (*_PROMPT_SUFFIXES, *RECORD_SUFFIXES, *TABLE_SUFFIXES):
         prompt = _read_text_prompt(Path(path), decoder)
     else:
         prompt = _read_token_prompt(decoder, path, arrays)

@@ -1,17 +1,21 @@
-"""Reads what --inputs names: .npz, .npy, .pb, JSON, or a folder of those. Pickles are never loaded."""
+"""Reads data that is arrays already: .npz, .npy, .pb, JSON, or a folder of those. Pickles are never loaded."""
 
+import contextlib
 import json
+import math
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.casts import fit
+from ortperf.inputs.folders import Listing, children, find_data, kind_of, left_out_note
+from ortperf.inputs.sampling import read_sample
 from ortperf.inputs.test_data import DataSet, read_set
-from ortperf.inputs.test_folders import in_number_order, numbered_files
+from ortperf.inputs.test_folders import numbered_files
 from ortperf.model.load import Model
 from ortperf.model.messages import read_message
 from ortperf.runtime.arrays import Value
@@ -24,6 +28,8 @@ from ortperf.units import byte_size
 Entries = dict[str, object]
 
 _JSON_GROWTH = 8  # Parsed JSON takes about this many times the file's size in memory.
+_LFS_POINTER_START = b"version https://git-lfs"
+_LARGEST_LFS_POINTER = 1024  # In bytes, by its specification.
 _PICKLE_START = b"\x80"
 _NUMPY_DEFAULT_NAME = re.compile(r"arr_([0-9]{1,6})")
 _NUMBERED_INPUT_FILE = re.compile(r"input_?([0-9]{1,6})")
@@ -35,6 +41,23 @@ def _check_memory(path: Path, size_bytes: int) -> None:
         raise InputError(
             f"{path} holds {byte_size(size_bytes)}, and {byte_size(room_bytes)} is the most that fits in memory here."
         )
+
+
+def check_file(path: Path, growth: int = 1) -> None:
+    """Refuses a file that stands in for another, or that would not fit in memory once it has grown so many times."""
+    size_bytes = path.stat().st_size
+    _check_memory(path, size_bytes * growth)
+    if size_bytes < _LARGEST_LFS_POINTER and path.read_bytes().startswith(_LFS_POINTER_START):
+        raise InputError(f"{path} is a Git LFS pointer, and not the data. Fetch that with 'git lfs pull'.")
+
+
+@contextlib.contextmanager
+def reading_files(path: Path) -> Iterator[None]:
+    """Explains a file that cannot be opened."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
 
 
 def _is_input(name: str, model: Model) -> bool:
@@ -163,14 +186,11 @@ _READERS: dict[str, Callable[[Path, Model], list[Entries]]] = {
 def _read_file(path: Path, model: Model) -> list[Entries]:
     """The entries of each data set in a file."""
     suffix = path.suffix.lower()
-    growth = _JSON_GROWTH if suffix == ".json" else 1
-    _check_memory(path, path.stat().st_size * growth)
-    if suffix not in _READERS:
-        raise InputError(
-            f"{path} is no .npz, .npy, .pb or .json file, and no folder of those. Pickles are never loaded."
-        )
+    check_file(path, _JSON_GROWTH if suffix == ".json" else 1)
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty.")
     try:
-        return _READERS[suffix](path, model)
+        sets = _READERS[suffix](path, model)
     except (InputError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # What NumPy, zipfile and json raise on a damaged file has no common base.
@@ -179,41 +199,58 @@ def _read_file(path: Path, model: Model) -> list[Entries]:
                 f"{path} holds pickled objects, which are never loaded. Save plain arrays, and text as dtype=str."
             ) from None
         raise InputError(f"{path} cannot be read as {path.suffix}: {error}. Save it again.") from None
+    if model.inputs and not all(sets):
+        raise InputError(f"{path} holds a data set with no arrays. Leave out --inputs to have all of them generated.")
+    return sets
 
 
-def _read_one_file_an_input(folder: Path, files: list[Path], model: Model) -> DataSet:
-    entries = {}
-    for file in files:
-        file_entries = _read_file(file, model)[0]
-        entries[file.stem] = next(iter(file_entries.values()))
-    return data_set_from(folder.name, entries, model, files)
+def _sets_in_file(path: Path, model: Model) -> list[DataSet]:
+    return [data_set_from(path.name, entries, model, [path]) for entries in _read_file(path, model)]
 
 
-def _read_folder(folder: Path, model: Model, with_subfolders: bool) -> list[DataSet]:
-    """A folder is one data set with a file for each input, or has a subfolder or a file for each data set."""
+def _files_by_input(files: list[Path], model: Model) -> list[Path]:
+    """The files that are named after inputs, if the others are not just more of the same, as x2.npy beside x.npy."""
+    named = [file for file in files if file.suffix.lower() in (".npy", ".pb") and _is_input(file.stem, model)]
+    others = set(files).difference(named)
+    are_numbered = any(re.match(rf"{re.escape(own.stem)}\W?_?\(?\d", file.stem) for own in named for file in others)
+    return [] if are_numbered else named
+
+
+def _set_of_files(folder: Path, named: list[Path], files: list[Path], model: Model) -> DataSet:
+    """One data set with a file for each input. The other files, such as labels, are left out."""
+    entries = {file.stem: next(iter(_read_file(file, model)[0].values())) for file in named}
+    data_set = data_set_from(folder.name, entries, model, named)
+    data_set.notes.extend(left_out_note(folder, [file for file in files if file not in named]))
+    return data_set
+
+
+def _sets_in_subfolder(folder: Path, model: Model) -> list[DataSet]:
     if numbered_files(folder, "input"):
         return [read_set(folder, model)]
-    children = in_number_order([child for child in folder.iterdir() if not child.name.startswith((".", "__MACOSX"))])
-    sets = []
-    for child in children:
-        if with_subfolders and child.is_dir():
-            sets += _read_folder(child, model, with_subfolders=False)
-    if sets:
-        return sets
-    files = [child for child in children if child.suffix.lower() in _READERS and child.is_file()]
-    if files and all(file.suffix in (".npy", ".pb") and _is_input(file.stem, model) for file in files):
-        return [_read_one_file_an_input(folder, files, model)]
-    return [data_set for file in files for data_set in read_inputs(file, model)]
+    files = [file for file in children(folder)[0] if kind_of(file) == "arrays"]
+    if named := _files_by_input(files, model):
+        return [_set_of_files(folder, named, files, model)]
+    return [data_set for file in files for data_set in _sets_in_file(file, model)]
+
+
+def read_arrays_in(path: Path, listing: Listing, model: Model, seed: int) -> tuple[list[DataSet], list[str]]:
+    """The data sets in the listing of a file or a folder, with a note if they are a sample."""
+
+    def read(child: Path) -> list[DataSet]:
+        return _sets_in_subfolder(child, model) if child.is_dir() else _sets_in_file(child, model)
+
+    if path.is_dir() and (named := _files_by_input(listing.paths, model)):
+        return [_set_of_files(path, named, listing.paths, model)], []
+    sets, notes = read_sample(listing.paths, read, seed, least=1, most_bytes=math.inf)
+    if not sets:
+        raise InputError(f"The inputs in {path} lie too deep. Name the folder that holds the data sets.")
+    return sets, notes
 
 
 def read_inputs(path: Path, model: Model) -> list[DataSet]:
-    """The data sets in a file or a folder."""
-    try:
-        if not path.is_dir():
-            return [data_set_from(path.name, entries, model, [path]) for entries in _read_file(path, model)]
-        sets = _read_folder(path, model, with_subfolders=True)
-    except OSError as error:
-        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
-    if not sets:
-        raise InputError(f"The folder {path} holds no .npz, .npy, .pb or .json inputs.")
-    return sets
+    """The data sets in a file or a folder of arrays."""
+    with reading_files(path):
+        listing = find_data(path)
+        if listing.kind != "arrays":
+            raise InputError(f"{path} holds {listing.kind}, which cannot be used here. Give .npz, .npy, .pb or .json.")
+        return read_arrays_in(path, listing, model, seed=0)[0]

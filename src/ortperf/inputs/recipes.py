@@ -35,6 +35,7 @@ class Recipe(NamedTuple):
     reason: str
     spoilt_by: Spoiler | None = None
     guessed: bool = False
+    is_mask: bool = False  # Its one item is then the value that hides nothing.
 
     def __str__(self) -> str:
         shown = [f"{item:.4g}" if isinstance(item, float) else str(item) for item in self.items[:_ITEMS_SHOWN]]

@@ -38,7 +38,8 @@ def _evident_source(generator: Generator, choice: Choice, key: str) -> SizeSourc
         return "user"
     if dimensions.roles[key].is_fixed or dimensions.follows_another(key):
         return "graph"
-    if key in dimensions.configured and choice.sizes[key] == dimensions.configured[key].size:
+    configured = dimensions.configured.get(key)
+    if configured and not configured.is_guess and choice.sizes[key] == configured.size:
         return "configuration"
     return "guess" if _is_batch(generator, choice, key) else None
 

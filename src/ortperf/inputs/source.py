@@ -13,7 +13,9 @@ from ortperf.errors import InputError
 from ortperf.inputs.dimension_roles import PAST
 from ortperf.inputs.dimensions import LEFT_FREE
 from ortperf.inputs.generate import Choice, Generator, shape_of
-from ortperf.inputs.read import data_set_from, read_inputs
+from ortperf.inputs.given import read_given, regrouped
+from ortperf.inputs.media.target import Items, Target
+from ortperf.inputs.read import data_set_from
 from ortperf.inputs.recipes import Recipe, why_degenerate
 from ortperf.inputs.size_search import find_sizes
 from ortperf.inputs.size_sources import size_sources
@@ -21,10 +23,10 @@ from ortperf.inputs.test_data import DataSet, read_set
 from ortperf.inputs.test_folders import note_on_sets, set_folders
 from ortperf.inputs.trials import Trial, first_that_runs
 from ortperf.model.load import Model
-from ortperf.runtime.arrays import Value
-from ortperf.schema.options import InputOptions, TrialPolicy
+from ortperf.runtime.arrays import Value, size_bytes
+from ortperf.schema.options import InputOptions, SequenceOptions, TrialPolicy
 from ortperf.schema.plan import InputInfo, InputSize, Workload
-from ortperf.units import shape_text
+from ortperf.units import families, shape_text
 
 Values = dict[str, Value]
 
@@ -74,21 +76,21 @@ def _read_test_data(model: Model, options: InputOptions, folders: list[Path]) ->
     return [_set_with_shapes(sets, shapes) for shapes in options.shape_sets] or sets
 
 
-def _given_sets(
-    model: Model, options: InputOptions, arrays: Sequence[Mapping[str, object]] | None
-) -> tuple[list[DataSet], list[str]]:
+def _given_sets(target: Target, arrays: Sequence[Mapping[str, object]] | None) -> Items:
     """The user's data sets, or empty ones where all is to be generated, and notes on that choice."""
+    model = target.model
+    options = target.options
     if arrays:
-        return [data_set_from("the given data", dict(entries), model, []) for entries in arrays], []
+        return regrouped([data_set_from("the given data", dict(entries), model, []) for entries in arrays], target)
     if options.inputs:
-        return read_inputs(Path(options.inputs), model), []
+        return read_given(Path(options.inputs), target)
     folders = [] if options.generate else set_folders(model)
     # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
     if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
         sets = _read_test_data(model, options, folders)
-        return sets, [note_on_sets([data_set.name for data_set in sets])]
+        return Items(sets, [note_on_sets([data_set.name for data_set in sets])])
     notes = ["Generating inputs as asked, in place of the test data beside the model."] if folders else []
-    return [_NO_DATA] * max(1, len(options.shape_sets)), notes
+    return Items([_NO_DATA] * max(1, len(options.shape_sets)), notes)
 
 
 def _solve(generator: Generator, trial: Trial | None, when: TrialPolicy) -> _Solution:
@@ -165,28 +167,31 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
             info.values = _value_span(values[name])
             info.reason = f"from {source}"
         workload.inputs[name] = info
-    left_out = [name for name in generator.missing if name not in options.values]
+    left_out = list(families(name for name in generator.missing if name not in options.values))
     if left_out and not workload.generated:
         workload.notes.append(f"{source} leaves out {', '.join(left_out[:_NOTES_LISTED])}, so that is generated.")
     return workload
 
 
-def _size_bytes(value: Value) -> int:
-    if isinstance(value, list):
-        return sum(map(_size_bytes, value))
-    return value.nbytes if isinstance(value, np.ndarray) else 0
+def _restore_sources(workload: Workload, target: Target, keys: list[str]) -> None:
+    """Data that was resized to fit these dimensions did not prescribe them."""
+    for key in keys:
+        workload.dim_reasons[key] = target.choice.reasons.get(key, "")
+        workload.dim_sources[key] = target.sources.by_dimension[key]
+        if key in target.sources.guessed:
+            workload.guessed[key] = workload.dims[key]
 
 
 def _add_sizes(workload: Workload, sets: list[Values], first: Generator) -> None:
     """Groups the data sets by their shapes."""
     keys = [tuple(tuple(shape_of(values.get(name))) for name in first.ports) for values in sets]
     examples = dict(zip(keys, sets, strict=True))
-    size_bytes = {key: sum(map(_size_bytes, values.values())) for key, values in examples.items()}
-    smallest_first = sorted(examples, key=lambda key: (size_bytes[key], key))
+    set_bytes = {key: sum(map(size_bytes, values.values())) for key, values in examples.items()}
+    smallest_first = sorted(examples, key=lambda key: (set_bytes[key], key))
     for key in smallest_first:
         shapes = dict(zip(first.ports, map(list, key), strict=True))
         batch = first.dimensions.batch_in(shapes) or workload.batch
-        workload.sizes.append(InputSize(inputs=shapes, size_bytes=size_bytes[key], batch=batch))
+        workload.sizes.append(InputSize(inputs=shapes, size_bytes=set_bytes[key], batch=batch))
     index_of = {key: index for index, key in enumerate(smallest_first)}
     workload.size_of_set = [index_of[key] for key in keys]
 
@@ -213,19 +218,21 @@ def gather(
     trial: Trial | None = None,
     when: TrialPolicy = "doubt",
     arrays: Sequence[Mapping[str, object]] | None = None,
-    given_state: Mapping[str, str] | None = None,
+    sequence: SequenceOptions | None = None,
 ) -> Data:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
     The graph is analysed, and inputs are tried, for the first set. Later sets follow it wherever they can, since that
     work takes longer than running most models.
     """
-    given, notes = _given_sets(model, options, arrays)
+    target = Target(model, options, sequence or SequenceOptions())
+    items = _given_sets(target, arrays)
+    given = items.sets
     inputs = [_without(data_set.inputs, options.values) for data_set in given]
     variants = [options] * len(given)
     if given[0] is _NO_DATA and options.shape_sets:
         variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
-    first = _solve(Generator(model, variants[0], inputs[0], given_state), trial, when)
+    first = _solve(Generator(model, variants[0], inputs[0], target.sequence.state), trial, when)
     can_follow_first = len(given) > 1 and not options.shape_sets and not _needs_dry_run(first)
     sets = [first.values()]
     errors = [first.error]
@@ -244,8 +251,16 @@ def gather(
     workload.sets = len(sets)
     workload.state = first.generator.state
     workload.set_names = _set_names(given)
-    workload.read_files = [str(file.absolute()) for data_set in given for file in data_set.files]
+    workload.prepared = items.is_prepared
+    files = dict.fromkeys(file for data_set in given for file in data_set.files)
+    workload.read_files = [str(file.absolute()) for file in files]
     reading_notes = [note for data_set in given for note in data_set.notes]
-    workload.notes = [*notes, *workload.notes, *reading_notes[:_NOTES_LISTED]]
+    workload.notes = [
+        *items.notes[:_NOTES_LISTED],
+        *workload.notes,
+        *reading_notes[:_NOTES_LISTED],
+        *model.config.notes,
+    ]
+    _restore_sources(workload, target, items.resized_keys)
     _add_sizes(workload, sets, first.generator)
     return Data(workload, sets, [{} if options.values else data_set.expected for data_set in given])

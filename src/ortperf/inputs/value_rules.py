@@ -18,7 +18,7 @@ from ortperf.inputs.dimension_roles import (
     feeds_rotary_embedding,
 )
 from ortperf.inputs.encoded import encoding_of
-from ortperf.inputs.recipes import Recipe, constant
+from ortperf.inputs.recipes import Recipe, Spoiler, constant
 from ortperf.model.graph import Body, Use, every_node
 from ortperf.model.layer_rules import RECURRENT_LAYERS
 
@@ -330,6 +330,10 @@ def _divisor(context: InputContext) -> Recipe | None:
     return Recipe("range", (low, low + 1), reason, spoilt_by="any zero")
 
 
+def _open_mask(value: int, reason: str, spoilt_by: Spoiler | None = None) -> Recipe:
+    return constant(value, reason, spoilt_by)._replace(is_mask=True)
+
+
 def _boolean_mask(context: InputContext) -> Recipe | None:
     """Booleans for which the graph or the name shows whether true keeps a token or hides it."""
     if context.port.dtype != "bool":
@@ -342,8 +346,8 @@ def _boolean_mask(context: InputContext) -> Recipe | None:
         false_hides = (context.graph.scalar(use.node.input(2)) or 0) <= _HIDING_SCORE
         if true_hides or false_hides:
             true_keeps = false_hides != use.is_negated
-            return constant(1, reason, spoilt_by="zeros") if true_keeps else constant(0, reason)
-    return constant(0, reason) if context.is_named("padding_mask") else None
+            return _open_mask(1, reason, "zeros") if true_keeps else _open_mask(0, reason)
+    return _open_mask(0, reason) if context.is_named("padding_mask") else None
 
 
 def _mask(context: InputContext) -> Recipe | None:
@@ -352,7 +356,7 @@ def _mask(context: InputContext) -> Recipe | None:
     selects = not context.is_float and context.port.dtype != "uint8" and context.use_at(*_MASK_OPERANDS)
     if context.is_named("mask") or (context.rank == 2 and (is_inverted or selects)):
         zeros_hide = is_inverted or not context.is_float  # Other floats may be added to scores, where 0 hides nothing.
-        return constant(1, "a mask", spoilt_by="zeros" if zeros_hide else None)
+        return _open_mask(1, "a mask", "zeros" if zeros_hide else None)
     return None
 
 

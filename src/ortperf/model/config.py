@@ -32,19 +32,28 @@ def finder_in(folder: Path) -> Finder:
 class Config:
     """A file is looked for only when it is needed, since that may be a download."""
 
-    def __init__(self, find: Finder) -> None:
+    def __init__(self, find: Finder, lender: "Config | None" = None) -> None:
         self._find = find
+        self._lender = lender
         self._paths: dict[str, Path | None] = {}
+        self._borrowed: set[str] = set()
         self.notes: list[str] = []  # On the files that could not be read.
 
     def prepared_like(self, other: "Config") -> "Config":
         """A Config that takes the other's tokenizer or preprocessor where it has none of its own."""
-        return Config(lambda name: self.path(name) or (other.path(name) if name in _PREPARATION_FILES else None))
+        return Config(self.path, other)
 
     def path(self, name: str) -> Path | None:
         if name not in self._paths:
             self._paths[name] = self._find(name)
+            if self._paths[name] is None and self._lender and name in _PREPARATION_FILES:
+                self._paths[name] = self._lender.path(name)
+                self._borrowed.add(name)
         return self._paths[name]
+
+    def name_of(self, name: str) -> str:
+        """How to call a file in a note."""
+        return f"the first model's {name}" if name in self._borrowed else name
 
     def _read(self, name: str) -> Settings:
         path = self.path(name)

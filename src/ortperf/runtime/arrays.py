@@ -136,3 +136,10 @@ def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> 
     """Writes a data file. The ports give the types of any maps."""
     port_by_name = {port.name: port for port in ports}
     write_sets(path, [_to_raw_set(data_set, port_by_name) for data_set in sets])
+
+
+def size_bytes(value: Value) -> int:
+    """Of a tensor or a sequence. Anything else counts as nothing."""
+    if isinstance(value, list):
+        return sum(map(size_bytes, value))
+    return value.nbytes if isinstance(value, np.ndarray) else 0

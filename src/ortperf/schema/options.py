@@ -89,7 +89,12 @@ class InputOptions(Struct, kw_only=True):
         ),
     ] = {}
     inputs: Annotated[
-        str | None, Option("Real data: .npz, .npy, .pb, .json, or a folder of several sets.", "PATH", parsing.text)
+        str | None,
+        Option(
+            "Real data, as a file or a folder: text, pictures, sound, CSV, .npz, .npy, .pb or .json.",
+            "PATH",
+            parsing.text,
+        ),
     ] = None
     seed: Annotated[
         int, Option("The seed of the generated inputs and of the order of runs.", "N", parsing.whole(0, limits.SEED))

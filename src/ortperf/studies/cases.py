@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ortperf.analysis.identity import numbered_if_equal, path_tails, varied_inputs
 from ortperf.errors import InputError, OrtperfError, UsageError
 from ortperf.inputs.casts import cast
+from ortperf.inputs.dimensions import BATCH_ALIAS
 from ortperf.inputs.formulas import symbols
 from ortperf.model.load import Model
 from ortperf.model.proto import denotations
@@ -41,6 +42,8 @@ def _names_in(model: Model) -> set[str]:
             if not isinstance(size, int):
                 name = size or f"{port.name}[{axis}]"
                 names |= {name, *symbols(name)}
+                if not size and axis == 0:
+                    names.add(BATCH_ALIAS)
     return names
 
 
@@ -68,7 +71,15 @@ def labelled_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
 
 
 def case_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:
-    """As `labelled_specs`, but a model ignores input options that only the others know."""
+    """As `labelled_specs`, but a model ignores input options that only the others know.
+
+    One that has no tokenizer or preprocessor for the user's files, as a quantised copy often has not, uses the first's.
+    """
+    if options.inputs.inputs:
+        models = [
+            models[0],
+            *(model._replace(config=model.config.prepared_like(models[0].config)) for model in models[1:]),
+        ]
     names_by_path = {model.file.path: _names_in(model) for model in models}
     all_names = {name for names in names_by_path.values() for name in names}
     return [
@@ -132,10 +143,19 @@ def _borrowing_options(options: Options, own: Workload, donor: Workload, sets: l
     return replace(options, inputs=inputs, arrays=sets if all(sets) else None)
 
 
+def _keep_guesses(borrowed: Workload, own: Workload) -> None:
+    """Borrowed data looks like the user's, though its sizes may have been guessed for the donor."""
+    borrowed.guessed = {key: borrowed.dims[key] for key in own.guessed if key in borrowed.dims}
+    borrowed.dim_sources = own.dim_sources
+
+
 def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, donor: Case) -> Case | None:
     """The Case on as much of the donor's data as it can take, or None if it does not run on that."""
     if own.has_data_of(donor):
         return own
+    if own.workload.prepared and donor.workload.prepared:  # Each reads the same files in its own way.
+        is_same_data = own.workload.set_names == donor.workload.set_names
+        return replace(own, workload=replace(own.workload, data_id=donor.workload.data_id)) if is_same_data else own
     donor_names = _donor_names(spec.model, donor_model)
     sets = [_usable_values(spec.model, donor_names, donated) for donated in read_arrays(donor.workload.file)]
     takes_some = all(sets)
@@ -151,6 +171,7 @@ def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, d
     case.input_options = own.input_options
     case.workload.notes = [note for note in own.workload.notes if "data set" not in note]
     case.workload.read_files += own.workload.read_files
+    _keep_guesses(case.workload, own.workload)
     if takes_some:
         case.workload.set_names = donor.workload.set_names
         case.workload.generated = donor.workload.generated

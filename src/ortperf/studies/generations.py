@@ -182,7 +182,10 @@ class GenerationMaker:
         if hears_or_sees and decoder.encoder:
             encoded, encoder_inputs = self._generated(decoder.encoder, options, batch)
             workload = Workload(inputs=dict(encoded.inputs), generated=encoded.generated, read_files=encoded.read_files)
-            workload.notes = [f"The encoder gets the first of {encoded.sets:,} data sets."] if encoded.sets > 1 else []
+            workload.guessed = encoded.guessed
+            workload.notes = list(encoded.notes) if encoded.prepared else []
+            if encoded.sets > 1:
+                workload.notes.append(f"The encoder gets the first of {encoded.sets:,} data sets.")
             batch = encoded.batch or batch
 
         seeded = prompts.seeded_tokens(self._token_count, batch, sum(lengths), options.inputs.seed)
@@ -227,7 +230,11 @@ class GenerationMaker:
         case.more_models = [model.file for model in decoder.models[1:]]
         case.settings = spec.settings
         proof = self._prove(decoder, case, given.sequences)
-        workload = replace(given.workload, notes=[*case.workload.notes, *given.workload.notes], error=proof.error)
+        workload = replace(
+            given.workload,
+            notes=[*case.workload.notes, *decoder.config.notes, *given.workload.notes],
+            error=proof.error,
+        )
         workload.data_id = _data_id(given.sequences)
         workload.state = list({pair.input: pair for pair in (*decoder.first_state, *decoder.state)}.values())
         workload.hop_s = decoder.window_s

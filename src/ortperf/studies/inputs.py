@@ -74,6 +74,8 @@ def work_out_inputs(model: object, **keywords: object) -> Case:
     options = read_options(INPUTS, keywords)
     with Context(options, [_file_to_show(model)]) as context:
         (loaded,) = context.models
+        if options.study.save:  # What is saved must run, as what `run` ends up with does.
+            context.preparer.try_when = "always"
         case = context.preparer.case(loaded, options, loaded.file.source)
         if options.study.save and not case.workload.error:
             _save(Path(options.study.save), case, loaded.inputs)

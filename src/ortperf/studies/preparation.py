@@ -139,9 +139,7 @@ class Preparer:
 
         arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
-            workload, sets, expected = gather(
-                model, options.inputs, trials, self.try_when, arrays, options.sequence.state
-            )
+            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
         workload.file = str(self._new_path("data"))
         write_arrays(workload.file, sets, model.inputs)
         workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
@@ -165,7 +163,7 @@ class Preparer:
     def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
         if options.arrays is not None:
             return self._new_workload(model, options, session)
-        key = model.file.path, repr((options.inputs, options.sequence.state)), self.try_when
+        key = model.file.path, repr((options.inputs, options.sequence.state, options.sequence.hop)), self.try_when
         if key not in self._workloads:
             self._workloads[key] = self._new_workload(model, options, session)
         return self._workloads[key]

@@ -9,6 +9,7 @@ from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import RUN
 from ortperf.studies.context import Context
+from ortperf.studies.guess_cost import add_guess_cost
 from ortperf.studies.preparation import compile_case
 from ortperf.studies.result import Result
 
@@ -30,4 +31,6 @@ def _plan(context: Context) -> Plan:
 
 
 def measure_study(context: Context) -> Measurement:
-    return context.prepare_and_measure(_plan)
+    measurement = context.prepare_and_measure(_plan)
+    add_guess_cost(context, measurement)
+    return measurement
