@@ -18,6 +18,7 @@ from ortperf.runtime.ports import Port, is_float
 from ortperf.units import plural
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Pillow's names, by the number of channels.
+_RGB = 3
 _LEAST_SIDE = 5  # More than any picture has channels.
 _LETTERBOX_GREY = "#727272"  # Ultralytics pads with 114.
 
@@ -39,9 +40,10 @@ def _layout_of(port: Port, target: Target) -> _Layout | None:
     declared = Port(port.name, port.dtype, tuple(shape))
     channels = channel_axis(target.generator.graph, declared)
     if channels is not None and shape[channels] not in _MODES:
-        if len(shape) == 4 or not (is_float(port.dtype) and shape[1] == shape[2]):
+        is_square = shape[1] == shape[2]
+        if len(shape) == 4 or not (_RGB in (shape[0], shape[2]) or is_square):
             return None
-        channels = None
+        channels = shape.index(_RGB) if _RGB in shape else None  # One picture in colour, or a batch of grey ones.
     others = [axis for axis in range(len(shape)) if axis != channels]
     if len(others) > 3 or min(shape[axis] for axis in others[-2:]) < _LEAST_SIDE:
         return None
