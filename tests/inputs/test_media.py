@@ -360,3 +360,12 @@ def test_silero_streams_a_recording(corpus, tmp_path):
     model = corpus / "streams" / "silero_vad.onnx"
     result = library.stream(model, inputs=tmp_path / "in.wav", shapes={"input": "1x576"}, hop="32ms", runs=40)
     assert result.plan.cases[0].workload.sets == 31
+
+
+def test_a_text_is_a_prompt_for_a_decoder(prepare, tmp_path):
+    text = """(int64[B, S] input_ids, float[B, P, 4] past) => (float[B, S, 4] y, float[B, ?, 4] present) {
+        y = Gather(table, input_ids) present = Concat<axis=1>(past, y) }"""
+    save_tokenizer(tmp_path)
+    (tmp_path / "in.txt").write_text("a b")
+    workload, (values,) = prepare(zoo.parse(text, table=floats(len(WORDS), 4)), "in.txt")
+    assert (values["input_ids"].shape, values["past"].shape, workload.guessed) == ((1, 4), (1, 0, 4), {})

@@ -53,7 +53,9 @@ def _single_step_note(seen: Evidence) -> str | None:
         if seen.plan.study.kind == "profile"
         else "'ortperf generate' times whole generations"
     )
-    return f"This model is a decoder, and this timed one step on a made-up cache. {better}."
+    is_cache_empty = any(0 in workload.inputs[name].shape for name in fed)
+    step = "the reading of a prompt" if is_cache_empty else "one step on a made-up cache"
+    return f"This model is a decoder, and this timed {step}. {better}."
 
 
 def _notes(seen: Evidence) -> Iterator[str]:

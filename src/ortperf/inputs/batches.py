@@ -122,4 +122,4 @@ def in_batches(items: Items, target: Target) -> Items:
     if repeated := len(groups) * size - len(sets):
         note += f" {plural(repeated, 'place')} in the last one {'is' if repeated == 1 else 'are'} filled with repeats."
     batches = [_batch(group, items.batch_axes, items.fillers) for group in groups]
-    return Items(batches, [*items.notes, note], resized_keys=items.resized_keys)
+    return Items(batches, [*items.notes, note], resized_keys=items.resized_keys, dims=items.dims)

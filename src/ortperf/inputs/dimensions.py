@@ -212,6 +212,8 @@ class Dimensions:
 
     def follows_another(self, key: str) -> bool:
         """Whether a dimension that is not pinned takes its size from others."""
+        if self.roles[key] is PAST and any(length in self.pinned for length in self._context_lengths):
+            return True
         return self._is_derived(key) or bool(self._masked_lengths.get(key) or self._pinned_twin(key))
 
     def _is_derived(self, key: str) -> bool:

@@ -167,10 +167,19 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
             info.values = _value_span(values[name])
             info.reason = f"from {source}"
         workload.inputs[name] = info
-    left_out = list(families(name for name in generator.missing if name not in options.values))
-    if left_out and not workload.generated:
-        workload.notes.append(f"{source} leaves out {', '.join(left_out[:_NOTES_LISTED])}, so that is generated.")
     return workload
+
+
+def _left_out_notes(generator: Generator, items: Items) -> list[str]:
+    """Nobody expects a text or a recording to bring a model's state."""
+    expected = set(generator.options.values)
+    if items.is_prepared:
+        expected.update(pair.input for pair in generator.state)
+    names = list(families(name for name in generator.missing if name not in expected))
+    if not names or len(generator.missing) == len(generator.ports):
+        return []
+    source = "The data" if items.is_prepared else items.sets[0].name
+    return [f"{source} leaves out {', '.join(names[:_NOTES_LISTED])}, so that is generated."]
 
 
 def _restore_sources(workload: Workload, target: Target, keys: list[str]) -> None:
@@ -229,7 +238,7 @@ def gather(
     items = _given_sets(target, arrays)
     given = items.sets
     inputs = [_without(data_set.inputs, options.values) for data_set in given]
-    variants = [options] * len(given)
+    variants = [replace(options, dims=options.dims | items.dims)] * len(given)
     if given[0] is _NO_DATA and options.shape_sets:
         variants = [replace(options, shapes=options.shapes | shapes) for shapes in options.shape_sets]
     first = _solve(Generator(model, variants[0], inputs[0], target.sequence.state), trial, when)
@@ -257,7 +266,7 @@ def gather(
     reading_notes = [note for data_set in given for note in data_set.notes]
     workload.notes = [
         *items.notes[:_NOTES_LISTED],
-        *workload.notes,
+        *_left_out_notes(first.generator, items),
         *reading_notes[:_NOTES_LISTED],
         *model.config.notes,
     ]

@@ -18,7 +18,7 @@ INPUT_MEMORY_SHARE = 0.4
 # Of more files, lines or rows than this, a sample is used.
 ITEMS = 10_000
 # Likewise of pictures and recordings that take more bytes than this, on disk or once they are prepared.
-PREPARED_BYTES = 500_000_000
+PREPARED_BYTES = 250_000_000
 # Messages inside messages in a model file. Protobuf itself stops at 100.
 NESTING = 100
 # Nodes in a graph, with its functions inlined.

@@ -130,7 +130,7 @@ class Context:
 
     @property
     def spent_s(self) -> float:
-        return self.clock() / 1e9 - self._start_s - self.preparer.download_s
+        return self.clock() / 1e9 - self._start_s - self.preparer.uncounted_s
 
     @property
     def left_s(self) -> float:

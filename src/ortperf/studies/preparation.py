@@ -72,7 +72,7 @@ class Preparer:
 
     def __init__(self, scratch: Path) -> None:
         self.try_when: TrialPolicy = "doubt"
-        self.download_s = 0.0  # No time limit counts this.
+        self.uncounted_s = 0.0  # Downloads, and preparing the user's files. No time limit counts these.
         self._scratch = scratch
         self._scratch_files = 0
         self._models: dict[Path, Model] = {}
@@ -82,7 +82,7 @@ class Preparer:
     def downloading(self) -> Iterator[None]:
         before_s = time.monotonic()
         yield
-        self.download_s += time.monotonic() - before_s
+        self.uncounted_s += time.monotonic() - before_s
 
     def _new_path(self, stem: str) -> Path:
         self._scratch_files += 1
@@ -137,6 +137,7 @@ class Preparer:
         from ortperf.inputs.source import gather
         from ortperf.runtime.arrays import write_arrays
 
+        start_s = time.monotonic()
         arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
@@ -146,6 +147,8 @@ class Preparer:
         if any(expected):
             workload.expected_file = str(self._new_path("data"))
             write_arrays(workload.expected_file, expected, model.outputs)
+        if workload.prepared and "max_time" in options.given:  # The default limit has its own allowance for this.
+            self.uncounted_s += time.monotonic() - start_s
         return workload
 
     def plain_workload(self, model: Model) -> Workload | None:

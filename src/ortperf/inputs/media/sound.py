@@ -48,11 +48,18 @@ def _rate_port(target: Target) -> Port | None:
     return next((port for port in target.model.inputs if _RATE_NAME.fullmatch(port.name)), None)
 
 
-def _model_rate(target: Target) -> _Rate | None:
+def _rate_of_port(target: Target) -> _Rate | None:
+    """The one that the user gave the model's input for it, or that the graph tests that input for."""
     if port := _rate_port(target):
         recipe = target.generator.user_recipes.get(port.name, target.choice.recipes[port.name])
         if recipe.kind == "repeat" and recipe.items[0] > 1:
             return _Rate(int(recipe.items[0]), f"its input '{port.name}', which --value sets")
+    return None
+
+
+def _model_rate(target: Target) -> _Rate | None:
+    if rate := _rate_of_port(target):
+        return rate
     for key, text in target.model.metadata.items():
         if _RATE_NAME.fullmatch(key) and text.isdecimal():
             return _Rate(int(text), "its metadata")
@@ -68,6 +75,7 @@ class _Preparer:
         self._port = port
         self._target = target
         self._shape = target.shape(port)
+        self._is_port_set = _rate_of_port(target) is not None
         self._rate = _model_rate(target)
         self._is_rate_stated = self._rate is not None
         self.is_chunked = target.generator.dimensions.has_state or not target.is_open(port, -1)
@@ -123,7 +131,7 @@ class _Preparer:
         shape = [1, *samples.shape][-len(self._shape) :]
         values = {self._port.name: samples.astype(numpy_dtype(self._port.dtype)).reshape(shape)}
         rate_port = _rate_port(self._target)
-        if rate_port and self._rate:
+        if rate_port and self._rate and not self._is_port_set:
             values[rate_port.name] = np.full(self._target.shape(rate_port), self._rate.hertz, rate_port.dtype)
         return values
 

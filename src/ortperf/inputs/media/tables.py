@@ -97,6 +97,8 @@ def _layout_by_position(rows: list[Row], port: Port, needed: int | None, path: P
     else:
         columns = _number_columns(rows, width)
         start = _first_data_row(rows, width, columns)
+    if len(rows) == 1 and not columns:
+        raise InputError(f"{path} has no rows of data.")
     header = rows[start - 1] if start and len(rows[start - 1].cells) == width else None
     if header and sum(map(bool, header.cells)) < width - 1:  # It is a title.
         header = None
@@ -166,7 +168,9 @@ def _matrix(layout: _Layout, port: Port, mark: str, path: Path) -> Array:
 def _note(layout: _Layout, path: Path) -> str:
     used = {column for columns in layout.columns.values() for column in columns}
     unused = [layout.column_name(column) for column in range(len(layout.rows[0].cells)) if column not in used]
-    order = "by name" if len(layout.columns) > 1 else "in their order"
+    order = "by name"
+    if len(layout.columns) == 1 and len(used) > 1:
+        order = f"in their order, from {layout.column_name(min(used))} to {layout.column_name(max(used))}"
     note = f"Read {plural(len(layout.rows), 'row')} of {path.name}, with {plural(len(used), 'column')} {order}."
     return f"{note} Left out: {in_words(unused[:_NAMES_LISTED])}." if unused else note
 

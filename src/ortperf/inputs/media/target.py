@@ -27,6 +27,7 @@ class Items:
     batch_axes: dict[str, int] = field(default_factory=dict)  # Empty for a model that takes no batch.
     fillers: dict[str, int] = field(default_factory=dict)  # What pads an input, where that is not 0.
     resized_keys: list[str] = field(default_factory=list)  # The dimensions whose size the data was made to fit.
+    dims: dict[str, int] = field(default_factory=dict)  # What the data implies for the inputs that it leaves out.
     is_prepared: bool = False  # They were not arrays to begin with.
 
 

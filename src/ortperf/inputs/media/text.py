@@ -68,9 +68,7 @@ def _text_of_record(record: object, place: str) -> Text:
         strings = {name: value for name, value in record.items() if isinstance(value, str)}
         fields = _text_fields(list(strings)) or list(strings)[: 1 if len(strings) == 1 else 0]
         if not fields:
-            raise InputError(
-                f"{place} has the fields {', '.join(record) or 'none'}. Name the one with the text 'text'."
-            )
+            raise InputError(f"{place} has the fields {', '.join(record) or 'none'}. It needs a string named 'text'.")
         parts = [strings[field] for field in fields]
     elif isinstance(record, list) and len(record) in (1, 2):
         parts = record
@@ -236,9 +234,11 @@ def _check_tokens(lines: list[Line], encodings: list[Encoded], target: Target, p
 
 
 def _as_tokens(lines: list[Line], port: Port, target: Target) -> Items:
-    if cache := target.generator.dimensions.past:  # A text is a prompt, so nothing comes before it.
-        is_cache_given = cache in target.generator.dimensions.pinned
-        target = target if is_cache_given else target.with_default_dims({cache: 0})
+    dimensions = target.generator.dimensions
+    # A text is a prompt, so nothing comes before it.
+    dims = {dimensions.past: 0} if dimensions.past and dimensions.past not in dimensions.pinned else {}
+    if dims:
+        target = target.with_default_dims(dims)
     inputs = _TokenInputs(target, port)
     path = _tokenizer_path(target)
     texts = [line.text for line in lines]
@@ -257,7 +257,7 @@ def _as_tokens(lines: list[Line], port: Port, target: Target) -> Items:
         DataSet(line.name, dict(inputs.arrays(encoded, fillers)), {}, [line.file], [])
         for line, encoded in zip(lines, encodings, strict=True)
     ]
-    return Items(sets, [note], inputs.batch_axes, fillers)
+    return Items(sets, [note], inputs.batch_axes, fillers, dims=dims)
 
 
 def text_items(files: list[Path], target: Target, least: int) -> Items:
