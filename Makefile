@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/*/*.pxi)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow lint asan bench schema clean
+.PHONY: demo test test-slow test-gpu lint asan bench schema clean
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo.onnx
@@ -14,6 +14,10 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m slow -rs
+
+# It installs and downloads nothing. It uses the Python in which ortperf, pytest and a runtime with CUDA are installed.
+test-gpu:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m pytest -q -m gpu -rs tests/gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

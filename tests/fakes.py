@@ -43,12 +43,17 @@ class World:
         self.now = 0
         self.events = []
         self.workers = []
+        self.worker_type = FakeWorker
+        self.built_in_providers = ["cpu"]
 
     def start_runner(self, case, timeout_s):
-        self.workers.append(FakeWorker(self, case, round=sum(other.label == case.label for other in self.workers)))
+        self.workers.append(
+            self.worker_type(self, case, round=sum(other.label == case.label for other in self.workers))
+        )
         return self.workers[-1]
 
-    def measure(self, labels="a", groups=None, study=None, seed=0, watcher=None, spent_s=0.0, **stopping):
+    def measure(self, labels="a", groups=None, study=None, seed=0, watcher=None, spent_s=0.0, adapt=None, **stopping):
+        """`adapt` may change each Case."""
         model = ModelFile(source="m", path="m", sha256="0", size_bytes=1)
         traffic = Traffic(callers=self.callers)
         plan = Plan(
@@ -61,6 +66,8 @@ class World:
         for case in plan.cases:
             case.session.threads = 1
             case.input_options.seed = seed
+            if adapt:
+                adapt(case)
         options = {"watcher": watcher, "spent_s": spent_s, "start_runner": self.start_runner, "clock": lambda: self.now}
         return Result.of(measure(plan, **options))
 
@@ -178,7 +185,9 @@ class FakeWorker:
         write_arrays(request.path, [{"y": np.float32([1 + request.data_set])}], [])
 
     def placement(self):
-        return protocol.Placement(nodes_by_provider={}, bound_memories=[])
+        return protocol.Placement(
+            nodes_by_provider={}, bound_memories=[], built_in_providers=self.world.built_in_providers
+        )
 
     def keep_on(self, cpu):
         self.cpu = cpu

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, fields
 from ortperf.analysis import cases
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Generation, Latency
+from ortperf.schema.summary import CaseSummary, Comparison, Device, Estimate, Generation, Latency
 
 
 def estimate_fields(record):
@@ -21,6 +21,7 @@ def estimate_fields(record):
 def test_every_figure_of_a_case_has_one_row():
     ratios = {"new_shape_ratio", "profile_overhead"}
     fields_of_all = estimate_fields(Latency) | estimate_fields(CaseSummary) | estimate_fields(Generation)
+    fields_of_all |= estimate_fields(Device)
     assert set(METRICS) == fields_of_all - ratios
     assert len({metric.label for metric in METRICS.values()}) == len(METRICS)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
+from ortperf.analysis.device import device_record
 from ortperf.analysis.outputs import describe
 from ortperf.analysis.rounds import all_blocks, inspected, rounds_of_part, run_count, timed_rounds
 from ortperf.analysis.samples import estimate, pooled
@@ -62,6 +63,9 @@ class _Aggregator:
                 return self._items_over(metric.source[1])
             case "once-a-round":
                 return self._once_a_round(field)
+            case "mean-of-rounds":
+                values = self._readings(field)
+                return estimate(ratio_of_totals(values, [1] * len(values))) if values else None
             case "peak":
                 return self._peak(field)
 
@@ -83,10 +87,13 @@ class _Aggregator:
         items = [items_timed(self._workload, replicate) for replicate in self._rounds]
         return estimate(ratio_of_totals(items, self._round_totals(field)))
 
-    def _once_a_round(self, field: str) -> Estimate | None:
+    def _readings(self, field: str) -> list[float]:
         """A round that failed before it timed anything counts too, if it got as far as this figure."""
         readings = [getattr(replicate, field) for replicate in self._replicates]
-        values = [reading * _scale_of(field) for reading in readings if reading is not None]
+        return [reading * _scale_of(field) for reading in readings if reading is not None]
+
+    def _once_a_round(self, field: str) -> Estimate | None:
+        values = self._readings(field)
         return estimate(typical(values)) if values else None
 
     def _peak(self, field: str) -> Estimate | None:
@@ -161,10 +168,14 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
         rounds=len(rounds),
     )
     summary.generation = generation_record(case.workload, rounds)
+    summary.device = device_record(rounds)
     aggregators = {None: _Aggregator(case.workload, replicates)} | _part_aggregators(case.workload, rounds)
     for metric in METRICS.values():
         if record := metric.record_in(summary):
             setattr(record, metric.name, aggregators[metric.part].estimate_of(metric))
+    if summary.device and summary.device.energy_j and summary.generation:
+        tokens = summary.generation.batch * summary.generation.new_tokens
+        summary.device.energy_per_token_j = summary.device.energy_j.value / tokens
     summary.stream = stream_record(case.workload, summary.latency_s.median)
     if case.workload.script:
         summary.state = {pair.output: pair.input for pair in case.workload.state}

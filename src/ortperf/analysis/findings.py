@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ortperf.analysis import contention
+from ortperf.analysis import contention, device
 from ortperf.analysis.contention import NOISE_ADVICE
 from ortperf.analysis.data_sets import relative_latencies
 from ortperf.analysis.precision import seconds_to_reach, time_advice
@@ -77,7 +77,7 @@ def imprecise(seen: Evidence) -> str | None:
 
 
 def busy_machine(seen: Evidence) -> str | None:
-    return contention.other_processes(seen.rounds)
+    return device.busy_gpu(seen.rounds) or contention.other_processes(seen.rounds)
 
 
 def noisy_machine(seen: Evidence) -> str | None:
@@ -212,6 +212,10 @@ def no_cache(seen: Evidence) -> str | None:
     )
 
 
+def gpu_unused(seen: Evidence) -> str | None:
+    return device.gpu_unused(seen.rounds) if seen.plan.study.provider_is_default else None
+
+
 CHECKS: dict[FindingCode, Check] = {
     "guessed-size": guessed_size,
     "degenerate-input": degenerate_input,
@@ -220,6 +224,11 @@ CHECKS: dict[FindingCode, Check] = {
     "sets-not-covered": sets_not_covered,
     "new-shape": new_shape,
     "no-cache": no_cache,
+    "gpu-unused": gpu_unused,
+    "launch-bound": lambda seen: device.launch_bound(seen.case, seen.summary),
+    "copy-bound": lambda seen: device.copy_bound(seen.case, seen.summary),
+    "throttled": lambda seen: device.throttled(seen.rounds),
+    "pairing-effect": lambda seen: device.pairing_effect(seen.case, seen.rounds),
     "few-samples": few_samples,
     "imprecise": imprecise,
     "noisy-machine": noisy_machine,

@@ -82,6 +82,8 @@ def changed_conditions(before: Conditions, after: Conditions) -> list[str]:
     for name, fact in before.machine.kind.items():
         if fact == after.machine.kind[name]:
             continue
+        if name == "gpu" and not (before.machine.gpu and after.machine.gpu):  # Format 1 did not record it.
+            continue
         if name == "memory_bytes":
             sizes = byte_size(before.machine.memory_bytes), byte_size(after.machine.memory_bytes)
             facts.append(("the machine's memory", *sizes))

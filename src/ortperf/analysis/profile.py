@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ortperf.analysis.device_profile import device_times, is_launched, nodes_forcing_copies
 from ortperf.analysis.ratios import PairedRatios
 from ortperf.analysis.rounds import run_count
 from ortperf.schema.measurement import Measurement, NodeTime, Replicate
@@ -22,7 +23,7 @@ from ortperf.schema.summary import (
     Summary,
     TimeChange,
 )
-from ortperf.units import duration, percent
+from ortperf.units import duration, in_words, percent
 
 REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
 
@@ -165,25 +166,36 @@ def _denormals(unflushed: Sequence[Replicate], flushed: Sequence[Replicate]) -> 
     )
 
 
-def _costly_copies(case: CaseSummary) -> str | None:
+def _costly_copies(case: CaseSummary, profiled_rounds: Sequence[Replicate]) -> str | None:
+    """Where the shares are withheld, any copy is worth naming."""
+    forcing = nodes_forcing_copies(profiled_rounds[0].nodes)
     copies = [operator for operator in case.operators if operator.op_type.startswith("Memcpy")]
     copy_share = sum(operator.share for operator in copies)
-    if copy_share <= _NOTABLE_COPY_SHARE:
+    if not forcing or (case.operators and copy_share <= _NOTABLE_COPY_SHARE):
         return None
+    names = [f"{node.op_type} '{node.name}'" for node in forcing[:_CPU_OPERATORS_LISTED]]
+    if len(forcing) > len(names):
+        names.append(f"{len(forcing) - len(names)} more")
     copy_s = sum(operator.seconds_per_run for operator in copies)
-    cpu_operators = list(dict.fromkeys(node.op_type for node in case.slowest_nodes if node.provider == "cpu"))
-    on_cpu = ", ".join(cpu_operators[:_CPU_OPERATORS_LISTED]) or "small nodes"
+    cost = f", which take {percent(copy_share)} of the time, {duration(copy_s)} a run" if copies else ""
+    return f"Nodes on the CPU force copies to and from the device{cost}: {in_words(names)}. Try to replace those."
+
+
+def _launch_times(case: CaseSummary) -> str | None:
+    if case.operators:
+        return None
     return (
-        f"Copies between providers take {percent(copy_share)} of the time, {duration(copy_s)} a run, "
-        f"which may include waiting for the device. On the CPU: {on_cpu}. Try to replace those."
+        "On this device the runtime's profiler times only the launch of each node, and not its work, so no shares are "
+        "given. Use the device maker's profiler, or --provider cpu for a rough guide."
     )
 
 
 def _findings(index: int, case: CaseSummary, helper_rounds: dict[Role, list[Replicate]]) -> list[Finding]:
     messages: dict[FindingCode, str | None] = {
+        "launch-times": _launch_times(case),
         "profile-overhead": _profile_overhead(case),
         "denormals": _denormals(helper_rounds.get("unflushed", []), helper_rounds.get("flushed", [])),
-        "cpu-fallback": _costly_copies(case),
+        "cpu-fallback": _costly_copies(case, [replicate for replicate in helper_rounds["profiled"] if replicate.nodes]),
     }
     return [Finding(code=code, message=message, case=index) for code, message in messages.items() if message]
 
@@ -241,14 +253,20 @@ def add_profiles(measurement: Measurement, summary: Summary) -> None:
         profiled_rounds = [replicate for replicate in helper_rounds.get("profiled", []) if replicate.nodes]
         if profiled_rounds:
             nodes = _node_totals(profiled_rounds)
-            runs = run_count(profiled_rounds)
-            grouping = grouping or _choose_grouping(nodes)
-            case.operators = _operator_shares(nodes, runs)
-            case.modules = _module_shares(nodes, runs, grouping)
-            case.slowest_nodes = _slowest_nodes(nodes, runs)
-            case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
+            if any(map(is_launched, nodes)):
+                nodes = device_times(nodes, profiled_rounds, helper_rounds.get("tiny-nodes", []), case) or []
+            else:
+                case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
+            if nodes:
+                runs = run_count(profiled_rounds)
+                grouping = grouping or _choose_grouping(nodes)
+                case.operators = _operator_shares(nodes, runs)
+                case.modules = _module_shares(nodes, runs, grouping)
+                case.slowest_nodes = _slowest_nodes(nodes, runs)
             summary.findings += _findings(index, case, helper_rounds)
         _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
     for comparison in summary.comparisons:
-        _add_changes(comparison, summary.cases[comparison.base], summary.cases[comparison.case])
+        base, case = summary.cases[comparison.base], summary.cases[comparison.case]
+        if base.operators and case.operators:
+            _add_changes(comparison, base, case)
     summary.cases = [summary.cases[index] for index in main_indexes]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ortperf.analysis import pairs
+from ortperf.analysis.contention import other_processes
 from ortperf.analysis.pairs import SetLogs, Stretch
 from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, all_blocks, naming_sets, run_count, timed_rounds
 from ortperf.analysis.samples import estimate, median_s, pooled, weighted
@@ -28,6 +29,7 @@ _ROUNDS_WITHOUT_CYCLES = 5
 # How much the ratio between one pair of fresh processes differs from that of another pair, as a standard deviation
 # of its logarithm. docs/method.md has the calibration.
 PROCESS_ALLOWANCE = 0.04
+_BUSY_ALLOWANCE = 0.08  # Where other work competes, one process of a pair may keep the worse CPUs for a whole round.
 
 Rounds = Sequence[Replicate]
 Statistic = Callable[[Sequence[Stretch]], float]
@@ -46,12 +48,14 @@ def _standard_error(statistic: Statistic, stretches: Sequence[Stretch]) -> tuple
     return error, units
 
 
-def _over_cycles(statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], confidence: float) -> Interval:
+def _over_cycles(
+    statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
+) -> Interval:
     """The cycles show the noise within a process. The allowance stands for how processes differ."""
     round_logs = np.array([statistic([stretch]) for stretch in rounds])
     seen_error = standard_error(round_logs) if len(rounds) > 1 else 0
-    allowance = math.hypot(PROCESS_ALLOWANCE / math.sqrt(len(rounds)), seen_error)
-    return with_allowance(math.exp(statistic(rounds)), *_standard_error(statistic, cycles), allowance, confidence)
+    process_error = math.hypot(allowance / math.sqrt(len(rounds)), seen_error)
+    return with_allowance(math.exp(statistic(rounds)), *_standard_error(statistic, cycles), process_error, confidence)
 
 
 def _over_rounds(statistic: Statistic, rounds: list[Stretch], confidence: float) -> Interval:
@@ -59,11 +63,13 @@ def _over_rounds(statistic: Statistic, rounds: list[Stretch], confidence: float)
     return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
 
 
-def _interval(statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], confidence: float) -> Interval:
+def _interval(
+    statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
+) -> Interval:
     """Over the cycles for one or two rounds, over the rounds for many, and the narrower of the two in between."""
     if len(cycles) <= len(rounds):
         return _over_rounds(statistic, rounds, confidence)
-    candidates = [_over_cycles(statistic, rounds, cycles, confidence)]
+    candidates = [_over_cycles(statistic, rounds, cycles, allowance, confidence)]
     if len(rounds) >= ROUNDS_FOR_OWN_SPREAD:
         candidates.append(_over_rounds(statistic, rounds, confidence))
     return min(candidates, key=lambda interval: interval.high or math.inf)
@@ -76,6 +82,7 @@ class PairedRatios:
         self._pairs = pairs.paired_rounds(base, case)
         self._rounds = pairs.round_stretches(base, case)
         self._confidence = confidence
+        self._allowance = _BUSY_ALLOWANCE if base and other_processes(base) else PROCESS_ALLOWANCE
         self._has_several_sets = bool(naming_sets(base) or naming_sets(case))
         self._shares_sets = same_data and self._has_several_sets
         self._cycles: list[Stretch] = []
@@ -85,13 +92,13 @@ class PairedRatios:
     def _estimate(self, statistic: Statistic) -> Estimate | None:
         if not self._rounds:
             return None
-        return estimate(_interval(statistic, self._rounds, self._cycles, self._confidence))
+        return estimate(_interval(statistic, self._rounds, self._cycles, self._allowance, self._confidence))
 
     def latency(self) -> Estimate | None:
         """Of the medians or, with several data sets, of the time for one pass over them."""
         if self._shares_sets and (rounds := _sharing_a_set(self._rounds)):
             cycles = _sharing_a_set(self._cycles)
-            return estimate(_interval(pairs.shared_pass_log_ratio, rounds, cycles, self._confidence))
+            return estimate(_interval(pairs.shared_pass_log_ratio, rounds, cycles, self._allowance, self._confidence))
         if self._has_several_sets:
             return self._estimate(pairs.own_pass_log_ratio)
         if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:

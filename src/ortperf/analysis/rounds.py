@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ortperf.schema.measurement import Block, Replicate
 
+PAIRED_TOLERANCE = 0.05  # How far a paired time may be from the same Case's time alone.
 LEAST_ROUNDS = 5  # An answer is never called precise on fewer.
 # From this many rounds on, their own spread gives a usable interval. Fewer rest on their cycles and the allowance.
 ROUNDS_FOR_OWN_SPREAD = 3

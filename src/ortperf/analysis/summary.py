@@ -71,6 +71,8 @@ def _notes(seen: Evidence) -> Iterator[str]:
     generation = seen.case.workload.generation
     if generation and generation.verified is None:
         yield f"The loop of {seen.case.label} could not be proved: the model gives nothing to check its steps against."
+    if seen.case.measures_energy and not (seen.summary.device and seen.summary.device.energy_j):
+        yield "--energy needs a provider on an NVIDIA GPU that counts its energy, so there is no figure for it."
     if error := seen.inspected.check_error:
         yield f"The outputs of {seen.case.label} could not all be checked, but its timings stand. {error}"
     if seen.summary.data_sets.timed is None:

@@ -12,6 +12,7 @@ from ortperf.engine.rotation import Rotation
 from ortperf.engine.runner import Runner, StartRunner, Timing, TimingInterrupted
 from ortperf.engine.warmup import warm_up
 from ortperf.errors import InputError, OrtperfError
+from ortperf.runtime.providers import device_memory_name
 from ortperf.schema.measurement import Block, FirstRun, Machine, Replicate
 from ortperf.worker.protocol import SaveOutputs, Time
 
@@ -74,7 +75,7 @@ class CaseRun:
         self._is_suspended = False
 
     @contextlib.contextmanager
-    def _awake(self) -> Iterator[None]:
+    def awake(self) -> Iterator[None]:
         was_suspended = self._is_suspended
         self.resume()
         yield
@@ -88,6 +89,10 @@ class CaseRun:
     @property
     def is_single_threaded(self) -> bool:
         return not self.has_pool and self.case.session.provider == "cpu" and not self.case.session.parallel
+
+    @property
+    def has_counted_warmup(self) -> bool:
+        return self._job.stopping.warmup_runs is not None
 
     @property
     def has_unmet_sizes(self) -> bool:
@@ -254,6 +259,17 @@ class CaseRun:
         self.suspend()
         return blocks
 
+    def try_turn(self, runs: int, settle_ns: int) -> Block:
+        """A turn on the data set of the warm-up, of which nothing is kept."""
+        same_work = [self.rotation.typical_set]
+        with self.awake():
+            request = Time(runs=runs, duration_ns=None, capacity=runs, data_sets=same_work, settle_ns=settle_ns)
+            return self._ask(request).block
+
+    def keep_busy(self, duration_ns: int) -> Block:
+        """Runs through the data sets for so long. Nothing is kept."""
+        return self._ask(Time(runs=None, duration_ns=duration_ns, capacity=1)).block
+
     def _timed_request(self, runs: int | None, duration_ns: int, settle_ns: int) -> Time:
         return Time(
             runs=runs,
@@ -304,22 +320,24 @@ class CaseRun:
     def end_profile(self) -> None:
         """The runtime writes its profile now, if it makes one."""
         if self.case.session.profile_prefix:
-            with self._awake():
+            with self.awake():
                 self.replicate.profile_file, self.replicate.nodes = self.live_runner.end_profile(self._profiled_runs)
 
     def save_outputs(self, data_set: int, path: str, run_again: bool) -> None:
-        with self._awake():
+        with self.awake():
             self.live_runner.save_outputs(SaveOutputs(data_set=data_set, path=path, run_again=run_again))
 
     def rehearse(self, steps: int, path: str, tokens: list[list[int]] | None) -> None:
-        with self._awake():
+        with self.awake():
             self.live_runner.rehearse(steps, path, tokens)
 
     def read_placement(self) -> None:
-        with self._awake():
+        with self.awake():
             placement = self.live_runner.placement()
         self.replicate.nodes_by_provider = placement.nodes_by_provider
         self.replicate.bound_memories = placement.bound_memories
+        # TensorRT is listed first, but needs more to be installed than CUDA does.
+        self.replicate.gpu_providers = sorted(filter(device_memory_name, placement.built_in_providers))
 
     def close(self) -> None:
         if self.runner:

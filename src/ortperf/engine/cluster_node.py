@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ortperf import system
+from ortperf.engine import nvml
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.process import WorkerProcess
@@ -39,7 +40,8 @@ def _store_folder() -> Path:
 
 def identify() -> tuple[str, Machine]:
     """The name of this host, and its Machine."""
-    return socket.gethostname(), describe_machine()
+    gpus = nvml.all_gpus()  # Machines with unlike GPUs must not share a Case's rounds.
+    return socket.gethostname(), replace(describe_machine(), gpu=gpus[0].describe() if gpus else None)
 
 
 def missing_digests(digests: list[str]) -> list[str]:

@@ -17,6 +17,9 @@ class Member(Struct, kw_only=True):
     largest_set_ns: int | None = None
     peak_rss_bytes: int | None = None
     slow_start_ns: int | None = None
+    gpu_address: str | None = None
+    arena_bytes: int | None = None
+    process_device_bytes: int | None = None
 
 
 class Job(Struct, kw_only=True):

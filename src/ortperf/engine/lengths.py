@@ -17,6 +17,8 @@ _POOL_FACTOR = 4  # A thread pool that wakes needs longer to spread over the CPU
 # A last-level cache takes back a model's weights over several runs. A model that runs for longer does not fit in it.
 _RUNS_TO_REFILL_CACHES = 4.5
 _LONGEST_REFILL_NS = 8_000_000
+_LONGER_SETTLES_NS = (32_000_000, 128_000_000, 500_000_000)
+_SETTLES_IN_LIMIT = 20
 _TURN_NS = 4_000_000  # Short enough that neighbouring turns see the same machine.
 _RUNS_PER_CALLER_IN_BLOCK = 20  # Callers finish unevenly at a Block's end, which must stay a small part of it.
 _RUNS_PER_CALLER_IN_TURN = 5
@@ -57,10 +59,12 @@ def block_ns(latency_ns: int, callers: int) -> int:
     return max(LONGEST_BLOCK_NS, _RUNS_PER_CALLER_IN_BLOCK * latency_ns if callers > 1 else 0)
 
 
-def runs_in_turn(cases: Sequence[Case], latencies_ns: Sequence[int], has_pools: bool, same_count: bool) -> list[int]:
+def runs_in_turn(
+    cases: Sequence[Case], latencies_ns: Sequence[int], has_pools: bool, same_count: bool, least_ns: int = 0
+) -> list[int]:
     """For each Case, the runs that fill one turn. With `same_count`, all get as many as the slowest."""
     slowest_ns = max(latencies_ns)
-    turn_ns = max(_TURN_NS * (_POOL_FACTOR if has_pools else 1), slowest_ns)
+    turn_ns = max(_TURN_NS * (_POOL_FACTOR if has_pools else 1), slowest_ns, least_ns)
     if any(case.traffic.callers > 1 for case in cases):
         turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_TURN * slowest_ns)
     if slowest_ns < COLD_CACHE_NS and any(case.workload.sets > 1 for case in cases):
@@ -77,6 +81,11 @@ def settle_ns(latency_ns: int, has_pools: bool) -> int:
         return 0
     refill_ns = min(int(_RUNS_TO_REFILL_CACHES * latency_ns), _LONGEST_REFILL_NS)
     return max(SETTLE_NS * (_POOL_FACTOR if has_pools else 1), refill_ns)
+
+
+def longer_settles_ns(stopping: Stopping) -> list[int]:
+    """What to try, in turn, for a Case that is still slow after the usual untimed runs."""
+    return [settle_ns for settle_ns in _LONGER_SETTLES_NS if settle_ns <= limit_ns(stopping) // _SETTLES_IN_LIMIT]
 
 
 def least_cycles(stopping: Stopping, slowest_ns: int, cycle_ns: int) -> int:

@@ -14,6 +14,7 @@ import msgspec
 
 from ortperf import system
 from ortperf.engine import clock
+from ortperf.engine.load_errors import explained
 from ortperf.engine.parent_worker import ParentWorker
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.libraries import find_library
@@ -35,17 +36,6 @@ _SIGNAL_HINTS = {
     "SIGILL": "This build of the runtime uses instructions that the CPU lacks: try another --runtime.",
     "SIGSEGV": "That is a crash in the runtime or a provider: try another --runtime, or --opt-level none.",
     "SIGABRT": "The runtime or a provider gave up: try another --runtime, or --opt-level none.",
-}
-_EXTENSIONS_HINT = "That operator is probably in onnxruntime-extensions: install it, and add --custom-ops extensions."
-_LOAD_ERROR_HINTS = {  # The first that applies is given.
-    "under development": "Its opset is too new for this runtime: export with a lower one, or use a newer --runtime.",
-    "Unsupported model IR version": "Save it with a lower IR version, or use a newer --runtime.",
-    "com.microsoft.extensions:": _EXTENSIONS_HINT,
-    "ai.onnx.contrib:": _EXTENSIONS_HINT,
-    "is not a registered function/op": "If that is a custom operator, load its library with --custom-ops.",
-    "Could not find an implementation": "Try another --provider or --runtime, which may have it.",
-    "!model_path.empty()": "This runtime cannot find external data for a model given as bytes: drop -l.",
-    "Protobuf parsing failed": "The file is damaged: download or export it again.",
 }
 
 
@@ -89,6 +79,8 @@ class WorkerProcess:
         environment: dict[str, str] | None = None,
     ) -> None:
         library = find_library(session.runtime)
+        if session.waits_for_kernels:
+            environment = dict(environment or os.environ) | {"CUDA_LAUNCH_BLOCKING": "1"}
         self._limit_s = timeout_s and max(_LEAST_LOAD_TIMEOUT_S, _LOAD_TIMEOUTS * timeout_s)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in kill()
         try:
@@ -128,8 +120,11 @@ class WorkerProcess:
         try:
             return self.ask(request)
         except RuntimeFailure as error:
-            hints = [hint for symptom, hint in _LOAD_ERROR_HINTS.items() if symptom in str(error)]
-            raise RuntimeFailure("\n".join([str(error), *hints[:1]])) from None
+            raise RuntimeFailure(explained(str(error))) from None
+
+    @property
+    def process_id(self) -> int:
+        return self._process.pid
 
     def stop_timing(self) -> protocol.Timed | None:
         """After Ctrl-C: what the request in flight had timed, or None if that takes more than a moment."""

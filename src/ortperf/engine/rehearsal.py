@@ -7,8 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ortperf.engine.process import WorkerProcess
+from ortperf.errors import UsageError
 from ortperf.runtime.arrays import Value, read_arrays, write_arrays
 from ortperf.runtime.ports import Port
+from ortperf.runtime.providers import captures_graph
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.script import Script
 from ortperf.worker import protocol
@@ -25,6 +27,10 @@ class Stage:
     """The models of one Case, loaded once for any number of rehearsals."""
 
     def __init__(self, models: list[str], session: SessionOptions, timeout_s: float | None, scratch: Path) -> None:
+        if captures_graph(session):
+            raise UsageError(
+                "A captured graph cannot carry state, whose buffers change from step to step. Turn it off."
+            )
         self._models = models
         self._session = replace(session, profile_prefix=None, fixed_dims={}, fixed_denotations={})
         self._timeout_s = timeout_s

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from ortperf import system
 from ortperf.engine.case_run import CaseRun
+from ortperf.engine.device_run import DeviceRun, crowded_each_other_out, fit_on_gpu_together, uses_device
 from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
 from ortperf.engine.output_check import OutputChecker
@@ -43,20 +44,39 @@ class _RoundInProgress:
         self._clock = clock
         self._start_ns = clock()
         self._rng = random.Random(job.seed)
+        self._begin()
+
+    def _begin(self) -> None:
+        job = self._job
         machine = describe_machine()
         self.runs = [CaseRun(job, member, machine, _rotation(job, member), self.elapsed_ns) for member in job.members]
         self.checker = OutputChecker(self.runs, job.check_limit_ns, self.elapsed_ns)
+        self._devices = {
+            run: DeviceRun(run, job, member)
+            for run, member in zip(self.runs, job.members, strict=True)
+            if uses_device(run.case)
+        }
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self.checker.close)
+            for run in self.runs:
+                cleanup.callback(run.close)
 
     def elapsed_ns(self) -> int:
         return self._clock() - self._start_ns
 
     def run(self) -> None:
         start_order = self._rng.sample(self.runs, len(self.runs))
-        if _fit_in_memory_together(self._job.members):
+        if _fit_in_memory_together(self._job.members) and fit_on_gpu_together(self._job.members):
             self._measure(start_order, waiting=0)
-        else:
-            # The base's outputs must be known before the others are compared with them.
-            self._measure_one_by_one(self.runs if self._job.inspects else start_order)
+            if not crowded_each_other_out(self.runs):
+                return
+            self.close()
+            self._begin()
+            start_order = self.runs
+        # The base's outputs must be known before the others are compared with them.
+        self._measure_one_by_one(self.runs if self._job.inspects else start_order)
 
     def _measure_one_by_one(self, runs: list[CaseRun]) -> None:
         has_several_sets = any(run.rotation.set_count > 1 for run in runs)
@@ -76,8 +96,13 @@ class _RoundInProgress:
             timer = RoundTimer(self._job, prepared, self._rng, self.elapsed_ns, self._on_block)
             if len(prepared) == 1 < len(runs):
                 prepared[0].resume()  # It has nobody left to take turns with.
+            timer.fit_turns()
             preparation_ns = self.elapsed_ns() - began_ns
-            timer.time(quota or timer.quota(preparation_ns, self._time_left_ns(prepared, waiting, preparation_ns)))
+            quota = quota or timer.quota(preparation_ns, self._time_left_ns(prepared, waiting, preparation_ns))
+            with contextlib.ExitStack() as watches:
+                for run in self._devices.keys() & set(prepared):
+                    watches.enter_context(self._devices[run].watching())
+                timer.time(quota)
         other_cores = other_load.cores(sum(run.process_cpu_ns for run in runs))
         for run in runs:
             run.replicate.other_cores = other_cores
@@ -106,6 +131,8 @@ class _RoundInProgress:
                 if take_turns and run.is_single_threaded:
                     run.live_runner.keep_on(cpu)
                 run.load()
+                if run in self._devices:
+                    self._devices[run].identify()
                 run.warm_up()
                 if take_turns:
                     run.suspend()
@@ -114,6 +141,8 @@ class _RoundInProgress:
         for run in _alive(runs):
             with run.recording_failure():
                 run.end_profile()
+                if run in self._devices:
+                    self._devices[run].dissect()
         if self._job.inspects:
             self.checker.check(list(_alive(runs)))
             for run in _alive(runs):
@@ -136,10 +165,7 @@ def run_round(
     """A process's failure goes into its Replicate, and Ctrl-C returns what was timed. No process outlives the call."""
     progress = _RoundInProgress(job, start_runner, on_block, clock)
     interrupted = False
-    with contextlib.ExitStack() as cleanup:
-        cleanup.callback(progress.checker.close)
-        for run in progress.runs:
-            cleanup.callback(run.close)
+    with contextlib.closing(progress):
         try:
             progress.run()
         except KeyboardInterrupt:
@@ -147,5 +173,5 @@ def run_round(
     replicates = [run.replicate for run in progress.runs if run.replicate.blocks or run.replicate.error]
     for replicate in replicates:
         replicate.round_ns = progress.elapsed_ns()
-        replicate.check_ns = progress.checker.spent_ns
+        replicate.check_ns += progress.checker.spent_ns
     return Round(group=job.group, replicates=replicates, interrupted=interrupted)

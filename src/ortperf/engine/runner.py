@@ -68,6 +68,15 @@ class Runner(Protocol):
     def placement(self) -> protocol.Placement:
         """It may replace the session, so it comes last."""
 
+    @property
+    def process_id(self) -> int: ...
+
+    def device_identity(self) -> protocol.DeviceIdentity: ...
+
+    def arena_statistics(self) -> dict[str, str]: ...
+
+    def split_run(self, data_set: int, repeats: int) -> protocol.RunParts: ...
+
     def keep_on(self, cpu: int) -> None: ...
 
     def set_suspended(self, suspended: bool) -> None: ...
@@ -209,6 +218,19 @@ class WorkerRunner:
             self._process.load(self._case.model.path, profiled)
             self._process.ask(protocol.RunOnce(data_file=self._case.workload.file))
             return nodes_by_provider(self._process.ask(protocol.EndProfile())[0])
+
+    @property
+    def process_id(self) -> int:
+        return self._process.process_id
+
+    def device_identity(self) -> protocol.DeviceIdentity:
+        return self._process.ask(protocol.IdentifyDevice())
+
+    def arena_statistics(self) -> dict[str, str]:
+        return self._process.ask(protocol.ReadArena())
+
+    def split_run(self, data_set: int, repeats: int) -> protocol.RunParts:
+        return self._process.ask(protocol.SplitRun(data_set=data_set, repeats=repeats))
 
     def keep_on(self, cpu: int) -> None:
         self._process.keep_on(cpu)

@@ -49,6 +49,9 @@ def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
     member.latency_ns = max(1, running_ns // member.runs_done)
     member.largest_set_ns = max((first_run.latency_ns for first_run in rounds[0].first_runs[:2]), default=None)
     member.peak_rss_bytes = max(replicate.peak_rss_bytes or 0 for replicate in rounds)
+    member.gpu_address = rounds[0].gpu_address
+    member.arena_bytes = max(replicate.arena_bytes or 0 for replicate in rounds)
+    member.process_device_bytes = max(replicate.process_device_bytes or 0 for replicate in rounds)
     member.slow_start_ns = int(median(map(slow_start_ns, rounds[:_ROUNDS_FOR_SLOW_START])))
     return member
 

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ortperf.analysis.rounds import PAIRED_TOLERANCE
 from ortperf.engine import lengths
 from ortperf.engine.case_run import CaseRun
 from ortperf.engine.jobs import Job
@@ -12,6 +13,7 @@ from ortperf.schema.measurement import Block
 
 OnBlock = Callable[[int, Block], None]  # Gets the index of a Case, and a Block that was just timed.
 
+_TRIAL_CYCLES = 2
 _ARRIVALS_MARGIN = 1.5  # Random arrivals may bring this many times the expected requests.
 
 
@@ -21,6 +23,16 @@ class Quota(NamedTuple):
     runs: int | None = None
     timed_ns: int | None = None  # The summed length of a Case's Blocks.
     end_ns: int | None = None  # Since the round began.
+
+
+def _median_ns(blocks: list[Block]) -> int:
+    samples_ns = sorted(sample for block in blocks for sample in block.samples_ns)
+    return max(1, samples_ns[len(samples_ns) // 2])
+
+
+def _may_need_longer_turns(run: CaseRun) -> bool:
+    """The usual turns are known to suit the CPU provider. A profile has no room for more runs."""
+    return run.case.session.provider != "cpu" and bool(run.replicate.warmup) and not run.has_counted_warmup
 
 
 class RoundTimer:
@@ -36,6 +48,33 @@ class RoundTimer:
         self._on_block = on_block
         self._has_pools = any(run.has_pool for run in runs)
         self._has_several_sets = any(run.rotation.set_count > 1 for run in runs)
+        self._least_settle_ns: dict[CaseRun, int] = {}  # For the Cases that need longer than usual after a switch.
+
+    def _settle_ns(self, run: CaseRun) -> int:
+        return max(lengths.settle_ns(run.latency_ns, self._has_pools), self._least_settle_ns.get(run, 0))
+
+    def _try_turns(self) -> None:
+        """Records how much slower each Case on a device is when it takes turns than it was in its warm-up."""
+        blocks: dict[CaseRun, list[Block]] = {run: [] for run in self._alive()}
+        for _ in range(_TRIAL_CYCLES):
+            runs = self._alive()
+            for run, count in zip(runs, self._turn_counts(runs) if runs else [], strict=True):
+                with run.recording_failure():
+                    blocks[run].append(run.try_turn(count, self._settle_ns(run)))
+        for run in filter(_may_need_longer_turns, self._alive()):
+            run.replicate.trial_turn_ratio = _median_ns(blocks[run]) / _median_ns(run.replicate.warmup[-1:])
+
+    def fit_turns(self) -> None:
+        """A device that has stood idle may take long to regain its speed. Its turns grow until they do not show it."""
+        if len(self._runs) < 2 or not any(map(_may_need_longer_turns, self._runs)):
+            return
+        self._try_turns()
+        for settle_ns in lengths.longer_settles_ns(self._job.stopping):
+            slowed = [run for run in self._alive() if (run.replicate.trial_turn_ratio or 0) > 1 + PAIRED_TOLERANCE]
+            if not slowed:
+                return
+            self._least_settle_ns.update(dict.fromkeys(slowed, settle_ns))
+            self._try_turns()
 
     def _alive(self) -> list[CaseRun]:
         return [run for run in self._runs if run.runner]
@@ -116,14 +155,15 @@ class RoundTimer:
         """With several data sets all get the same count, and so the same sets."""
         same_count = self._has_several_sets or self._job.runs is not None
         latencies_ns = [run.latency_ns for run in runs]
-        return lengths.runs_in_turn([run.case for run in runs], latencies_ns, self._has_pools, same_count)
+        least_ns = max(self._least_settle_ns.values(), default=0) // 2  # Or nearly all the time would be untimed.
+        return lengths.runs_in_turn([run.case for run in runs], latencies_ns, self._has_pools, same_count, least_ns)
 
     def _cycle_ns(self) -> int:
         """About how long one turn of every Case takes, with its untimed runs."""
         runs = self._alive()
         cycle_ns = 0
         for run, count in zip(runs, self._turn_counts(runs), strict=True):
-            settle_ns = lengths.settle_ns(run.latency_ns, self._has_pools)
+            settle_ns = self._settle_ns(run)
             cycle_ns += math.ceil(settle_ns / run.latency_ns) * run.latency_ns
             cycle_ns += count * run.latency_ns // run.case.traffic.callers
         return cycle_ns
@@ -158,5 +198,5 @@ class RoundTimer:
             if quota.runs is not None:
                 count = min(count, quota.runs - run.timed_runs)
             with run.recording_failure():
-                for block in run.take_turn(count, lengths.settle_ns(run.latency_ns, self._has_pools), cycle):
+                for block in run.take_turn(count, self._settle_ns(run), cycle):
                     self._on_block(run.replicate.case, block)

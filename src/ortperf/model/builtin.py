@@ -1,5 +1,7 @@
 """The small models that ortperf itself needs."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ortperf.model.proto import pb
@@ -10,17 +12,32 @@ _IR_VERSION = 8
 _OPSET = 18
 
 
-def _one_node_model(op_type: str, shape: list[int], constant: Array) -> bytes:
-    """Y = op(X, C), where X and Y have the same shape."""
+def _empty_model(name: str, shape: list[int]) -> pb.ModelProto:
+    """It has an input X and an output Y of the same shape, and no nodes yet."""
     model = pb.ModelProto(ir_version=_IR_VERSION, opset_import=[pb.OperatorSetIdProto(version=_OPSET)])
-    model.graph.name = op_type
+    model.graph.name = name
+    for value in (model.graph.input.add(name="X"), model.graph.output.add(name="Y")):
+        value.type.tensor_type.elem_type = pb.TensorProto.FLOAT
+        value.type.tensor_type.shape.dim.extend(pb.TensorShapeProto.Dimension(dim_value=size) for size in shape)
+    return model
+
+
+def _one_node_model(op_type: str, shape: list[int], constant: Array) -> bytes:
+    """Y = op(X, C)."""
+    model = _empty_model(op_type, shape)
     model.graph.node.add(op_type=op_type, name=op_type, input=["X", "C"], output=["Y"])
     model.graph.initializer.add(
         name="C", data_type=pb.TensorProto.FLOAT, dims=constant.shape, raw_data=constant.astype("<f4").tobytes()
     )
-    for value in (model.graph.input.add(name="X"), model.graph.output.add(name="Y")):
-        value.type.tensor_type.elem_type = pb.TensorProto.FLOAT
-        value.type.tensor_type.shape.dim.extend(pb.TensorShapeProto.Dimension(dim_value=size) for size in shape)
+    return bytes(model.SerializeToString())
+
+
+def sine_chain_model(length: int) -> bytes:
+    """A model of so many nodes, each of which works on one number."""
+    model = _empty_model("Sin", [1])
+    names = ["X", *(f"sine{number}" for number in range(1, length)), "Y"]
+    for source, target in pairwise(names):
+        model.graph.node.add(op_type="Sin", name=target, input=[source], output=[target])
     return bytes(model.SerializeToString())
 
 

@@ -8,7 +8,7 @@ from ortperf.report.document import Fact
 from ortperf.schema.measurement import Machine, Measurement
 from ortperf.schema.metrics import Unit
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Estimate, Summary
+from ortperf.schema.summary import CaseSummary, Device, Estimate, Summary
 from ortperf.units import byte_size, duration, families, figure, margin, plural, shape_range_text, shape_text
 
 Formatter = Callable[[float], str]
@@ -18,11 +18,14 @@ FORMATTERS: dict[Unit, Formatter] = {
     "bytes": byte_size,
     "per-second": lambda rate: f"{figure(rate)}/s",
     "cores": "{:.2f}".format,
+    "joules": lambda joules: f"{figure(joules)} J" if joules >= 1 else f"{figure(1000 * joules)} mJ",
+    "watts": lambda watts: f"{figure(watts)} W",
 }
 
 _WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
 _INPUTS_LISTED = 6
 _COMMIT_DIGITS = 10
+_DEVICE_CASES_LISTED = 4  # A sweep has the rest in its CSV.
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 
 
@@ -119,6 +122,41 @@ def _machine(machine: Machine) -> str:
     return f"{machine.cpu}, {plural(machine.usable_cpus, 'usable CPU')}, {machine.system}"
 
 
+def _device_memory(device: Device) -> str:
+    parts = {"needed": device.memory_bytes, "held by the arena": device.arena_bytes, "in all": device.process_bytes}
+    return ", ".join(f"{byte_size(size.value)} {what}" for what, size in parts.items() if size)
+
+
+def _device_energy(device: Device) -> str:
+    if device.energy_j is None:
+        return ""
+    joules = FORMATTERS["joules"]
+    text = f"{joules(device.energy_j.value)} a run"
+    if device.energy_per_token_j:
+        text = f"{joules(device.energy_per_token_j)} a token, the prompt included"
+    return f"{text}; the GPU idles at {value(device.idle_power_w, FORMATTERS['watts'])}"
+
+
+def _device_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
+    """Each Case's own, labelled unless all the Cases agree."""
+    gpus = {replicate.case: replicate.machine.gpu for replicate in measurement.replicates if replicate.blocks}
+    labels: dict[Fact, list[str]] = {}
+    for index, case in enumerate(summary.cases[:_DEVICE_CASES_LISTED]):
+        if case.device:
+            texts = {
+                "Device": f"{gpus[index]}" + ("; float32 products use TF32" if case.device.uses_tf32 else ""),
+                "On device": _device_memory(case.device),
+                "Energy": _device_energy(case.device),
+            }
+            for fact in texts.items():
+                labels.setdefault(fact, []).append(case.label)
+    return [
+        (name, text if name == "Device" or len(names) == len(summary.cases) else f"{', '.join(names)}: {text}")
+        for (name, text), names in labels.items()
+        if text
+    ]
+
+
 def setting_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
     """What all the Cases have in common. A fact that differs between them is left out."""
     finished_cases = [case for case in summary.cases if case.status == "ok"]
@@ -134,4 +172,4 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
         "Machine": {_machine(replicate.machine) for replicate in measurement.replicates},
     }
     common = {name: texts.pop() for name, texts in texts_by_name.items() if len(texts) == 1}
-    return [(name, text) for name, text in common.items() if text]
+    return [(name, text) for name, text in common.items() if text] + _device_facts(measurement, summary)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ortperf.runtime.api import Api
 
@@ -52,6 +52,8 @@ class Player:
 
 class Caller:
     player: Player | None
+    refill: Callable[[int], int] | None
+    last_submission_ns: int
     last_set: int
     runs: int
     def __init__(

@@ -289,8 +289,11 @@ cdef class Caller:
     cdef object api
     cdef object name_owners  # The C strings point into these.
     cdef public Player player
+    # Under graph capture all data sets share one binding. This copies a set into it, and returns a status.
+    cdef public object refill
     cdef readonly uint32_t last_set
     cdef readonly int64_t runs
+    cdef readonly int64_t last_submission_ns  # Of a bound run: how long the runtime took to hand it to the device.
 
     def __cinit__(self, api, size_t session, size_t run_options, list feeds, list outputs, fence=None):
         """`feeds` holds ({input name: value}, binding or 0), and `outputs` holds (name, is a tensor, device or 0)."""
@@ -362,7 +365,7 @@ cdef class Caller:
         cdef Status status = NULL
         cdef size_t index
         for index in range(self.output_count):
-            if self.reuses_outputs and self.is_tensor[index]:
+            if (self.reuses_outputs and self.is_tensor[index]) or self.refill is not None:
                 continue
             if binding == NULL:
                 self.release_value(self.output_values[index])
@@ -374,6 +377,9 @@ cdef class Caller:
     cdef inline Status attempt_run(self, uint32_t data_set, RunClock* clock) noexcept nogil:
         cdef Feed* feed = &self.feeds[data_set]
         cdef Status status = self.drop_outputs()
+        if status == NULL and self.refill is not None and data_set != self.last_set:
+            with gil:
+                status = <Status><size_t>self.refill(data_set)
         if status != NULL:
             return status
         self.last_set = data_set
@@ -392,6 +398,7 @@ cdef class Caller:
             if status == NULL and self.copy != NULL:
                 status = self.copy(self.env, &self.fence_source, &self.fence_target, NULL, 1)
             clock.end_ns = now_ns()
+            self.last_submission_ns = clock.submitted_ns - clock.start_ns
         return status
 
     cdef inline Status time_run(self, uint32_t data_set, RunClock* clock) noexcept nogil:
@@ -401,7 +408,7 @@ cdef class Caller:
             self.runs += 1
             return self.player.play(data_set, clock)
         status = self.attempt_run(data_set, clock)
-        if status != NULL and self.reuses_outputs:
+        if status != NULL and self.reuses_outputs and self.refill is None:
             # An output may have changed shape. Take fresh ones from now on; a real fault fails again.
             self.release_status(status)
             self.reuses_outputs = False

@@ -53,8 +53,7 @@ class NativeSession:
         self.handle, self.load_ns = _call_with_options(api, settings, create_session)
         self.inputs = session_ports(api, self.handle, "Input")
         self.outputs = session_ports(api, self.handle, "Output")
-        self.run_options = api.call_for_pointer("CreateRunOptions")
-        _configure_runs(api, self.run_options, settings)
+        self.run_options = create_run_options(api, settings, settings.io_binding)
 
     def run(self, inputs: dict[str, Raw], outputs: list[str]) -> list[Raw]:
         """One run, with every value copied. Nothing that is timed comes this way."""
@@ -187,15 +186,30 @@ def _configure_session(api: Api, session_options: int, settings: SessionOptions)
     append_providers(api, session_options, settings)
 
 
-def _configure_runs(api: Api, run_options: int, settings: SessionOptions) -> None:
+def create_run_options(api: Api, settings: SessionOptions, is_bound: bool) -> int:
+    run_options = api.call_for_pointer("CreateRunOptions")
     # A failed run returns its message, so logging it as well would only cost time.
     api.call("RunOptionsSetRunLogSeverityLevel", run_options, _LOG_FATAL)
     entries = {}
-    if settings.io_binding:
+    if is_bound:
         # The caller synchronises instead, so that it can time the submission apart from the whole run.
         entries["disable_synchronize_execution_providers"] = "1"
     for key, value in (entries | settings.run_config).items():
         api.call("AddRunConfigEntry", run_options, encoded(key), encoded(value))
+    return run_options
+
+
+def is_on_device(api: Api, memory: int) -> bool:
+    return api.call_for_int("MemoryInfoGetDeviceType", memory) != _CPU_DEVICE
+
+
+def provider_memory(api: Api, settings: SessionOptions) -> int | None:
+    """The memory of the provider's device, by its usual name. None if it has none."""
+    name = device_memory_name(settings.provider)
+    if not name:
+        return None
+    device_id = int(settings.provider_options.get("device_id", 0))
+    return api.call_for_pointer("CreateMemoryInfo", encoded(name), DEVICE_ALLOCATOR, device_id, DEFAULT_MEMORY_TYPE)
 
 
 def output_memories(session: NativeSession, settings: SessionOptions) -> list[int]:
@@ -211,17 +225,11 @@ def output_memories(session: NativeSession, settings: SessionOptions) -> list[in
 def _guess_output_memories(session: NativeSession, settings: SessionOptions) -> list[int]:
     """Before 1.23 the runtime cannot say, so numeric tensors are taken to be in the provider's own memory."""
     api = session.api
-    name = device_memory_name(settings.provider)
-    device_id = int(settings.provider_options.get("device_id", 0))
-    provider_memory = api.cpu_memory
-    if name:
-        provider_memory = api.call_for_pointer(
-            "CreateMemoryInfo", encoded(name), DEVICE_ALLOCATOR, device_id, DEFAULT_MEMORY_TYPE
-        )
+    device_memory = provider_memory(api, settings) or api.cpu_memory
     memories = []
     for port in session.outputs:
         is_numeric_tensor = port.kind == "tensor" and port.dtype != "string"
-        memories.append(provider_memory if is_numeric_tensor else api.cpu_memory)
+        memories.append(device_memory if is_numeric_tensor else api.cpu_memory)
     return memories
 
 
@@ -244,16 +252,14 @@ def create_fence(session: NativeSession, settings: SessionOptions, memories: lis
     reads hundreds of times too fast. A copy from the device queues behind that work, so it proves that a run has ended.
     """
     api = session.api
-    device_memories = [
-        memory for memory in memories if api.call_for_int("MemoryInfoGetDeviceType", memory) != _CPU_DEVICE
-    ]
+    device_memories = [memory for memory in memories if is_on_device(api, memory)]
     if not device_memories or device_memory_name(settings.provider) in _MEMORIES_THAT_SYNCHRONISE:
         return None
     if not api.has("CopyTensors"):
         raise RuntimeFailure("IO binding on this provider needs ONNX Runtime 1.23 or newer, to wait for the device.")
-    return create_tensor_in(session, device_memories[0], "float32", [1]), create_tensor_in(
-        session, api.cpu_memory, "float32", [1]
-    )
+    on_device = create_tensor_in(session, device_memories[0], "float32", [1])
+    on_host = create_tensor_in(session, api.cpu_memory, "float32", [1])
+    return on_device, on_host
 
 
 def memory_name_of(api: Api, memory: int) -> str:
@@ -263,7 +269,7 @@ def memory_name_of(api: Api, memory: int) -> str:
 def create_tensor_in(session: NativeSession, memory: int, dtype: str, shape: list[int]) -> int:
     """A tensor that is never released. On the CPU it holds zeros."""
     api = session.api
-    is_on_cpu = api.call_for_int("MemoryInfoGetDeviceType", memory) == _CPU_DEVICE
+    is_on_cpu = not is_on_device(api, memory)
     allocator = api.allocator if is_on_cpu else api.call_for_pointer("CreateAllocator", session.handle, memory)
     sizes = (ctypes.c_int64 * len(shape))(*shape)
     value = api.call_for_pointer("CreateTensorAsOrtValue", allocator, sizes, len(sizes), api_number(dtype))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ortperf.errors import RuntimeFailure, UsageError, unknown_name
 from ortperf.runtime.libraries import find_library
-from ortperf.runtime.providers import PROVIDERS, device_memory_name, short_name
+from ortperf.runtime.providers import PROVIDERS, captures_graph, is_cuda_based, short_name
 from ortperf.schema.options import SessionOptions
 
 _SUCCESSOR_OF_REMOVED_PROVIDER = {"ngraph": "openvino", "nuphar": None}
@@ -48,6 +48,9 @@ def resolve_options(options: SessionOptions, runs_here: bool = True) -> tuple[Se
         plugins=plugins,
         custom_ops=[_custom_ops_library(library) for library in options.custom_ops],
     )
+    if captures_graph(resolved) and not resolved.io_binding:
+        resolved.io_binding = True
+        notes.append("A captured graph works only on bound buffers, so --io-binding is on and copies are not timed.")
     if provider == "xnnpack":  # The runtime's own pool would spin beside XNNPACK's.
         resolved.config = {"session.intra_op.allow_spinning": "0"} | options.config
     return with_installed_libraries(resolved) if runs_here else resolved, notes
@@ -60,8 +63,7 @@ def with_installed_libraries(options: SessionOptions) -> SessionOptions:
         options = replace(options, plugins={provider: library})
     if provider == "openvino" and options.plugins:
         options = _for_openvino_plugin(options)
-    uses_cuda = device_memory_name(provider) == "Cuda"
-    return replace(options, preload=_nvidia_libraries(options.runtime) if uses_cuda else [])
+    return replace(options, preload=_nvidia_libraries(options.runtime) if is_cuda_based(provider) else [])
 
 
 def _for_openvino_plugin(options: SessionOptions) -> SessionOptions:

@@ -20,6 +20,16 @@ if TYPE_CHECKING:
     # Adds one provider, with its options, to the session options.
     Append = Callable[[Api, int, dict[str, str]], None]
 
+# What turns graph capture on: an option of the provider, or an entry in the session's configuration.
+CAPTURE_OPTIONS = {
+    "cuda": "enable_cuda_graph",
+    "tensorrt": "trt_cuda_graph_enable",
+    "nvtensorrtrtx": "enable_cuda_graph",
+    "rocm": "enable_hip_graph",
+    "webgpu": "enableGraphCapture",
+}
+CAPTURE_ENTRIES = ("ep.webgpuexecutionprovider.enableGraphCapture", "ep.dml.enable_graph_capture")
+
 _ALIASES = {"mkldnn": "dnnl", "directml": "dml"}
 _CUDA_ARENA_PREFIX = "arena."  # Such options of the CUDA provider configure its memory arena.
 _DEVICE_KINDS = {0: "CPU", 1: "GPU", 2: "NPU"}  # The C API's OrtHardwareDeviceType.
@@ -58,10 +68,22 @@ class Device:
         self.vendor: str = api.call("EpDevice_EpVendor", handle).decode(errors="replace")
         hardware = api.call("EpDevice_Device", handle)
         self.kind = _DEVICE_KINDS.get(api.call("HardwareDevice_Type", hardware), "other")
-        self.metadata = _read_key_values(api, api.call("EpDevice_EpMetadata", handle))
+        self.metadata = read_key_values(api, api.call("EpDevice_EpMetadata", handle))
+        self._api = api
+        self._hardware = hardware
+
+    @property
+    def description(self) -> str:
+        """The hardware's name where the system gives one, and otherwise its vendor, kind and model number."""
+        api = self._api
+        if name := read_key_values(api, api.call("HardwareDevice_Metadata", self._hardware)).get("Description"):
+            return name
+        vendor = api.call("HardwareDevice_Vendor", self._hardware).decode(errors="replace")
+        model = api.call("HardwareDevice_DeviceId", self._hardware)
+        return " ".join(filter(None, [vendor, self.kind, f"0x{model:04x}" if model else ""]))
 
 
-def _read_key_values(api: Api, pairs: int) -> dict[str, str]:
+def read_key_values(api: Api, pairs: int) -> dict[str, str]:
     keys = ctypes.POINTER(ctypes.c_char_p)()
     values = ctypes.POINTER(ctypes.c_char_p)()
     count = api.call_for_pointer("GetKeyValuePairs", pairs, ctypes.byref(keys), ctypes.byref(values))
@@ -231,6 +253,17 @@ def short_name(name: str) -> str:
 def device_memory_name(provider: str) -> str:
     """The runtime's name for a provider's device memory. It is empty if there is none, or the provider is unknown."""
     return PROVIDERS[provider].memory if provider in PROVIDERS else ""
+
+
+def is_cuda_based(provider: str) -> bool:
+    return device_memory_name(provider) == "Cuda"
+
+
+def captures_graph(settings: SessionOptions) -> bool:
+    """Whether the provider records a run's work once, and then only replays it."""
+    values = [settings.provider_options.get(CAPTURE_OPTIONS.get(settings.provider, ""), "")]
+    values += [settings.config.get(key, "") for key in CAPTURE_ENTRIES if device_memory_name(settings.provider)]
+    return any(value.lower() in ("1", "true") for value in values)
 
 
 def built_in_providers(api: Api) -> list[str]:

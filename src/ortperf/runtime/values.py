@@ -97,10 +97,17 @@ def _read_parts(api: Api, value: int) -> list[Raw]:
     return parts
 
 
-def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
+def type_and_shape(api: Api, value: int) -> tuple[str, list[int]]:
+    """Of a tensor, wherever it lies."""
     tensor_info = api.call_for_pointer("GetTensorTypeAndShape", value)
     dtype, shape = tensor_layout(api, tensor_info)
     api.call("ReleaseTensorTypeAndShapeInfo", tensor_info)
+    return dtype, list(shape)
+
+
+def _read_tensor(api: Api, value: int, borrow: bool) -> RawTensor:
+    dtype, sizes = type_and_shape(api, value)
+    shape = tuple(sizes)
     if dtype == "string":
         return RawTensor(dtype, shape, _read_texts(api, value, element_count(shape)))
     size_bytes = byte_count(dtype, shape)

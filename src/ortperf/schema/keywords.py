@@ -133,7 +133,12 @@ class MeasuringKeywords(StudyKeywords, total=False):
     """Threads that call one session at once."""
 
 
-class RunKeywords(MeasuringKeywords, total=False):
+class EnergyKeywords(TypedDict, total=False):
+    energy: bool | None
+    """Also measure the joules of a run on an NVIDIA GPU, and its idle power."""
+
+
+class RunKeywords(MeasuringKeywords, EnergyKeywords, total=False):
     """The keywords of `run`."""
 
     compile_to: PathLike | None
@@ -142,7 +147,7 @@ class RunKeywords(MeasuringKeywords, total=False):
     """Keep the compiled binary inside the context model."""
 
 
-class CompareKeywords(MeasuringKeywords, total=False):
+class CompareKeywords(MeasuringKeywords, EnergyKeywords, total=False):
     """The keywords of `compare`."""
 
     fail_above: Share | None

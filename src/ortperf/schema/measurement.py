@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from ortperf.schema.plan import Plan
+from ortperf.units import byte_size
 
 FORMAT = 2
 
@@ -13,6 +14,20 @@ _MEMORY_STEP_BYTES = 4_000_000_000
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+
+
+class Gpu(Struct, kw_only=True):
+    """Any device with memory of its own. Only NVIDIA's tell more than their name."""
+
+    name: str
+    driver: str | None = None
+    memory_bytes: int | None = None
+    libraries: dict[str, str] = {}  # The version of each.
+
+    def __str__(self) -> str:
+        parts = [self.name, byte_size(self.memory_bytes) if self.memory_bytes else ""]
+        parts += [f"{name} {version}" for name, version in {"driver": self.driver, **self.libraries}.items() if version]
+        return ", ".join(filter(None, parts))
 
 
 class Machine(Struct, kw_only=True):
@@ -25,12 +40,14 @@ class Machine(Struct, kw_only=True):
     usable_cpus: int
     memory_bytes: int
     system: str
+    gpu: Gpu | None = None  # The one that the Case used.
 
     @property
     def kind(self) -> dict[str, object]:
         """The facts that make two machines alike. Like machines report slightly different amounts of memory."""
         facts = asdict(self)
         facts["memory_bytes"] = round(self.memory_bytes / _MEMORY_STEP_BYTES) * _MEMORY_STEP_BYTES
+        facts["gpu"] = str(self.gpu or "none")
         return facts
 
 
@@ -152,6 +169,22 @@ class Replicate(Struct, kw_only=True):
     load_rss_bytes: Count | None = None
     peak_rss_bytes: Count | None = None
     other_cores: float | None = None  # What other processes took of the allowed CPUs while the round ran.
+    # On a device.
+    gpu_address: str | None = None  # On the PCI bus.
+    uses_tf32: bool = False
+    other_gpu_share: float | None = None  # How busy other processes kept it, just before the round.
+    throttled_share: float | None = None  # Of the readings while it was timed.
+    throttle_reasons: list[str] = []
+    device_bytes: Count | None = None  # The most that the model had in use.
+    arena_bytes: Count | None = None
+    process_device_bytes: Count | None = None
+    copy_in_ns: Count | None = None
+    compute_ns: Count | None = None
+    copy_out_ns: Count | None = None
+    enqueue_ns: Count | None = None
+    energy_j: float | None = None  # Of one run.
+    idle_power_w: float | None = None
+    trial_turn_ratio: float | None = None  # Its latency in a trial of taking turns, over that in its warm-up.
     alone: bool = False  # Its group did not fit in memory together.
     load_only: bool = False  # No run was asked for.
     warmup: list[Block] = []
@@ -164,6 +197,7 @@ class Replicate(Struct, kw_only=True):
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
+    gpu_providers: list[str] = []  # Those that the runtime has built in.
     tokens: list[int] = []  # What a greedy generation made of its first prompt.
     nodes: list[NodeTime] = []
     profile_file: str | None = None

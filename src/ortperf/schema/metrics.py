@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Latency, Record
 from ortperf.units import percentile_name
 
-Unit = Literal["seconds", "bytes", "per-second", "cores"]
+Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts"]
 Direction = Literal["lower", "higher"]
 Aggregation = Literal[
     # These read fields of Block.
@@ -20,7 +20,8 @@ Aggregation = Literal[
     "ratio-of-items",  # The same, but each run counts as the items in its batch.
     # These read a field of Replicate.
     "once-a-round",  # The geometric mean of the rounds.
-    "peak",  # The same, but only of the rounds that met the most demanding data set.
+    "mean-of-rounds",  # Their arithmetic mean, for a figure that may be near 0.
+    "peak",  # The geometric mean of the rounds that met the most demanding data set.
 ]
 
 _SAMPLES = ("samples_ns",)
@@ -39,6 +40,7 @@ class Metric(NamedTuple):
     ratio_field: str | None = None  # The field of Comparison that holds its ratio. "metrics" holds any number, by name.
     level: float | None = None  # Of a quantile.
     part: str | None = None  # It is of this part of each Block, and a field of the Case's `generation`.
+    is_of_device: bool = False  # It is a field of the Case's `device`.
 
     @property
     def is_latency(self) -> bool:
@@ -46,11 +48,13 @@ class Metric(NamedTuple):
 
     @property
     def is_once_a_round(self) -> bool:
-        return self.aggregation in ("once-a-round", "peak")
+        return self.aggregation in ("once-a-round", "mean-of-rounds", "peak")
 
     @property
     def column(self) -> str:
         """Its name in a CSV file."""
+        if self.is_of_device:
+            return f"device_{self.name}"
         return f"{self.name}_s" if self.is_latency else self.name
 
     def of(self, case: CaseSummary) -> Estimate | None:
@@ -61,6 +65,8 @@ class Metric(NamedTuple):
         """What holds its field. None if the Case cannot have this figure."""
         if self.part:
             return case.generation
+        if self.is_of_device:
+            return case.device
         return case.latency_s if self.is_latency else case
 
     def ratio_in(self, comparison: Comparison) -> Estimate | None:
@@ -77,6 +83,11 @@ class Metric(NamedTuple):
 def _percentile(name: str, ratio_field: str | None = None) -> Metric:
     label = percentile_name(name)
     return Metric(name, label, "seconds", "lower", "quantile", _SAMPLES, ratio_field, PERCENTILES[name])
+
+
+def _of_device(name: str, label: str, unit: Unit, source: str) -> Metric:
+    aggregation: Aggregation = "peak" if unit == "bytes" else "mean-of-rounds"
+    return Metric(name, label, unit, "lower", aggregation, (source,), is_of_device=True)
 
 
 # The order is that of the CSV's columns, so a new row goes last.
@@ -107,6 +118,15 @@ _ROWS = [
     Metric("token_p99_s", "token p99", "seconds", "lower", "quantile", _SAMPLES, level=0.99, part="token"),
     Metric("prefill_tokens_per_s", "prefill", "per-second", "higher", "ratio-of-items", _BUSY, part="first_token"),
     Metric("tokens_per_s", "decode", "per-second", "higher", "ratio-of-items", _BUSY, part="token"),
+    _of_device("copy_in_s", "copy in", "seconds", "copy_in_ns"),
+    _of_device("compute_s", "compute", "seconds", "compute_ns"),
+    _of_device("copy_out_s", "copy out", "seconds", "copy_out_ns"),
+    _of_device("enqueue_s", "enqueue", "seconds", "enqueue_ns"),
+    _of_device("memory_bytes", "device memory", "bytes", "device_bytes"),
+    _of_device("arena_bytes", "device arena", "bytes", "arena_bytes"),
+    _of_device("process_bytes", "device memory of the process", "bytes", "process_device_bytes"),
+    _of_device("energy_j", "energy a run", "joules", "energy_j"),
+    _of_device("idle_power_w", "idle power", "watts", "idle_power_w"),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}

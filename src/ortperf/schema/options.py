@@ -212,6 +212,7 @@ class SessionOptions(Struct, kw_only=True):
     run_config: dict[str, str] = {}
     optimised_path: str | None = None
     profile_prefix: str | None = None
+    waits_for_kernels: bool = False  # Each CUDA launch returns only once its kernel has ended.
     read_profile: bool = False  # Reduce the profile to the time of each node.
     from_bytes: bool = False
     telemetry: bool = False
@@ -298,6 +299,9 @@ class StudyOptions(Struct, kw_only=True):
         Objective | None,
         Option("A latency objective to meet.", '"p99<20ms"', read_objective, write=_write_objective, heading="Traffic"),
     ] = None
+    energy: Annotated[
+        bool, Option("Also measure the joules of a run on an NVIDIA GPU, and its idle power. It adds 5 s.")
+    ] = False
     fail_above: Annotated[
         float | None,
         Option(

@@ -32,6 +32,7 @@ Role = Literal[
     "unflushed",
     "flushed",
     "reference",
+    "tiny-nodes",
 ]
 # The roles whose Cases are a study's answer. The others are only steps toward it.
 _MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "default", "challenger")
@@ -131,6 +132,7 @@ class Case(Struct, kw_only=True):
     traffic: Traffic = field(default_factory=Traffic)
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
+    measures_energy: bool = False
     machine: str | None = None  # On a cluster.
     role: Role = "measured"
     stage: str = ""  # Follows from the role. Programs written for format 1 read it.
@@ -199,6 +201,7 @@ class Study(Struct, kw_only=True):
     goal: Goal = "latency"
     objective: Objective | None = None
     fail_above: float | None = None
+    provider_is_default: bool = False  # The user did not choose the CPU.
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 
 

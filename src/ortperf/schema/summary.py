@@ -38,7 +38,13 @@ FindingCode = Literal[
     "noisy-machine",
     "drift",
     "oversubscribed",
+    # Devices.
+    "gpu-unused",
+    "launch-bound",
+    "copy-bound",
+    "throttled",
     # Comparisons.
+    "pairing-effect",
     "unpaired",
     "tail-differs",
     # Load tests.
@@ -47,6 +53,7 @@ FindingCode = Literal[
     # Profiles.
     "profile-overhead",
     "denormals",
+    "launch-times",
 ]
 
 # The level of each percentile, by its field of Latency.
@@ -190,6 +197,26 @@ class Stream(Record, kw_only=True):
     real_time_factor: Estimate | None = None  # The median latency over the hop. Below 1 keeps up.
 
 
+class Device(Record, kw_only=True):
+    """The GPU that a Case ran on. The parts of a run are timed in a pass of their own, on one data set."""
+
+    name: str
+    driver: str | None = None
+    total_memory_bytes: int | None = None
+    libraries: dict[str, str] = {}
+    uses_tf32: bool = False
+    memory_bytes: Estimate | None = None  # The most that the model had in use.
+    arena_bytes: Estimate | None = None  # What the runtime's pool held for that.
+    process_bytes: Estimate | None = None  # With the driver's context and libraries.
+    copy_in_s: Estimate | None = None
+    compute_s: Estimate | None = None
+    copy_out_s: Estimate | None = None
+    enqueue_s: Estimate | None = None  # The part of `compute_s` in which the host hands the work over.
+    energy_j: Estimate | None = None  # Of one run or generation, for the whole device.
+    idle_power_w: Estimate | None = None
+    energy_per_token_j: float | None = None
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
@@ -217,6 +244,7 @@ class CaseSummary(Record, kw_only=True):
     items_per_s: Estimate | None = None
     generation: Generation | None = None
     stream: Stream | None = None
+    device: Device | None = None
     state: dict[str, str] = {}  # The input that each output feeds.
     queueing: Queueing | None = None
     meets_slo: bool | None = None  # None also where it seems to, but that is not shown.

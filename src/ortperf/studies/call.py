@@ -64,6 +64,8 @@ def run_study(
         study.goal = options.study.goal
         study.objective = options.study.slo
         study.fail_above = options.study.fail_above
+        named = {*options.given, *options.study.vary}
+        study.provider_is_default = declaration.name != "tune" and not named & {"provider", "devices", "device"}
         try:
             study.command = repeat_command(declaration, sources, options)
         except CannotRepeat as reason:

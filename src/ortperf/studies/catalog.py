@@ -44,7 +44,7 @@ RUN = Declaration(
     Example:
       ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
     """,
-    options=(*_CLOSED_LOOP, *_fields(Compilation)),
+    options=(*_CLOSED_LOOP, "energy", *_fields(Compilation)),
     refused=("rate",),
 )
 
@@ -60,7 +60,7 @@ COMPARE = Declaration(
       ortperf compare model.onnx --vary threads=1,2
       ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
     """,
-    options=("vary", *_CLOSED_LOOP, "fail_above", "cluster"),
+    options=("vary", *_CLOSED_LOOP, "energy", "fail_above", "cluster"),
     models="several",
     defaults={"precision": 0.005},
     default_texts={"precision": "0.5%, or a third of --fail-above"},
@@ -147,7 +147,7 @@ GENERATE = Declaration(
       ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
       ortperf generate whisper-tiny/ --greedy
     """,
-    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "fail_above"),
+    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above"),
     models="several",
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
@@ -163,7 +163,7 @@ STREAM = Declaration(
     Example:
       ortperf stream silero_vad.onnx --shape input=1x576 --hop 32ms
     """,
-    options=("hop", "state", "vary", *_CLOSED_LOOP, "fail_above"),
+    options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above"),
     models="several",
     refused=("rate",),
 )

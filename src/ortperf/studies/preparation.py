@@ -18,6 +18,7 @@ from ortperf.model.proto import denotations
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import Port
+from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import write_sets
 from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
 from ortperf.schema.plan import Case, Workload
@@ -65,6 +66,19 @@ def _fix_dimensions(case: Case, model: Model) -> None:
     if unnamed:
         names = ", ".join(unnamed[:_NAMES_LISTED])
         case.workload.notes.append(f"{names} has no name, so the runtime cannot be told its size.")
+
+
+def _why_not_captured(case: Case, model: Model) -> str | None:
+    """A replay repeats one run's work, on the same addresses."""
+    if case.traffic.callers > 1:
+        return "A captured graph takes one caller. Drop --callers, or turn capture off."
+    if len(case.workload.sizes) > 1:
+        return (
+            "A captured graph takes one shape, and these data sets have several. Pad them to one, such as with --dim."
+        )
+    if any(port.kind != "tensor" or port.dtype == "string" for port in (*model.inputs, *model.outputs)):
+        return "A captured graph takes and gives only tensors of numbers. Turn capture off."
+    return None
 
 
 class Preparer:
@@ -128,6 +142,7 @@ class Preparer:
             session=session,
             traffic=options.traffic,
             tolerance=options.tolerance,
+            measures_energy=options.study.energy,
             workload=Workload(notes=[*model.notes, *notes]),
         )
 
@@ -182,6 +197,8 @@ class Preparer:
             case.workload.read_files.append(str(folder_of_sets / "config.txt"))
         if options.inputs.fix_dims:
             _fix_dimensions(case, model)
+        if captures_graph(case.session):
+            case.workload.error = case.workload.error or _why_not_captured(case, model)
         return case
 
 

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from ortperf.analysis.profile import REFERENCE_SIDE
 from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
+from ortperf.engine.device_run import uses_device
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.files import check_writable, refuse_models, write_atomically
-from ortperf.model.builtin import square_matmul_model
+from ortperf.model.builtin import sine_chain_model, square_matmul_model
+from ortperf.runtime.providers import CAPTURE_ENTRIES, CAPTURE_OPTIONS, is_cuda_based
 from ortperf.schema import limits
 from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
 from ortperf.schema.measurement import Measurement
@@ -45,6 +47,7 @@ _DENORMAL_SCREEN_RATIO = 0.85  # Flushing must seem this much faster to be measu
 _DENORMAL_TEST_RUNS = 32
 _DENORMAL_TEST_ROUNDS = 4
 _REFERENCE_RUNS = 6
+_TINY_NODES = 32
 
 
 def profile(
@@ -69,7 +72,17 @@ def _helper(case: Case, index: int, role: Role, session: SessionOptions) -> Case
 
 
 def _profiled(context: Context, case: Case, index: int) -> Case:
-    session = replace(case.session, profile_prefix=str(context.scratch / f"trace{index}"), read_profile=True)
+    """A replayed graph shows no nodes, so capture is off."""
+    session = case.session
+    capture_option = CAPTURE_OPTIONS.get(session.provider)
+    session = replace(
+        session,
+        profile_prefix=str(context.scratch / f"trace{index}"),
+        read_profile=True,
+        waits_for_kernels=is_cuda_based(session.provider),
+        provider_options={key: value for key, value in session.provider_options.items() if key != capture_option},
+        config={key: value for key, value in session.config.items() if key not in CAPTURE_ENTRIES},
+    )
     return _helper(case, index, "profiled", session)
 
 
@@ -145,12 +158,28 @@ def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping
     return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
 
 
+def _measure_built_in(context: Context, model_bytes: bytes, helper: Case, stopping: Stopping) -> Result:
+    """Times a model of our own in the place of a helper's."""
+    options = Options(stopping=context.options.stopping, session=SessionOptions(runtime=helper.session.runtime))
+    built_in = context.preparer.case(context.preparer.model(model_bytes, options.session), options, helper.label)
+    case = replace(helper, model=built_in.model, more_models=[], workload=built_in.workload)
+    return context.step([case], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
+
+
 def _measure_reference(context: Context, case: Case, index: int, stopping: Stopping) -> Result:
-    """Times a large MatMul with the Case's session options, to show what the machine can do."""
-    options = Options(stopping=context.options.stopping, session=SessionOptions(runtime=case.session.runtime))
-    model = context.preparer.model(square_matmul_model(REFERENCE_SIDE), options.session)
-    reference = _helper(context.preparer.case(model, options, case.label), index, "reference", case.session)
-    return context.step([reference], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
+    """A large MatMul with the Case's session options shows what the machine can do. On a device, without copies."""
+    session = replace(case.session, io_binding=case.session.io_binding or uses_device(case))
+    helper = _helper(case, index, "reference", session)
+    return _measure_built_in(context, square_matmul_model(REFERENCE_SIDE), helper, stopping)
+
+
+def _measure_tiny_nodes(context: Context, profiled: Case, stopping: Stopping) -> Result:
+    """Nodes with next to no work show what it costs to wait for a kernel."""
+    session = replace(profiled.session, provider="cuda", profile_prefix=f"{profiled.session.profile_prefix}-tiny")
+    if profiled.session.provider != "cuda":  # TensorRT would fuse them into one.
+        session.provider_options = {"device_id": profiled.session.provider_options.get("device_id", "0")}
+    helper = replace(profiled.with_role("tiny-nodes"), session=session)
+    return _measure_built_in(context, sine_chain_model(_TINY_NODES), helper, stopping)
 
 
 def _write_trace(path: Path, result: Result) -> None:
@@ -196,6 +225,8 @@ def measure_study(context: Context) -> Measurement:
     for index, (case, trial_rounds) in enumerate(zip(cases, trial.by_case(), strict=True)):
         if not context.study.interrupted and (denormals := _test_denormals(context, case, index, stopping)):
             steps.append(denormals)
+        if profiled[index].session.waits_for_kernels and not context.study.interrupted:
+            steps.append(_measure_tiny_nodes(context, profiled[index], stopping))
         counts_operations = any(node.operations for node in trial_rounds[0].nodes)
         if counts_operations and not context.study.interrupted:
             steps.append(_measure_reference(context, case, index, stopping))

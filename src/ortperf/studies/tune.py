@@ -115,7 +115,10 @@ class _Tuner:
         trial_s = max(left_before_s - context.left_s, _SHORTEST_STAGE_S)
         affordable = int(context.rounds_at_once * search_s / trial_s)
         points = self._space.points(affordable, context.options.inputs.seed)
-        while not context.study.interrupted and (context.left_s > left_before_s - search_s or len(self._costs) < 2):
+        context.study.notes += self._space.notes
+        while not context.study.interrupted and (
+            context.left_s > left_before_s - search_s or len(self._costs) < self._space.least_trials
+        ):
             batch = list(islice(points, context.rounds_at_once))
             if not batch:
                 return

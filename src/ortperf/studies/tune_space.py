@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from itertools import product
 from typing import TYPE_CHECKING
 
-from ortperf.errors import MissingExtra, UsageError
+from ortperf.errors import UsageError
+from ortperf.runtime.providers import CAPTURE_OPTIONS, device_memory_name, short_name
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Setting
 from ortperf.studies.options import Options
@@ -18,6 +20,18 @@ if TYPE_CHECKING:
 Point = tuple[int, ...]  # An index into each axis's values. Index 0 is the axis's default.
 
 _SWITCHES = ("flush-denormals", "no-spin", "parallel", "no-arena", "no-memory-pattern")
+# What matters on a device, besides IO binding and graph capture. The first value is the provider's default.
+_DEVICE_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "cuda": {
+        "prefer_nhwc": ("0", "1"),
+        "cudnn_conv_algo_search": ("EXHAUSTIVE", "HEURISTIC"),
+        "use_tf32": ("1", "0"),
+    },
+    "webgpu": {"preferredLayout": ("NHWC", "NCHW")},
+}
+_LEAST_TRIALS = 2
+_LEAST_DEVICE_TRIALS = 3
+_PROVIDER_OPTION = "provider-option"
 # Optuna repeats itself, so it is asked for this many times the size of the space, up to a limit.
 _SUGGESTIONS_PER_POINT = 4
 _MOST_SUGGESTIONS = 2000
@@ -38,18 +52,34 @@ def _thread_counts(most: int) -> list[int]:
     return sorted({most, max(1, most // 2), *(2**power for power in range(most.bit_length()))})
 
 
-def _usual_values(options: Options, machine: Machine, fixed_fields: set[str]) -> dict[str, Sequence[object]]:
-    values: dict[str, Sequence[object]] = {
-        "threads": _thread_counts(machine.usable_cpus),
-        "opt-level": ["all", "extended", "basic"],
-    }
+def _device_options(provider: str) -> dict[str, tuple[str, ...]]:
+    capture: dict[str, tuple[str, ...]] = {CAPTURE_OPTIONS[provider]: ("0", "1")} if provider in CAPTURE_OPTIONS else {}
+    return capture | _DEVICE_OPTIONS.get(provider, {})
+
+
+def _providers_to_search(options: Options, asked: list[Axis], fixed_fields: set[str]) -> list[str]:
+    """What loads here says nothing of a cluster's machines."""
+    if varied := [axis for axis in asked if axis.option.field == "provider"]:
+        return [short_name(str(name)) for name in varied[0].values]
+    if options.study.cluster or fixed_fields & {"provider", "provider_options"}:
+        return [short_name(options.session.provider)]
+    states = survey_providers(runtime=options.session.runtime).providers
+    return [state.name for state in states if state.status == "loads"]
+
+
+def _usual_values(options: Options, machine: Machine, providers: list[str]) -> dict[str, Sequence[object]]:
+    values: dict[str, Sequence[object]] = {}
+    has_cpu = not all(map(device_memory_name, providers))
+    if has_cpu:
+        values |= {"threads": _thread_counts(machine.usable_cpus), "opt-level": ["all", "extended", "basic"]}
     if options.study.goal == "throughput":
         values["callers"] = _thread_counts(machine.usable_cpus)
-    values |= dict.fromkeys(_SWITCHES, (False, True))
-    # What loads here says nothing of a cluster's machines.
-    if not options.study.cluster and not fixed_fields & {"provider", "provider_options"}:
-        states = survey_providers(runtime=options.session.runtime).providers
-        values["provider"] = [state.name for state in states if state.status == "loads"]
+    if has_cpu:
+        values |= dict.fromkeys(_SWITCHES, (False, True))
+    values["provider"] = providers
+    for provider in filter(device_memory_name, providers):
+        values["io-binding"] = (False, True)
+        values |= {f"{_PROVIDER_OPTION}.{key}": choices for key, choices in _device_options(provider).items()}
     return values
 
 
@@ -59,8 +89,22 @@ def _axes_to_search(options: Options, machine: Machine) -> list[Axis]:
     if any(axis.group == "inputs" or axis.option.field in ("rate", "arrivals") for axis in asked):
         raise UsageError("Tuning varies settings, not the work itself. To vary inputs or rates, sweep.")
     fixed_fields = {*options.given, *(axis.option.field for axis in asked)}
-    usual = varied_axes(_usual_values(options, machine, fixed_fields))
-    return asked + [axis for axis in usual if axis.option.field not in fixed_fields and len(axis.values) > 1]
+    fixed_entries = {*options.session.provider_options, *(axis.entry for axis in asked)}
+    usual = varied_axes(_usual_values(options, machine, _providers_to_search(options, asked, fixed_fields)))
+
+    def is_free(axis: Axis) -> bool:
+        return axis.entry not in fixed_entries if axis.entry else axis.option.field not in fixed_fields
+
+    return asked + [axis for axis in usual if is_free(axis) and len(axis.values) > 1]
+
+
+def _matters_on(provider: str, axis: Axis) -> bool:
+    """For an axis that the user did not ask for. The CPU's settings do next to nothing on a device."""
+    if axis.entry:
+        return axis.entry in _device_options(provider)
+    if axis.key in ("provider", "callers"):
+        return True
+    return bool(device_memory_name(provider)) == (axis.key == "io-binding")
 
 
 class Space:
@@ -72,12 +116,48 @@ class Space:
             default = axis.value_in(options)
             if axis.key == "threads" and default is None:
                 default = min(machine.usable_cpus, machine.physical_cores)
+            if axis.entry and axis.key not in options.study.vary:
+                default = axis.values[0]
             values = [default, *(value for value in axis.values if value != default)]
             self._axes.append(axis._replace(values=values))
             self._allowed.append(sorted({values.index(value) for value in axis.values}))
         self.default: Point = (0,) * len(self._axes)
-        self._size = math.prod(map(len, self._allowed))
+        self._size = sum(math.prod(map(len, allowed)) for allowed in self._allowed_by_provider())
+        self._costs: dict[Point, float] = {}
+        self.notes: list[str] = []
         self._open_trials: dict[Point, tuple[optuna.Study, optuna.Trial]] = {}
+
+    @property
+    def least_trials(self) -> int:
+        """What is tried however short the time: the default and one other, and on a device its capture and binding."""
+        provider = short_name(self._options.session.provider)
+        return _LEAST_DEVICE_TRIALS if device_memory_name(provider) else _LEAST_TRIALS
+
+    def _relevant(self, point: Point) -> Point:
+        """Without the changes that mean nothing on the point's provider."""
+        provider = short_name(self.options_at(point).session.provider)
+        asked = self._options.study.vary
+        return tuple(
+            index if axis.key in asked or _matters_on(provider, axis) else 0
+            for axis, index in zip(self._axes, point, strict=True)
+        )
+
+    def _provider_starts(self) -> list[Point]:
+        """For each provider, the allowed point that is nearest to the default."""
+        start = tuple(allowed[0] for allowed in self._allowed)
+        for place, axis in enumerate(self._axes):
+            if axis.key == "provider":
+                return [_with(start, place, index) for index in self._allowed[place]]
+        return [start]
+
+    def _allowed_by_provider(self) -> Iterator[list[list[int]]]:
+        for start in self._provider_starts():
+            yield [
+                [start[place]]
+                if self._axes[place].key == "provider"
+                else sorted({self._relevant(_with(start, place, index))[place] for index in allowed})
+                for place, allowed in enumerate(self._allowed)
+            ]
 
     def _changes(self, point: Point) -> list[tuple[Axis, object]]:
         return [(axis, axis.values[index]) for axis, index in zip(self._axes, point, strict=True) if index]
@@ -90,6 +170,10 @@ class Space:
 
     def settings_at(self, point: Point) -> dict[str, Setting]:
         values = {axis.key: axis.values[index] for axis, index in zip(self._axes, point, strict=True)}
+        provider = short_name(self.options_at(point).session.provider)
+        for axis in self._axes:
+            if axis.entry and axis.key not in self._options.study.vary and not _matters_on(provider, axis):
+                values[axis.key] = None
         return {key: as_setting(value) for key, value in values.items() if value is not None}
 
     def label_at(self, point: Point) -> str:
@@ -97,7 +181,8 @@ class Space:
 
     def simpler(self, point: Point) -> list[Point]:
         """The point with each of its changes undone in turn."""
-        return [_with(point, axis, 0) for axis, index in enumerate(point) if index and 0 in self._allowed[axis]]
+        undone = [_with(point, axis, 0) for axis, index in enumerate(point) if index and 0 in self._allowed[axis]]
+        return list(map(self._relevant, undone))
 
     def _callers_on_fewest_threads(self, start: Point) -> list[Point]:
         """More callers and fewer threads only pay off together."""
@@ -112,22 +197,43 @@ class Space:
         return [_with(start, callers_axis, index) for index in reversed(self._allowed[callers_axis])]
 
     def _first_points(self) -> list[Point]:
-        """The allowed point nearest to the default, and each change to it by itself."""
-        start = tuple(allowed[0] for allowed in self._allowed)
-        single_changes = [_with(start, axis, index) for axis, allowed in enumerate(self._allowed) for index in allowed]
-        return list(dict.fromkeys([start, *self._callers_on_fewest_threads(start), *single_changes]))
+        """Each provider as it comes, and then each change to it by itself. A device's few changes come first."""
+        starts = self._provider_starts()
+        on_devices = [start for start in starts if device_memory_name(self.options_at(start).session.provider)]
+        points = [*starts, *self._callers_on_fewest_threads(starts[0])]
+        for start in (*on_devices, starts[0]):
+            points += [_with(start, axis, index) for axis, allowed in enumerate(self._allowed) for index in allowed]
+        return list(dict.fromkeys(map(self._relevant, points)))
 
     def points(self, affordable: int, seed: int) -> Iterator[Point]:
         """Each change by itself first. Then all the rest if there is time, and otherwise what Optuna suggests."""
         if self._size <= affordable:
-            return iter(dict.fromkeys([*self._first_points(), *product(*self._allowed)]))
-        return self._suggestions(seed)
+            every_point = (point for allowed in self._allowed_by_provider() for point in product(*allowed))
+            return iter(dict.fromkeys([*self._first_points(), *every_point]))
+        if find_spec("optuna"):
+            return self._suggestions(seed)
+        self.notes.append(
+            f"There was no time for all {self._size:,} combinations, so the search changed one setting at a time. "
+            'For a wider search, install the [tune] extra: pip install "ortperf[tune]"'
+        )
+        return self._neighbours_of_best()
+
+    def _neighbours_of_best(self) -> Iterator[Point]:
+        """Each change by itself, and then changes to the best point so far, until it has no untried ones."""
+        offered = set(self._first_points())
+        yield from self._first_points()
+        while self._costs:
+            best = min(self._costs, key=self._costs.__getitem__)
+            changed = (_with(best, axis, index) for axis, allowed in enumerate(self._allowed) for index in allowed)
+            point = next((point for point in map(self._relevant, changed) if point not in offered), None)
+            if point is None:
+                return
+            offered.add(point)
+            yield point
 
     def _suggestions(self, seed: int) -> Iterator[Point]:
-        try:
-            import optuna
-        except ImportError:
-            raise MissingExtra(f"Searching {self._size:,} combinations in this time", "tune") from None
+        import optuna
+
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         search = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % _OPTUNA_SEEDS, n_startup_trials=0))
         for point in self._first_points():
@@ -135,11 +241,13 @@ class Space:
         for _ in range(min(_SUGGESTIONS_PER_POINT * self._size, _MOST_SUGGESTIONS)):
             trial = search.ask()
             point = tuple(trial.suggest_categorical(str(axis), allowed) for axis, allowed in enumerate(self._allowed))
+            point = self._relevant(point)
             self._open_trials[point] = search, trial
             yield point
 
     def tell(self, point: Point, cost: float) -> None:
-        """Gives Optuna the cost of a point, if it suggested it."""
+        """Records the cost of a point, and gives it to Optuna if that suggested it."""
+        self._costs[point] = cost
         if point in self._open_trials:
             search, trial = self._open_trials.pop(point)
             search.tell(trial, cost)

@@ -10,7 +10,9 @@ from ortperf.errors import RuntimeFailure, writing_scratch
 from ortperf.runtime._loop import Arrivals, Caller, Order, Pace, Tally, was_stopped
 from ortperf.runtime.api import encoded
 from ortperf.runtime.native_session import create_binding, create_fence, output_memories
+from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import create_value
+from ortperf.worker.capture import CapturedFeed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,18 +126,28 @@ class Callers:
         ]
         self._callers: list[Caller] = []
         self._bindings: list[list[int]] = []  # For each caller and data set; 0 without IO binding.
+        self.captured = CapturedFeed(session, options, inputs, memories) if bound and captures_graph(options) else None
         for _ in range(request.callers):
-            bindings = [create_binding(session, values, memories) if bound else 0 for values in inputs]
+            if self.captured:
+                bindings = [self.captured.binding] * len(inputs)
+            else:
+                bindings = [create_binding(session, values, memories) if bound else 0 for values in inputs]
             fence = create_fence(session, options, memories) if bound else None
             feeds = list(zip(inputs, bindings, strict=True))
             self._callers.append(Caller(api, session.handle, session.run_options, feeds, outputs, fence))
             self._bindings.append(bindings)
+        if self.captured:
+            self.first.refill = self.captured.refill
         for caller, script in zip(self._callers, scripts, strict=False):
             caller.player = script.player
         self._threads = [_CallerThread(index) for index in range(1, request.callers)]
         self._rotation = Order(request.rotation)
         self._has_several_sets = len(data_sets) > 1
         self.lead_in_ns: list[int] = []  # The latencies of the last request's lead-in.
+
+    @property
+    def first(self) -> Caller:
+        return self._callers[0]
 
     @property
     def runs(self) -> int:

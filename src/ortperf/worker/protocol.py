@@ -146,10 +146,40 @@ class EndProfile(Request[list[str]]):
 class Placement(Message):
     nodes_by_provider: dict[str, int]
     bound_memories: list[str]
+    built_in_providers: list[str]
 
 
 class ReadPlacement(Request[Placement]):
     activity = "Reading the nodes' placement"
+
+
+class DeviceIdentity(Message):
+    name: str | None  # From the runtime's list of devices.
+    pci_address: str | None
+    libraries: dict[str, str]  # The version of each.
+
+
+class IdentifyDevice(Request[DeviceIdentity]):
+    activity = "Identifying the device"
+
+
+class ReadArena(Request[dict[str, str]]):
+    """The reply has the statistics of the device's memory pool, by the runtime's names."""
+
+    activity = "Reading the device's memory"
+
+
+class RunParts(Message):
+    copy_in_ns: int | None
+    compute_ns: int
+    copy_out_ns: int | None
+    enqueue_ns: int
+
+
+class SplitRun(Request[RunParts]):
+    activity = "Timing the parts of a run"
+    data_set: int
+    repeats: int
 
 
 class SaveOutputs(Request[None]):

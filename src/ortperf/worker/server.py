@@ -9,6 +9,7 @@ import time
 from ortperf.errors import OrtperfError
 from ortperf.runtime import _log, _loop
 from ortperf.runtime.api import encoded, load_api
+from ortperf.runtime.device import SessionDevice
 from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
 from ortperf.runtime.providers import built_in_providers, chosen_devices, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
@@ -16,6 +17,7 @@ from ortperf.system import die_with_parent, own_memory_bytes
 from ortperf.worker import protocol
 from ortperf.worker.callers import Callers
 from ortperf.worker.scripts import ScriptRun
+from ortperf.worker.split import split_replay, split_run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,6 +73,12 @@ class Server:
                 self._session.run(read_sets(request.data_file)[0], self._output_names())
             case protocol.ReadPlacement():
                 return self._placement()
+            case protocol.IdentifyDevice():
+                return self._identify_device()
+            case protocol.ReadArena():
+                return SessionDevice(self._session, self._options).arena_statistics()
+            case protocol.SplitRun():
+                return self._split(request)
             case protocol.EndProfile():
                 return [self._end_profile(session) for session in self._sessions]
             case protocol.Rehearse():
@@ -166,7 +174,22 @@ class Server:
         for session in self._sessions if recorded else []:
             for provider, count in session.nodes_by_provider().items():
                 counts[provider] = counts.get(provider, 0) + count
-        return protocol.Placement(nodes_by_provider=counts, bound_memories=self._bound_memories())
+        return protocol.Placement(
+            nodes_by_provider=counts,
+            bound_memories=self._bound_memories(),
+            built_in_providers=built_in_providers(self._api),
+        )
+
+    def _identify_device(self) -> protocol.DeviceIdentity:
+        device = SessionDevice(self._session, self._options)
+        return protocol.DeviceIdentity(
+            name=device.name(), pci_address=device.pci_address(), libraries=device.library_versions()
+        )
+
+    def _split(self, request: protocol.SplitRun) -> protocol.RunParts:
+        if self._callers.captured:
+            return split_replay(self._callers.first, request.data_set, request.repeats)
+        return split_run(self._session, self._options, self._data_sets[request.data_set], request.repeats)
 
     def _bound_memories(self) -> list[str]:
         if self._callers.scripts:
@@ -179,7 +202,10 @@ class Server:
 
     def _save_outputs(self, request: protocol.SaveOutputs) -> None:
         names = self._output_names()
-        if self._options.io_binding:  # Bound outputs may lie on a device, so a plain run makes others.
+        if self._callers.captured:  # A plain run would only replay the graph, and give nothing back.
+            self._callers.outputs_of(request.data_set, request.run_again)
+            outputs = self._callers.captured.outputs()
+        elif self._options.io_binding:  # Bound outputs may lie on a device, so a plain run makes others.
             outputs = self._session.run(self._data_sets[request.data_set], names)
         else:
             values = self._callers.outputs_of(request.data_set, request.run_again)

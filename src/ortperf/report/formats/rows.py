@@ -79,6 +79,8 @@ def _case_row(summary: Summary, index: int) -> Row:
     row |= _metric_columns(trailing_metrics, case)
     if summary.comparisons:
         row |= _metric_ratio_columns(trailing_metrics, comparison)
+    if case.device:
+        row["device"] = case.device.name
     if case.generation:
         row |= {name: case.generation[name] for name in _GENERATION_FIELDS}
     if case.stream:

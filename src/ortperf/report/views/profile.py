@@ -94,10 +94,10 @@ def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
 
 
 def _share_sentence(case: CaseSummary) -> str:
-    if not case.operators:
-        return "No node was timed."
-    largest = case.operators[0]
     median = phrases.value(case.latency_s.median, duration)
+    if not case.operators:
+        return f"A run takes {median}. The time of its nodes cannot be had here." if case.runs else "No node was timed."
+    largest = case.operators[0]
     return f"{largest.op_type} takes {largest.share:.0%} of the node time; a run takes {median} unprofiled."
 
 
@@ -134,7 +134,8 @@ def _change_row(change: TimeChange) -> list[str]:
 def _change_tables(comparison: Comparison, summary: Summary, room: _Room) -> Iterator[Table]:
     headings = [summary.cases[comparison.base].label, summary.cases[comparison.case].label, "change"]
     operators = comparison.operator_changes[: room.operator_changes]
-    yield Table(["operator", *headings], [_change_row(change) for change in operators])
+    if operators:
+        yield Table(["operator", *headings], [_change_row(change) for change in operators])
     modules = comparison.module_changes[: room.modules]
     if _any_named(modules):
         yield Table(["module", *headings], [_change_row(change) for change in modules])

@@ -9,7 +9,7 @@ from ortperf.report.document import Document, Table
 from ortperf.report.views.compare import change, comparison_table
 from ortperf.report.views.sweep import case_table
 from ortperf.runtime.native_session import config_entries
-from ortperf.runtime.providers import PROVIDERS
+from ortperf.runtime.providers import PROVIDERS, captures_graph
 from ortperf.schema.declaration import as_flags
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
@@ -80,9 +80,21 @@ def python_snippet(case: Case) -> str:
     lines = ["import onnxruntime as ort", "", "options = ort.SessionOptions()"]
     lines += _option_statements(case.session)
     lines += _session_statements(case.session, case.model.path)
+    if case.session.io_binding:
+        lines.append("# Bind inputs and outputs with session.io_binding(), and call session.run_with_iobinding.")
     if case.traffic.callers > 1:
         lines.append(f"# Call session.run from {case.traffic.callers} threads.")
     return "\n".join(lines)
+
+
+def _binding_demands(case: Case) -> str:
+    text = (
+        "That needs IO binding: your code must keep the inputs and outputs on the device, "
+        "and any copies to and from it cost extra."
+    )
+    if captures_graph(case.session):
+        text += " A captured graph also needs fixed shapes, the same buffers in every run, and one caller."
+    return text
 
 
 def _advice(study: Study, summary: Summary, challenger: int) -> str:
@@ -145,6 +157,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     report.tables = [_confirmation_table(measurement, summary, [default, challenger])]
     if summary.best is not None:
         best = plan.cases[summary.best]
+        if best.session.io_binding and not plan.cases[default].session.io_binding:
+            report.conclusions.append(_binding_demands(best))
         report.code = [("Flags", flags(best)), ("Python", python_snippet(best))]
     return report
 
