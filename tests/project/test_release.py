@@ -222,7 +222,7 @@ def missing_columns(released_csv, current_csv, name):
 def flags_in_help(text):
     """The flags that start a line of the list of options. The description above that list may mention flags too."""
     first_heading = re.search(r"^[A-Z].*:$", text, re.MULTILINE)
-    options = text[first_heading.end() :] if first_heading else text
+    options = text[first_heading.end() :] if first_heading and text.startswith("Usage:") else text
     flags = set()
     for spellings in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", options, re.MULTILINE):
         flags.update(spellings.split(", "))
