@@ -11,6 +11,7 @@ _NAMES_BY_MODULE = {
     "studies.load": ["load"],
     "studies.profile": ["profile"],
     "studies.generate": ["generate"],
+    "studies.optimize": ["optimize"],
     "studies.stream": ["stream"],
     "studies.bindings": ["bindings", "Bindings"],
     "studies.timing": ["measure_time", "Timing"],
@@ -43,6 +44,7 @@ _NAMES_BY_MODULE = {
         "ProfileKeywords",
         "GenerateKeywords",
         "StreamKeywords",
+        "OptimizeKeywords",
         "BindingsKeywords",
         "SessionKeywords",
     ],
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
     from ortperf.schema.keywords import GenerateKeywords as GenerateKeywords
     from ortperf.schema.keywords import LoadKeywords as LoadKeywords
     from ortperf.schema.keywords import ModelSource as ModelSource
+    from ortperf.schema.keywords import OptimizeKeywords as OptimizeKeywords
     from ortperf.schema.keywords import ProfileKeywords as ProfileKeywords
     from ortperf.schema.keywords import RunKeywords as RunKeywords
     from ortperf.schema.keywords import SessionKeywords as SessionKeywords
@@ -90,6 +93,7 @@ if TYPE_CHECKING:
     from ortperf.studies.compare import compare as compare
     from ortperf.studies.generate import generate as generate
     from ortperf.studies.load import load as load
+    from ortperf.studies.optimize import optimize as optimize
     from ortperf.studies.profile import profile as profile
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError

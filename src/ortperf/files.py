@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import shutil
 import tempfile
@@ -62,16 +63,25 @@ def write_atomically(path: Path, content: bytes) -> None:
         if _is_stream(path):
             path.write_bytes(content)
         else:
+            _replace_file(Path(os.path.realpath(path)), io.BytesIO(content))
+    except OSError as error:
+        raise _write_error(path, error) from None
+
+
+def copy_atomically(source: Path, path: Path) -> None:
+    """As `write_atomically`, for content that may be too large to hold."""
+    try:
+        with source.open("rb") as content:
             _replace_file(Path(os.path.realpath(path)), content)
     except OSError as error:
         raise _write_error(path, error) from None
 
 
-def _replace_file(target: Path, content: bytes) -> None:
+def _replace_file(target: Path, content: io.BufferedIOBase) -> None:
     draft = _temporary_path_beside(target)
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            shutil.copyfileobj(content, file)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

@@ -1,5 +1,6 @@
 """Where a profiled Case's time went, what the profile's helper Cases show, and how two profiles differ."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,14 +21,18 @@ from ortperf.schema.summary import (
     ModuleShare,
     NodeShare,
     OperatorShare,
+    PeakNode,
     Summary,
     TimeChange,
 )
 from ortperf.units import duration, in_words, percent
 
 REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
+BANDWIDTH_SHAPE = (4096, 8192)  # Of the weights that one row is multiplied by. At 134 MB, few caches hold them.
 
 _SLOWEST_NODES = 50
+_PEAK_NODES = 10
+_NOTABLE_RISE_BYTES = 1_000_000
 _MODULE_DEPTHS = (3, 4, 5)  # How many parts of a node's name may make up its module, in the order of preference.
 _LARGEST_MODULE_SHARE = 0.8  # A module with more of the time says too little, so a greater depth is tried.
 _MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
@@ -84,10 +89,13 @@ def _node_totals(rounds: Sequence[Replicate]) -> list[NodeTime]:
     totals: dict[tuple[str, str], NodeTime] = {}
     for replicate in rounds:
         for node in replicate.nodes:
-            total = totals.setdefault((node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0))
+            total = totals.setdefault(
+                (node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0, moved_bytes=0)
+            )
             total.total_ns += node.total_ns
             total.calls += node.calls
             total.operations += node.operations
+            total.moved_bytes += node.moved_bytes
     return sorted(totals.values(), key=lambda node: -node.total_ns)
 
 
@@ -145,6 +153,27 @@ def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
         )
         for node in nodes[:_SLOWEST_NODES]
     ]
+
+
+def _peak_nodes(nodes: Sequence[NodeTime]) -> list[PeakNode]:
+    rising = sorted(nodes, key=lambda node: -node.peak_rise_bytes)[:_PEAK_NODES]
+    return [
+        PeakNode(name=node.name, op_type=node.op_type, added_bytes=node.peak_rise_bytes)
+        for node in rising
+        if node.peak_rise_bytes >= _NOTABLE_RISE_BYTES
+    ]
+
+
+def _add_limits(case: CaseSummary, nodes: Sequence[NodeTime]) -> None:
+    """A product is limited by whichever takes longer at its ceiling: its arithmetic, or moving its bytes."""
+    if not case.reference_flop_per_s or not case.reference_bytes_per_s:
+        return
+    for shown, node in zip(case.slowest_nodes, nodes, strict=False):
+        if node.moved_bytes and node.total_ns:
+            arithmetic_s = node.operations / case.reference_flop_per_s
+            memory_s = node.moved_bytes / case.reference_bytes_per_s
+            shown.limited_by = "arithmetic" if arithmetic_s >= memory_s else "memory"
+            shown.ceiling_share = max(arithmetic_s, memory_s) / (node.total_ns / 1e9)
 
 
 def _profile_overhead(case: CaseSummary) -> str | None:
@@ -232,6 +261,9 @@ def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> 
     reference_s = helpers["reference"].latency_s.median if "reference" in helpers else None
     if reference_s and case.operators:
         case.reference_flop_per_s = 2 * REFERENCE_SIDE**3 / reference_s.value
+    reading_s = helpers["bandwidth"].latency_s.median if "bandwidth" in helpers else None
+    if reading_s and case.operators:
+        case.reference_bytes_per_s = 4 * math.prod(BANDWIDTH_SHAPE) / reading_s.value
 
 
 def add_profiles(measurement: Measurement, summary: Summary) -> None:
@@ -251,11 +283,12 @@ def add_profiles(measurement: Measurement, summary: Summary) -> None:
         helpers = {helper.role: place for place, helper in enumerate(plan.cases) if helper.helps == index}
         helper_rounds = {role: by_case[place] for role, place in helpers.items()}
         profiled_rounds = [replicate for replicate in helper_rounds.get("profiled", []) if replicate.nodes]
+        nodes: list[NodeTime] = []
         if profiled_rounds:
             nodes = _node_totals(profiled_rounds)
             if any(map(is_launched, nodes)):
                 nodes = device_times(nodes, profiled_rounds, helper_rounds.get("tiny-nodes", []), case) or []
-            else:
+            elif plan.study.kind != "optimize":  # There the two were not measured in pairs.
                 case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
             if nodes:
                 runs = run_count(profiled_rounds)
@@ -263,8 +296,10 @@ def add_profiles(measurement: Measurement, summary: Summary) -> None:
                 case.operators = _operator_shares(nodes, runs)
                 case.modules = _module_shares(nodes, runs, grouping)
                 case.slowest_nodes = _slowest_nodes(nodes, runs)
+                case.peak_nodes = _peak_nodes(nodes)
             summary.findings += _findings(index, case, helper_rounds)
         _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
+        _add_limits(case, nodes)
     for comparison in summary.comparisons:
         base, case = summary.cases[comparison.base], summary.cases[comparison.case]
         if base.operators and case.operators:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from ortperf.analysis import decisions, findings
 from ortperf.analysis.cases import summarise_case
 from ortperf.analysis.compare import add_comparisons
+from ortperf.analysis.diagnoses import RULES, Patient, different_fusions
 from ortperf.analysis.findings import Check, Evidence
 from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
+from ortperf.analysis.optimisation import judge_candidates
 from ortperf.analysis.profile import add_profiles
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
@@ -82,7 +84,7 @@ def _notes(seen: Evidence) -> Iterator[str]:
 def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
     """The checks that suit a Case, by the code of their finding."""
     case = plan.cases[index]
-    if not case.is_main:
+    if not case.is_main or case.treatment:
         return {}
     checks = dict(findings.CHECKS)
     left_out: list[FindingCode] = []
@@ -104,6 +106,26 @@ def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
         checks["noisy-machine"] = findings.busy_machine
         left_out += ["few-samples", "imprecise", "drift"]
     return {code: check for code, check in checks.items() if code not in left_out}
+
+
+def _add_diagnoses(measurement: Measurement, summary: Summary) -> None:
+    """They come after the profiles, whose shares they use. A candidate's troubles are not the user's."""
+    patients = {
+        index: Patient(case, summary.cases[index], rounds)
+        for index, (case, replicates) in enumerate(zip(measurement.plan.cases, measurement.by_case(), strict=True))
+        if case.is_main and not case.treatment and (rounds := timed_rounds(replicates))
+    }
+    found = [
+        Finding(code=code, message=message, case=index)
+        for index, patient in patients.items()
+        for code, rule in RULES.items()
+        if (message := rule(patient))
+    ]
+    summary.findings[:0] = found
+    for comparison in summary.comparisons:
+        sides = [patients[index] for index in (comparison.base, comparison.case) if index in patients]
+        if len(sides) == 2 and (note := different_fusions(*sides)):
+            summary.notes.append(note)
 
 
 def _common_commit(plan: Plan) -> str | None:
@@ -130,6 +152,8 @@ def summarise(measurement: Measurement) -> Summary:
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
     add_profiles(measurement, summary)
+    _add_diagnoses(measurement, summary)
+    judge_candidates(measurement, summary)
     decisions.choose_tuned_setting(measurement, summary)
     decisions.find_fastest_and_slowest(plan, summary)
     if plan.study.fail_above:

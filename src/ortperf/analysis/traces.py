@@ -24,6 +24,14 @@ _EVENT_NAME = re.compile(r'(?P<before>"ph" : "X","name" :)"(?P<name>.*?)"(?P<aft
 # Only the first shapes of a node are kept, so that result files stay small.
 _INPUTS_KEPT = 3
 _OUTPUTS_KEPT = 1
+_FLOAT_BYTES = 4
+_PACKED_WEIGHT_BYTES = {
+    "NBits": 0.5,
+    "Integer": 1,
+    "Quantize": 1,
+    "QLinear": 1,
+    "QGemm": 1,
+}  # By a word in the operator.
 
 
 def _with_escaped_name(match: re.Match[str]) -> str:
@@ -94,6 +102,19 @@ def _operations(op_type: str, inputs: list[Shape], outputs: list[Shape]) -> int:
     return 0
 
 
+def _moved_bytes(kernel: Event, inputs: list[Shape], outputs: list[Shape]) -> int:
+    """What a product reads and writes at the least. Its weights may be packed, and then show only in its shapes."""
+    op_type = kernel["args"]["op_name"]
+    if "Conv" in op_type or not (operations := _operations(op_type, inputs, outputs)):
+        return 0
+    result = outputs[0]
+    terms = operations // 2 // math.prod(result)
+    has_own_matrices = len(inputs) > 1 and len(inputs[1]) > 2 and "NBits" not in op_type
+    weights = math.prod(inputs[1]) if has_own_matrices else terms * result[-1]
+    weight_bytes = next((size for word, size in _PACKED_WEIGHT_BYTES.items() if word in op_type), _FLOAT_BYTES)
+    return int(weights * weight_bytes) + _FLOAT_BYTES * (math.prod(inputs[0]) + math.prod(result))
+
+
 @dataclass(slots=True)
 class _Call:
     """One execution of a node."""
@@ -155,13 +176,31 @@ def _add_call(nodes: dict[tuple[str, str], NodeTime], call: _Call) -> None:
     node.total_ns += max(0, call.own_us) * 1000
     node.calls += 1
     node.operations += _operations(op_type, inputs, outputs)
+    node.moved_bytes += _moved_bytes(call.kernel, inputs, outputs)
+
+
+def _add_peak_rises(nodes: dict[tuple[str, str], NodeTime], first_run: list[Event]) -> None:
+    """Later runs take their memory in one block. Runtimes before 1.32 record none of this."""
+    peak_by_provider: dict[str, int] = {}
+    for kernel in first_run:
+        arguments = kernel["args"]
+        if "mem_in_use_peak" not in arguments:
+            continue
+        peak_bytes = int(arguments["mem_in_use_peak"])
+        # Before the first node, the peak may be that of loading.
+        before = peak_by_provider.get(arguments["provider"], peak_bytes - max(0, int(arguments["mem_in_use_delta"])))
+        peak_by_provider[arguments["provider"]] = peak_bytes
+        if node := nodes.get((kernel["name"].removesuffix(_KERNEL_SUFFIX), arguments["op_name"])):
+            node.peak_rise_bytes += max(0, peak_bytes - before)
 
 
 def node_times(path: str, timed_runs: Container[int]) -> list[NodeTime]:
     """Each node's totals over the runs with these numbers. The session's first run is number 0."""
     nodes: dict[tuple[str, str], NodeTime] = {}
-    for number, kernels in enumerate(_kernels_by_run(read_events(path))):
+    runs = list(_kernels_by_run(read_events(path)))
+    for number, kernels in enumerate(runs):
         if number in timed_runs:
             for call in _calls(kernels):
                 _add_call(nodes, call)
+    _add_peak_rises(nodes, runs[0] if runs else [])
     return list(nodes.values())

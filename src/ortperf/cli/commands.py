@@ -1,6 +1,7 @@
 """The `ortperf` command and its subcommands. What a subcommand does is imported only when it runs, so help is quick."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -111,6 +112,11 @@ def cli() -> None:
     Example:
       ortperf run model.onnx
     """
+
+
+_british = copy.copy(cli.commands["optimize"])
+_british.hidden = True
+cli.add_command(_british, "optimise")
 
 
 def invoke() -> int:

@@ -118,6 +118,8 @@ class CaseRun:
         self.replicate.load_ns = loaded.load_ns
         self.replicate.load_cpu_ns = loaded.cpu_ns
         self.replicate.load_rss_bytes = loaded.rss_bytes
+        if self._job.inspects:
+            self.replicate.load_warnings = loaded.warnings or []
         self.live_runner.feed(self.rotation.order)
 
     def warm_up(self) -> None:

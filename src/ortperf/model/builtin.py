@@ -49,3 +49,15 @@ def add_one_model(shape: list[int]) -> bytes:
 def square_matmul_model(side: int) -> bytes:
     """A model that multiplies its input by a seeded square matrix."""
     return _one_node_model("MatMul", [side, side], np.random.default_rng(0).random((side, side), np.float32))
+
+
+def row_product_model(shape: tuple[int, int]) -> bytes:
+    """A model that multiplies one row by a large matrix, which the runtime fills in when it loads."""
+    model = _empty_model("MatMul", [1, shape[0]])
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = shape[1]
+    model.graph.initializer.add(name="shape", data_type=pb.TensorProto.INT64, dims=[2], int64_data=shape)
+    fill = model.graph.node.add(op_type="ConstantOfShape", input=["shape"], output=["C"])
+    one = pb.TensorProto(data_type=pb.TensorProto.FLOAT, dims=[1], float_data=[1])
+    fill.attribute.add(name="value", type=pb.AttributeProto.TENSOR, t=one)
+    model.graph.node.add(op_type="MatMul", input=["X", "C"], output=["Y"])
+    return bytes(model.SerializeToString())

@@ -12,6 +12,7 @@ from ortperf.model import hub
 from ortperf.model.config import Config, finder_in
 from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
+from ortperf.model.traits import read_traits
 from ortperf.runtime.ports import BY_ONNX_NUMBER, Port, byte_count
 from ortperf.schema.plan import ModelFile
 
@@ -191,6 +192,7 @@ def read_model(source: Source, path: Path) -> Model:
             size_bytes=path.stat().st_size + sum(stat.st_size for stat in external_stats),
             changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
             score_outputs=score_outputs(proto.graph),
+            traits=read_traits(proto),
             external_files=external_names,
             external_sha256=[sha256_of(path.parent / name) for name in external_names],
             commit=_checked_out_commit(folder),

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 cdef enum:
     # The cause of a failure is among the last few lines.
-    KEPT_LINES = 8
+    KEPT_LINES = 32
     # A longer line is cut.
     LINE_BYTES = 2000
     # A model that warns in every run must not fill the disk.

@@ -29,6 +29,7 @@ _LOG_FATAL = 4
 _CPU_DEVICE = 0
 
 _FIRST_VERSION_WITH_LAYOUT_LEVEL = 23
+_LOG_LINES_SHOWN = 8
 _LOG_TAIL_CHARACTERS = 80  # A log line repeats an error if their ends agree: each has a prefix of its own.
 _MEMORIES_THAT_SYNCHRONISE = ("Cuda", "Hip", "DML")  # On these, synchronising a binding waits for the device.
 
@@ -133,7 +134,7 @@ def _call_with_options(api: Api, settings: SessionOptions, function: Callable[[i
         result = function(session_options)
         return result, time.perf_counter_ns() - start_ns
     except RuntimeFailure as error:
-        raise RuntimeFailure(_add_log_lines(str(error), _log.since(log_start))) from None
+        raise RuntimeFailure(_add_log_lines(str(error), _log.since(log_start)[-_LOG_LINES_SHOWN:])) from None
     finally:
         api.call("ReleaseSessionOptions", session_options)
 

@@ -147,6 +147,19 @@ class RunKeywords(MeasuringKeywords, EnergyKeywords, total=False):
     """Keep the compiled binary inside the context model."""
 
 
+class OptimizeKeywords(MeasuringKeywords, PromptKeywords, total=False):
+    """The keywords of `optimize`."""
+
+    tokens: int | None
+    """For a language model: the tokens to make, with the first."""
+    output: PathLike | None
+    """Save the winner as this .onnx file."""
+    min_cosine: float | None
+    """Let a remedy that changes the numbers win, if its outputs keep this cosine."""
+    allow: str | Sequence[str] | None
+    """Let these remedies win, though they change how the model is called or tie it to this processor."""
+
+
 class CompareKeywords(MeasuringKeywords, EnergyKeywords, total=False):
     """The keywords of `compare`."""
 

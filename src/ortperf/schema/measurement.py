@@ -141,6 +141,8 @@ class NodeTime(Struct, kw_only=True):
     total_ns: Count = 0
     calls: Count = 0
     operations: Count = 0
+    moved_bytes: Count = 0  # The least that a product reads and writes.
+    peak_rise_bytes: Count = 0  # How far it raised the most memory in use, in the first run.
 
 
 class Conditions(NamedTuple):
@@ -197,6 +199,7 @@ class Replicate(Struct, kw_only=True):
     outputs: list[OutputCheck] = []
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
+    load_warnings: list[str] = []  # The runtime's last ones.
     gpu_providers: list[str] = []  # Those that the runtime has built in.
     tokens: list[int] = []  # What a greedy generation made of its first prompt.
     nodes: list[NodeTime] = []

@@ -312,6 +312,20 @@ class StudyOptions(Struct, kw_only=True):
             heading="Checking",
         ),
     ] = None
+    output: Annotated[str | None, Option("Save the winner as this .onnx file.", "FILE", parsing.text)] = None
+    min_cosine: Annotated[
+        float | None,
+        Option("Let a remedy that changes the numbers win, if its outputs keep this cosine.", "X", parsing.cosine),
+    ] = None
+    allow: Annotated[
+        list[str],
+        Option(
+            "Let a remedy win that changes how the model is called, or ties it to this processor.",
+            "REMEDY",
+            parsing.several(parsing.text),
+            repeats=True,
+        ),
+    ] = []
     cluster: Annotated[
         str | None, Option("Run the rounds on this Dask scheduler's workers.", "ADDRESS", parsing.text)
     ] = None

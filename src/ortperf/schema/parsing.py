@@ -66,6 +66,13 @@ def real(given: object) -> float:
     return number
 
 
+def cosine(given: object) -> float:
+    number = _as_float(given)
+    if not 0 < number <= 1:
+        raise ValueError(f"'{given}' is no cosine above 0 and up to 1, such as 0.99")
+    return number
+
+
 def seconds(given: object) -> float:
     """Seconds, or a number with a unit: 500ms, 10s, 2m."""
     with_unit = _NUMBER_WITH_UNIT.fullmatch(given) if isinstance(given, str) else None

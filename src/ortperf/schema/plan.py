@@ -20,7 +20,7 @@ from ortperf.schema.options import (
 from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 Setting = bool | int | float | str
-StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream"]
+StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream", "optimize"]
 Role = Literal[
     "measured",  # What the user asked about.
     "back-to-back",  # A load test's reference.
@@ -33,10 +33,39 @@ Role = Literal[
     "flushed",
     "reference",
     "tiny-nodes",
+    "bandwidth",
+    "unchanged",  # The two sides of an optimisation's confirmation.
+    "confirming",
 ]
 # The roles whose Cases are a study's answer. The others are only steps toward it.
 _MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "default", "challenger")
 _STAGES = {"measured": "", "back-to-back": "", "default": "confirmation", "challenger": "confirmation"}
+
+
+class ModelTraits(Struct, kw_only=True, omit_defaults=True):
+    """What the graph shows of how it was made. A share is of all the weights' elements."""
+
+    opset: int | None = None
+    operators: dict[str, int] = {}  # The count of each type.
+    listed_weights: int = 0  # Those that are also inputs.
+    listed_share: float = 0.0
+    float16_share: float = 0.0
+    integer_conv_share: float = 0.0
+    dequantised_share: float = 0.0  # Stored in bytes, for layers that compute in float.
+    quantised_layers: int = 0  # Both their weights and their data come from a DequantizeLinear.
+    has_signed_activations: bool = False
+    float_packed_layers: int = 0  # MatMulNBits nodes that do not compute in int8.
+    foldable_nodes: int = 0  # They depend on no input.
+
+
+class Treatment(Struct, kw_only=True):
+    """How a candidate was made from the original."""
+
+    remedies: list[str]
+    lossy: bool = False
+    restrictions: dict[str, str] = {}  # For each remedy that needs --allow, why.
+    changes_outputs: bool = False  # Their kind or shape.
+    program: str = ""  # The Python that makes it again.
 
 
 class ModelFile(Struct, kw_only=True):
@@ -49,6 +78,7 @@ class ModelFile(Struct, kw_only=True):
     changed_ns: list[int] = []  # The status-change time of each of `files`, as of hashing.
     commit: str | None = None  # What was checked out, if the model lies in a git repository.
     score_outputs: list[str] = []  # The outputs that hold class scores or logits.
+    traits: ModelTraits = field(default_factory=ModelTraits)
 
     @property
     def files(self) -> list[str]:
@@ -133,6 +163,7 @@ class Case(Struct, kw_only=True):
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
     measures_energy: bool = False
+    treatment: Treatment | None = None  # Of a candidate in an optimisation.
     machine: str | None = None  # On a cluster.
     role: Role = "measured"
     stage: str = ""  # Follows from the role. Programs written for format 1 read it.
@@ -201,6 +232,9 @@ class Study(Struct, kw_only=True):
     goal: Goal = "latency"
     objective: Objective | None = None
     fail_above: float | None = None
+    min_cosine: float | None = None  # These three are of an optimisation.
+    allow: list[str] = []
+    written: str | None = None  # The file that the winner was saved as.
     provider_is_default: bool = False  # The user did not choose the CPU.
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 

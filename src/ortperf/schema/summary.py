@@ -38,6 +38,17 @@ FindingCode = Literal[
     "noisy-machine",
     "drift",
     "oversubscribed",
+    # Why the model is slow.
+    "weights-as-inputs",
+    "integer-conv",
+    "unfused-quantisation",
+    "dequantised-weights",
+    "fp16-on-cpu",
+    "zipmap",
+    "int4-accuracy-level",
+    "unfused-attention",
+    "slow-load",
+    "runtime-warning",
     # Devices.
     "gpu-unused",
     "launch-bound",
@@ -123,6 +134,17 @@ class NodeShare(ModuleShare, kw_only=True):
     inputs: list[list[int]]
     outputs: list[list[int]]
     flop_per_s: float | None
+    # For a product: the ceiling that it is nearer to, and its speed over that ceiling.
+    limited_by: Literal["arithmetic", "memory"] | None = None
+    ceiling_share: float | None = None
+
+
+class PeakNode(Record, kw_only=True):
+    """A node that raised the most memory in use, in the first run."""
+
+    name: str
+    op_type: str
+    added_bytes: int
 
 
 class Queueing(Record, kw_only=True):
@@ -262,6 +284,11 @@ class CaseSummary(Record, kw_only=True):
     slowest_nodes: list[NodeShare] = []
     profile_overhead: Estimate | None = None  # Profiled over unprofiled latency.
     reference_flop_per_s: float | None = None
+    reference_bytes_per_s: float | None = None
+    peak_nodes: list[PeakNode] = []
+    remedy: str | None = None  # In an optimisation: the remedies that made it, joined by +.
+    lossy: bool = False  # It changes the numbers.
+    obstacle: str | None = None  # Why it may not win.
 
 
 class MetricRatio(Record, kw_only=True):
@@ -340,7 +367,8 @@ class Summary(Record, kw_only=True):
     cases: list[CaseSummary]
     comparisons: list[Comparison] = []
     gate: GateResult | None = None
-    best: int | None = None  # The Case to use, in a tuning or in a load test with an objective.
+    best: int | None = None  # The Case to use, in a tuning, an optimisation or a load test with an objective.
+    confirmation: Comparison | None = None  # In an optimisation: the last candidate that was measured again.
     best_reason: TuningReason | None = None  # In a tuning.
     fastest: int | None = None  # By median latency, where two main Cases or more have one.
     slowest: int | None = None

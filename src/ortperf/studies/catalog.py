@@ -155,6 +155,23 @@ GENERATE = Declaration(
     stretched_limit_s=40.0,  # With the proof and the output check, that is about a minute.
 )
 
+OPTIMIZE = Declaration(
+    name="optimize",
+    help="""Find why a model is slow, then make, measure and check remedies.
+
+    The original is never changed. A language model is judged on whole generations.
+
+    \b
+    Example:
+      ortperf optimize model.onnx --inputs sentences.txt --min-cosine 0.99 --output faster.onnx
+    """,
+    options=("output", "min_cosine", "allow", "prompt", "tokens", "state", *_CLOSED_LOOP),
+    defaults={"max_time": 100.0},
+    refused=("rate",),
+    tolerates_failures=True,
+    stretched_limit_s=100.0,
+)
+
 STREAM = Declaration(
     name="stream",
     help="""Time a model that carries state from chunk to chunk. Several are compared.
@@ -169,7 +186,7 @@ STREAM = Declaration(
 )
 
 # The studies that return a Result, by name.
-STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM)}
+STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE)}
 
 INPUTS = Declaration(
     name="inputs",

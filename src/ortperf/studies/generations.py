@@ -122,13 +122,13 @@ def _data_id(given: Sequences) -> str:
 class GenerationMaker:
     """Models that are compared get the same lengths and the same tokens, so these fit all of them."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, decoders: list[Decoder] | None = None) -> None:
+        """By default the decoders are the study's models."""
         self._context = context
-        self._decoders = [read_decoder(context, source) for source in context.sources]
+        self._decoders = decoders or [read_decoder(context, source) for source in context.sources]
         self._context_limit = min(filter(None, (decoder.context_limit for decoder in self._decoders)), default=None)
         self._token_count = min(filter(None, (decoder.token_count for decoder in self._decoders)), default=None)
         self._proofs: dict[tuple[object, ...], Proof] = {}
-        self._files_written = 0
 
     def decoder_of(self, case: Case) -> Decoder:
         return next(decoder for decoder in self._decoders if decoder.source == case.model.source)
@@ -251,8 +251,7 @@ class GenerationMaker:
         workload.script, data = ScriptWriter(decoder, layouts, proof.wiring, given.sequences).write(
             case.sequence.greedy
         )
-        self._files_written += 1
-        workload.file = str(self._context.scratch / f"generation-{self._files_written}")
+        workload.file = str(self._context.preparer.new_path("generation"))
         write_arrays(workload.file, [data], [])
         case.workload = workload
         return case

@@ -98,13 +98,13 @@ class Preparer:
         yield
         self.uncounted_s += time.monotonic() - before_s
 
-    def _new_path(self, stem: str) -> Path:
+    def new_path(self, stem: str) -> Path:
         self._scratch_files += 1
         return self._scratch / f"{stem}-{self._scratch_files}"
 
     def _save_model(self, model: object) -> Path:
         """Workers load a model from a file. It gets a folder of its own, where no test data can lie beside it."""
-        folder = self._new_path("model")
+        folder = self.new_path("model")
         folder.mkdir()
         with writing_scratch(str(folder)):
             (folder / "model.onnx").write_bytes(_serialized(model))
@@ -156,11 +156,11 @@ class Preparer:
         arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
             workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
-        workload.file = str(self._new_path("data"))
+        workload.file = str(self.new_path("data"))
         write_arrays(workload.file, sets, model.inputs)
         workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
         if any(expected):
-            workload.expected_file = str(self._new_path("data"))
+            workload.expected_file = str(self.new_path("data"))
             write_arrays(workload.expected_file, expected, model.outputs)
         if workload.prepared and "max_time" in options.given:  # The default limit has its own allowance for this.
             self.uncounted_s += time.monotonic() - start_s
@@ -171,10 +171,10 @@ class Preparer:
         data = read_plain_data(model)
         if data is None:
             return None
-        data.workload.file = str(self._new_path("data"))
+        data.workload.file = str(self.new_path("data"))
         write_sets(data.workload.file, data.sets)
         if any(data.expected):
-            data.workload.expected_file = str(self._new_path("data"))
+            data.workload.expected_file = str(self.new_path("data"))
             write_sets(data.workload.expected_file, data.expected)
         return data.workload
 

@@ -7,24 +7,24 @@ from typing import Unpack
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.analysis.profile import REFERENCE_SIDE
+from ortperf.analysis.profile import BANDWIDTH_SHAPE, REFERENCE_SIDE
 from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
 from ortperf.engine.device_run import uses_device
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
 from ortperf.files import check_writable, refuse_models, write_atomically
-from ortperf.model.builtin import sine_chain_model, square_matmul_model
+from ortperf.model.builtin import row_product_model, sine_chain_model, square_matmul_model
 from ortperf.runtime.providers import CAPTURE_ENTRIES, CAPTURE_OPTIONS, is_cuda_based
 from ortperf.schema import limits
 from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
-from ortperf.schema.measurement import Measurement
+from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import SessionOptions, Stopping
 from ortperf.schema.plan import Case, Role, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import PROFILE
-from ortperf.studies.context import Context
+from ortperf.studies.context import Context, merged
 from ortperf.studies.generations import GenerationMaker
 from ortperf.studies.options import Options
 from ortperf.studies.result import Result
@@ -48,6 +48,8 @@ _DENORMAL_TEST_RUNS = 32
 _DENORMAL_TEST_ROUNDS = 4
 _REFERENCE_RUNS = 6
 _TINY_NODES = 32
+_SLOW_PRODUCTS_SHARE = 0.1
+_DIAGNOSIS_RUNS = 4
 
 
 def profile(
@@ -173,6 +175,19 @@ def _measure_reference(context: Context, case: Case, index: int, stopping: Stopp
     return _measure_built_in(context, square_matmul_model(REFERENCE_SIDE), helper, stopping)
 
 
+def _measure_bandwidth(context: Context, case: Case, index: int, stopping: Stopping) -> Result:
+    """One row times a large matrix does little but read memory."""
+    session = replace(case.session, opt_level="all", io_binding=case.session.io_binding or uses_device(case))
+    return _measure_built_in(
+        context, row_product_model(BANDWIDTH_SHAPE), _helper(case, index, "bandwidth", session), stopping
+    )
+
+
+def _has_slow_products(replicate: Replicate) -> bool:
+    products_ns = sum(node.total_ns for node in replicate.nodes if node.moved_bytes)
+    return products_ns > _SLOW_PRODUCTS_SHARE * sum(node.total_ns for node in replicate.nodes)
+
+
 def _measure_tiny_nodes(context: Context, profiled: Case, stopping: Stopping) -> Result:
     """Nodes with next to no work show what it costs to wait for a kernel."""
     session = replace(profiled.session, provider="cuda", profile_prefix=f"{profiled.session.profile_prefix}-tiny")
@@ -180,6 +195,20 @@ def _measure_tiny_nodes(context: Context, profiled: Case, stopping: Stopping) ->
         session.provider_options = {"device_id": profiled.session.provider_options.get("device_id", "0")}
     helper = replace(profiled.with_role("tiny-nodes"), session=session)
     return _measure_built_in(context, sine_chain_model(_TINY_NODES), helper, stopping)
+
+
+def diagnose(context: Context, case: Case) -> Result:
+    """A profile of a few runs, which is enough for the findings about the model. The Case itself comes first."""
+    runs = 1 if case.workload.script else _DIAGNOSIS_RUNS
+    stopping = replace(context.options.stopping, runs=runs, duration=None, rounds=1, warmup_runs=1)
+    profiled = _profiled(context, case, 0)
+    steps = [context.step([case, profiled], stopping, interleaved=True)]
+    if not steps[0].failed and not context.study.interrupted:
+        if profiled.session.waits_for_kernels:
+            steps.append(_measure_tiny_nodes(context, profiled, stopping))
+        if not case.workload.script and (denormals := _test_denormals(context, case, 0, stopping)):
+            steps.append(denormals)
+    return Result.of(merged(steps, stopping, Study()))
 
 
 def _write_trace(path: Path, result: Result) -> None:
@@ -230,6 +259,8 @@ def measure_study(context: Context) -> Measurement:
         counts_operations = any(node.operations for node in trial_rounds[0].nodes)
         if counts_operations and not context.study.interrupted:
             steps.append(_measure_reference(context, case, index, stopping))
+        if _has_slow_products(trial_rounds[0]) and not context.study.interrupted:
+            steps.append(_measure_bandwidth(context, case, index, stopping))
     if options.study.trace:
         _write_trace(Path(options.study.trace), main_step)
     phases = len(_PHASES) if by_phase else 1

@@ -117,6 +117,8 @@ class Result(Measurement, kw_only=True, dict=True):
     @property
     def failed(self) -> bool:
         """Whether a Case failed. A sweep or a tuning expects some failures, and fails only if all its Cases do."""
+        if self.plan.study.kind == "optimize":
+            return self.summary.cases[0].status == "failed"
         failures = [case.status == "failed" for case in self.summary.cases]
         return all(failures) if self._tolerates_failures else any(failures)
 

@@ -24,7 +24,8 @@ from ortperf.studies.vary import varied_machines
 
 # Each is a share of the time that is left when its stage begins.
 _SEARCH_SHARE = 0.4
-_PLAY_OFF_SHARE = 0.5
+_PLAY_OFF_SHARE = 0.4
+_PRUNING_SHARE = 0.3
 
 _LONGEST_TRIAL_S = 0.15
 _TRIALS_IN_LIMIT = 200  # A trial times for the limit divided by this, if that is shorter.
@@ -72,6 +73,8 @@ class _Tuner:
         if self.steps[0].failed:
             return
         challenger = self._play_off(self._finalists())
+        if challenger:
+            challenger = self._without_idle_changes(challenger)
         if not self._context.study.interrupted:
             self._confirm(challenger or self._space.default)
 
@@ -157,6 +160,25 @@ class _Tuner:
             if comparison.ratio and self._is_allowed(result, comparison.case)
         }
         return min(costs, key=costs.__getitem__, default=None)
+
+    def _without_idle_changes(self, point: Point) -> Point:
+        """Undoes, one at a time, each change without which the point is not shown to be slower."""
+        while not self._context.study.interrupted:
+            simpler = [other for other in dict.fromkeys(self._space.simpler(point)) if changes_in(other)]
+            if not simpler:
+                break
+            stopping = replace(self._stopping, max_time=_PRUNING_SHARE * self._context.left_s, stretch_to=None)
+            result = self._compare_with_first([self._case(one, "play-off") for one in (point, *simpler)], stopping)
+            self.steps.append(result)
+            ratios = {
+                simpler[comparison.case - 1]: comparison.ratio.value
+                for comparison in result.summary.comparisons
+                if comparison.ratio and comparison.verdict != "slower" and self._is_allowed(result, comparison.case)
+            }
+            if not ratios:
+                break
+            point = min(ratios, key=ratios.__getitem__)
+        return point
 
     def _confirm(self, challenger: Point) -> None:
         """Its two Cases come first in the Result, which programs rely on."""

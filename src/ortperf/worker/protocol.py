@@ -85,6 +85,7 @@ class Loaded(Message):
     rss_bytes: int
     cpu_ns: int | None = None
     peak_rss_bytes: int | None = None
+    warnings: list[str] | None = None
 
 
 class Load(Request[Loaded]):

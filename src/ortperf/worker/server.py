@@ -121,6 +121,7 @@ class Server:
 
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         self._options = _session_options(request.options)
+        log_start = _log.position()
         cpu_before_ns = time.process_time_ns()
         self._session = self._create_session(request.model)
         self._sessions = [self._session]
@@ -131,7 +132,10 @@ class Server:
         cpu_ns = time.process_time_ns() - cpu_before_ns
         load_ns = sum(session.load_ns for session in self._sessions)
         rss_bytes, peak_rss_bytes = own_memory_bytes()
-        return protocol.Loaded(load_ns=load_ns, cpu_ns=cpu_ns, rss_bytes=rss_bytes, peak_rss_bytes=peak_rss_bytes)
+        warnings = [] if self._options.verbose_log else _log.since(log_start)
+        return protocol.Loaded(
+            load_ns=load_ns, cpu_ns=cpu_ns, rss_bytes=rss_bytes, peak_rss_bytes=peak_rss_bytes, warnings=warnings
+        )
 
     def _feed(self, request: protocol.Feed) -> None:
         self._data_sets = read_sets(request.data_file)

@@ -79,6 +79,8 @@ def _case_row(summary: Summary, index: int) -> Row:
     row |= _metric_columns(trailing_metrics, case)
     if summary.comparisons:
         row |= _metric_ratio_columns(trailing_metrics, comparison)
+    if any(other.remedy for other in summary.cases):
+        row |= {"remedy": case.remedy, "lossy": case.lossy, "obstacle": case.obstacle}
     if case.device:
         row["device"] = case.device.name
     if case.generation:
@@ -93,6 +95,8 @@ def result_rows(summary: Summary) -> list[Row]:
     operator_rows: list[Row] = [
         {"label": case.label, **asdict(operator)} for case in summary.cases for operator in case.operators
     ]
+    if any(case.remedy for case in summary.cases):  # An optimisation's profile is only its first step.
+        operator_rows = []
     return operator_rows or [_case_row(summary, index) for index in range(len(summary.cases))]
 
 

@@ -16,7 +16,7 @@ from ortperf.schema.summary import (
     Summary,
     TimeChange,
 )
-from ortperf.units import duration, figure
+from ortperf.units import byte_size, duration, figure
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
@@ -75,6 +75,7 @@ def _node_row(node: NodeShare, name_length: int) -> dict[str, str]:
         "share": f"{node.share:.1%}",
         "GFLOP/s": _gigaflops(node.flop_per_s),
         "shapes": _node_shapes(node),
+        "limit": f"{node.limited_by} {node.ceiling_share:.0%}" if node.limited_by else "",
         "on": node.provider,
     }
 
@@ -90,7 +91,9 @@ def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
     if _any_named(case.modules):
         yield Table.of([_module_row(module) for module in case.modules[: room.modules]])
     if case.slowest_nodes:
-        yield Table.of([_node_row(node, room.name_length) for node in case.slowest_nodes[: room.nodes]])
+        rows = [_node_row(node, room.name_length) for node in case.slowest_nodes[: room.nodes]]
+        telling = [column for column in rows[0] if any(row[column] not in ("", "cpu") for row in rows)]
+        yield Table.of([{column: row[column] for column in telling} for row in rows])
 
 
 def _share_sentence(case: CaseSummary) -> str:
@@ -147,7 +150,13 @@ def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
         yield "Overhead", f"{', '.join(overheads)} against an unprofiled run"
     speeds = dict.fromkeys(_gigaflops(case.reference_flop_per_s) for case in summary.cases if case.reference_flop_per_s)
     if speeds:
-        yield "Reference", f"{', '.join(speeds)} GFLOP/s for a large float32 MatMul with the same threads"
+        rates = dict.fromkeys(case.reference_bytes_per_s for case in summary.cases)
+        memory = "".join(f", {byte_size(rate)}/s from memory" for rate in rates if rate)
+        yield "Ceilings", f"{', '.join(speeds)} GFLOP/s in float32{memory}, with the same threads"
+    for case in summary.cases:
+        if nodes := case.peak_nodes[:_CHANGES_IN_SENTENCE]:
+            rises = [f"{_end_of(node.name, _SCREEN.name_length)} +{byte_size(node.added_bytes)}" for node in nodes]
+            yield "Peak set by", (f"{case.label}: " if len(summary.cases) > 1 else "") + ", ".join(rises)
     for name, text in phrases.setting_facts(measurement, summary):
         if name != "Machine":  # The screen has no room for it.
             yield name, text

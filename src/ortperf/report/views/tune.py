@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
 from ortperf.report.views.compare import change, comparison_table
@@ -57,6 +59,8 @@ def _option_statements(session: SessionOptions) -> Iterator[str]:
         yield "# That entry reaches the calling thread only if that thread makes the process's first session."
     for dimension, size in session.fixed_dims.items():
         yield f"options.add_free_dimension_override_by_name({dimension!r}, {size})"
+    for denotation, size in session.fixed_denotations.items():
+        yield f"options.add_free_dimension_override_by_denotation({denotation!r}, {size})"
     for library in session.custom_ops:
         yield f"options.register_custom_ops_library({library!r})"
 
@@ -65,13 +69,20 @@ def _session_statements(session: SessionOptions, model_path: str) -> Iterator[st
     """A plug-in provider is chosen by its device, and a built-in one by its name."""
     provider = PROVIDERS[session.provider].runtime_name if session.provider in PROVIDERS else session.provider
     if not session.plugins:
-        entry = (provider, session.provider_options) if session.provider_options else provider
-        yield f"session = ort.InferenceSession({model_path!r}, options, providers=[{entry!r}])"
+        entries = [(provider, session.provider_options) if session.provider_options else provider]
+        if session.provider == "tensorrt":  # CUDA takes the nodes that it leaves.
+            entries.append(
+                (PROVIDERS["cuda"].runtime_name, {"device_id": session.provider_options.get("device_id", "0")})
+            )
+        yield f"session = ort.InferenceSession({model_path!r}, options, providers={entries!r})"
         return
     for name, library in session.plugins.items():
         yield f"ort.register_execution_provider_library({name!r}, {library!r})"
-    yield f"devices = [device for device in ort.get_ep_devices() if device.ep_name == {provider!r}]"
-    yield f"options.add_provider_for_devices(devices[:1], {session.provider_options!r})"
+    if session.devices:
+        yield f"devices = [ort.get_ep_devices()[index] for index in {session.devices!r}]"
+    else:
+        yield f"devices = [device for device in ort.get_ep_devices() if device.ep_name == {provider!r}][:1]"
+    yield f"options.add_provider_for_devices(devices, {session.provider_options!r})"
     yield f"session = ort.InferenceSession({model_path!r}, options)"
 
 
@@ -85,6 +96,15 @@ def python_snippet(case: Case) -> str:
     if case.traffic.callers > 1:
         lines.append(f"# Call session.run from {case.traffic.callers} threads.")
     return "\n".join(lines)
+
+
+def _as_measured(measurement: Measurement, index: int) -> Case:
+    """The threads may have come from a CPU quota or the environment, which another program would not follow."""
+    case = measurement.plan.cases[index]
+    replicate = measurement.by_case()[index][0]
+    if case.session.threads is None and replicate.threads != replicate.machine.physical_cores:
+        return replace(case, session=replace(case.session, threads=replicate.threads))
+    return case
 
 
 def _binding_demands(case: Case) -> str:
@@ -156,7 +176,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     report.conclusions = list(_conclusions(plan.study, summary, challenger))
     report.tables = [_confirmation_table(measurement, summary, [default, challenger])]
     if summary.best is not None:
-        best = plan.cases[summary.best]
+        best = _as_measured(measurement, summary.best)
         if best.session.io_binding and not plan.cases[default].session.io_binding:
             report.conclusions.append(_binding_demands(best))
         report.code = [("Flags", flags(best)), ("Python", python_snippet(best))]

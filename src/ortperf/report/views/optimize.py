@@ -1,0 +1,116 @@
+"""The report of an optimisation: what to use, and one table of the candidates."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ortperf.report import phrases
+from ortperf.report.document import Document, Fact, Table
+from ortperf.report.views.compare import change, span
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.summary import CaseSummary, Comparison, Summary
+from ortperf.units import byte_size, duration, figure
+
+if TYPE_CHECKING:
+    from ortperf.report.charts.style import Chart
+
+_ERROR_CAVEAT = "The cosine is the lowest of any output against the original's. It is not accuracy on your task."
+
+
+def _speed(comparison: Comparison | None) -> str:
+    """Above 1 is faster."""
+    ratio = comparison.ratio if comparison else None
+    if ratio is None:
+        return ""
+    interval = f" ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})" if ratio.low and ratio.high else ""
+    return f"{1 / ratio.value:.2f}x{interval}"
+
+
+def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
+    case = summary.cases[index]
+    comparison = summary.comparison_of(index)
+    cosine = comparison.cosine if comparison else None
+    time = phrases.value(case.latency_s.median, duration)
+    return {
+        "": case.label,
+        "speed": "failed" if case.error else _speed(comparison) if comparison else time,
+        "load": phrases.value(case.load_s, duration),
+        "memory": phrases.value(case.peak_rss_bytes, byte_size),
+        "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
+        "cosine": "" if cosine is None else f"{cosine:.4f}",
+    }
+
+
+def _generation_row(case: CaseSummary) -> dict[str, str]:
+    made = case.generation
+    return {
+        "": case.label,
+        "first token": phrases.with_error(made.first_token_s if made else None, duration),
+        "decode/s": phrases.with_error(made.tokens_per_s if made else None, figure),
+    }
+
+
+def _gain(confirmation: Comparison) -> str:
+    assert confirmation.ratio
+    if confirmation.verdict == "faster" or not confirmation.load_ratio:
+        return f"it is {change(confirmation.ratio)} than the original"
+    return f"it loads {change(confirmation.load_ratio)}, and runs about as fast ({span(confirmation.ratio)})"
+
+
+def _fastest_ruled_out(summary: Summary) -> Iterator[str]:
+    """The user may want to lift the rule."""
+    best = summary.comparison_of(summary.best) if summary.best else None
+    bar = best.ratio.value if best and best.ratio else 1
+    ahead = {
+        comparison.case: comparison.ratio.value
+        for comparison in summary.comparisons
+        if summary.cases[comparison.case].obstacle and comparison.ratio and (comparison.ratio.high or bar) < bar
+    }
+    if ahead:
+        index = min(ahead, key=ahead.__getitem__)
+        case = summary.cases[index]
+        yield f"{case.label} is {1 / ahead[index]:.1f}x as fast as the original, but may not win ({case.obstacle})."
+
+
+def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
+    study = measurement.plan.study
+    if summary.best is None:
+        yield "Failed: the original does not run."
+    elif summary.best and summary.confirmation:
+        yield f"Use {summary.cases[summary.best].label}: {_gain(summary.confirmation)}, confirmed in fresh processes."
+        yield f"It is saved as {study.written}." if study.written else "To keep it, give --output FILE."
+    else:
+        yield "Keep the original: nothing that may win is clearly better. No file was written."
+    yield from _fastest_ruled_out(summary)
+
+
+def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
+    if operators := summary.cases[0].operators:
+        yield "Time", ", ".join(f"{operator.op_type} {operator.share:.0%}" for operator in operators[:3])
+    for case in summary.cases:
+        if case.obstacle:
+            yield "Ruled out", f"{case.label}: {case.obstacle}"
+    checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
+    if checked:
+        sets = summary.cases[0].data_sets.count
+        yield "Error", _ERROR_CAVEAT + (f" Checked on {min(checked):,} of {sets:,} data sets." if sets > 1 else "")
+    yield from phrases.setting_facts(measurement, summary)
+
+
+def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
+    report = Document(
+        f"Optimising {measurement.plan.cases[0].model.source}",
+        conclusions=list(_conclusions(measurement, summary)),
+        tables=[Table.of([_row(measurement, summary, index) for index in range(len(summary.cases))])],
+        facts=list(_facts(measurement, summary)),
+    )
+    if summary.cases[0].generation:
+        report.tables.append(Table.of([_generation_row(case) for case in summary.cases if not case.error]))
+    if summary.best and (treatment := measurement.plan.cases[summary.best].treatment):
+        report.code = [("Python", treatment.program)]
+    return report
+
+
+def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    from ortperf.report.charts.cases import ratio_chart, speed_and_error_chart
+
+    return [speed_and_error_chart(summary), ratio_chart(summary, None) if summary.comparisons else None]

@@ -1,0 +1,132 @@
+"""Why is a model slow, and which remedy makes it faster? A diagnosis, candidates in pairs, and a confirmation."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from ortperf.analysis.optimisation import ranked_candidates
+from ortperf.engine.measure import Watcher
+from ortperf.errors import MissingExtra, UsageError, unknown_name
+from ortperf.files import check_writable, copy_atomically, refuse_overwriting
+from ortperf.model.load import is_ort_format
+from ortperf.model.save import save_model_as
+from ortperf.remedies.catalog import REMEDIES
+from ortperf.schema.keywords import ModelSource, OptimizeKeywords
+from ortperf.schema.measurement import Measurement
+from ortperf.schema.plan import Case, Study
+from ortperf.studies.call import run_study
+from ortperf.studies.candidates import CandidateMaker
+from ortperf.studies.catalog import OPTIMIZE
+from ortperf.studies.context import Context
+from ortperf.studies.profile import diagnose
+from ortperf.studies.result import Result
+
+# Each is a share of the time that is left when its stage begins.
+_MAKING_SHARE = 0.5
+_SCREENING_SHARE = 0.6
+_CONFIRMING_SHARE = 0.6  # The rest is for the runner-up, if the leader is not borne out.
+_MOST_CONFIRMED = 2
+_SCREENING_PRECISION = 0.03
+_SHORTEST_STAGE_S = 1.0
+
+
+def optimize(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack[OptimizeKeywords]) -> Result:
+    """Diagnoses a model, and makes and measures remedies: `optimize("m.onnx", min_cosine=0.99, output="faster.onnx")`.
+
+    `summary.best` is the Case to use: the original (0), unless a candidate was confirmed to be better.
+    """
+    return run_study(OPTIMIZE, [model], options, watcher)
+
+
+def _check_request(context: Context) -> None:
+    options = context.options.study
+    for name in options.allow:
+        if name not in REMEDIES:
+            raise unknown_name("remedy", name, [name for name, remedy in REMEDIES.items() if remedy.restriction])
+    if not find_spec("onnxslim") or not find_spec("onnxruntime"):
+        raise MissingExtra("Optimising, besides the package onnxruntime or onnxruntime-gpu,", "optimize")
+    (model,) = context.models
+    if is_ort_format(Path(model.file.path)):
+        raise UsageError("An .ort file cannot be changed. Optimise the .onnx file that it was made from.")
+    if options.output:
+        output = Path(options.output)
+        if output.suffix.lower() != ".onnx":
+            raise UsageError(f"--output names the new model, so it must end in .onnx, which {output} does not.")
+        refuse_overwriting([output], model.file.files)
+        check_writable(output)
+
+
+class _Optimiser:
+    """The Result has the original and its candidates first, and then the Cases that only helped to judge them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._steps: list[Result] = []
+
+    def _compare_with_first(self, cases: list[Case], share: float, precision: float) -> Result:
+        context = self._context
+        max_time = max(share * context.left_s, _SHORTEST_STAGE_S)
+        stopping = replace(context.options.stopping, max_time=max_time, precision=precision, stretch_to=None)
+        return context.step(cases, stopping, Study(pairs=[(0, index) for index in range(1, len(cases))]), True)
+
+    def _result(self) -> Result:
+        measurement = self._context.merge(self._steps)
+        cases = measurement.plan.cases
+        pairs = [(0, index) for index, case in enumerate(cases) if case.treatment and case.is_main]
+        pairs += [(index - 1, index) for index, case in enumerate(cases) if case.role == "confirming"]
+        self._context.study.pairs = pairs
+        return Result.of(measurement)
+
+    def _confirm(self, screened: Result) -> Result:
+        """In fresh processes, since the best of many candidates owes part of its lead to luck."""
+        result = screened
+        cases = screened.plan.cases
+        for index in ranked_candidates(screened, screened.summary)[:_MOST_CONFIRMED]:
+            if self._context.study.interrupted or result.summary.best:
+                break
+            original = replace(cases[0].with_role("unchanged"), helps=0)
+            candidate = replace(cases[index].with_role("confirming"), helps=index)
+            precision = self._context.options.stopping.precision
+            self._steps.append(self._compare_with_first([original, candidate], _CONFIRMING_SHARE, precision))
+            result = self._result()
+        return result
+
+    def run(self) -> Measurement:
+        context = self._context
+        maker = CandidateMaker(context)
+        original = maker.original()
+        diagnosis = diagnose(context, original)
+        if diagnosis.failed or context.study.interrupted:
+            return context.merge([diagnosis])
+        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
+        screening = self._compare_with_first([original, *candidates], _SCREENING_SHARE, _SCREENING_PRECISION)
+        self._steps = [screening, _helpers_of(diagnosis)]
+        result = self._confirm(self._result())
+        if result.summary.best and context.options.study.output and not context.study.interrupted:
+            _save(context, result.plan.cases[result.summary.best], maker)
+        return Measurement(plan=result.plan, replicates=result.replicates)
+
+
+def _helpers_of(diagnosis: Result) -> Result:
+    """Without the original, which is measured again beside its candidates."""
+    plan = replace(diagnosis.plan, cases=diagnosis.plan.cases[1:], groups=[], study=Study())
+    replicates = [replace(replicate, case=replicate.case - 1) for replicate in diagnosis.replicates if replicate.case]
+    return Result(plan=plan, replicates=replicates)
+
+
+def _save(context: Context, winner: Case, maker: CandidateMaker) -> None:
+    output = Path(context.options.study.output or "")
+    assert winner.treatment
+    if "int8-static" in winner.treatment.remedies:
+        copy_atomically(maker.samples_file, Path(maker.saved_samples_name))
+    save_model_as(winner.model, output)
+    context.study.written = str(output)
+
+
+def measure_study(context: Context) -> Measurement:
+    _check_request(context)
+    context.study.min_cosine = context.options.study.min_cosine
+    context.study.allow = context.options.study.allow
+    return _Optimiser(context).run()
