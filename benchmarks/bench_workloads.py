@@ -27,7 +27,7 @@ TOKENS = "input_ids"
 LARGE_OUTPUT_BYTES = 250_000_000
 
 
-def _save_sentences(folder: Path) -> Path:
+def save_sentences(folder: Path) -> Path:
     """Stretches of this project's manual, in whole words, with lengths spread evenly on a log scale."""
     tokenizer = json.loads(Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
@@ -110,7 +110,7 @@ def _large_output(folder: Path) -> Figure:
 
 
 def figures(folder: Path) -> Iterator[Figure]:
-    sentences = _save_sentences(folder)
+    sentences = save_sentences(folder)
     yield from _int8_on_sentences(folder, sentences)
     yield _large_output(folder)
     minilm = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))

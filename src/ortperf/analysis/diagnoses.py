@@ -110,7 +110,7 @@ def dequantised_weights(patient: Patient) -> str | None:
     if not patient.traits.dequantised_share or not _matters(share, patient.traits.dequantised_share):
         return None
     return (
-        "Only the weights are quantised, so every run turns them back into floats."
+        "Only the weights are quantised. Where the runtime cannot fuse them, every run turns them back into floats."
         + _stake("That takes", share)
         + _cure("Quantise dynamically, which uses integer kernels", "float-weights and int8-dynamic")
     )

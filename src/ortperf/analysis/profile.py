@@ -54,7 +54,7 @@ class _Grouping(NamedTuple):
 
     def module_of(self, node_name: str) -> str:
         """The start of a name such as /encoder/layer.0/attention/self/MatMul."""
-        parts = [part for part in node_name.split("/") if part]
+        parts = [part for part in node_name.split("/") if part and not part.endswith("Fusion")]
         parents = parts[:-1]
         if not parents:
             return "(no module)"

@@ -103,6 +103,8 @@ def _lossless(symptoms: Symptoms) -> Iterator[Chain]:
         yield ("optimised-graph",)
     if symptoms.has_attention:
         yield ("fuse-transformer",)
+    if "ZipMap" in symptoms.traits.operators:  # onnxslim loses the type of an output that is no tensor.
+        return
     yield ("simplify",)
     if symptoms.has_one_free_shape:
         yield ("fix-dims", "simplify")

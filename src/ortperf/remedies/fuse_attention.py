@@ -36,6 +36,6 @@ def fuse_attention(source: str, target: str, large: bool) -> None:
                 joined.CopyFrom(fused)
     editor.prune_graph()
     model = editor.model
-    if not any(entry.domain == "com.microsoft" for entry in model.opset_import):
+    if "com.microsoft" in {node.domain for node in model.graph.node} - {one.domain for one in model.opset_import}:
         model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, target, save_as_external_data=large, location="weights.data")

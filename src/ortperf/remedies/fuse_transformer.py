@@ -6,6 +6,6 @@ def fuse_transformer(source: str, target: str, large: bool, model_type: str) -> 
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
     model = optimize_by_fusion(onnx.load(source), model_type).model
-    if not any(entry.domain == "com.microsoft" for entry in model.opset_import):
+    if "com.microsoft" in {node.domain for node in model.graph.node} - {one.domain for one in model.opset_import}:
         model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, target, save_as_external_data=large, location="weights.data")

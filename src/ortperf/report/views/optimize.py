@@ -13,6 +13,7 @@ from ortperf.units import byte_size, duration, figure
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
+_WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
 _ERROR_CAVEAT = "The cosine is the lowest of any output against the original's. It is not accuracy on your task."
 
 
@@ -21,8 +22,9 @@ def _speed(comparison: Comparison | None) -> str:
     ratio = comparison.ratio if comparison else None
     if ratio is None:
         return ""
-    interval = f" ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})" if ratio.low and ratio.high else ""
-    return f"{1 / ratio.value:.2f}x{interval}"
+    if not ratio.low or not ratio.high or ratio.high > _WIDEST_INTERVAL * ratio.low:
+        return f"{1 / ratio.value:.2f}x (too few runs)"
+    return f"{1 / ratio.value:.2f}x ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})"
 
 
 def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
@@ -80,14 +82,18 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
         yield f"It is saved as {study.written}." if study.written else "To keep it, give --output FILE."
     else:
         yield "Keep the original: nothing that may win is clearly better. No file was written."
+        if summary.confirmation and summary.confirmation.verdict == "unclear":
+            label = summary.cases[summary.confirmation.case].label
+            yield f"{label} seemed faster, but that was not confirmed. A longer --max-time may settle it."
     yield from _fastest_ruled_out(summary)
 
 
 def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
     if operators := summary.cases[0].operators:
         yield "Time", ", ".join(f"{operator.op_type} {operator.share:.0%}" for operator in operators[:3])
-    for case in summary.cases:
-        if case.obstacle:
+    for comparison in summary.comparisons:
+        case = summary.cases[comparison.case]
+        if case.obstacle and comparison.ratio and comparison.ratio.value < 1:
             yield "Ruled out", f"{case.label}: {case.obstacle}"
     checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
     if checked:

@@ -69,13 +69,21 @@ def _node_shapes(node: NodeShare) -> str:
     return " > ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
 
 
+def _limit(node: NodeShare) -> str:
+    """Weights that are read faster than memory allows come from a cache."""
+    if node.limited_by is None or node.ceiling_share is None:
+        return ""
+    is_cached = node.limited_by == "memory" and node.ceiling_share > 1
+    return "memory, cached" if is_cached else f"{node.limited_by} {node.ceiling_share:.0%}"
+
+
 def _node_row(node: NodeShare, name_length: int) -> dict[str, str]:
     return {
         "slowest node": _end_of(node.name, name_length),
         "share": f"{node.share:.1%}",
         "GFLOP/s": _gigaflops(node.flop_per_s),
         "shapes": _node_shapes(node),
-        "limit": f"{node.limited_by} {node.ceiling_share:.0%}" if node.limited_by else "",
+        "limit": _limit(node),
         "on": node.provider,
     }
 
