@@ -43,9 +43,10 @@ clean:
 	rm -rf .venv .tools build dist src/*.egg-info src/ortperf/runtime/*.so
 
 # Needs micromamba. The slow tests that use these are skipped without them.
-.tools/installed:
+.tools/installed: Makefile
 	micromamba create -y -q -p $(CURDIR)/.tools/vulkan -c conda-forge mesa-lavapipe libvulkan-loader
 	micromamba create -y -q -p $(CURDIR)/.tools/headers -c conda-forge --no-deps onnxruntime-cpp=1.24.2
+	micromamba create -y -q -p $(CURDIR)/.tools/ci -c conda-forge actionlint git-lfs shellcheck
 	touch $@
 
 $(BIN)/python:

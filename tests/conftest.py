@@ -47,3 +47,9 @@ def vulkan(monkeypatch):
     monkeypatch.setenv("VK_ICD_FILENAMES", str(_tool("vulkan/share/vulkan/icd.d/lvp*")))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(_tool("vulkan/lib")))
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+
+
+@pytest.fixture
+def ci_tools(monkeypatch):
+    """Puts git-lfs, actionlint and shellcheck on the path."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{_tool('ci/bin')}")

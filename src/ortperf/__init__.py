@@ -11,6 +11,7 @@ _NAMES_BY_MODULE = {
     "studies.load": ["load"],
     "studies.profile": ["profile"],
     "studies.generate": ["generate"],
+    "studies.check": ["check"],
     "studies.optimize": ["optimize"],
     "studies.stream": ["stream"],
     "studies.bindings": ["bindings", "Bindings"],
@@ -45,6 +46,7 @@ _NAMES_BY_MODULE = {
         "GenerateKeywords",
         "StreamKeywords",
         "OptimizeKeywords",
+        "CheckKeywords",
         "BindingsKeywords",
         "SessionKeywords",
     ],
@@ -65,6 +67,7 @@ if TYPE_CHECKING:
     from ortperf.runtime.ports import Port as Port
     from ortperf.runtime.session import Session as Session
     from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
+    from ortperf.schema.keywords import CheckKeywords as CheckKeywords
     from ortperf.schema.keywords import CompareKeywords as CompareKeywords
     from ortperf.schema.keywords import GenerateKeywords as GenerateKeywords
     from ortperf.schema.keywords import LoadKeywords as LoadKeywords
@@ -90,6 +93,7 @@ if TYPE_CHECKING:
     from ortperf.schema.summary import Summary as Summary
     from ortperf.studies.bindings import Bindings as Bindings
     from ortperf.studies.bindings import bindings as bindings
+    from ortperf.studies.check import check as check
     from ortperf.studies.compare import compare as compare
     from ortperf.studies.generate import generate as generate
     from ortperf.studies.load import load as load

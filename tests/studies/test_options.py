@@ -26,7 +26,7 @@ from ortperf.studies.options import read_options
 from ortperf.studies.repeat import CannotRepeat, repeat_command
 from ortperf.studies.vary import combinations
 
-MODEL_PARAMETERS = {"model", "models", "watcher", "options", "return", "on_read", "on_checked", "on_progress"}
+MODEL_PARAMETERS = {"model", "models", "file", "watcher", "options", "return", "on_read", "on_checked", "on_progress"}
 
 
 def typed_keywords(function):
@@ -124,7 +124,7 @@ def test_the_recorded_command_repeats_the_study_or_says_that_it_cannot(declarati
         return
     command = next(command for command in ALL if command.name == words[1])
     parsed = command.make_context(words[1], words[2:]).params
-    parsed_model = parsed.pop("model", None) or parsed.pop("models")[0]
+    parsed_model = parsed.pop("model", None) or parsed.pop("file", None) or parsed.pop("models")[0]
     again = read_options(declaration, {key: value for key, value in parsed.items() if value not in (None, (), False)})
     assert Path(parsed_model) == Path(model)
     assert measured_by(again) == measured_by(options)

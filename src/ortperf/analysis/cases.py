@@ -164,6 +164,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
         threads=thread_counts[0] if thread_counts else None,
         inputs=case.workload.inputs,
         guessed=case.workload.guessed,
+        processes=case.traffic.processes,
         runs=run_count(rounds),
         rounds=len(rounds),
     )

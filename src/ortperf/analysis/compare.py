@@ -74,6 +74,15 @@ def _set_to_blame(by_set: SetPairs, workload: Workload) -> SetToBlame | None:
     return SetToBlame(name=name, base_s=float(base_s[worst]), case_s=float(case_s[worst]), share=share)
 
 
+def _for_each_item(ratio: Estimate | None, base: Case, case: Case) -> Estimate | None:
+    """A tuning for throughput may change the batch, and then it is the items that count."""
+    if ratio is None or not base.workload.batch or not case.workload.batch:
+        return ratio
+    factor = base.workload.batch / case.workload.batch
+    low, high = (None if bound is None else factor * bound for bound in (ratio.low, ratio.high))
+    return Estimate(value=factor * ratio.value, low=low, high=high)
+
+
 def _ratio_of(metric: Metric, source: PairedRatios | UnpairedRatios, goal: str) -> Estimate | None:
     if metric.is_once_a_round:
         return source.once_a_round(attrgetter(metric.source[0]))
@@ -103,6 +112,8 @@ def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list
             ratio = ratios_class(*sides, same_data, confidence).latency()
         else:
             ratio = _ratio_of(metric, source, plan.study.goal)
+            if metric.ratio_field == "ratio" and plan.study.goal == "throughput":
+                ratio = _for_each_item(ratio, plan.cases[found.base], plan.cases[found.case])
         if metric.ratio_field == "metrics":
             found.metrics[metric.name] = MetricRatio(ratio=ratio, verdict=_metric_verdict(metric, ratio))
         else:
@@ -181,7 +192,7 @@ def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -
 
 def _imprecise(found: Comparison, subject: str, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
     """Also sets `seconds_to_settle`."""
-    wanted = _margin_to_settle(found, ratio, plan.study.fail_above)
+    wanted = _margin_to_settle(found, ratio, plan.limit_of(found.case))
     if wanted is None:
         return None
     wanted = _SETTLING_SHARE * max(wanted, _FINEST_MARGIN)
@@ -240,7 +251,7 @@ def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replica
     summary.notes += _notes(found, base_case, other_case, case[0])
     if found.paired:
         add_output_errors(summary, found, plan, inspected(base), inspected(case))
-    if limit := plan.study.fail_above:
+    if limit := plan.limit_of(found.case):
         is_partly_checked = found.sets_checked is not None and found.sets_checked < other_case.workload.sets
         _decide_gate(found, limit, plan.study.check_outputs and is_partly_checked)
     _add_findings(summary, found, plan, base, case)
@@ -251,7 +262,7 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
     by_case = measurement.by_case()
     partnered = {index for pair in plan.study.pairs for index in pair}
     lonely = [case.label for index, case in enumerate(plan.cases) if case.is_main and index not in partnered]
-    if partnered and lonely:
+    if partnered and lonely and plan.study.kind != "check":
         summary.notes.append(f"These cases have no partner, and are not compared: {'; '.join(lonely)}.")
     for base, case in plan.study.pairs:
         found = Comparison(
@@ -260,7 +271,7 @@ def add_comparisons(measurement: Measurement, summary: Summary) -> None:
             ratio=None,
             verdict="unclear",
             paired=any(base in group and case in group for group in plan.groups),
-            gate="undecided" if plan.study.fail_above else None,
+            gate="undecided" if plan.limit_of(case) else None,
         )
         summary.comparisons.append(found)
         if summary.cases[base].status == summary.cases[case].status == "ok":

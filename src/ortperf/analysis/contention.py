@@ -32,11 +32,14 @@ def too_many_threads(case: Case, replicate: Replicate) -> str | None:
     # Each caller works too, beside the pools that all of them share.
     pool_threads = (replicate.threads or 1) - 1
     parallel_threads = (session.inter_threads or machine.physical_cores) - 1 if session.parallel else 0
-    wanted = callers + pool_threads + parallel_threads
+    processes = case.traffic.processes
+    wanted = processes * (callers + pool_threads + parallel_threads)
     usable = machine.usable_cpus
     if wanted <= usable:
         return None
-    flags = [f"--threads {max(1, usable - callers + 1)}"]
+    flags = [f"--threads {max(1, usable // processes - callers + 1)}"]
+    if processes > usable:
+        flags.append(f"--processes {usable}")
     if callers > usable:
         flags.append(f"--callers {usable}")
     if parallel_threads:

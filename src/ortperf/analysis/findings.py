@@ -110,7 +110,7 @@ def _drift_across_rounds(seen: Evidence) -> str | None:
 
 
 def _drift_within_rounds(seen: Evidence) -> str | None:
-    if seen.case.traffic.callers > 1:  # Their samples are in order of caller, and not of time.
+    if seen.case.traffic.all_callers > 1:  # Their samples are in order of caller, and not of time.
         return None
     halves = [
         np.array_split(latencies, 2) for latencies in seen.relative_latencies if len(latencies) >= _RUNS_FOR_HALVES

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.rounds import all_blocks, timed_rounds
+from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, timed_rounds
 from ortperf.analysis.samples import estimate, weighted
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective, Traffic
 from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import Estimate, Finding, Queueing, Summary
+from ortperf.schema.summary import CaseSummary, Estimate, Finding, FindingCode, Queueing, Summary
 from ortperf.stats.intervals import critical_value, standard_error
 from ortperf.stats.quantiles import Pool, Weighted, pool, quantile_interval, samples_needed
 from ortperf.units import duration, figure, percent, plural
@@ -19,6 +19,13 @@ _FULL_UTILISATION = 0.97  # From here on, a queue does not drain.
 # A stall at the very end may catch this many requests, or this share of them, without the rate being too high.
 _UNFINISHED_ALLOWED = 3
 _UNFINISHED_SHARE_ALLOWED = 0.02
+_HIGH_UTILISATION = 0.7
+# In units of the requests that fill a queue. With these, a simulation's p90 is within a quarter of its true value.
+_LEAST_FILLS_IN_ROUND = 10
+_LEAST_FILLS = 150
+_TIME_MARGIN = 1.2
+_SPIN_FACTOR = 2
+_NOTABLE_SPIN_CORES = 0.05
 _IDLE_PENALTY = 1.1  # A run at a rate must take this many times as long as one back to back to be worth a finding.
 # Each rate is tested at 99%, on one side, so that the few rates of a search together hold at about 95%.
 _Z_99 = 2.326
@@ -53,7 +60,7 @@ def _queueing(replicates: Sequence[Replicate], traffic: Traffic) -> Queueing | N
     return Queueing(
         rate_per_s=rate,
         unfinished=sum(queue.unfinished for queue in queues),
-        utilisation=rate * total_service_s / requests / traffic.callers,
+        utilisation=rate * total_service_s / requests / traffic.all_callers,
         service_s=estimate(quantile_interval(service, 0.5)) if service else None,
         waiting_s=estimate(quantile_interval(waiting, 0.5)) if waiting else None,
         mean_service_s=total_service_s / requests,
@@ -114,7 +121,7 @@ def _back_to_back_median(case: Case, plan: Plan, summary: Summary) -> Estimate |
     It is found by its traffic, since the Cases of saved results lose their roles when they are compared.
     """
     for other, other_summary in zip(plan.cases, summary.cases, strict=True):
-        if other.traffic.rate or other.traffic.callers != case.traffic.callers:
+        if other.traffic.rate or other.traffic.all_callers != case.traffic.all_callers:
             continue
         if other.model == case.model and other.session == case.session and other.has_data_of(case):
             return other_summary.latency_s.median
@@ -137,6 +144,32 @@ def _idle_penalty(queueing: Queueing, back_to_back_s: Estimate | None) -> str | 
     )
 
 
+def _idle_spin(queueing: Queueing, planned: Case, case: CaseSummary) -> str | None:
+    if case.busy_cores is None or planned.session.no_spin or (case.threads or 1) == 1:
+        return None
+    needed_cores = queueing.utilisation * planned.traffic.all_callers * (case.threads or 1)
+    if case.busy_cores.value < max(_SPIN_FACTOR * needed_cores, needed_cores + _NOTABLE_SPIN_CORES):
+        return None
+    return (
+        f"The process keeps {case.busy_cores.value:.2f} cores busy, and its runs need at most {needed_cores:.2f}. "
+        "Idle threads spin between requests. Try --no-spin."
+    )
+
+
+def _near_capacity(queueing: Queueing, case: CaseSummary) -> str | None:
+    """Each round starts with an empty queue, and a long queue changes slowly."""
+    if queueing.utilisation < _HIGH_UTILISATION:
+        return None
+    fill = requests_to_fill_queue(queueing.utilisation)
+    if case.runs / case.rounds >= _LEAST_FILLS_IN_ROUND * fill and case.runs >= _LEAST_FILLS * fill:
+        return None
+    seconds = math.ceil(_LEAST_FILLS * fill / queueing.rate_per_s * _TIME_MARGIN)
+    return (
+        f"At {percent(queueing.utilisation)} of capacity the queue had too little time to reach its usual length, "
+        f"so the waits may be far too low. Try --duration {seconds}, or plan for a lower rate."
+    )
+
+
 def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Replicate]) -> None:
     """Does nothing for a Case that ran in a closed loop."""
     planned = plan.cases[index]
@@ -148,17 +181,59 @@ def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Re
     if objective := plan.study.objective:
         case.meets_slo = False if is_overloaded or case.error else meets_objective(timed_rounds(replicates), objective)
     if is_overloaded:
-        message = _overloaded_message(case.queueing, planned.traffic.callers)
+        message = _overloaded_message(case.queueing, planned.traffic.all_callers)
         summary.findings.append(Finding(code="overloaded", message=message, case=index))
-    elif penalty := _idle_penalty(case.queueing, _back_to_back_median(planned, plan, summary)):
-        summary.findings.append(Finding(code="idle-penalty", message=penalty, case=index))
+        return
+    messages: dict[FindingCode, str | None] = {
+        "near-capacity": _near_capacity(case.queueing, case),
+        "idle-penalty": _idle_penalty(case.queueing, _back_to_back_median(planned, plan, summary)),
+        "idle-spin": _idle_spin(case.queueing, planned, case),
+    }
+    summary.findings += [Finding(code=code, message=text, case=index) for code, text in messages.items() if text]
+
+
+def _add_closed_loop(plan: Plan, summary: Summary, index: int, replicates: list[Replicate]) -> None:
+    """In a sweep, a Case that runs back to back is held to the objective too."""
+    case = summary.cases[index]
+    if plan.study.kind == "sweep" and plan.study.objective and not case.queueing:
+        case.meets_slo = False if case.error else meets_objective(timed_rounds(replicates), plan.study.objective)
+
+
+def _work_rate(case: CaseSummary) -> float:
+    """What a Case gets done in a second: its rate, or else its items or its runs."""
+    if case.queueing:
+        return case.queueing.rate_per_s
+    rate = case.items_per_s or case.throughput_per_s
+    return rate.value if rate else 0
+
+
+def batching_gain(plan: Plan, summary: Summary) -> float | None:
+    """The most items a second that a larger batch gave, over those of the smallest.
+
+    It is the highest among the settings that were measured with several batches. None if none was.
+    """
+    by_settings: dict[str, dict[int, Estimate]] = {}
+    for planned, case in zip(plan.cases, summary.cases, strict=False):
+        batch = planned.workload.batch
+        if batch and case.items_per_s and not case.queueing:
+            others = {key: value for key, value in case.settings.items() if not key.startswith("dim") or value != batch}
+            by_settings.setdefault(repr((planned.model.path, others)), {})[batch] = case.items_per_s
+    gains = [
+        max(rates[batch].value for batch in rates if batch > min(rates)) / rates[min(rates)].value
+        for rates in by_settings.values()
+        if len(rates) > 1
+    ]
+    return max(gains, default=None)
 
 
 def add_load(measurement: Measurement, summary: Summary) -> None:
     """Fills in the Cases that ran at a rate. The best one has the highest rate that is shown to meet the objective."""
     for index, replicates in enumerate(measurement.by_case()):
         _add_open_loop(measurement.plan, summary, index, replicates)
+        _add_closed_loop(measurement.plan, summary, index, replicates)
     queues = {index: case.queueing for index, case in enumerate(summary.cases) if case.queueing}
-    meeting = [index for index in queues if summary.cases[index].meets_slo]
-    summary.best = max(meeting, key=lambda index: queues[index].rate_per_s, default=None)
+    meeting = [index for index, case in enumerate(summary.cases) if case.meets_slo]
+    summary.best = max(meeting, key=lambda index: _work_rate(summary.cases[index]), default=None)
+    if measurement.plan.study.kind == "sweep":
+        summary.batching_gain = batching_gain(measurement.plan, summary)
     summary.lateness_p99_s = max(filter(None, (queue.lateness_p99_s for queue in queues.values())), default=None)

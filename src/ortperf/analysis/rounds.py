@@ -43,3 +43,8 @@ def rounds_of_part(replicates: Iterable[Replicate], part: str) -> list[Replicate
         if blocks:
             rounds.append(replace(replicate, blocks=blocks))
     return rounds
+
+
+def requests_to_fill_queue(utilisation: float) -> float:
+    """About how many requests a queue needs to forget how it began. This is its relaxation time in heavy traffic."""
+    return 1 / (1 - utilisation) ** 2

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from ortperf.analysis import decisions, findings
+from ortperf.analysis.budgets import judge_budgets
 from ortperf.analysis.cases import summarise_case
+from ortperf.analysis.chain import add_stages
 from ortperf.analysis.compare import add_comparisons
 from ortperf.analysis.diagnoses import RULES, Patient, different_fusions
 from ortperf.analysis.findings import Check, Evidence
@@ -93,7 +95,7 @@ def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
         left_out += ["drift"]
     if case.workload.generation:  # Its tail is that of its tokens.
         left_out += ["few-samples"]
-    if plan.study.objective:
+    if plan.study.objective or plan.study.kind == "check":  # These answer whether a limit is met.
         left_out += ["few-samples", "imprecise"]
     if any(index in pair for pair in plan.study.pairs):
         # A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median.
@@ -151,13 +153,17 @@ def summarise(measurement: Measurement) -> Summary:
         summary.notes.append(plan.study.cannot_repeat)
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
+    add_stages(measurement, summary)
     add_profiles(measurement, summary)
     _add_diagnoses(measurement, summary)
     judge_candidates(measurement, summary)
     decisions.choose_tuned_setting(measurement, summary)
     decisions.find_fastest_and_slowest(plan, summary)
-    if plan.study.fail_above:
-        summary.gate = decisions.overall_gate(summary, plan.study.fail_above)
+    if limit := plan.study.fail_above or max((case.fail_above or 0 for case in plan.cases), default=0):
+        summary.gate = decisions.overall_gate(summary, limit)
+    judge_budgets(plan, summary)
+    while summary.cases and plan.cases[len(summary.cases) - 1].role in ("stage", "sleeping"):
+        summary.cases.pop()
     if plan.study.interrupted:
         summary.notes.append("Interrupted: this is what had been measured by then.")
     elif plan.study.unfinished:

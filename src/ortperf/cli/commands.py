@@ -14,6 +14,7 @@ from ortperf.cli.flags import (
     Command,
     Keywords,
     command,
+    export_flag,
     model_arguments,
     output_flags,
     path_argument,
@@ -68,6 +69,8 @@ def _declared_command(
     without: Sequence[str] = (),
 ) -> Command:
     parameters = [*model_arguments(declaration), *study_flags(declaration, without), *output_flags(formats)]
+    if declaration.name in catalog.STUDIES:
+        parameters.append(export_flag())
     return command(declaration.name, declaration.help, parameters, handle)
 
 
@@ -77,7 +80,7 @@ ALL = [
     _declared_command(catalog.INPUTS, _inputs, _TEXT_FORMATS),
     _declared_command(catalog.PROVIDERS, _providers, _TEXT_FORMATS),
     _declared_command(catalog.BINDINGS, _bindings),
-    command("show", _SHOW_HELP, [path_argument("result"), *output_flags()], _show),
+    command("show", _SHOW_HELP, [path_argument("result"), *output_flags(), export_flag()], _show),
 ]
 
 

@@ -10,6 +10,7 @@ from ortperf.studies.catalog import Declaration
 
 Keywords = dict[str, object]
 
+_OUTPUT_HEADING = "Output (- is standard output)"
 FORMATS = {
     "json": "Save the whole result, which 'ortperf show' reads.",
     "csv": "Save a row for each case.",
@@ -78,6 +79,8 @@ def model_arguments(declaration: Declaration) -> list[click.Parameter]:
     match declaration.models:
         case "several":
             return [click.Argument(["models"], metavar="MODEL...", nargs=-1, required=True, type=_PATH)]
+        case "suite":
+            return [click.Argument(["file"], required=False, type=_PATH)]
         case "none":
             return []
     return [click.Argument(["model"], required=declaration.models == "one", type=_PATH)]
@@ -91,9 +94,16 @@ def output_flags(formats: Sequence[str] = tuple(FORMATS)) -> list[click.Paramete
     flags: list[click.Parameter] = []
     for name in formats:
         flag = Flag([f"--{name}"], metavar="FILE", type=click.Path(allow_dash=True, readable=False), help=FORMATS[name])
-        flag.heading = "Output (- is standard output)"
+        flag.heading = _OUTPUT_HEADING
         flags.append(flag)
     return flags
+
+
+def export_flag() -> click.Parameter:
+    text = "Save the figures for a service that tracks them: bencher=FILE or github=FILE."
+    flag = Flag(["--export"], metavar="SERVICE=FILE", multiple=True, help=text)
+    flag.heading = _OUTPUT_HEADING
+    return flag
 
 
 def command(name: str, help_text: str, parameters: list[click.Parameter], handle: Callable[[Keywords], int]) -> Command:

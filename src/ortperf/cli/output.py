@@ -4,16 +4,18 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from ortperf.cli.entry import ignore_stop_signals, silence_stdout
 from ortperf.cli.flags import FORMATS, Keywords
 from ortperf.cli.progress import Bar, ProgressDisplay
-from ortperf.errors import OrtperfError, UsageError
+from ortperf.errors import OrtperfError, UsageError, unknown_name
 from ortperf.files import check_writable, refuse_models, refuse_overwriting, write_atomically
 from ortperf.report.document import Document
 from ortperf.report.formats import terminal
+from ortperf.report.formats.exports import EXPORTS
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.image import Spec, check_plot_path, image, require_charts
 from ortperf.report.formats.markdown import to_markdown
@@ -23,11 +25,13 @@ from ortperf.report.text import print_message
 from ortperf.report.views.bindings import bindings_charts, bindings_document, discrepancies_document
 from ortperf.report.views.inputs import input_remarks, inputs_document
 from ortperf.report.views.providers import providers_document
+from ortperf.schema import parsing
 from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.result_file import as_json
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import Declaration
 from ortperf.studies.result import ExitCode, Interrupted, MeasurementError, Result
+from ortperf.studies.suite import default_file
 
 _STANDARD_OUTPUT = "-"
 
@@ -48,12 +52,24 @@ def _refuse_shared_targets(targets: Iterable[str]) -> None:
         raise UsageError("Two outputs go to the same place. Give each a file of its own.")
 
 
+def _export_targets(given: object) -> dict[str, str]:
+    try:
+        targets = parsing.pairs(parsing.text)(given)
+    except ValueError as error:
+        raise UsageError(f"--export: {error}. Write --export bencher=FILE or --export github=FILE.") from None
+    for service in targets:
+        if service not in EXPORTS:
+            raise unknown_name("export format", service, EXPORTS)
+    return targets
+
+
 class Outputs:
     """Where a command's result goes. Paths are checked at once, before anything is measured."""
 
     def __init__(self, keywords: Keywords) -> None:
         """Takes the output flags out of `keywords`."""
         targets = {name: str(keywords.pop(name)) for name in FORMATS if name in keywords}
+        targets |= _export_targets(keywords.pop("export", ()))
         _refuse_shared_targets(targets.values())
         self.files = {name: Path(target) for name, target in targets.items() if target != _STANDARD_OUTPUT}
         self.piped_format = next((name for name in targets if name not in self.files), None)
@@ -110,13 +126,17 @@ class Outputs:
         return code
 
     def write_result(self, result: Result) -> int:
-        formats = {"json": result.to_json, "csv": result.to_csv, "html": result.to_html}
+        formats: dict[str, Callable[[], str]] = {"json": result.to_json, "csv": result.to_csv, "html": result.to_html}
+        formats |= {service: partial(export, result, result.summary) for service, export in EXPORTS.items()}
         return self.write(document_for(result, result.summary), remarks(result.summary), formats, result.charts)
 
 
 def present_study(declaration: Declaration, keywords: Keywords) -> int:
     outputs = Outputs(keywords)
-    models = keywords.pop("models" if declaration.models == "several" else "model")
+    if declaration.models == "suite":
+        models = keywords.pop("file", None) or default_file()
+    else:
+        models = keywords.pop("models" if declaration.models == "several" else "model")
     if "save" in declaration.options:
         keywords["save"] = outputs.regular_json_file
     try:

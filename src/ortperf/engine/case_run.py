@@ -84,7 +84,7 @@ class CaseRun:
 
     @property
     def has_pool(self) -> bool:
-        return self.threads * self.case.traffic.callers > 1
+        return self.threads * self.case.traffic.all_callers > 1
 
     @property
     def is_single_threaded(self) -> bool:
@@ -105,7 +105,13 @@ class CaseRun:
     def start(self, start_runner: StartRunner) -> None:
         if self.case.workload.error:
             raise InputError(self.case.workload.error)
-        self.runner = start_runner(self.case, self._job.stopping.timeout)
+        timeout_s = self._job.stopping.timeout
+        if self.case.traffic.processes > 1:
+            from ortperf.engine.fleet import Fleet  # Its threads are slow to import, and the drop-in never needs them.
+
+            self.runner = Fleet(self.case, timeout_s, start_runner)
+        else:
+            self.runner = start_runner(self.case, timeout_s)
 
     def wait_until_started(self) -> None:
         started = self.live_runner.wait_until_started()
@@ -125,7 +131,7 @@ class CaseRun:
     def warm_up(self) -> None:
         """Makes the untimed runs that begin a process: its first, the largest data set, and then the warm-up."""
         stopping = self._job.stopping
-        if stopping.in_order and self.case.traffic.callers == 1:
+        if stopping.in_order and self.case.traffic.all_callers == 1:
             # As in the original tool, no pause may cool the process before its first timed run.
             self._lead_in = [run % self.rotation.set_count for run in range(1 + (stopping.warmup_runs or 0))]
             return
@@ -253,7 +259,7 @@ class CaseRun:
         elif self._job.stopping.warmup_runs is not None:
             settle_ns = min(settle_ns, 1)  # One run at most, since a profile has room for few.
         blocks = []
-        longest_ns = lengths.block_ns(self.latency_ns, self.case.traffic.callers)
+        longest_ns = lengths.block_ns(self.latency_ns, self.case.traffic.all_callers)
         while runs:
             blocks.append(self._time(self._timed_request(runs, longest_ns, settle_ns), cycle))
             runs -= blocks[-1].count

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, requests_to_fill_queue
 from ortperf.engine.jobs import Job
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
@@ -38,6 +38,7 @@ _PAIRED_WARMUP_SHARE = 1 / 80  # Less, since every turn begins with untimed runs
 _OPEN_LOOP_NS = 1_000_000_000  # The shortest round of an open loop, so that queues can form.
 _OPEN_LOOP_REQUESTS = 5  # A round also lasts long enough to expect this many requests.
 _OPEN_LOOP_ROUNDS_IN_LIMIT = 20
+_FILLS_IN_ROUND = 40
 
 
 def limit_ns(stopping: Stopping) -> int:
@@ -65,14 +66,16 @@ def runs_in_turn(
     """For each Case, the runs that fill one turn. With `same_count`, all get as many as the slowest."""
     slowest_ns = max(latencies_ns)
     turn_ns = max(_TURN_NS * (_POOL_FACTOR if has_pools else 1), slowest_ns, least_ns)
-    if any(case.traffic.callers > 1 for case in cases):
+    if any(case.traffic.all_callers > 1 for case in cases):
         turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_TURN * slowest_ns)
     if slowest_ns < COLD_CACHE_NS and any(case.workload.sets > 1 for case in cases):
         turn_ns = max(turn_ns, _LEAST_RUNS_IN_TURN_OF_SETS * slowest_ns)
     if same_count:
-        most_callers = max(case.traffic.callers for case in cases)
+        most_callers = max(case.traffic.all_callers for case in cases)
         return [turn_ns // slowest_ns * most_callers] * len(cases)
-    return [turn_ns // latency_ns * case.traffic.callers for case, latency_ns in zip(cases, latencies_ns, strict=True)]
+    return [
+        turn_ns // latency_ns * case.traffic.all_callers for case, latency_ns in zip(cases, latencies_ns, strict=True)
+    ]
 
 
 def settle_ns(latency_ns: int, has_pools: bool) -> int:
@@ -123,8 +126,11 @@ def paired_timing_ns(preparation_ns: int, cycle_ns: int) -> int:
     return int(_CYCLE_TO_PROCESS_SPREAD * math.sqrt(preparation_ns * cycle_ns))
 
 
-def open_loop_timing_ns(stopping: Stopping) -> int:
-    return limit_ns(stopping) // _OPEN_LOOP_ROUNDS_IN_LIMIT
+def open_loop_timing_ns(stopping: Stopping, rate: float, utilisation: float) -> int:
+    """A round starts with an empty queue. Near capacity that takes long to fill, so the round grows."""
+    filling_ns = int(requests_to_fill_queue(utilisation) / rate * 1e9) if utilisation < 1 else 0
+    longest_ns = limit_ns(stopping) // (ROUNDS_FOR_OWN_SPREAD + 1)
+    return max(limit_ns(stopping) // _OPEN_LOOP_ROUNDS_IN_LIMIT, min(_FILLS_IN_ROUND * filling_ns, longest_ns))
 
 
 def pass_timing_ns(stopping: Stopping, preparation_ns: int, pass_ns: int) -> int:

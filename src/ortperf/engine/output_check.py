@@ -148,6 +148,8 @@ class OutputChecker:
 
     def _steps_to_check(self, run: CaseRun) -> int:
         workload = run.case.workload
+        if workload.script and workload.script.is_chain:
+            return workload.script.steps
         if workload.script and workload.script.vocabulary:
             return _MOST_TOKENS_COMPARED if len(self._runs) > 1 and workload.generation else _TOKENS_SCREENED
         return max(_LEAST_CHUNKS, min(workload.sets, _MOST_CHUNKS))

@@ -22,14 +22,18 @@ _USABLE_MEMORY_SHARE = 0.8
 def _fit_in_memory_together(members: list[Member]) -> bool:
     if len(members) == 1:
         return True
-    needs = [member.peak_rss_bytes or _MEMORY_PER_MODEL_BYTE * member.case.size_bytes for member in members]
+    needs = [
+        member.peak_rss_bytes or _MEMORY_PER_MODEL_BYTE * member.case.size_bytes * member.case.traffic.processes
+        for member in members
+    ]
     return sum(needs) < _USABLE_MEMORY_SHARE * system.available_memory_bytes()
 
 
 def _rotation(job: Job, member: Member) -> Rotation:
     """Cases that are fed the same data all follow the first of them."""
     leader = next(other.case for other in job.members if other.case.has_data_of(member.case))
-    return Rotation(leader.workload, leader.input_options.seed, job.stopping.in_order or bool(leader.workload.script))
+    is_stream = leader.workload.script is not None and not leader.workload.script.is_chain
+    return Rotation(leader.workload, leader.input_options.seed, job.stopping.in_order or is_stream)
 
 
 def _alive(runs: list[CaseRun]) -> Iterator[CaseRun]:

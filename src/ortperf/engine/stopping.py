@@ -14,9 +14,11 @@ from ortperf.engine.jobs import Job, Member
 from ortperf.engine.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Case, Plan
+from ortperf.schema.plan import Case, Plan, Study
+from ortperf.schema.summary import PERCENTILES
 
 _RUNS_PER_CALLER = 4  # With fewer in a round, the callers would hardly overlap.
+_SAMPLE_MARGIN = 1.5  # With the bare minimum, a percentile's interval reaches to the slowest run.
 _PRECISE_CHECKS = 3  # Stopping the first time that the interval happens to be narrow would make it too narrow.
 _ROUNDS_FOR_SLOW_START = 5  # The first so many rounds tell how long a process needs to warm up.
 _WIDEST_USEFUL_RATIO = 0.15  # With a wider half-width, even a difference of 1.5 times may stay unclear.
@@ -54,6 +56,17 @@ def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
     member.process_device_bytes = max(replicate.process_device_bytes or 0 for replicate in rounds)
     member.slow_start_ns = int(median(map(slow_start_ns, rounds[:_ROUNDS_FOR_SLOW_START])))
     return member
+
+
+def _runs_needed(case: Case, study: Study) -> int:
+    """For the highest percentile that a budget or the objective names."""
+    levels = [PERCENTILES[budget.metric] for budget in case.budgets if budget.metric in PERCENTILES]
+    levels += [study.objective.level] if study.objective else []
+    if not levels:
+        return 0
+    from ortperf.stats.quantiles import samples_needed  # It needs NumPy, which the drop-in does without.
+
+    return int(_SAMPLE_MARGIN * samples_needed(max(levels)))
 
 
 def _share_of(stopping: Stopping, share: float) -> Stopping:
@@ -176,7 +189,7 @@ class GroupProgress:
         rounds = self._stopping.rounds
         if rate := members[0].case.traffic.rate:
             rounds = self._open_loop_rounds(rate, total / rate * 1e9)
-        callers = max(member.case.traffic.callers for member in members)
+        callers = max(member.case.traffic.all_callers for member in members)
         if callers > 1:
             rounds = min(rounds, total // (_RUNS_PER_CALLER * callers))
         done = max(_requests(self._replicates[member.index]) for member in members)
@@ -194,7 +207,8 @@ class GroupProgress:
     def _wants_round(self, members: list[Member]) -> bool:
         """Within the time limit, this depends on how precise the answer is, and never on what it looks like."""
         has_covered_sets = all(member.runs_done >= member.case.workload.sets for member in members)
-        if self._precise_checks >= _PRECISE_CHECKS and has_covered_sets:
+        has_samples = all(member.runs_done >= _runs_needed(member.case, self._plan.study) for member in members)
+        if self._precise_checks >= _PRECISE_CHECKS and has_covered_sets and has_samples:
             return False
         return self._left_ns + self._stretch_ns >= self._shortest_round_ns(members)
 

@@ -95,8 +95,9 @@ class RoundTimer:
 
     def _wanted_ns(self, preparation_ns: int) -> int:
         stopping, first = self._job.stopping, self._runs[0]
-        if first.case.traffic.rate:
-            return lengths.open_loop_timing_ns(stopping)
+        if rate := first.case.traffic.rate:
+            utilisation = rate * first.latency_ns / 1e9 / first.case.traffic.all_callers
+            return lengths.open_loop_timing_ns(stopping, rate, utilisation)
         if len(self._runs) == 1:
             wanted_ns = lengths.lone_timing_ns(stopping, preparation_ns)
         else:
@@ -137,7 +138,7 @@ class RoundTimer:
         self._on_block(run.replicate.case, run.time_arrivals(quota.runs, duration_ns))
 
     def _time_alone(self, run: CaseRun, quota: Quota) -> None:
-        callers = run.case.traffic.callers
+        callers = run.case.traffic.all_callers
         while not run.timed_runs or not self._is_met(quota, run.latency_ns):
             duration_ns = lengths.block_ns(run.latency_ns, callers)
             if (left_ns := self._left_ns(quota)) is not None:
@@ -165,7 +166,7 @@ class RoundTimer:
         for run, count in zip(runs, self._turn_counts(runs), strict=True):
             settle_ns = self._settle_ns(run)
             cycle_ns += math.ceil(settle_ns / run.latency_ns) * run.latency_ns
-            cycle_ns += count * run.latency_ns // run.case.traffic.callers
+            cycle_ns += count * run.latency_ns // run.case.traffic.all_callers
         return cycle_ns
 
     def _slowest_ns(self) -> int:

@@ -153,6 +153,7 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
         dims=choice.sizes,
         dim_reasons={key: choice.reasons.get(key, "") for key in choice.sizes},
         batch=None if batch_key is None else choice.sizes[batch_key],
+        batch_key=batch_key,
         doubts=_doubts(solution, values, options.free_size),
         generated=len(generator.missing) == len(generator.ports),
     )

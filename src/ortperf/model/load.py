@@ -77,6 +77,11 @@ def _external_sizes(model: pb.ModelProto, path: Path) -> dict[str, int]:
     return sizes
 
 
+def external_names(model: pb.ModelProto, path: Path) -> list[str]:
+    """Relative to the model's folder, which none of them leaves."""
+    return sorted(_external_sizes(model, path))
+
+
 def _own_folders(path: Path) -> list[Path]:
     """Where the runtime allows external data. The model may be a link into a store, whose files then count too."""
     return [path.parent.resolve(), path.resolve().parent]
@@ -181,11 +186,11 @@ def read_model(source: Source, path: Path) -> Model:
         proto = pb.ModelProto() if is_ort_format(path) else read_model_proto(path)
         external_sizes = _external_sizes(proto, path)
         _check_external_files(path, external_sizes)
-        external_names = sorted(external_sizes)
-        if not all(_lies_in(folder / name, _own_folders(path)) for name in external_names):
-            path = hub.gather_files(path, external_names)
+        data_names = sorted(external_sizes)
+        if not all(_lies_in(folder / name, _own_folders(path)) for name in data_names):
+            path = hub.gather_files(path, data_names)
             changed_ns = path.stat().st_ctime_ns
-        external_stats = [(path.parent / name).stat() for name in external_names]
+        external_stats = [(path.parent / name).stat() for name in data_names]
         file = ModelFile(
             source=os.fspath(source),
             path=str(path),
@@ -193,8 +198,8 @@ def read_model(source: Source, path: Path) -> Model:
             changed_ns=[changed_ns, *(stat.st_ctime_ns for stat in external_stats)],
             score_outputs=score_outputs(proto.graph),
             traits=read_traits(proto),
-            external_files=external_names,
-            external_sha256=[sha256_of(path.parent / name) for name in external_names],
+            external_files=data_names,
+            external_sha256=[sha256_of(path.parent / name) for name in data_names],
             commit=_checked_out_commit(folder),
             sha256=digest.result(),
         )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
+from ortperf.report.budgets import budget_sentences
 from ortperf.report.document import Document, Remark, Table
 from ortperf.report.formats.image import Spec
 from ortperf.report.phrases import dateline, listing
@@ -41,6 +42,8 @@ def _view_of(measurement: Measurement) -> View:
 
 def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
     document = _view_of(measurement).document(measurement, summary, roomy)
+    if measurement.plan.study.kind != "check":  # Its table holds them.
+        document.conclusions[:0] = budget_sentences(summary)
     document.dateline = dateline(summary)
     return document
 

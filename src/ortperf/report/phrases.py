@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ortperf.report.document import Fact
 from ortperf.schema.measurement import Machine, Measurement
 from ortperf.schema.metrics import Unit
+from ortperf.schema.options import Objective
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Device, Estimate, Summary
 from ortperf.units import byte_size, duration, families, figure, margin, plural, shape_range_text, shape_text
@@ -113,6 +114,8 @@ def _runtime(planned: Case, case: CaseSummary, with_nodes: bool) -> str:
     parts = [f"ONNX Runtime {case.runtime_version}", plural(case.threads or 0, "thread")]
     if planned.traffic.callers > 1:
         parts.append(f"{planned.traffic.callers} callers")
+    if planned.traffic.processes > 1:
+        parts.append(f"in each of {planned.traffic.processes} processes")
     if with_nodes:
         parts += [f"{plural(count, 'node')} on {provider}" for provider, count in case.nodes_by_provider.items()]
     return ", ".join(parts)
@@ -173,3 +176,10 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
     }
     common = {name: texts.pop() for name, texts in texts_by_name.items() if len(texts) == 1}
     return [(name, text) for name, text in common.items() if text] + _device_facts(measurement, summary)
+
+
+def objective_outcome(case: CaseSummary, objective: Objective) -> str:
+    """Whether a Case meets the objective or, if that is not known, why not."""
+    if case.meets_slo is not None:
+        return "yes" if case.meets_slo else "no"
+    return "too few requests" if case.latency_s[objective.percentile] is None else "not shown"

@@ -36,6 +36,7 @@ class Player:
     first_tokens: Tally
     later_tokens: Tally
     most_steps: int
+    times_steps: bool
     def __init__(
         self,
         api: Api,

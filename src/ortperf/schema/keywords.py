@@ -95,7 +95,28 @@ class BindingsKeywords(InputKeywords, RuntimeKeywords, TimeLimitKeywords, total=
     """The keywords of `bindings`."""
 
 
-class StudyKeywords(InputKeywords, SessionKeywords, TimeLimitKeywords, total=False):
+class ExclusiveKeywords(TypedDict, total=False):
+    exclusive: bool | None
+    """Wait until no other exclusive command is measuring on this machine."""
+
+
+class ProcessKeywords(TypedDict, total=False):
+    processes: int | None
+    """Processes that serve together, each with its own session."""
+
+
+class CheckKeywords(ExclusiveKeywords, TimeLimitKeywords, total=False):
+    """The keywords of `check`."""
+
+    against: str | None
+    """Also compare each model with its version at this git revision."""
+    fail_above: Share | None
+    """The limit for that comparison, in the benchmarks that give none."""
+
+
+class StudyKeywords(InputKeywords, SessionKeywords, TimeLimitKeywords, ExclusiveKeywords, total=False):
+    budgets: str | Sequence[str] | None
+    """Limits such as "p99<20ms". `exit_code` is 3 if one is shown to be missed, and 5 if that is undecided."""
     """The keywords that every study takes."""
 
     fix_dims: bool | None
@@ -138,9 +159,11 @@ class EnergyKeywords(TypedDict, total=False):
     """Also measure the joules of a run on an NVIDIA GPU, and its idle power."""
 
 
-class RunKeywords(MeasuringKeywords, EnergyKeywords, total=False):
+class RunKeywords(MeasuringKeywords, EnergyKeywords, ProcessKeywords, total=False):
     """The keywords of `run`."""
 
+    then: PathLike | Sequence[PathLike] | None
+    """Other models that the same process calls next."""
     compile_to: PathLike | None
     """Compile to this context model first, and measure that."""
     compile_embed: bool | None
@@ -183,7 +206,12 @@ class StreamKeywords(CompareKeywords, StateKeywords, total=False):
     """The time that one chunk advances, such as "32ms"."""
 
 
-class SweepKeywords(MeasuringKeywords, total=False):
+class ObjectiveKeywords(TypedDict, total=False):
+    slo: str | Objective | None
+    """A latency objective to meet, such as "p99<20ms"."""
+
+
+class SweepKeywords(MeasuringKeywords, ProcessKeywords, ObjectiveKeywords, total=False):
     """The keywords of `sweep`."""
 
     rate: float | None
@@ -192,16 +220,11 @@ class SweepKeywords(MeasuringKeywords, total=False):
     """How requests are spaced."""
 
 
-class ObjectiveKeywords(TypedDict, total=False):
-    slo: str | Objective | None
-    """A latency objective to meet, such as "p99<20ms"."""
-
-
-class LoadKeywords(SweepKeywords, ObjectiveKeywords, total=False):
+class LoadKeywords(SweepKeywords, total=False):
     """The keywords of `load`."""
 
 
-class TuneKeywords(MeasuringKeywords, ObjectiveKeywords, total=False):
+class TuneKeywords(MeasuringKeywords, ProcessKeywords, ObjectiveKeywords, total=False):
     """The keywords of `tune`."""
 
     goal: Goal | None

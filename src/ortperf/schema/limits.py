@@ -2,6 +2,7 @@
 
 THREADS = 1024
 CALLERS = 1024
+PROCESSES = 256
 SLOWEST_RATE, RATE = 0.001, 1_000_000
 # In an open loop, whose schedule is counted before it starts.
 REQUESTS = 10**9

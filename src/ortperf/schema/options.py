@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Struct
 
 from ortperf.schema import limits, parsing
+from ortperf.schema.budgets import Budget, read_budget
 from ortperf.schema.declaration import Option
 from ortperf.units import duration, percentile_name
 
@@ -241,6 +242,10 @@ class Traffic(Struct, kw_only=True):
     """Who calls the session, and when. Without a rate, each caller runs back to back."""
 
     callers: Annotated[int, Option("Threads that call one session at once.", "N", parsing.whole(1, limits.CALLERS))] = 1
+    processes: Annotated[
+        int,
+        Option("Processes that serve together, each with its own session.", "N", parsing.whole(1, limits.PROCESSES)),
+    ] = 1
     rate: Annotated[
         float | None, Option("Requests that arrive each second, whether or not a caller is free.", "R", parsing.rate)
     ] = None
@@ -248,6 +253,10 @@ class Traffic(Struct, kw_only=True):
         ArrivalKind,
         Option("How requests are spaced: poisson or even.", "KIND", parsing.choice(*get_args(ArrivalKind))),
     ] = "poisson"
+
+    @property
+    def all_callers(self) -> int:
+        return self.callers * self.processes
 
 
 class Stopping(Struct, kw_only=True):
@@ -311,6 +320,26 @@ class StudyOptions(Struct, kw_only=True):
             write=parsing.share_word,
             heading="Checking",
         ),
+    ] = None
+    budgets: Annotated[
+        list[Budget],
+        Option(
+            "A limit, such as p99<20ms. Exit 3 if one is shown to be missed, and 5 if that is undecided.",
+            "LIMIT",
+            parsing.several(read_budget),
+            flag="budget",
+            repeats=True,
+            write=lambda budget: budget.text,
+            heading="Checking",
+        ),
+    ] = []
+    exclusive: Annotated[bool, Option("Wait until no other exclusive command is measuring on this machine.")] = False
+    then: Annotated[
+        list[str],
+        Option("Another model that the same process calls next.", "MODEL", parsing.several(parsing.text), repeats=True),
+    ] = []
+    against: Annotated[
+        str | None, Option("Also compare each model with its version at this git revision.", "REF", parsing.text)
     ] = None
     output: Annotated[str | None, Option("Save the winner as this .onnx file.", "FILE", parsing.text)] = None
     min_cosine: Annotated[

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ortperf.schema.budgets import Budget
 from ortperf.schema.guesses import OtherGuess, SizeSource, guess_message
 from ortperf.schema.options import (
     Goal,
@@ -20,7 +21,7 @@ from ortperf.schema.options import (
 from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 Setting = bool | int | float | str
-StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream", "optimize"]
+StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream", "optimize", "check"]
 Role = Literal[
     "measured",  # What the user asked about.
     "back-to-back",  # A load test's reference.
@@ -36,6 +37,8 @@ Role = Literal[
     "bandwidth",
     "unchanged",  # The two sides of an optimisation's confirmation.
     "confirming",
+    "stage",  # A model of a chain, by itself.
+    "sleeping",  # A chain whose idle threads do not spin.
 ]
 # The roles whose Cases are a study's answer. The others are only steps toward it.
 _MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "default", "challenger")
@@ -112,6 +115,7 @@ class Workload(Struct, kw_only=True):
     guessed: dict[str, int] = {}  # The sizes that nothing prescribed, apart from the batch.
     other_guess: OtherGuess | None = None
     batch: int | None = None  # The items in one run, where a free dimension counts them.
+    batch_key: str | None = None  # That dimension.
     doubts: list[str] = []  # Reasons to think that these inputs skip the model's real work.
     error: str | None = None  # Why the Case cannot be measured.
     data_id: str = ""  # Equal for Cases that are fed the same data.
@@ -142,6 +146,8 @@ class Workload(Struct, kw_only=True):
         """Empty for a lone set that was generated. A script's outputs are checked step by step."""
         if self.script and self.script.is_generation:
             return f"step {data_set + 1}"
+        if self.script and self.script.is_chain:
+            return ""
         if self.script and self.sets == 1:
             return f"chunk {data_set + 1}"
         if data_set < len(self.set_names) and self.set_names[data_set]:
@@ -163,6 +169,9 @@ class Case(Struct, kw_only=True):
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
     measures_energy: bool = False
+    budgets: list[Budget] = []
+    fail_above: float | None = None  # In a suite, where each benchmark has a limit of its own.
+    standing: str = ""  # In a suite: how its model stands to the git revision, such as "is new since main".
     treatment: Treatment | None = None  # Of a candidate in an optimisation.
     machine: str | None = None  # On a cluster.
     role: Role = "measured"
@@ -252,6 +261,10 @@ class Plan(Struct, kw_only=True):
     def index_of(self, role: Role) -> int | None:
         """The first Case with that role."""
         return next((index for index, case in enumerate(self.cases) if case.role == role), None)
+
+    def limit_of(self, case: int) -> float | None:
+        """How much slower than its base a Case may be."""
+        return self.cases[case].fail_above or self.study.fail_above
 
     def requires_check(self, case: int) -> bool:
         """Whether the exit code depends on a Case's outputs."""

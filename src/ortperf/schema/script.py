@@ -45,6 +45,7 @@ class Script(Struct, kw_only=True):
     in_place: dict[str, Buffer] = {}  # The slots that one buffer serves, as both input and output.
     token_table: str | None = None  # None for a model that takes no tokens.
     greedy: bool = False  # Each step's top token goes into that table's next column.
+    is_chain: bool = False  # Each phase is another model on its own inputs, and is timed apart too.
     vocabulary: int = 0  # The length of a row of logits.
 
     @property

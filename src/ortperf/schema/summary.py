@@ -61,6 +61,8 @@ FindingCode = Literal[
     # Load tests.
     "overloaded",
     "idle-penalty",
+    "idle-spin",
+    "near-capacity",
     # Profiles.
     "profile-overhead",
     "denormals",
@@ -239,6 +241,14 @@ class Device(Record, kw_only=True):
     energy_per_token_j: float | None = None
 
 
+class Stage(Record, kw_only=True):
+    """One of the models that are called in turn. Both times are medians."""
+
+    label: str
+    alone_s: Estimate | None
+    together_s: Estimate | None
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
@@ -267,6 +277,8 @@ class CaseSummary(Record, kw_only=True):
     generation: Generation | None = None
     stream: Stream | None = None
     device: Device | None = None
+    processes: int = 1
+    stages: list[Stage] = []
     state: dict[str, str] = {}  # The input that each output feeds.
     queueing: Queueing | None = None
     meets_slo: bool | None = None  # None also where it seems to, but that is not shown.
@@ -357,6 +369,13 @@ class GateResult(Record, kw_only=True):
     reason: str
 
 
+class BudgetResult(Record, kw_only=True):
+    case: int
+    budget: str  # As it was given.
+    outcome: GateOutcome
+    figure: Estimate | None = None
+
+
 class Finding(Record, kw_only=True):
     code: FindingCode
     message: str
@@ -367,11 +386,13 @@ class Summary(Record, kw_only=True):
     cases: list[CaseSummary]
     comparisons: list[Comparison] = []
     gate: GateResult | None = None
+    budgets: list[BudgetResult] = []
     best: int | None = None  # The Case to use, in a tuning, an optimisation or a load test with an objective.
     confirmation: Comparison | None = None  # In an optimisation: the last candidate that was measured again.
     best_reason: TuningReason | None = None  # In a tuning.
     fastest: int | None = None  # By median latency, where two main Cases or more have one.
     slowest: int | None = None
+    batching_gain: float | None = None  # In a sweep: items a second at the best batch, over those at the smallest.
     lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
     findings: list[Finding] = []
     notes: list[str] = []

@@ -59,6 +59,8 @@ def run_study(
     sources = _listed(models)
     _check_usage(declaration, sources, options)
     with Context(options, sources, watcher, output_files) as context:
+        if options.study.exclusive:
+            context.wait_for_machine()
         study = context.study
         study.kind = cast(StudyKind, declaration.name)
         study.goal = options.study.goal

@@ -109,6 +109,7 @@ def case_or_failure(preparer: Preparer, spec: CaseSpec) -> Case:
             input_options=spec.options.inputs,
             session=spec.options.session,
             traffic=spec.options.traffic,
+            budgets=spec.options.study.budgets,
             workload=Workload(error=str(error)),
         )
     case.settings = spec.settings

@@ -17,7 +17,7 @@ class Declaration(NamedTuple):
     name: str
     help: str
     options: tuple[str, ...]  # The fields that it takes, in the order in which help shows them.
-    models: Literal["one", "several", "optional", "none"] = "one"
+    models: Literal["one", "several", "optional", "none", "suite"] = "one"
     defaults: Mapping[str, object] = {}  # By field, where they are not the fields' own.
     default_texts: Mapping[str, str] = {}  # For help, where a default depends on other options.
     # Other options are ignored with a note. These would change what is measured, so they are errors.
@@ -32,7 +32,11 @@ def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, 
 
 
 _OPEN_LOOP = ("rate", "arrivals")
-_CLOSED_LOOP = _fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=_OPEN_LOOP)
+_GATES = ("budgets", "exclusive")
+_CLOSED_LOOP = (
+    *_fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=(*_OPEN_LOOP, "processes")),
+    *_GATES,
+)
 
 RUN = Declaration(
     name="run",
@@ -44,7 +48,7 @@ RUN = Declaration(
     Example:
       ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
     """,
-    options=(*_CLOSED_LOOP, "energy", *_fields(Compilation)),
+    options=("then", *_CLOSED_LOOP, "processes", "energy", *_fields(Compilation)),
     refused=("rate",),
 )
 
@@ -64,7 +68,7 @@ COMPARE = Declaration(
     models="several",
     defaults={"precision": 0.005},
     default_texts={"precision": "0.5%, or a third of --fail-above"},
-    refused=("rate",),
+    refused=("rate", "processes"),
 )
 
 SWEEP = Declaration(
@@ -75,7 +79,7 @@ SWEEP = Declaration(
     Example:
       ortperf sweep model.onnx --vary dim.batch=1,8,64 --vary threads=1,2 --plot sweep.png
     """,
-    options=("vary", *_CLOSED_LOOP, *_OPEN_LOOP, "save", "resume", "cluster"),
+    options=("vary", *_CLOSED_LOOP, "processes", *_OPEN_LOOP, "slo", "save", "resume", "cluster"),
     models="several",
     defaults={"max_time": 3.0},
     default_texts={"max_time": "3 for each case"},
@@ -92,7 +96,7 @@ TUNE = Declaration(
     Example:
       ortperf tune model.onnx --goal throughput --slo "p99<20ms"
     """,
-    options=("goal", "cluster", "vary", *_CLOSED_LOOP, "slo"),
+    options=("goal", "cluster", "vary", *_CLOSED_LOOP, "processes", "slo"),
     defaults={"max_time": 60.0, "precision": 0.01, "atol": 1e-3, "rtol": 1e-3},
     refused=("rate",),
     tolerates_failures=True,
@@ -108,7 +112,7 @@ LOAD = Declaration(
       ortperf load model.onnx --rate 50 --callers 2
       ortperf load model.onnx --slo "p99<20ms" --plot load.png
     """,
-    options=(*_OPEN_LOOP, "slo", "vary", *_CLOSED_LOOP),
+    options=(*_OPEN_LOOP, "slo", "vary", *_CLOSED_LOOP, "processes"),
     default_texts={"max_time": "10, or 60 to find a rate"},
 )
 
@@ -131,9 +135,10 @@ PROFILE = Declaration(
         "prompt",
         "state",
         *_fields(InputOptions, SessionOptions, Stopping, Tolerance, without=("precision",)),
+        *_GATES,
     ),
     models="several",
-    refused=("rate", "callers"),
+    refused=("rate", "processes", "callers"),
 )
 
 GENERATE = Declaration(
@@ -151,7 +156,7 @@ GENERATE = Declaration(
     models="several",
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
-    refused=("rate",),
+    refused=("rate", "processes"),
     stretched_limit_s=40.0,  # With the proof and the output check, that is about a minute.
 )
 
@@ -167,7 +172,7 @@ OPTIMIZE = Declaration(
     """,
     options=("output", "min_cosine", "allow", "prompt", "tokens", "state", *_CLOSED_LOOP),
     defaults={"max_time": 100.0},
-    refused=("rate",),
+    refused=("rate", "processes"),
     tolerates_failures=True,
     stretched_limit_s=100.0,
 )
@@ -182,11 +187,27 @@ STREAM = Declaration(
     """,
     options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above"),
     models="several",
-    refused=("rate",),
+    refused=("rate", "processes"),
 )
 
 # The studies that return a Result, by name.
-STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE)}
+CHECK = Declaration(
+    name="check",
+    help="""Run the benchmarks in ortperf.toml, and hold each to its budgets.
+
+    FILE is the suite: by default ortperf.toml, or [tool.ortperf] in pyproject.toml.
+
+    \b
+    Example:
+      ortperf check --against origin/main --markdown comment.md
+    """,
+    options=("against", "fail_above", "max_time", "exclusive"),
+    models="suite",
+    defaults={"exclusive": True},
+    default_texts={"max_time": "each benchmark's own", "fail_above": "each benchmark's own"},
+)
+
+STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE, CHECK)}
 
 INPUTS = Declaration(
     name="inputs",

@@ -22,6 +22,7 @@ from ortperf.model.load import Model
 from ortperf.schema.measurement import Machine, Measurement, Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Plan, Study
+from ortperf.studies.exclusive import machine_to_ourselves
 from ortperf.studies.options import Options
 from ortperf.studies.preparation import Preparer
 from ortperf.studies.vary import varied_machines
@@ -106,6 +107,11 @@ class Context:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def wait_for_machine(self) -> None:
+        """It is then ours until the study ends. No time limit counts the wait."""
+        with self.preparer.off_the_clock():
+            self._cleanup.enter_context(machine_to_ourselves())
 
     @cached_property
     def models(self) -> list[Model]:

@@ -44,7 +44,7 @@ def read_decoder(context: Context, source: object) -> Decoder:
     if not isinstance(source, str | os.PathLike):
         return Decoder(context.preparer.model(source, options.session), None, None, options.sequence.state)
     name = os.fsdecode(source)
-    with context.preparer.downloading():
+    with context.preparer.off_the_clock():
         folder, files = locate_decoder(name)
     step, first, encoder = (context.preparer.model(folder / file, options.session) if file else None for file in files)
     assert step

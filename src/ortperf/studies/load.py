@@ -19,7 +19,7 @@ from ortperf.studies.catalog import LOAD
 from ortperf.studies.context import Context
 from ortperf.studies.result import Result
 
-_BACK_TO_BACK_SHARE = 0.25  # Of the time limit, at a given rate.
+_BACK_TO_BACK_SHARE = 0.1  # Of the time limit, at a given rate.
 
 _SEARCH_LIMIT_S = 60.0
 _CAPACITY_SHARE = 0.1  # Of the search's time, for finding the throughput back to back.
@@ -44,7 +44,7 @@ def _back_to_back(case: Case) -> Case:
     settings = {key: value for key, value in case.settings.items() if key not in ("rate", "arrivals")}
     label = " ".join([*(f"{key}={value}" for key, value in settings.items()), "back to back"])
     traffic = replace(case.traffic, rate=None, arrivals="poisson")
-    return replace(case.with_role("back-to-back"), label=label, settings=settings, traffic=traffic)
+    return replace(case.with_role("back-to-back"), label=label, settings=settings, traffic=traffic, budgets=[])
 
 
 def _at_rate(case: Case, rate: float) -> Case:
@@ -58,8 +58,9 @@ def _plan_at_rates(context: Context) -> Plan:
         served = [_at_rate(served[0], options.traffic.rate)]
     references = list({case.label: case for case in map(_back_to_back, served)}.values())
     plan = context.plan(served + references)
-    plan.time_shares = [(1 - _BACK_TO_BACK_SHARE) / len(served)] * len(served)
-    plan.time_shares += [_BACK_TO_BACK_SHARE / len(references)] * len(references)
+    # A limit that the user gave is for all the rates together. The default is for each.
+    rate_share = (1 - _BACK_TO_BACK_SHARE) / len(served) if "max_time" in options.given else 1 - _BACK_TO_BACK_SHARE
+    plan.time_shares = [rate_share] * len(served) + [_BACK_TO_BACK_SHARE / len(references)] * len(references)
     return plan
 
 

@@ -23,6 +23,12 @@ from ortperf.studies.catalog import STUDIES, Declaration
 
 _REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
+_COMMANDS_WITH_FIGURE = {
+    "first_token": ("generate", "optimize"),
+    "tokens_per_s": ("generate", "optimize"),
+    "real_time_factor": ("stream", "generate"),
+}
+
 
 class Options(Struct, kw_only=True):
     """All of a user's options, by group."""
@@ -99,6 +105,16 @@ def _check_stopping(stopping: Stopping, rate: float | None) -> None:
         raise UsageError(f"--rate {rate:g} brings no request in that time. {advice}")
 
 
+def _check_budgets(declaration: Declaration, options: Options) -> None:
+    """A budget on a figure that the study cannot give would stay undecided for ever."""
+    for budget in options.study.budgets:
+        commands = _COMMANDS_WITH_FIGURE.get(budget.name, (declaration.name,))
+        if declaration.name not in commands:
+            raise UsageError(f"The budget {budget.text} needs 'ortperf {commands[0]}'.")
+        if budget.name == "device_memory" and not {"provider", "devices"} & {*options.given, *options.study.vary}:
+            raise UsageError(f"The budget {budget.text} needs a --provider that has a device.")
+
+
 def read_options(declaration: Declaration, given: Mapping[str, object]) -> Options:
     """Checks a study's keywords, and fills in its defaults."""
     options = Options(arrays=_arrays_in(given.get("inputs")))
@@ -112,4 +128,5 @@ def read_options(declaration: Declaration, given: Mapping[str, object]) -> Optio
     if "max_time" not in options.given:
         options.stopping.stretch_to = declaration.stretched_limit_s
     _check_stopping(options.stopping, options.traffic.rate)
+    _check_budgets(declaration, options)
     return options

@@ -93,7 +93,7 @@ class Preparer:
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
 
     @contextlib.contextmanager
-    def downloading(self) -> Iterator[None]:
+    def off_the_clock(self) -> Iterator[None]:
         before_s = time.monotonic()
         yield
         self.uncounted_s += time.monotonic() - before_s
@@ -114,7 +114,7 @@ class Preparer:
         """`source` is a path, a ModelProto or its bytes."""
         if isinstance(source, str | os.PathLike):
             name = os.fsdecode(source)
-            with self.downloading():
+            with self.off_the_clock():
                 path = locate_model(name)
         else:
             name = _IN_MEMORY_NAME
@@ -131,7 +131,7 @@ class Preparer:
     def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
         runs_here = not options.study.cluster
         if runs_here:
-            with self.downloading():
+            with self.off_the_clock():
                 find_library(options.session.runtime)
         session, notes = resolve_options(options.session, runs_here)
         return Case(
@@ -142,6 +142,7 @@ class Preparer:
             session=session,
             traffic=options.traffic,
             tolerance=options.tolerance,
+            budgets=options.study.budgets,
             measures_energy=options.study.energy,
             workload=Workload(notes=[*model.notes, *notes]),
         )

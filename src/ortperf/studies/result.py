@@ -5,18 +5,19 @@ import os
 import shlex
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from ortperf.analysis.summary import summarise
-from ortperf.errors import MissingExtra, OrtperfError, ResultFileError
+from ortperf.errors import MissingExtra, OrtperfError, ResultFileError, unknown_name
 from ortperf.files import refuse_overwriting, write_atomically
 from ortperf.report.formats import image, rows
+from ortperf.report.formats.exports import EXPORTS
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.layout import appendix, document_for, remarks
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Summary
+from ortperf.schema.summary import GateOutcome, Summary
 from ortperf.studies.catalog import STUDIES
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class ExitCode:
     INTERRUPTED = 130
 
 
+_WORST_FIRST: tuple[GateOutcome, ...] = ("fail", "undecided")
 _EXIT_CODE_OF_GATE = {"pass": ExitCode.DONE, "fail": ExitCode.GATE_FAILED, "undecided": ExitCode.GATE_UNDECIDED}
 
 
@@ -75,6 +77,12 @@ class Result(Measurement, kw_only=True, dict=True):
     def to_csv(self) -> str:
         """A row for each Case, or for each operator type of a profile."""
         return rows.to_csv(rows.result_rows(self.summary))
+
+    def export(self, service: Literal["bencher", "github"]) -> str:
+        """JSON for Bencher, or for github-action-benchmark's customSmallerIsBetter."""
+        if service not in EXPORTS:
+            raise unknown_name("export format", service, EXPORTS)
+        return EXPORTS[service](self, self.summary)
 
     def to_markdown(self) -> str:
         return to_markdown(document_for(self, self.summary), remarks(self.summary))
@@ -137,7 +145,18 @@ class Result(Measurement, kw_only=True, dict=True):
         cases = zip(self.plan.cases, self.summary.cases, strict=False)  # A profile's helpers have no summary.
         if any(planned.is_main and case.outputs == "differ" for planned, case in cases):
             return ExitCode.OUTPUTS_DIFFER
-        return _EXIT_CODE_OF_GATE[self.summary.gate.outcome] if self.summary.gate else ExitCode.DONE
+        outcomes = {budget.outcome for budget in self.summary.budgets}
+        if self.summary.gate:
+            outcomes.add(self.summary.gate.outcome)
+        return next((_EXIT_CODE_OF_GATE[worst] for worst in _WORST_FIRST if worst in outcomes), ExitCode.DONE)
+
+    def check(self) -> None:
+        """Raises AssertionError unless the command would exit with 0. For tests: `run(m, budgets=...).check()`."""
+        __tracebackhide__ = True  # So that pytest shows the caller's line.
+        if self.exit_code:
+            document = document_for(self, self.summary)
+            problems = [f"{tag}: {text}" for tag, text in remarks(self.summary) if tag != "note"]
+            raise AssertionError("\n".join([*document.conclusions, *problems]))
 
     def __repr__(self) -> str:
         document = document_for(self, self.summary)

@@ -8,6 +8,7 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import RUN
+from ortperf.studies.chain import chain_plan
 from ortperf.studies.context import Context
 from ortperf.studies.guess_cost import add_guess_cost
 from ortperf.studies.preparation import compile_case
@@ -24,6 +25,8 @@ def run(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack
 
 
 def _plan(context: Context) -> Plan:
+    if context.options.study.then:
+        return chain_plan(context)
     (model,) = context.models
     case = context.preparer.case(model, context.options, model.file.source)
     compile_case(case, context.options.compilation, context.options.stopping.timeout)

@@ -10,6 +10,7 @@ from ortperf.analysis.load import meets_objective
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine.measure import Watcher
 from ortperf.errors import UsageError
+from ortperf.inputs.dimensions import BATCH_ALIAS
 from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping
@@ -59,13 +60,25 @@ def _cost(time: float, point: Point) -> float:
     return math.log(time) + _COST_OF_A_CHANGE * changes_in(point)
 
 
+def _batch_key(context: Context) -> str | None:
+    """The dimension that a tuning for throughput may vary. Test data and whole shapes fix it."""
+    options = context.options
+    if options.study.goal != "throughput" or options.inputs.shapes:
+        return None
+    workload = context.preparer.case(context.models[0], options, "").workload
+    has_items = workload.generated or options.inputs.inputs or options.arrays is not None
+    if workload.batch_key is None or workload.batch != 1 or not has_items:
+        return None
+    return BATCH_ALIAS if workload.batch_key.endswith("]") else workload.batch_key
+
+
 class _Tuner:
     def __init__(self, context: Context) -> None:
         self.steps: list[Result] = []
         self._context = context
         self._stopping = context.options.stopping
         self._model = context.models[0]
-        self._space = Space(context.options, context.machine)
+        self._space = Space(context.options, context.machine, _batch_key(context))
         self._costs: dict[Point, float] = {}
 
     def run(self) -> None:
@@ -96,7 +109,8 @@ class _Tuner:
         if case.error or not case.latency_s.median or not case.throughput_per_s:
             return math.inf
         is_for_throughput = self._context.study.goal == "throughput"
-        cost = _cost(1 / case.throughput_per_s.value if is_for_throughput else case.latency_s.median.value, point)
+        items_per_s = case.items_per_s or case.throughput_per_s
+        cost = _cost(1 / items_per_s.value if is_for_throughput else case.latency_s.median.value, point)
         return cost if self._is_allowed(result, index) else cost + _COST_OF_BEING_RULED_OUT
 
     def _try(self, points: list[Point]) -> None:

@@ -7,6 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from ortperf.errors import UsageError
+from ortperf.inputs.dimensions import BATCH_ALIAS
 from ortperf.runtime.providers import CAPTURE_OPTIONS, device_memory_name, short_name
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Setting
@@ -29,6 +30,7 @@ _DEVICE_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "webgpu": {"preferredLayout": ("NHWC", "NCHW")},
 }
+_BATCHES = (1, 4, 16, 64)
 _LEAST_TRIALS = 2
 _LEAST_DEVICE_TRIALS = 3
 _PROVIDER_OPTION = "provider-option"
@@ -74,6 +76,7 @@ def _usual_values(options: Options, machine: Machine, providers: list[str]) -> d
         values |= {"threads": _thread_counts(machine.usable_cpus), "opt-level": ["all", "extended", "basic"]}
     if options.study.goal == "throughput":
         values["callers"] = _thread_counts(machine.usable_cpus)
+        values["processes"] = _thread_counts(machine.usable_cpus)
     if has_cpu:
         values |= dict.fromkeys(_SWITCHES, (False, True))
     values["provider"] = providers
@@ -83,11 +86,18 @@ def _usual_values(options: Options, machine: Machine, providers: list[str]) -> d
     return values
 
 
-def _axes_to_search(options: Options, machine: Machine) -> list[Axis]:
+def _axes_to_search(options: Options, machine: Machine, batch_key: str | None) -> list[Axis]:
     """What the user has set stays as it is, and --vary replaces or adds an axis."""
     asked = varied_axes(options.study.vary)
-    if any(axis.group == "inputs" or axis.option.field in ("rate", "arrivals") for axis in asked):
-        raise UsageError("Tuning varies settings, not the work itself. To vary inputs or rates, sweep.")
+    batch_names = (batch_key, BATCH_ALIAS) if batch_key else ()
+    varies_batch = [axis.option.field == "dims" and axis.entry in batch_names for axis in asked]
+    for axis, is_batch in zip(asked, varies_batch, strict=True):
+        if (axis.group == "inputs" and not is_batch) or axis.option.field in ("rate", "arrivals"):
+            raise UsageError(
+                "Tuning varies settings, and for throughput also the batch. To vary other inputs or rates, sweep."
+            )
+    is_batch_free = batch_key and not any(varies_batch) and not set(batch_names) & set(options.inputs.dims)
+    batches = varied_axes({f"dim.{batch_key}": _BATCHES}) if is_batch_free else []
     fixed_fields = {*options.given, *(axis.option.field for axis in asked)}
     fixed_entries = {*options.session.provider_options, *(axis.entry for axis in asked)}
     usual = varied_axes(_usual_values(options, machine, _providers_to_search(options, asked, fixed_fields)))
@@ -95,28 +105,33 @@ def _axes_to_search(options: Options, machine: Machine) -> list[Axis]:
     def is_free(axis: Axis) -> bool:
         return axis.entry not in fixed_entries if axis.entry else axis.option.field not in fixed_fields
 
-    return asked + [axis for axis in usual if is_free(axis) and len(axis.values) > 1]
+    return asked + batches + [axis for axis in usual if is_free(axis) and len(axis.values) > 1]
 
 
 def _matters_on(provider: str, axis: Axis) -> bool:
     """For an axis that the user did not ask for. The CPU's settings do next to nothing on a device."""
+    if axis.group == "inputs":
+        return True
     if axis.entry:
         return axis.entry in _device_options(provider)
-    if axis.key in ("provider", "callers"):
+    if axis.key in ("provider", "callers", "processes"):
         return True
     return bool(device_memory_name(provider)) == (axis.key == "io-binding")
 
 
 class Space:
-    def __init__(self, options: Options, machine: Machine) -> None:
+    def __init__(self, options: Options, machine: Machine, batch_key: str | None = None) -> None:
+        """`batch_key` names the dimension of the batch, if that may be varied."""
         self._options = options
         self._axes: list[Axis] = []  # Each has its default as its first value.
         self._allowed: list[list[int]] = []  # The indexes to search. The user may have left the default out.
-        for axis in _axes_to_search(options, machine):
+        for axis in _axes_to_search(options, machine, batch_key):
             default = axis.value_in(options)
             if axis.key == "threads" and default is None:
                 default = min(machine.usable_cpus, machine.physical_cores)
-            if axis.entry and axis.key not in options.study.vary:
+            if axis.group == "inputs":
+                default = default or 1
+            elif axis.entry and axis.key not in options.study.vary:
                 default = axis.values[0]
             values = [default, *(value for value in axis.values if value != default)]
             self._axes.append(axis._replace(values=values))
@@ -185,16 +200,16 @@ class Space:
         return list(map(self._relevant, undone))
 
     def _callers_on_fewest_threads(self, start: Point) -> list[Point]:
-        """More callers and fewer threads only pay off together."""
+        """More callers or processes, and fewer threads, only pay off together."""
         keys = [axis.key for axis in self._axes]
-        if "callers" not in keys or "threads" not in keys:
+        if "threads" not in keys:
             return []
-        callers_axis = keys.index("callers")
         threads_axis = keys.index("threads")
         counts = self._axes[threads_axis].values
         fewest = min(self._allowed[threads_axis], key=lambda index: int(as_setting(counts[index])))
         start = _with(start, threads_axis, fewest)
-        return [_with(start, callers_axis, index) for index in reversed(self._allowed[callers_axis])]
+        axes = [keys.index(key) for key in ("callers", "processes") if key in keys]
+        return [_with(start, axis, index) for axis in axes for index in reversed(self._allowed[axis])]
 
     def _first_points(self) -> list[Point]:
         """Each provider as it comes, and then each change to it by itself. A device's few changes come first."""

@@ -113,6 +113,7 @@ class Callers:
         """`scripts` has one for each caller, or is empty if a timed unit is one run."""
         api = session.api
         self.scripts = scripts
+        self._is_chain = bool(request.script and request.script["is_chain"])
         if scripts:  # They feed themselves.
             data_sets = [{} for _ in data_sets]
         inputs = [
@@ -175,6 +176,7 @@ class Callers:
 
     def _prepare_players(self, request: Time) -> None:
         for index, script in enumerate(self.scripts):
+            script.player.times_steps = self._is_chain
             script.player.most_steps = request.most_steps or _ALL_STEPS
             script.player.first_tokens = Tally(request.capacity, request.first_run + index)
             script.player.later_tokens = Tally(request.capacity, request.first_run + index)
@@ -182,13 +184,13 @@ class Callers:
     def _parts(self) -> dict[str, BlockFields]:
         tallies_by_part = {
             "first_token": [script.player.first_tokens for script in self.scripts],
-            "token": [script.player.later_tokens for script in self.scripts],
+            "stage" if self._is_chain else "token": [script.player.later_tokens for script in self.scripts],
         }
         parts = {}
         for name, tallies in tallies_by_part.items():
             if any(tally.count for tally in tallies):
                 busy_ns = sum(tally.total_ns for tally in tallies)
-                parts[name] = _block(tallies, busy_ns, cpu_ns=0, names_sets=name == "token")
+                parts[name] = _block(tallies, busy_ns, cpu_ns=0, names_sets=name != "first_token")
         return parts
 
     def _run_together(self, work: Work, callers: int) -> int:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
 _RATES_IN_CONCLUSION = 4
-_MEETS_WORDS = {True: "yes", False: "no", None: "not shown"}
 
 
 def _latency_metrics(objective: Objective | None) -> list[Metric]:
@@ -32,9 +31,13 @@ def _objective_sentence(objective: Objective, summary: Summary) -> str:
     if summary.best is not None:
         return f"Of the rates tried, the highest shown to meet {objective} is {summary.cases[summary.best].label}."
     sentence = f"No rate tried was shown to meet {objective}."
+    closed_loops = [case.latency_s for case in summary.cases if not case.queueing]
+    tails = [latency[objective.percentile] or latency.median for latency in closed_loops]
+    if any(tail and tail.value > objective.limit_s for tail in tails):
+        return f"{sentence} Even with no queue a run is too slow: try 'ortperf optimize', or a looser objective."
     if any(case.queueing and case.meets_slo is None for case in summary.cases):
-        sentence += " Some seem to: raise --max-time."
-    return sentence
+        return f"{sentence} Some seem to: raise --max-time."
+    return f"{sentence} Try a lower --rate, more --processes or --callers, or a looser objective."
 
 
 def _rate_sentence(case: CaseSummary) -> str:
@@ -64,10 +67,11 @@ def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
         row[metric.label] = phrases.value(metric.of(case), duration)
     queueing = case.queueing
     return row | {
-        "mean wait": duration(queueing.mean_waiting_s) if queueing else "-",
-        "mean service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
+        "wait": duration(queueing.mean_waiting_s) if queueing else "-",
+        "service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
         "unfinished": f"{queueing.unfinished:,}" if queueing else "-",
-        "meets": _MEETS_WORDS[case.meets_slo] if queueing and objective else "-",
+        "cores": phrases.value(case.busy_cores, "{:.2f}".format),
+        "meets": phrases.objective_outcome(case, objective) if queueing and objective else "-",
     }
 
 
@@ -86,7 +90,11 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         f"Load on {subject.model.source}",
         conclusions=_conclusions(plan, summary),
         tables=[Table.of([_row(case, plan.study.objective) for case in summary.cases])],
-        facts=[("Arrivals", arrivals), *phrases.setting_facts(measurement, summary)],
+        facts=[
+            ("Arrivals", arrivals),
+            ("Terms", "wait and service are means; cores is the CPU in use"),
+            *phrases.setting_facts(measurement, summary),
+        ],
     )
 
 

@@ -47,6 +47,18 @@ def _metric_table(case: CaseSummary) -> Table:
     return Table(["", "value", "95% interval"], rows)
 
 
+def _stage_table(case: CaseSummary) -> list[Table]:
+    rows = [
+        {
+            "stage": stage.label,
+            "alone": phrases.with_error(stage.alone_s, duration),
+            "together": phrases.with_error(stage.together_s, duration),
+        }
+        for stage in case.stages
+    ]
+    return [Table.of(rows)] if rows else []
+
+
 def _memory(case: CaseSummary) -> str:
     sizes = [f"{phrases.value(METRICS[name].of(case), byte_size)} {when}" for name, when in _MEMORY_MOMENTS.items()]
     text = ", ".join(sizes)
@@ -102,7 +114,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return Document(
         case.label,
         conclusions=[_conclusion(case)],
-        tables=[_metric_table(case), *size_table(case), *slowest_sets_table(case)],
+        tables=[_metric_table(case), *_stage_table(case), *size_table(case), *slowest_sets_table(case)],
         histogram=_sparkline(case),
         facts=[*_case_facts(case), *setting_facts],
     )

@@ -37,7 +37,8 @@ _COST_METRICS = ("busy_cores", "cpu_per_run_s")
 
 def flags(case: Case) -> str:
     """The Case's settings as ortperf's flags."""
-    return shlex.join([*as_flags(case.session), *as_flags(case.traffic)]) or "(none)"
+    sizes = [word for key, size in case.input_options.dims.items() for word in ("--dim", f"{key}={size}")]
+    return shlex.join([*as_flags(case.session), *as_flags(case.traffic), *sizes]) or "(none)"
 
 
 def _option_statements(session: SessionOptions) -> Iterator[str]:
@@ -93,6 +94,10 @@ def python_snippet(case: Case) -> str:
     lines += _session_statements(case.session, case.model.path)
     if case.session.io_binding:
         lines.append("# Bind inputs and outputs with session.io_binding(), and call session.run_with_iobinding.")
+    if case.traffic.processes > 1:
+        lines.append(f"# Do this in each of {case.traffic.processes} processes.")
+    if (case.workload.batch or 1) > 1:
+        lines.append(f"# Give each run a batch of {case.workload.batch}.")
     if case.traffic.callers > 1:
         lines.append(f"# Call session.run from {case.traffic.callers} threads.")
     return "\n".join(lines)
@@ -127,7 +132,11 @@ def _advice(study: Study, summary: Summary, challenger: int) -> str:
         case "challenger-faster":
             comparison = summary.comparison_of(challenger)
             assert comparison and comparison.ratio
-            measure = ", in runs a second" if study.goal == "throughput" else ""
+            measure = (
+                f", in {'items' if summary.cases[challenger].items_per_s else 'runs'} a second"
+                if study.goal == "throughput"
+                else ""
+            )
             return f"Use {label}: it is {change(comparison.ratio)} than the default{measure}."
         case "default-unusable" if study.objective:
             return f"Use {label}: the default does not meet {study.objective}."

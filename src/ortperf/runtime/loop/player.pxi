@@ -99,6 +99,7 @@ cdef class Player:
 
     cdef object api
     cdef list owners  # The memory that the structures point into.
+    cdef public bint times_steps  # Each step then goes into `later_tokens`, under its number.
     cdef public Tally first_tokens, later_tokens
     cdef public size_t most_steps  # A unit ends early after this many.
 
@@ -306,6 +307,9 @@ cdef class Player:
                     self.later_tokens.add(clock.end_ns - token_start_ns, tokens)
                 token_start_ns = clock.end_ns
                 tokens += 1
+            elif self.times_steps:
+                self.later_tokens.add(clock.end_ns - token_start_ns, index)
+                token_start_ns = clock.end_ns
         return NULL
 
     def step(self, size_t index):

@@ -1,0 +1,40 @@
+name: ortperf check
+description: Hold ONNX models to their budgets, and compare each with its version on the base branch.
+
+inputs:
+  file:
+    description: The suite. By default ortperf.toml, or pyproject.toml.
+    default: ""
+  against:
+    description: The revision to compare with. By default the base of the pull request, if there is one.
+    default: ${{ github.event.pull_request.base.sha }}
+  extras:
+    description: The extras of ortperf to install.
+    default: cpu,data,hub
+  fail-if-undecided:
+    description: Whether a limit that was neither shown to be met nor missed fails the job.
+    default: "false"
+  report:
+    description: The Markdown file to write. It is also added to the job's summary.
+    default: ortperf.md
+
+outputs:
+  exit-code:
+    description: What ortperf check exited with.
+    value: ${{ steps.check.outputs.exit-code }}
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env:
+        EXTRAS: ${{ inputs.extras }}
+      run: python -m pip install --quiet "${GITHUB_ACTION_PATH}[$EXTRAS]"
+    - id: check
+      shell: bash
+      env:
+        SUITE: ${{ inputs.file }}
+        AGAINST: ${{ inputs.against }}
+        FAIL_IF_UNDECIDED: ${{ inputs.fail-if-undecided }}
+        REPORT: ${{ inputs.report }}
+      run: bash "$GITHUB_ACTION_PATH/.github/check.sh"

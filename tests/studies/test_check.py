@@ -1,0 +1,145 @@
+"""Suites, earlier revisions from git, and the action that runs them in CI."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import zoo
+from driving import BIN, ortperf
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import ortperf as library
+from ortperf.studies.suite import read_suite
+
+ROOT = Path(__file__).parents[2]
+EXTERNAL = {"save_as_external_data": True, "location": "weights.bin"}
+
+
+def git(folder, *words):
+    identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+    return subprocess.run(["git", "-C", folder, *identity, *words], check=True, capture_output=True, text=True).stdout
+
+
+def suite(*entries, table="benchmark"):
+    return "".join(f"[[{table}]]\nthreads = 1\n{entry}\n" for entry in entries)
+
+
+def test_a_suite_goes_on_past_a_failure_and_gives_one_table(tmp_path):
+    zoo.save(zoo.add("N"), tmp_path / "models" / "add.onnx")
+    entries = [
+        'model = "gone.onnx"',
+        'name = "a|b"\nmodel = "models/add.onnx"\nruns = 20\nDim = { N = 3 }\nbudgets = ["median<1s", "file_size<1B"]',
+    ]
+    (tmp_path / "pyproject.toml").write_text("[project]\n" + suite(*entries, table="tool.ortperf.benchmark"))
+    done = ortperf("check", "--markdown", "-", "--json", "r.json", cwd=tmp_path, code=1)
+    assert "Failed: gone." in done.stdout
+    assert r"Over a limit: a\|b" in done.stdout
+    assert "gone.onnx does not exist" in done.stderr
+    summary = library.Result.load(tmp_path / "r.json").summary
+    assert [(budget.case, budget.outcome) for budget in summary.budgets] == [(1, "pass"), (1, "fail")]
+    assert summary.cases[1].inputs["X"].shape == [3]
+
+
+def test_the_whole_file_is_checked_before_anything_is_measured(tmp_path):
+    entries = [
+        'model = "a.onnx"\nbugdets = []',
+        'model = "b.onnx"\nbudgets = ["p90<3"]',
+        'name = "c"\ncommand = "tune"',
+    ]
+    (tmp_path / "s.toml").write_text(suite(*entries))
+    with pytest.raises(library.UsageError, match=r"(?s)Did you mean 'budgets'.*with a unit.*no command 'tune'"):
+        library.check(tmp_path / "s.toml")
+
+
+KEYS = st.sampled_from(["name", "model", "command", "dims", "budgets", "fail_above", "threads", "then", "rate", "vary"])
+VALUES = st.sampled_from(
+    ['"m.onnx"', '"load"', "3", "-1.5", "true", "[]", '["p90<1s"]', "[[1]]", "{ a = 1 }", '""', "2020-01-01"]
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.dictionaries(KEYS, VALUES, max_size=4), st.sampled_from(["[[benchmark]]", "[benchmark]", "benchmark = 1", ""])
+)
+def test_any_suite_is_read_or_refused(tmp_path, entry, heading):
+    lines = [heading, *(f"{key} = {value}" for key, value in ({"model": '"m.onnx"'} | entry).items())]
+    (tmp_path / "s.toml").write_text("\r\n".join(lines), "utf-8-sig")
+    try:
+        (benchmark,) = read_suite(tmp_path / "s.toml")
+    except library.UsageError as error:
+        assert "s.toml" in str(error)
+    else:
+        assert Path(benchmark.model).is_absolute()
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """Of its three models, the working tree has one much slower, one as it was, and one that is new."""
+    folder = tmp_path / "repository"
+
+    def make(*tracked_by_lfs):
+        zoo.save(zoo.chain(4), folder / "models" / "slowed.onnx", **EXTERNAL)
+        zoo.save(zoo.add(), folder / "kept.onnx")
+        names = "models/slowed.onnx", "kept.onnx", "added.onnx"
+        (folder / "ortperf.toml").write_text(
+            suite(*(f'model = "{name}"\nruns = 100\nfail_above = "5%"' for name in names))
+        )
+        git(folder, "init", "-b", "main")
+        if tracked_by_lfs:
+            git(folder, "lfs", "install", "--local")
+            git(folder, "lfs", "track", *tracked_by_lfs)
+        git(folder, "add", ".")
+        git(folder, "commit", "-m", "First")
+        (folder / "models" / "weights.bin").unlink()
+        zoo.save(zoo.chain(24), folder / "models" / "slowed.onnx", **EXTERNAL)
+        zoo.save(zoo.add(), folder / "added.onnx")
+        return folder
+
+    return make
+
+
+def test_models_are_compared_with_their_version_in_git(repository):
+    folder = repository()
+    before = git(folder, "status", "--porcelain")
+    result = library.check(folder / "ortperf.toml", against="main")
+    assert (result.exit_code, git(folder, "status", "--porcelain")) == (3, before)
+    assert [case.label for case in result.summary.cases] == ["slowed at main", "slowed", "kept", "added"]
+    assert all(text in result.to_markdown() for text in ("is unchanged since main", "is new since main"))
+    assert "at main" not in result.export("bencher")
+    with pytest.raises(AssertionError, match=r"Over a limit: slowed\."):
+        result.check()
+    with pytest.raises(library.UsageError, match="no revision '--output=x'"):
+        library.check(folder / "ortperf.toml", against="--output=x")
+
+
+@pytest.mark.slow
+def test_the_action_works_in_a_shallow_clone_of_pointers(ci_tools, repository, tmp_path):
+    origin = repository("*.onnx", "*.bin")
+    git(origin, "switch", "-c", "slower")
+    git(origin, "add", ".")
+    git(origin, "commit", "-m", "Second")
+    clone = tmp_path / "clone"
+    git(tmp_path, "-c", "filter.lfs.smudge=", "-c", "filter.lfs.process=", "clone", "--depth=1", origin.as_uri(), clone)
+    assert (clone / "kept.onnx").read_bytes().startswith(b"version https://git-lfs")
+    files = {
+        "GITHUB_OUTPUT": tmp_path / "output",
+        "GITHUB_STEP_SUMMARY": tmp_path / "summary",
+        "REPORT": tmp_path / "r.md",
+    }
+    inputs = {
+        "SUITE": "",
+        "AGAINST": "main",
+        "FAIL_IF_UNDECIDED": "false",
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+    }
+    done = subprocess.run(["bash", ROOT / ".github/check.sh"], cwd=clone, env=os.environ | files | inputs)
+    assert (done.returncode, files["GITHUB_OUTPUT"].read_text()) == (3, "exit-code=3\n")
+    assert "Over a limit: slowed." in files["GITHUB_STEP_SUMMARY"].read_text()
+
+
+@pytest.mark.slow
+def test_the_workflows_and_their_script_pass_lint(ci_tools):
+    assert subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*.yml")], cwd=ROOT).returncode == 0
+    assert subprocess.run(["shellcheck", ROOT / ".github/check.sh"]).returncode == 0
