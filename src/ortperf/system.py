@@ -11,7 +11,9 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, Protocol
+    from typing import Any, Protocol
+
+    from filelock import BaseFileLock
 
     class Process(Protocol):
         pid: int
@@ -30,6 +32,8 @@ else:
 _PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
 
+_SHARED_FOLDER = "/tmp"  # Not TMPDIR, which may differ between processes.
+_ANYONE_MAY_LOCK = 0o666
 _FILE_CACHE_COUNTS = ("active_file", "inactive_file")
 _PIPE_POLL_S = 0.002  # Windows cannot wait for a pipe with a timeout.
 _WINDOWS_CPU_FEATURES = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}  # The PF_ constants.
@@ -163,24 +167,14 @@ def set_suspended(process: Process, suspended: bool) -> None:
         process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
 
 
-def lock_exclusively(path: str) -> IO[bytes]:
-    """Waits for a lock that all of a machine's processes share. Closing the returned file, or dying, gives it up."""
-    mode = "rb" if os.path.exists(path) else "ab"  # Another user may own the file, and reading it is enough.
-    file = open(path, mode)  # noqa: SIM115 - the caller closes it.
-    if sys.platform == "win32":
-        import msvcrt
+def machine_lock(name: str) -> BaseFileLock:
+    """A lock that all of a machine's processes share. The system frees that of a process which dies."""
+    import tempfile
 
-        while True:
-            try:
-                msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-                break
-            except OSError:
-                continue  # It gives up every ten seconds.
-    else:
-        import fcntl
+    from filelock import FileLock
 
-        fcntl.flock(file, fcntl.LOCK_EX)
-    return file
+    folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else tempfile.gettempdir()
+    return FileLock(os.path.join(folder, name), mode=_ANYONE_MAY_LOCK)
 
 
 def allowed_cpus() -> list[int]:

@@ -72,7 +72,7 @@ def test_a_new_row_reaches_the_outputs_of_a_run(with_compile_time):
     result = with_compile_time(World(lambda worker: MS).measure(runs=50), 70 * MS)
     assert json.loads(result.to_json())["summary"]["cases"][0]["compile_s"]["value"] == pytest.approx(0.07)
     (row,) = csv_rows(result)
-    assert list(row)[-3:] == ["compile_s", "compile_s_low", "compile_s_high"]
+    assert list(row)[-5:] == ["compile_s", "compile_s_low", "compile_s_high", "date", "commit"]
     assert float(row["compile_s"]) == pytest.approx(0.07)
     assert "| compile time | 70.0 ms |" in result.to_markdown()
 

@@ -1,5 +1,7 @@
 """Sizing a service: several processes, models in turn, batches, and queues near capacity."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 import zoo
@@ -87,7 +89,7 @@ def long_p90_s(service_s, rate):
     return service_s + np.quantile(totals - np.minimum.accumulate(np.minimum(totals, 0)), 0.9)
 
 
-@pytest.mark.parametrize(("service_ms", "max_time", "is_flagged"), [(0.4, 16, False), (10, 10, True)])
+@pytest.mark.parametrize(("service_ms", "max_time", "is_flagged"), [(0.4, 120, False), (10, 10, True)])
 def test_near_capacity_the_tail_is_right_or_flagged(service_ms, max_time, is_flagged):
     rate = 900 / service_ms
     expected_s = long_p90_s(service_ms / 1000, rate)
@@ -101,6 +103,17 @@ def test_near_capacity_the_tail_is_right_or_flagged(service_ms, max_time, is_fla
         )
         assert bool(codes(summary) & {"near-capacity", "overloaded"}) == is_flagged
         assert is_flagged or summary.cases[0].latency_s.p90.value == pytest.approx(expected_s, rel=0.25)
+
+
+def test_near_capacity_a_machine_whose_speed_wanders_is_flagged():
+    def at_rate(case):
+        case.traffic.rate = 9000
+
+    rng = np.random.default_rng(0)
+    speeds = defaultdict(lambda: rng.uniform(0.92, 1.06))
+    summary = World(lambda worker: speeds[worker] * MS / 10).measure(adapt=at_rate, max_time=10).summary
+    (message,) = [finding.message for finding in summary.findings if finding.code == "near-capacity"]
+    assert "p90 may be anywhere" in message
 
 
 def test_a_pool_that_spins_between_requests_is_named():

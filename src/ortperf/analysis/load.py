@@ -24,6 +24,7 @@ _HIGH_UTILISATION = 0.7
 _LEAST_FILLS_IN_ROUND = 10
 _LEAST_FILLS = 150
 _TIME_MARGIN = 1.2
+_WIDEST_TAIL_ERROR = 0.25
 _SPIN_FACTOR = 2
 _NOTABLE_SPIN_CORES = 0.05
 _IDLE_PENALTY = 1.1  # A run at a rate must take this many times as long as one back to back to be worth a finding.
@@ -156,13 +157,24 @@ def _idle_spin(queueing: Queueing, planned: Case, case: CaseSummary) -> str | No
     )
 
 
+def _unsteady_tail(queueing: Queueing, p90: Estimate | None) -> str | None:
+    """Near capacity, a small change in the machine's speed makes a large one in the waits."""
+    if p90 is None or p90.low is None or p90.high is None or (p90.half_width or 0) <= _WIDEST_TAIL_ERROR:
+        return None
+    return (
+        f"At {percent(queueing.utilisation)} of capacity a small change in speed makes a large one in the waits: "
+        f"p90 may be anywhere from {duration(p90.low)} to {duration(p90.high)}. "
+        "Plan for a lower rate, or try a longer --max-time."
+    )
+
+
 def _near_capacity(queueing: Queueing, case: CaseSummary) -> str | None:
     """Each round starts with an empty queue, and a long queue changes slowly."""
     if queueing.utilisation < _HIGH_UTILISATION:
         return None
     fill = requests_to_fill_queue(queueing.utilisation)
     if case.runs / case.rounds >= _LEAST_FILLS_IN_ROUND * fill and case.runs >= _LEAST_FILLS * fill:
-        return None
+        return _unsteady_tail(queueing, case.latency_s.p90)
     seconds = math.ceil(_LEAST_FILLS * fill / queueing.rate_per_s * _TIME_MARGIN)
     return (
         f"At {percent(queueing.utilisation)} of capacity the queue had too little time to reach its usual length, "

@@ -110,8 +110,7 @@ def stop_rounds(client_id: str) -> None:
 
 def run_here(job: Job, bundles: dict[str, Bundle], client_id: str) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
-    lock_path = os.path.join(tempfile.gettempdir(), "ortperf-round.lock")
-    with system.lock_exclusively(lock_path):
+    with system.machine_lock("ortperf-round.lock"):
         local_paths = {path: _unpack(bundle) for path, bundle in bundles.items()}
         for member in job.members:
             member.case = member.case.relocated(local_paths)
