@@ -37,6 +37,7 @@ def test_each_extreme_is_over_all_sets_and_names_its_place(tmp_path):
     result = library.compare(exact, rough, inputs=folder, runs=4)
     found = result.summary.comparisons[0]
     assert (found.max_abs_error, found.max_rel_error, found.cosine) == pytest.approx((5, 2, 0.5**0.5))
+    assert found.max_scaled_error == 1  # In the third set.
     places = {name: (place.output, place.data_set) for name, place in found.error_places.items()}
     assert places == {
         "max_abs_error": ("y", "0001.npz"),

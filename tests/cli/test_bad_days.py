@@ -77,6 +77,7 @@ def test_bad_external_data_is_named(tmp_path):
         assert "outside its own folder" in refusal()
 
 
+@pytest.mark.slow
 def test_weights_over_2_gb_are_not_read_to_inspect_the_graph(tmp_path):
     graph = zoo.parse("(int64[n] i) => (float[n, 1000] y) { y = Gather(t, i) }")
     table = graph.graph.initializer.add(name="t", data_type=1, dims=[800_000, 1000], data_location=1)

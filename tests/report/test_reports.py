@@ -12,6 +12,14 @@ from driving import ortperf
 import ortperf as library
 
 HOSTILE = '=1+1 </svg><script>alert("x")</script> [red]|`a` \x1b[2J\\'
+# The tables that need scrolling, and the texts of a chart that leave the screen.
+CLIPPED = """() => [
+    ...[...document.querySelectorAll(".scroll")].filter(box => box.scrollWidth > box.clientWidth),
+    ...[...document.querySelectorAll("svg text")].filter(text => {
+        const box = text.getBoundingClientRect();
+        return box.width && (box.left < 0 || box.right > innerWidth);
+    }),
+].map(element => element.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +60,13 @@ def browser():
     [
         "run M --runs 300",
         "compare M M --runs 100",
+        "compare M M --vary threads=1,2 --runs 100",
         "run M --inputs SETS --runs 60",
         "compare M M --inputs SETS --runs 60",
         "sweep M --vary dim.n=1,64 --vary threads=1,2 --runs 4",
         "tune M --max-time 3 --provider cpu",
         "load M --rate 200 --duration 1",
+        "load M --slo p90<1s --max-time 2",
         "profile M --runs 6",
         "profile M M --runs 6",
         "bindings --max-time 0.2",
@@ -67,7 +77,7 @@ def test_each_page_in_a_browser(browser, model, tmp_path, line):
     sets = zoo.save_npz_sets(tmp_path / "sets", [{"arr_0": zoo.floats(rows, 64)} for rows in range(1, 21)])
     ortperf(*({"M": model, "SETS": sets}.get(word, word) for word in line.split()), "--html", file)
     assert file.stat().st_size < 2e6
-    for width, scheme in ((1100, "light"), (375, "dark")):
+    for width, scheme in ((1200, "light"), (400, "dark")):
         page, troubles = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda found, troubles=troubles: troubles.append(found))
@@ -77,6 +87,7 @@ def test_each_page_in_a_browser(browser, model, tmp_path, line):
         page.goto(file.as_uri())
         assert page.locator("svg:visible .role-mark > *").count() > 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(CLIPPED) == []
         assert page.locator("script, i").count() == 0
         assert not troubles
         page.close()

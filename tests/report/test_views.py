@@ -1,17 +1,21 @@
 """Each study has a view of its own, and only drawing a chart imports Altair."""
 
+import re
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
+from xml.etree import ElementTree
 
 import pytest
 from fakes import MS, World
 
 from ortperf import Result
+from ortperf.report.document import Document, Table
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
+from ortperf.schema.budgets import read_budget
 from ortperf.schema.plan import StudyKind
 from ortperf.schema.summary import CaseSummary, Finding, Summary
 
@@ -53,15 +57,89 @@ def test_a_run_with_every_percentile_fits_one_screen():
     assert len(text.splitlines()) <= 24
 
 
-def test_many_remarks_of_one_kind_are_counted_and_failures_come_last():
+def test_a_kind_of_finding_takes_one_line_and_failures_come_last():
     cases = [CaseSummary(label=label, status="ok") for label in "abcde"]
     cases[0].error = "It broke."
     findings = [Finding(code="drift", message=f"Drift {index}.", case=index) for index in range(5)]
     findings += [Finding(code="imprecise", message="Wide.", case=index) for index in range(4)]
     assert remarks(Summary(cases=cases, findings=findings)) == [
-        ("drift", "[a] Drift 0."),
-        ("drift", "[b] Drift 1."),
-        ("drift", "And 3 more like these, which --json lists."),
+        ("drift", "[a] Drift 0. Likewise for b; c; d; and 1 more."),
         ("imprecise", "[a; b; c; and 1 more] Wide."),
         ("error", "[a] It broke."),
     ]
+
+
+def swept(latency_ns, settings):
+    """A sweep on the simulated machine. The latency is a function of a Case's settings."""
+
+    def adapt(case):
+        case.settings = settings[int(case.label)]
+        case.label = " ".join(f"{key}={value}" for key, value in case.settings.items())
+
+    world = World(lambda worker: latency_ns(**worker.case.settings))
+    measured = world.measure(labels=[str(number) for number in range(len(settings))], adapt=adapt, runs=10)
+    measured.plan.study.kind = "sweep"
+    measured.plan.study.pairs = []
+    return Result(plan=measured.plan, replicates=measured.replicates)
+
+
+GRID = [{"size": size, "ways": ways} for size in (1024, 4096) for ways in (1, 2)]
+
+
+def test_a_sweep_names_its_best_case_and_the_setting_that_matters_most():
+    result = swept(lambda size, ways: size * 1000 / ways, GRID)
+    document = document_for(result, result.summary)
+    assert document.conclusions == [
+        "size=1024 ways=2 has the lowest median, 512 us.",
+        "size matters most: it changes the median by a factor of 4.00.",
+    ]
+    assert [row[:2] for row in document.tables[0].rows] == [["1024", "1"], ["1024", "2"], ["4096", "1"], ["4096", "2"]]
+    assert re.findall(r">(1,024|4,096)</text>", result.to_html())[:2] == ["1,024", "4,096"]
+
+
+def test_a_sweep_does_not_crown_one_of_equals():
+    result = swept(lambda size, ways: MS, GRID)
+    (conclusion,) = document_for(result, result.summary).conclusions
+    assert conclusion.endswith("3 other cases may be as fast.")
+
+
+def test_control_characters_in_a_swept_name_leave_the_chart_well_formed(tmp_path):
+    result = swept(lambda **settings: MS, [{"dim.a\x01": size} for size in (1, 2)])
+    result.plot(tmp_path / "chart.svg")
+    assert "dim.a\\x01" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize(("latencies_ms", "first"), [((2, 3, 1), "c is 2.00x faster"), ((1, 3, 2), "a is the fastest")])
+def test_the_winner_of_three_leads_and_the_intervals_have_their_true_label(latencies_ms, first):
+    by_label = dict(zip("abc", latencies_ms, strict=True))
+    result = World(lambda worker: by_label[worker.case.label] * MS).compare(labels="abc", runs=20)
+    document = document_for(result, result.summary)
+    assert document.conclusions[0].startswith(first)
+    assert "97.5% interval" in [row[0] for row in document.tables[0].rows]
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+def test_a_table_too_wide_for_the_terminal_loses_no_cell(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    cells = [f"{number}.00 ms ±1.5%" for number in range(10, 22)]
+    table = Table(["", *(f"heading{number}" for number in range(12))], [["a long name of a case", *cells]])
+    text = to_text(Document("Title", tables=[table]))
+    assert max(map(len, text.splitlines())) <= columns
+    assert [cell for cell in cells if cell not in text] == []
+
+
+@pytest.mark.parametrize(("budgets", "is_printed"), [([], False), (["median<1s"], False), (["p99<1s"], True)])
+def test_few_samples_is_printed_only_where_a_tail_was_asked_for(budgets, is_printed):
+    def adapt(case):
+        case.budgets = [read_budget(text) for text in budgets]
+
+    summary = World(lambda worker: MS).measure(adapt=adapt, runs=50).summary
+    assert "few-samples" in [finding.code for finding in summary.findings]
+    assert ("few-samples" in dict(remarks(summary))) == is_printed
+
+
+def test_a_page_gives_the_answer_then_the_evidence_then_the_caveats_and_the_machine_once():
+    page = Result.load(FIXTURES / "format-1-sets.json").to_html()
+    places = [page.index(mark) for mark in ('<p class="conclusion"', "<table", "<figure", "<h2>Caveats")]
+    assert places == sorted(places)
+    assert page.count("AMD EPYC") == 1

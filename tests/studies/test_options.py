@@ -59,6 +59,7 @@ def test_every_study_has_a_kind_a_command_and_a_view():
     assert set(catalog.STUDIES) <= views
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_the_keywords_and_every_public_name(tmp_path):
     lines = [
         "import ortperf",

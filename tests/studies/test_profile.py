@@ -7,6 +7,7 @@ from driving import codes, ortperf
 from fakes import MS, World
 
 import ortperf as library
+from ortperf.analysis.profile import _Grouping
 from ortperf.analysis.traces import node_times
 from ortperf.schema.measurement import NodeTime
 
@@ -167,3 +168,15 @@ def test_denormals_are_not_reported_where_flushing_cannot_help(tmp_path, weight,
     result = library.profile(model, runs=10, threads=1, flush_denormals=flush)
     assert result.summary.cases[0].operators[0].op_type == "MatMul"
     assert "denormals" not in codes(result.summary)
+
+
+@pytest.mark.parametrize(
+    ("node", "module"),
+    [
+        ("fused MatMul_9/MatMulAddFusion/gemm_input_reshape", "(no module)"),
+        ("fused /encoder/dense/MatMul/MatMulScaleFusion//", "/encoder/dense"),
+        ("/encoder/dense/MatMul", "/encoder/dense"),
+    ],
+)
+def test_modules_are_the_models_own(node, module):
+    assert _Grouping(depth=3, merges_layers=False).module_of(node) == module

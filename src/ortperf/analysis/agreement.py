@@ -24,6 +24,9 @@ def _add_extremes(found: Comparison, differences: dict[str, Difference], workloa
     found.max_rel_error = differences[output].max_rel or 0
     found.error_places["max_rel_error"] = place(output, differences[output].max_rel_set)
 
+    scaled_errors = [difference.max_scaled for difference in differences.values() if difference.max_scaled is not None]
+    found.max_scaled_error = max(scaled_errors, default=None)
+
     cosines = {name: difference.cosine for name, difference in differences.items() if difference.cosine is not None}
     if cosines:
         output = min(cosines, key=cosines.__getitem__)

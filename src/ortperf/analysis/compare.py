@@ -100,6 +100,7 @@ def _metric_verdict(metric: Metric, ratio: Estimate | None) -> Verdict:
 def _add_ratios(found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
     same_data = plan.cases[found.case].has_data_of(plan.cases[found.base])
     confidence = ratios.confidence_for(len(plan.study.pairs))
+    found.confidence = confidence
     ratios_class = PairedRatios if found.paired else UnpairedRatios
     source = ratios_class(base, case, same_data, confidence)
     for metric in METRICS.values():

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, timed_rounds
 from ortperf.analysis.samples import estimate, weighted
+from ortperf.analysis.sweep import work_rate
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective, Traffic
 from ortperf.schema.plan import Case, Plan
@@ -211,33 +212,6 @@ def _add_closed_loop(plan: Plan, summary: Summary, index: int, replicates: list[
         case.meets_slo = False if case.error else meets_objective(timed_rounds(replicates), plan.study.objective)
 
 
-def _work_rate(case: CaseSummary) -> float:
-    """What a Case gets done in a second: its rate, or else its items or its runs."""
-    if case.queueing:
-        return case.queueing.rate_per_s
-    rate = case.items_per_s or case.throughput_per_s
-    return rate.value if rate else 0
-
-
-def batching_gain(plan: Plan, summary: Summary) -> float | None:
-    """The most items a second that a larger batch gave, over those of the smallest.
-
-    It is the highest among the settings that were measured with several batches. None if none was.
-    """
-    by_settings: dict[str, dict[int, Estimate]] = {}
-    for planned, case in zip(plan.cases, summary.cases, strict=False):
-        batch = planned.workload.batch
-        if batch and case.items_per_s and not case.queueing:
-            others = {key: value for key, value in case.settings.items() if not key.startswith("dim") or value != batch}
-            by_settings.setdefault(repr((planned.model.path, others)), {})[batch] = case.items_per_s
-    gains = [
-        max(rates[batch].value for batch in rates if batch > min(rates)) / rates[min(rates)].value
-        for rates in by_settings.values()
-        if len(rates) > 1
-    ]
-    return max(gains, default=None)
-
-
 def add_load(measurement: Measurement, summary: Summary) -> None:
     """Fills in the Cases that ran at a rate. The best one has the highest rate that is shown to meet the objective."""
     for index, replicates in enumerate(measurement.by_case()):
@@ -245,7 +219,5 @@ def add_load(measurement: Measurement, summary: Summary) -> None:
         _add_closed_loop(measurement.plan, summary, index, replicates)
     queues = {index: case.queueing for index, case in enumerate(summary.cases) if case.queueing}
     meeting = [index for index, case in enumerate(summary.cases) if case.meets_slo]
-    summary.best = max(meeting, key=lambda index: _work_rate(summary.cases[index]), default=None)
-    if measurement.plan.study.kind == "sweep":
-        summary.batching_gain = batching_gain(measurement.plan, summary)
+    summary.best = max(meeting, key=lambda index: work_rate(summary.cases[index]), default=None)
     summary.lateness_p99_s = max(filter(None, (queue.lateness_p99_s for queue in queues.values())), default=None)

@@ -102,6 +102,7 @@ class _ErrorSums:
         self.has_numbers = False
         self.max_abs = 0.0
         self.max_rel = 0.0
+        self.largest_value = 0.0
         self._product = 0.0
         self._our_squares = 0.0
         self._their_squares = 0.0
@@ -123,6 +124,7 @@ class _ErrorSums:
         self.has_numbers = True
         self.max_abs = max(self.max_abs, float(errors.max()))
         self.max_rel = max(self.max_rel, float(np.max(errors / sizes, where=sizes > 0, initial=0)))
+        self.largest_value = max(self.largest_value, float(sizes.max()))
         self._product += _inner_product(wide_ours, wide_theirs)
         self._our_squares += _inner_product(wide_ours, wide_ours)
         self._their_squares += _inner_product(wide_theirs, wide_theirs)
@@ -192,6 +194,7 @@ def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bo
     if sums.has_numbers:
         found.max_abs = _finite_or_none(sums.max_abs)
         found.max_rel = _finite_or_none(sums.max_rel)
+        found.max_scaled = _finite_or_none(sums.max_abs / sums.largest_value) if sums.largest_value else None
         found.cosine = sums.cosine
     return found
 
@@ -221,6 +224,8 @@ def _accumulate(total: Difference | None, found: Difference, data_set: int) -> D
         if _is_larger(found.max_rel, total.max_rel, total.max_rel_set):
             total.max_rel = found.max_rel
             total.max_rel_set = data_set
+    if found.max_scaled is not None:
+        total.max_scaled = max(total.max_scaled or 0, found.max_scaled)
     if found.cosine is not None and (total.cosine is None or found.cosine < total.cosine):
         total.cosine = found.cosine
         total.cosine_set = data_set

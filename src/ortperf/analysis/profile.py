@@ -42,6 +42,8 @@ _CPU_OPERATORS_LISTED = 5
 
 # The thresholds of the findings.
 _NOTABLE_OVERHEAD = 0.15
+# What the runtime puts before and after the name of a node that it has fused.
+_RUNTIME_ADDITIONS = re.compile(r"^(fused )+|/\w*Fusion(/.*)?$")
 _NOTABLE_FLUSHED_RATIO = 0.9
 _NOTABLE_COPY_SHARE = 0.03
 
@@ -54,7 +56,8 @@ class _Grouping(NamedTuple):
 
     def module_of(self, node_name: str) -> str:
         """The start of a name such as /encoder/layer.0/attention/self/MatMul."""
-        parts = [part for part in node_name.split("/") if part and not part.endswith("Fusion")]
+        own_name = _RUNTIME_ADDITIONS.sub("", node_name)
+        parts = [part for part in own_name.split("/") if part]
         parents = parts[:-1]
         if not parents:
             return "(no module)"

@@ -14,6 +14,7 @@ from ortperf.analysis.load import add_load
 from ortperf.analysis.optimisation import judge_candidates
 from ortperf.analysis.profile import add_profiles
 from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.sweep import add_sweep
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Finding, FindingCode, Summary
@@ -159,6 +160,7 @@ def summarise(measurement: Measurement) -> Summary:
     judge_candidates(measurement, summary)
     decisions.choose_tuned_setting(measurement, summary)
     decisions.find_fastest_and_slowest(plan, summary)
+    add_sweep(plan, summary)
     if limit := plan.study.fail_above or max((case.fail_above or 0 for case in plan.cases), default=0):
         summary.gate = decisions.overall_gate(summary, limit)
     judge_budgets(plan, summary)

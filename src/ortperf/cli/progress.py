@@ -9,6 +9,7 @@ from ortperf.analysis.rounds import all_blocks
 from ortperf.cli.entry import STARTED_S
 from ortperf.engine.measure import Watcher
 from ortperf.report.formats import terminal
+from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement
 from ortperf.units import duration, margin, plural
 
@@ -56,6 +57,7 @@ class ProgressDisplay(Bar, Watcher):
         self._runs = sum(block.count for block in earlier_blocks)
         self._timed_ns = sum(block.wall_ns for block in earlier_blocks)
         self._rounds = 0
+        self._label = ""
         self._latency = ""
         self._precision = ""
         self._stretched_s = 0.0
@@ -65,6 +67,7 @@ class ProgressDisplay(Bar, Watcher):
     def block(self, case: int, block: Block) -> None:
         self._runs += block.count
         self._timed_ns += block.wall_ns
+        self._label = printable(self._plan.cases[case].label)
         self._latency = duration(block.total_ns / block.count / 1e9)
         self._redraw()
 
@@ -103,4 +106,6 @@ class ProgressDisplay(Bar, Watcher):
         parts = [round_text, plural(self._runs, "run"), f"up to {left_s:.0f} s left"]
         if len(self._plan.cases) == 1:
             parts.insert(0, self._latency + self._precision)
+        else:
+            parts.append(self._label)
         self.show(share, ", ".join(parts), at_once)

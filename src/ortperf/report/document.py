@@ -1,11 +1,17 @@
 """A report as plain data, which each format lays out in its own way."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Fact = tuple[str, str]  # A name and a text.
 Remark = tuple[str, str]  # A tag, such as "note" or a finding's code, and a text.
+
+FAILURE_TAGS = ("error", "differs")
+
+# In characters.
+COLUMN_GAP = 2
+_LONGEST_UNBROKEN = 22
 
 
 def any_filled(cells: Iterable[str]) -> bool:
@@ -18,6 +24,7 @@ class Table:
     rows: list[list[str]]
     title: str = ""
     text_columns: tuple[int, ...] = (0,)  # The rest hold numbers, and align right.
+    key_columns: int = 1  # The first columns, which say what a row is.
 
     @classmethod
     def of(cls, rows: list[dict[str, str]], title: str = "") -> "Table":
@@ -29,6 +36,37 @@ class Table:
     def of_text(cls, columns: list[str], rows: list[list[str]]) -> "Table":
         """A table in which every column aligns left."""
         return cls(columns, rows, text_columns=tuple(range(len(columns))))
+
+    def least_widths(self, width_of: Callable[[str], int] = len) -> list[int]:
+        """A number stays on one line. Text and headings wrap between words, and inside a very long one."""
+        widths = []
+        for index, (heading, *cells) in enumerate(zip(self.columns, *self.rows, strict=True)):
+            pieces = " ".join([heading, *cells]).split()
+            if index not in self.text_columns:
+                pieces += [cell for cell in cells if cell.lstrip("+-")[:1].isdigit()]
+            widths.append(min(max(map(width_of, pieces), default=1), _LONGEST_UNBROKEN))
+        return widths
+
+    def _with_columns(self, indexes: list[int], title: str) -> "Table":
+        return Table(
+            [self.columns[index] for index in indexes],
+            [[row[index] for index in indexes] for row in self.rows],
+            title,
+            tuple(place for place, index in enumerate(indexes) if index in self.text_columns),
+            self.key_columns,
+        )
+
+    def split(self, room: int, width_of: Callable[[str], int] = len) -> "list[Table]":
+        """Tables that each fit in `room` characters, where that can be. Each repeats the key columns."""
+        widths = self.least_widths(width_of)
+        keys = list(range(self.key_columns))
+        parts = [list(keys)]
+        for index in range(len(keys), len(self.columns)):
+            is_full = sum(widths[column] + COLUMN_GAP for column in parts[-1]) + widths[index] > room
+            if is_full and parts[-1] != keys:
+                parts.append(list(keys))
+            parts[-1].append(index)
+        return [self._with_columns(part, self.title if part is parts[0] else "") for part in parts]
 
 
 class Sparkline(NamedTuple):

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
 from ortperf.report.budgets import budget_sentences
-from ortperf.report.document import Document, Remark, Table
+from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec
 from ortperf.report.phrases import dateline, listing
 from ortperf.report.views.inputs import input_table
@@ -16,10 +16,9 @@ from ortperf.units import byte_size
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
-_FAILURE_TAGS = ("error", "differs")
-# A large sweep can have a remark for each Case. Past these counts for one tag, the rest are only counted.
-_FINDINGS_LISTED = 2
-_NOTES_AND_FAILURES_LISTED = 8
+# These say something of their own for each Case. Past this count for one tag, the rest are only counted.
+_TAGS_LISTED_IN_FULL = ("note", "guessed-size", "degenerate-input", *FAILURE_TAGS)
+_REMARKS_LISTED = 8
 _LABELS_LISTED = 3
 
 
@@ -40,11 +39,19 @@ def _view_of(measurement: Measurement) -> View:
     return cast(View, import_module(f"ortperf.report.views.{measurement.plan.study.kind}"))
 
 
+def _has_one_set_of_inputs(measurement: Measurement) -> bool:
+    first, *others = measurement.plan.cases
+    return first.workload.sets == 1 and all(case.workload.inputs == first.workload.inputs for case in others)
+
+
 def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
     document = _view_of(measurement).document(measurement, summary, roomy)
     if measurement.plan.study.kind != "check":  # Its table holds them.
         document.conclusions[:0] = budget_sentences(summary)
     document.dateline = dateline(summary)
+    if roomy:  # The appendix has these in full.
+        in_appendix = ("Machine", "Inputs") if _has_one_set_of_inputs(measurement) else ("Machine",)
+        document.facts = [(name, text) for name, text in document.facts if name not in in_appendix]
     return document
 
 
@@ -69,17 +76,20 @@ def _machine_cells(machine: Machine) -> tuple[str, ...]:
 
 
 def appendix(measurement: Measurement) -> list[Table]:
-    """The machines, and the first Case's inputs in full."""
+    """The machines and, if every run had the same, the inputs."""
     distinct_rows = dict.fromkeys(_machine_cells(replicate.machine) for replicate in measurement.replicates)
     columns = ["processor", "usable CPUs", "memory", "system", "instruction sets"]
     machines = Table.of_text(columns, [list(row) for row in distinct_rows])
-    return [machines, input_table(measurement.plan.cases[0])]
+    return [machines, input_table(measurement.plan.cases[0])] if _has_one_set_of_inputs(measurement) else [machines]
 
 
 def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
-    """Each distinct remark, with the labels of the Cases that it is about."""
+    """Each distinct remark, with its Cases' labels. 'few-samples' is one only where a budget asks."""
     labels: dict[Remark, list[str]] = {("note", note): [] for note in summary.notes}
+    lacks_a_tail = {budget.case for budget in summary.budgets if budget.figure is None}
     for finding in summary.findings:
+        if finding.code == "few-samples" and finding.case not in lacks_a_tail:
+            continue
         finding_labels = labels.setdefault((finding.code, finding.message), [])
         if finding.case is not None:
             finding_labels.append(summary.cases[finding.case].label)
@@ -91,18 +101,27 @@ def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
     return labels
 
 
-def _shortened(tag: str, texts: list[str]) -> list[str]:
-    most = _NOTES_AND_FAILURES_LISTED if tag in ("note", *_FAILURE_TAGS) else _FINDINGS_LISTED
-    if len(texts) <= most:
+def _naming(labels: list[str], text: str, summary: Summary) -> str:
+    """A remark about only some of the Cases names them."""
+    return f"[{listing(labels, _LABELS_LISTED)}] {text}" if 0 < len(labels) < len(summary.cases) else text
+
+
+def _texts(tag: str, labels_by_text: dict[str, list[str]], summary: Summary) -> list[str]:
+    """A kind of finding takes one line, which quotes its first Case and names the others."""
+    texts = [_naming(labels, text, summary) for text, labels in labels_by_text.items()]
+    _, *later_labels = labels_by_text.values()
+    others = list(dict.fromkeys(label for labels in later_labels for label in labels))
+    if others and tag not in _TAGS_LISTED_IN_FULL:
+        return [f"{texts[0]} Likewise for {listing(others, _LABELS_LISTED)}."]
+    if len(texts) <= _REMARKS_LISTED:
         return texts
-    return [*texts[:most], f"And {len(texts) - most} more like these, which --json lists."]
+    return [*texts[:_REMARKS_LISTED], f"And {len(texts) - _REMARKS_LISTED} more like these, which --json lists."]
 
 
 def remarks(summary: Summary) -> list[Remark]:
-    """Notes, findings and, last of all, failures. A remark about only some of the Cases names them."""
-    texts_by_tag = defaultdict(list)
+    """Notes, findings and, last of all, failures."""
+    by_tag: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for (tag, text), labels in _labels_by_remark(summary).items():
-        is_about_some = 0 < len(labels) < len(summary.cases)
-        texts_by_tag[tag].append(f"[{listing(labels, _LABELS_LISTED)}] {text}" if is_about_some else text)
-    tags = sorted(texts_by_tag, key=lambda tag: tag in _FAILURE_TAGS)
-    return [(tag, text) for tag in tags for text in _shortened(tag, texts_by_tag[tag])]
+        by_tag[tag][text] = labels
+    tags = sorted(by_tag, key=lambda tag: tag in FAILURE_TAGS)
+    return [(tag, text) for tag in tags for text in _texts(tag, by_tag[tag], summary)]

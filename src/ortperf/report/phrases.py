@@ -24,6 +24,7 @@ FORMATTERS: dict[Unit, Formatter] = {
 }
 
 _WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
+_USUAL_CONFIDENCE = 0.95
 _INPUTS_LISTED = 6
 _COMMIT_DIGITS = 10
 _DEVICE_CASES_LISTED = 4  # A sweep has the rest in its CSV.
@@ -55,6 +56,20 @@ def listing(texts: Sequence[str], most: int) -> str:
     """Such as 'a; b; and 3 more'."""
     listed = "; ".join(texts[:most])
     return f"{listed}; and {len(texts) - most} more" if len(texts) > most else listed
+
+
+def label_without(case: CaseSummary, keys: Sequence[str]) -> str:
+    """The Case's label without these settings."""
+    label = case.label
+    for key in keys:
+        label = label.replace(f"{key}={case.settings[key]}", "", 1)
+    return " ".join(label.split())
+
+
+def confidence(summary: Summary) -> str:
+    """That of the ratios' intervals, such as '95%' or '97.5%'."""
+    level = max((comparison.confidence for comparison in summary.comparisons), default=_USUAL_CONFIDENCE)
+    return f"{100 * level:.4g}%"
 
 
 def with_families(cells_by_name: Mapping[str, list[str]]) -> list[list[str]]:

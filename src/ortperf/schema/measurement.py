@@ -107,6 +107,7 @@ class Difference(Struct, kw_only=True):
     max_abs_set: int | None = None
     max_rel_set: int | None = None
     cosine_set: int | None = None
+    max_scaled: float | None = None  # The largest error over the output's largest value.
 
     # These are totals over all the sets.
     sets_exceeded: int = 0

@@ -340,6 +340,7 @@ class Comparison(Record, kw_only=True):
     ratio: Estimate | None
     verdict: Verdict
     paired: bool = True
+    confidence: float = 0.95  # Of each interval. With several comparisons it is higher, so that all hold at 95%.
     metrics: dict[str, MetricRatio] = {}  # By the name of the metric: the mean, p90, and a generation's parts.
     sets_compared: int | None = None  # The data sets that both sides timed, where they share several.
     set_to_blame: SetToBlame | None = None
@@ -352,6 +353,7 @@ class Comparison(Record, kw_only=True):
     peak_rss_ratio: Estimate | None = None
     max_abs_error: float | None = None
     max_rel_error: float | None = None
+    max_scaled_error: float | None = None  # An output's largest error over its largest value.
     cosine: float | None = None
     top1_agreement: float | None = None  # The lowest, of the outputs that are class scores or logits.
     error_places: dict[str, ErrorPlace] = {}  # Where `max_abs_error`, `max_rel_error` and `cosine` were found.
@@ -382,6 +384,11 @@ class Finding(Record, kw_only=True):
     case: int | None = None
 
 
+class SettingEffect(Record, kw_only=True):
+    key: str
+    factor: float  # The slowest median over the fastest, where only this setting differs.
+
+
 class Summary(Record, kw_only=True):
     cases: list[CaseSummary]
     comparisons: list[Comparison] = []
@@ -392,6 +399,9 @@ class Summary(Record, kw_only=True):
     best_reason: TuningReason | None = None  # In a tuning.
     fastest: int | None = None  # By median latency, where two main Cases or more have one.
     slowest: int | None = None
+    as_fast: list[int] = []  # In a sweep: the other Cases whose intervals overlap that of the fastest.
+    most_productive: int | None = None  # In a sweep: by items a second, or else runs.
+    largest_effect: SettingEffect | None = None  # In a sweep of several settings.
     batching_gain: float | None = None  # In a sweep: items a second at the best batch, over those at the smallest.
     lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
     findings: list[Finding] = []

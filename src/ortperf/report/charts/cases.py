@@ -12,12 +12,14 @@ from ortperf.report.charts.style import (
     MOST_CASES,
     Chart,
     Row,
+    TimeUnit,
     colour_by_name,
     new_chart,
     new_layer,
     unit_for,
 )
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
+from ortperf.report.phrases import confidence, label_without
 from ortperf.report.text import printable
 from ortperf.report.views.bindings import Rows
 from ortperf.schema.metrics import Metric
@@ -71,37 +73,41 @@ def _dot_chart(rows: Sequence[Row], title: str, x_title: str) -> Chart:
 def _scale_for(values: Sequence[float], log_spread: float) -> alt.Scale:
     if values and min(values) > 0 and max(values) > log_spread * min(values):
         return alt.Scale(type="log", nice=False, padding=12)
-    return alt.Scale(padding=12)
+    return alt.Scale(zero=True)
 
 
-def _latency_lines(points: Sequence[_Point], title: str, x_title: str, limit_s: float | None = None) -> Chart:
-    """Lines through latencies, with their intervals, and a dashed line at the limit."""
-    unit = unit_for([point.y.value for point in points])
-    rows = [{"name": point.line, "x": point.x, **_estimate_fields(point.y, unit.seconds)} for point in points]
+def _lines(points: Sequence[_Point], title: str, x_title: str, y_title: str, unit: float = 1) -> Chart:
+    """Lines through estimates, with their intervals."""
+    rows = [{"name": point.line, "x": point.x, **_estimate_fields(point.y, unit)} for point in points]
     x_values = sorted({point.x for point in points})
+    are_settings = all(value.is_integer() for value in x_values)
+    exact_axis = alt.Axis(values=x_values[:_MOST_TICKS], format=",d")
     x = alt.X(
         "x:Q",
         title=printable(x_title),
         scale=_scale_for(x_values, _LOG_X_SPREAD),
-        axis=alt.Axis(values=x_values[:_MOST_TICKS], format=",.3~r"),
+        axis=exact_axis if are_settings else alt.Axis(),
     )
     has_several_lines = len({point.line for point in points}) > 1
     base = new_chart(rows, title).encode(x, colour_by_name(has_several_lines, _LEGEND_LABEL_PIXELS))
 
     y_scale = _scale_for([point.y.value for point in points], _LOG_Y_SPREAD)
-    lines = base.mark_line(point=True).encode(alt.Y("value:Q", title=unit.latency_title, scale=y_scale))
+    lines = base.mark_line(point=True).encode(alt.Y("value:Q", title=y_title, scale=y_scale))
     error_bars = (
         base.mark_rule(clip=True, opacity=0.6)
-        .encode(y=alt.Y("shown_low:Q", title=unit.latency_title), y2="shown_high:Q")
+        .encode(y=alt.Y("shown_low:Q", title=y_title), y2="shown_high:Q")
         .transform_calculate(
             shown_low=f"max(datum.low, datum.value / {_LONGEST_ERROR_BAR})",
             shown_high=f"min(datum.high, datum.value * {_LONGEST_ERROR_BAR})",
         )
     )
-    chart = lines + error_bars
-    if limit_s is not None:
-        chart += _dashed_lines([limit_s / unit.seconds]).encode(y="value:Q")
-    return chart
+    return lines + error_bars
+
+
+def _objective_line(objective: Objective, unit: TimeUnit) -> Chart:
+    limit = objective.limit_s / unit.seconds
+    label = new_layer([{"value": limit, "text": f"objective: {objective}"}]).mark_text(align="left", dx=4, dy=-7)
+    return _dashed_lines([limit]).encode(y="value:Q") + label.encode(x=alt.value(0), y="value:Q", text="text:N")
 
 
 def _is_number(value: Setting) -> bool:
@@ -123,22 +129,32 @@ def _setting_for_x_axis(cases: Sequence[CaseSummary]) -> str | None:
     return max(varied, key=distinct_counts.__getitem__, default=None)
 
 
-def _label_without(case: CaseSummary, key: str) -> str:
-    words = case.label.replace(f"{key}={case.settings[key]}", "").split()
-    return printable(" ".join(words))
+def _over_settings(
+    estimates: Sequence[tuple[CaseSummary, Estimate]], title: str, axis_title: str, unit: float = 1
+) -> Chart:
+    """Lines over a numeric setting or, if none was varied, a dot for each Case."""
+    key = _setting_for_x_axis([case for case, _ in estimates])
+    if key is None:
+        rows = [{"name": printable(case.label), **_estimate_fields(estimate, unit)} for case, estimate in estimates]
+        return _dot_chart(rows, title, axis_title)
+    points = [
+        _Point(printable(label_without(case, [key])), float(case.settings[key]), estimate)
+        for case, estimate in estimates
+    ]
+    return _lines(points, title, key, axis_title, unit)
 
 
 def sweep_chart(summary: Summary) -> Chart:
-    """The medians as lines over a numeric setting or, if none was varied, as a dot for each Case."""
-    title = "Median latency, with 95% intervals"
     medians = [(case, case.latency_s.median) for case in summary.cases if case.latency_s.median]
-    key = _setting_for_x_axis([case for case, _ in medians])
-    if key is not None:
-        points = [_Point(_label_without(case, key), float(case.settings[key]), median) for case, median in medians]
-        return _latency_lines(points, title, key)
     unit = unit_for([median.value for _, median in medians])
-    rows = [{"name": printable(case.label), **_estimate_fields(median, unit.seconds)} for case, median in medians]
-    return _dot_chart(rows, title, unit.latency_title)
+    return _over_settings(medians, "Median latency, with 95% intervals", unit.latency_title, unit.seconds)
+
+
+def throughput_chart(summary: Summary, counts_items: bool) -> Chart:
+    rates = [
+        (case, rate) for case in summary.cases if (rate := case.items_per_s if counts_items else case.throughput_per_s)
+    ]
+    return _over_settings(rates, "Throughput, with 95% intervals", f"{'items' if counts_items else 'runs'} a second")
 
 
 def size_chart(summary: Summary) -> Chart | None:
@@ -221,8 +237,9 @@ def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective
                 points.append(_Point(metric.label, case.throughput_per_s.value, latency))
             elif metric.name == "median":
                 points.append(_Point("median, back to back", case.throughput_per_s.value, latency))
-    limit_s = objective.limit_s if objective else None
-    return _latency_lines(points, "Latency against throughput", "requests finished a second", limit_s)
+    unit = unit_for([point.y.value for point in points])
+    lines = _lines(points, "Latency against throughput", "requests finished a second", unit.latency_title, unit.seconds)
+    return lines + _objective_line(objective, unit) if objective else lines
 
 
 def ratio_chart(summary: Summary, fail_above: float | None) -> Chart:
@@ -232,7 +249,7 @@ def ratio_chart(summary: Summary, fail_above: float | None) -> Chart:
         for comparison in summary.comparisons
         if comparison.ratio
     ]
-    dots = _dot_chart(rows, "Ratio to the base, with 95% intervals", "ratio (below 1 is faster)")
+    dots = _dot_chart(rows, f"Ratio to the base, with {confidence(summary)} intervals", "ratio (below 1 is faster)")
     marked_ratios = [1, 1 + fail_above] if fail_above else [1]
     return dots + _dashed_lines(marked_ratios).encode(x="value:Q")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import altair as alt
@@ -33,34 +33,49 @@ _OPERATOR_LABEL_PIXELS = 150
 
 
 class _PlacedBlock(NamedTuple):
-    series: str  # Its name in the legend.
+    series: str | None  # Its name in the legend. None for warm-up.
     start_ns: int  # Since the measurement began.
     block: Block
 
 
-def distribution_chart(summary: Summary) -> Chart | None:
-    """The histograms of the first Cases, over each other."""
-    histograms = [(case.label, case.histogram) for case in summary.cases[:MOST_CASES] if case.histogram]
-    if not histograms:
+def distribution_chart(case: CaseSummary) -> Chart | None:
+    if case.histogram is None:
         return None
-    unit = unit_for([histogram.edges_s[0] for _, histogram in histograms])
-    rows = []
-    for label, histogram in histograms:
-        edges = [edge_s / unit.seconds for edge_s in histogram.edges_s]
-        for (left, right), share in zip(pairwise(edges), histogram.shares, strict=True):
-            rows.append({"name": printable(label), "from": left, "to": right, "share": share, "floor": 0})
+    unit = unit_for(case.histogram.edges_s[:1])
+    edges = [edge_s / unit.seconds for edge_s in case.histogram.edges_s]
+    rows = [
+        {"from": left, "to": right, "share": share, "floor": 0}
+        for (left, right), share in zip(pairwise(edges), case.histogram.shares, strict=True)
+    ]
     bars = new_chart(rows, "Latency, up to p99", height=180).mark_rect(opacity=0.75)
     return bars.encode(
         alt.X("from:Q", title=unit.latency_title, scale=alt.Scale(zero=False)),
         alt.Y("share:Q", title="share of runs", axis=alt.Axis(format="%")),
-        colour_by_name(with_legend=len(histograms) > 1),
         x2="to:Q",
         y2="floor:Q",
     )
 
 
+def cumulative_chart(summary: Summary) -> Chart | None:
+    """A curve for each of the first Cases. Their histograms have unlike bins, and so cannot share a chart."""
+    histograms = [(case.label, case.histogram) for case in summary.cases[:MOST_CASES] if case.histogram]
+    if not histograms:
+        return None
+    unit = unit_for([histogram.edges_s[0] for _, histogram in histograms])
+    rows = [
+        {"name": printable(label), "value": edge_s / unit.seconds, "share": share}
+        for label, histogram in histograms
+        for edge_s, share in zip(histogram.edges_s, accumulate(histogram.shares, initial=0), strict=True)
+    ]
+    lines = new_chart(rows, "Runs that finish within a time", height=180).mark_line()
+    return lines.encode(
+        alt.X("value:Q", title=unit.latency_title, scale=alt.Scale(zero=False)),
+        alt.Y("share:Q", title="share of runs", axis=alt.Axis(format="%"), scale=alt.Scale(domain=[0, 1])),
+        colour_by_name(with_legend=True),
+    )
+
+
 def _placed_blocks(rounds: Sequence[Replicate], summary: Summary) -> Iterator[_PlacedBlock]:
-    """The timed Blocks come first, so that they get the first colours."""
     has_several_cases = len({replicate.case for replicate in rounds}) > 1
     for replicate in rounds:
         series = printable(summary.cases[replicate.case].label) if has_several_cases else "timed"
@@ -68,7 +83,7 @@ def _placed_blocks(rounds: Sequence[Replicate], summary: Summary) -> Iterator[_P
             yield _PlacedBlock(series, replicate.at_ns + block.at_ns, block)
     for replicate in rounds:
         for block in replicate.warmup:
-            yield _PlacedBlock("warm-up", replicate.at_ns + block.at_ns, block)
+            yield _PlacedBlock(None, replicate.at_ns + block.at_ns, block)
 
 
 def _dots(placed: _PlacedBlock, most: int, unit: TimeUnit) -> Iterator[Row]:
@@ -99,11 +114,15 @@ def timeline_chart(measurement: Measurement, summary: Summary) -> Chart | None:
     rows = [row for placed in blocks for row in _dots(placed, dots_per_block, unit)]
 
     log_scale = alt.Scale(type="log", nice=False, padding=8)
-    circles = new_chart(rows, "Warm-up and rounds over time", height=200).mark_circle(size=16, opacity=0.6)
-    return _round_lines(rounds) + circles.encode(
-        alt.X("s:Q", title="seconds", axis=alt.Axis(grid=False)),
-        alt.Y("value:Q", title=unit.latency_title, scale=log_scale, axis=alt.Axis(grid=False)),
-        colour_by_name(with_legend=True),
+    x = alt.X("s:Q", title="seconds", axis=alt.Axis(grid=False))
+    y = alt.Y("value:Q", title=unit.latency_title, scale=log_scale, axis=alt.Axis(grid=False))
+    warm_up = new_layer([row for row in rows if row["name"] is None])
+    timed = new_chart([row for row in rows if row["name"] is not None], "Runs over time, with warm-up in grey", 200)
+    has_several_cases = len({replicate.case for replicate in rounds}) > 1
+    return (
+        _round_lines(rounds)
+        + warm_up.mark_circle(size=8, opacity=0.25, color=GUIDE_COLOUR).encode(x, y)
+        + timed.mark_circle(size=16, opacity=0.7).encode(x, y, colour_by_name(has_several_cases))
     )
 
 

@@ -21,8 +21,10 @@ _WIDTH_PIXELS = 560
 _ACCENT = "#3b7dd8"
 _COLOURS = [_ACCENT, "#e8863a", "#3aa675", "#d1495b", "#9467bd", "#8c8c8c", "#d4b106", "#17a2b8"]
 _THEME = {
+    "aria": False,  # Vega-Lite would put the titles into an expression, where their backslashes are escapes again.
     "view": {"stroke": None},
     "mark": {"color": _ACCENT},
+    "rule": {"color": _ACCENT},
     "range": {"category": _COLOURS},
     "title": {"anchor": "start", "fontSize": 14, "offset": 10},
     "axis": {

@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
-from ortperf.report.document import Document, Remark, Table
+from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec, require_charts, svg
 from ortperf.report.text import printable
 
 # These two keep the page small, whatever the result holds.
 _MOST_ROWS = 400
 _LONGEST_TEXT = 4000
+# What fits in a line of a table. A wider table is split on a wide screen, and shown as cards on a narrow one.
+_WIDE_CHARACTERS = 88
+_NARROW_CHARACTERS = 44
 # Each chart is drawn at both widths, in pixels. The page's style shows the one that suits the screen.
 _CHART_WIDTHS = {"wide": 720, "narrow": 340}
 
@@ -39,11 +42,15 @@ def to_html(
     ]
     environment = jinja2.Environment(autoescape=True, finalize=as_printable, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("ortperf.report.formats").joinpath("page.html").read_text("utf-8"))
+    remarks = list(remarks)
     return template.render(
         document=document,
-        remarks=list(remarks),
+        tables=[part for table in document.tables for part in table.split(_WIDE_CHARACTERS)],
+        failures=[(tag, text) for tag, text in remarks if tag in FAILURE_TAGS],
+        caveats=[(tag, text) for tag, text in remarks if tag not in FAILURE_TAGS],
         charts=drawings,
         appendix=appendix,
         command=command,
+        narrow_characters=_NARROW_CHARACTERS,
         most_rows=_MOST_ROWS,
     )

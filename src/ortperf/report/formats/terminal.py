@@ -6,15 +6,15 @@ import sys
 from collections.abc import Iterable
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ortperf.report.document import Document, Fact, Remark, Sparkline, Table
+from ortperf.report.document import COLUMN_GAP, Document, Fact, Remark, Sparkline, Table
 from ortperf.report.text import printable
 
 _PIPED_WIDTH = 200  # A file or a pipe has no width of its own, and wrapped lines are hard to search.
-_LONGEST_UNBROKEN_WORD = 12  # A column is wide enough for its words, up to this length.
 _NARROWEST_FACT = 20
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " ._-=+*%#"
@@ -41,20 +41,29 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _longest_word(cells: Iterable[str]) -> int:
-    return max((len(word) for cell in cells for word in cell.split()), default=0)
+def _cells_of(text: str) -> int:
+    return cell_len(printable(text))
 
 
-def _print_table(table: Table, out: Console) -> None:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
-    for index, heading in enumerate(table.columns):
-        cells = [heading, *(row[index] for row in table.rows)]
-        grid.add_column(
-            _text(heading),
-            justify="left" if index in table.text_columns else "right",
-            overflow="fold",
-            min_width=min(_longest_word(cells), _LONGEST_UNBROKEN_WORD),
-        )
+def _column_widths(table: Table, room: int) -> list[int]:
+    """The column with the most to spare gives way, until the table fits."""
+    least = table.least_widths(_cells_of)
+    widths = [
+        min(room, max(1, *(_cells_of(cell) for cell in column)))
+        for column in zip(table.columns, *table.rows, strict=True)
+    ]
+    for _ in range(sum(widths) + COLUMN_GAP * (len(widths) - 1) - room):
+        spare = [width - floor for width, floor in zip(widths, least, strict=True)]
+        measure = spare if max(spare) > 0 else widths
+        widths[measure.index(max(measure))] -= 1
+    return [max(1, width) for width in widths]
+
+
+def _print_grid(table: Table, out: Console) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
+    for index, (heading, width) in enumerate(zip(table.columns, _column_widths(table, out.width), strict=True)):
+        is_text = index in table.text_columns
+        grid.add_column(_text(heading), justify="left" if is_text else "right", overflow="fold", width=width)
     for row in table.rows:
         grid.add_row(*map(_text, row))
     out.print()
@@ -97,7 +106,8 @@ def _print_document(document: Document, out: Console) -> None:
     for sentence in document.conclusions:
         out.print(_text(sentence, "bold cyan"))
     for number, table in enumerate(document.tables):
-        _print_table(table, out)
+        for part in table.split(out.width, _cells_of):
+            _print_grid(part, out)
         if document.histogram and number == 0:
             _print_sparkline(document.histogram, out)
     if document.facts:
@@ -121,6 +131,7 @@ def print_remarks(remarks: Iterable[Remark]) -> None:
     with out.capture() as captured:
         for tag, text in remarks:
             style = _TAG_STYLES.get(tag, _FINDING_STYLE)
-            out.print(Text.assemble((f"{tag}: ", style), printable(text, lines=True)), soft_wrap=True)
+            remark = Text.assemble((f"{tag}: ", style), printable(text, lines=True))
+            out.print(remark, soft_wrap=not out.is_terminal)  # A terminal would break the line inside a word.
     with contextlib.suppress(OSError):
         sys.stderr.write(captured.get())

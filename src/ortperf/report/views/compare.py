@@ -1,5 +1,6 @@
 """The report of a comparison: a plain sentence for each Case, and one table."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -130,12 +131,12 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
     return {
         "median": phrases.with_error(case.latency_s.median, duration),
         "ratio": f"{comparison.ratio.value:.3f}" if comparison.ratio else "",
-        "95% interval": phrases.interval(comparison.ratio, "{:.3f}".format),
+        f"{phrases.confidence(summary)} interval": phrases.interval(comparison.ratio, "{:.3f}".format),
         "verdict": _verdict(summary, index),
         **_metric_cells(case, comparison),
         "file size": byte_size(measurement.plan.cases[index].size_bytes),
         "max abs error": _number(comparison.max_abs_error, ".3g"),
-        "max rel error": _number(comparison.max_rel_error, ".3g"),
+        "error / largest value": percent(comparison.max_scaled_error) if comparison.max_scaled_error else "",
         "cosine": _number(comparison.cosine, ".6f"),
         "top-1 agreement": _number(comparison.top1_agreement, ".1%"),
         "outputs": comparison.output_mismatch or outputs,
@@ -175,11 +176,25 @@ def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
     yield from phrases.setting_facts(measurement, summary)
 
 
+def _best_first(comparisons: list[Comparison]) -> list[Comparison]:
+    return sorted(comparisons, key=lambda comparison: comparison.ratio.value if comparison.ratio else math.inf)
+
+
+def _base_wins(summary: Summary) -> list[str]:
+    """Among several Cases, the sentences about the slower ones would not lead with the winner."""
+    bases = {comparison.base for comparison in summary.comparisons}
+    all_slower = all(comparison.verdict == "slower" for comparison in summary.comparisons)
+    if len(summary.comparisons) > 1 and len(bases) == 1 and all_slower:
+        return [f"{summary.cases[bases.pop()].label} is the fastest."]
+    return []
+
+
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
-    conclusions = [
-        " ".join([latency_sentence(comparison, summary), *_further_sentences(comparison)])
-        for comparison in summary.comparisons
-    ]
+    conclusions = _base_wins(summary)
+    for comparison in _best_first(summary.comparisons):
+        conclusions.append(latency_sentence(comparison, summary))
+        if further := " ".join(_further_sentences(comparison)):
+            conclusions.append(further)
     limit = measurement.plan.study.fail_above
     if summary.gate and limit:
         conclusions.append(gate_sentence(summary.gate, limit))
@@ -191,11 +206,11 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
     from ortperf.report.charts.cases import ratio_chart, size_chart
-    from ortperf.report.charts.samples import distribution_chart, timeline_chart
+    from ortperf.report.charts.samples import cumulative_chart, timeline_chart
 
     return [
         ratio_chart(summary, measurement.plan.study.fail_above),
         size_chart(summary),
-        distribution_chart(summary),
+        cumulative_chart(summary),
         timeline_chart(measurement, summary),
     ]

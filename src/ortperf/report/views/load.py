@@ -50,19 +50,25 @@ def _back_to_back_sentence(case: CaseSummary) -> str:
 
 
 def _conclusions(plan: Plan, summary: Summary) -> list[str]:
+    if not any(case.runs for case in summary.cases):
+        return ["Failed: nothing was timed."]
     if plan.study.objective:
         sentences = [_objective_sentence(plan.study.objective, summary)]
     else:
         first_rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
         sentences = [_rate_sentence(case) for case in first_rates if case.queueing]
     references = _cases_with_role(plan, summary, "back-to-back")
-    if len(references) == 1:  # Varied settings have one each, which the table shows.
+    if len(references) == 1 and references[0].runs:  # Varied settings have one each, which the table shows.
         sentences.append(_back_to_back_sentence(references[0]))
     return sentences
 
 
 def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
-    row = {"": case.label, "finished/s": "failed" if case.error else phrases.value(case.throughput_per_s, figure)}
+    row = {
+        "": case.label,
+        "meets": phrases.objective_outcome(case, objective) if case.queueing and objective else "-",
+        "finished/s": "failed" if case.error else phrases.value(case.throughput_per_s, figure),
+    }
     for metric in _latency_metrics(objective):
         row[metric.label] = phrases.value(metric.of(case), duration)
     queueing = case.queueing
@@ -71,7 +77,6 @@ def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
         "service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
         "unfinished": f"{queueing.unfinished:,}" if queueing else "-",
         "cores": phrases.value(case.busy_cores, "{:.2f}".format),
-        "meets": phrases.objective_outcome(case, objective) if queueing and objective else "-",
     }
 
 

@@ -124,4 +124,4 @@ def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
     from ortperf.report.charts.cases import size_chart
     from ortperf.report.charts.samples import distribution_chart, timeline_chart
 
-    return [size_chart(summary), distribution_chart(summary), timeline_chart(measurement, summary)]
+    return [size_chart(summary), distribution_chart(summary.cases[0]), timeline_chart(measurement, summary)]

@@ -19,39 +19,69 @@ _NOTABLE_BATCHING_GAIN = 1.1
 def _row(case: CaseSummary, with_items: bool, objective: Objective | None) -> dict[str, str]:
     tail = objective.percentile if objective and objective.percentile != "median" else "p99"
     return {
-        "": case.label,
+        "meets": phrases.objective_outcome(case, objective) if objective else "-",
         "median": "failed" if case.error else phrases.with_error(case.latency_s.median, duration),
         percentile_name(tail): phrases.value(case.latency_s[tail], duration),
         "runs/s": phrases.value(case.throughput_per_s, figure),
         "items/s": phrases.value(case.items_per_s, figure) if with_items else "-",
         "cores": phrases.value(case.busy_cores, "{:.1f}".format),
         "memory": phrases.value(case.peak_rss_bytes, byte_size),
-        "meets": phrases.objective_outcome(case, objective) if objective else "-",
     }
 
 
+def _name_cells(summary: Summary) -> list[list[str]]:
+    """The headings, and then each Case's model and settings. Cases with unlike settings have only their labels."""
+    keys = list(summary.cases[0].settings)
+    if not keys or any(list(case.settings) != keys for case in summary.cases):
+        return [[""], *([case.label] for case in summary.cases)]
+    models = [phrases.label_without(case, keys) for case in summary.cases]
+    values = [[str(case.settings[key]) for key in keys] for case in summary.cases]
+    if not any(models):
+        return [keys, *values]
+    return [["model", *keys], *([model, *cells] for model, cells in zip(models, values, strict=True))]
+
+
+def _batch_varies(measurement: Measurement) -> bool:
+    return len({case.workload.batch for case in measurement.plan.cases} - {None}) > 1
+
+
 def case_table(measurement: Measurement, summary: Summary) -> Table:
-    """A row for each Case. Items a second are shown only if the batch size varies."""
-    batch_sizes = {case.workload.batch for case in measurement.plan.cases} - {None}
+    """A row for each Case, and a column for each setting. Items a second are shown only if the batch size varies."""
     objective = measurement.plan.study.objective if measurement.plan.study.kind == "sweep" else None
-    return Table.of([_row(case, len(batch_sizes) > 1, objective) for case in summary.cases])
+    figures = Table.of([_row(case, _batch_varies(measurement), objective) for case in summary.cases])
+    headings, *names = _name_cells(summary)
+    rows = [[*name, *cells] for name, cells in zip(names, figures.rows, strict=True)]
+    return Table(
+        [*headings, *figures.columns], rows, text_columns=tuple(range(len(headings))), key_columns=len(headings)
+    )
 
 
-def _median_and_label(case: CaseSummary) -> str:
-    return f"{phrases.value(case.latency_s.median, duration)} ({case.label})"
+def _fastest_sentence(fastest: CaseSummary, as_fast: list[int]) -> str:
+    sentence = f"{fastest.label} has the lowest median, {phrases.value(fastest.latency_s.median, duration)}."
+    return f"{sentence} {plural(len(as_fast), 'other case')} may be as fast." if as_fast else sentence
 
 
-def _conclusions(summary: Summary, objective: Objective | None) -> Iterator[str]:
+def _throughput_sentence(case: CaseSummary, with_items: bool) -> str:
+    rate = case.items_per_s if with_items and case.items_per_s else case.throughput_per_s
+    unit = "items" if rate is case.items_per_s else "runs"
+    return f"{case.label} has the highest throughput, {phrases.with_error(rate, figure)} {unit} a second."
+
+
+def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
+    objective = measurement.plan.study.objective
     if objective and summary.best is not None:
         yield f"Of those shown to meet {objective}, {summary.cases[summary.best].label} gets the most done."
     elif objective:
         yield f"No case was shown to meet {objective}."
+    elif summary.fastest is not None:
+        yield _fastest_sentence(summary.cases[summary.fastest], summary.as_fast)
+        productive = summary.most_productive
+        if productive is not None and productive != summary.fastest and productive not in summary.as_fast:
+            yield _throughput_sentence(summary.cases[productive], _batch_varies(measurement))
+    if effect := summary.largest_effect:
+        yield f"{effect.key} matters most: it changes the median by a factor of {figure(effect.factor)}."
     if summary.batching_gain is not None and summary.batching_gain < _NOTABLE_BATCHING_GAIN:
-        yield "Batching gains next to nothing: no larger batch gives over 10% more items a second than the smallest."
-    if summary.fastest is not None and summary.slowest is not None:
-        fastest = _median_and_label(summary.cases[summary.fastest])
-        slowest = _median_and_label(summary.cases[summary.slowest])
-        yield f"Median latency runs from {fastest} to {slowest}."
+        yield "Batching gains next to nothing: no larger batch gave over 10% more items a second than the smallest."
     failed_cases = [case for case in summary.cases if case.status == "failed"]
     if failed_cases:
         yield f"{plural(len(failed_cases), 'case')} gave no result."
@@ -60,13 +90,13 @@ def _conclusions(summary: Summary, objective: Objective | None) -> Iterator[str]
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     return Document(
         f"Sweep of {plural(len(summary.cases), 'case')}",
-        conclusions=list(_conclusions(summary, measurement.plan.study.objective)),
+        conclusions=list(_conclusions(measurement, summary)),
         tables=[case_table(measurement, summary)],
         facts=phrases.setting_facts(measurement, summary),
     )
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
-    from ortperf.report.charts.cases import sweep_chart
+    from ortperf.report.charts.cases import sweep_chart, throughput_chart
 
-    return [sweep_chart(summary)]
+    return [sweep_chart(summary), throughput_chart(summary, _batch_varies(measurement))]

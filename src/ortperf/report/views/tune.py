@@ -31,7 +31,7 @@ _OPTIMISATION_LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
 }
 # These rows of a comparison's table say little about two settings of one model.
-_ROWS_LEFT_OUT = ("file size", "first run", "max rel error", "cosine")
+_ROWS_LEFT_OUT = ("file size", "first run", "error / largest value", "cosine")
 _COST_METRICS = ("busy_cores", "cpu_per_run_s")
 
 
