@@ -6,12 +6,14 @@ The worker imports this module, so anything slow to import is imported where it 
 from __future__ import annotations
 
 import ctypes
+import errno
+import io
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Protocol
+    from typing import Any, Protocol, TextIO
 
     from filelock import BaseFileLock
 
@@ -28,6 +30,9 @@ elif sys.platform == "darwin":
 else:
     LIBRARY_SUFFIX = ".so"
 
+# On Windows, appending is a seek and then a write, so two threads can write to the same place.
+APPENDS_ATOMICALLY = sys.platform != "win32"
+
 # Linux's numbers. The signal module has the second, but it imports enum.
 _PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
@@ -37,6 +42,16 @@ _ANYONE_MAY_LOCK = 0o666
 _FILE_CACHE_COUNTS = ("active_file", "inactive_file")
 _PIPE_POLL_S = 0.002  # Windows cannot wait for a pipe with a timeout.
 _WINDOWS_CPU_FEATURES = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}  # The PF_ constants.
+
+# Windows' numbers.
+_PROCESS_SET_QUOTA_AND_TERMINATE = 0x101
+_JOB_EXTENDED_LIMITS = 9
+_JOB_KILL_ON_CLOSE = 0x2000
+# JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64 bits, as 32-bit words.
+_JOB_LIMITS_WORDS = 36
+_JOB_LIMIT_FLAGS_WORD = 4
+
+_children_job: ctypes.c_void_p | None = None  # Never closed: Windows closes it when this process ends.
 
 
 def native_path(path: str) -> object:
@@ -95,7 +110,8 @@ def die_with_parent(parent_pid: int) -> None:
         if os.getppid() != parent_pid:  # The parent ended before that call.
             os._exit(1)
     else:
-        # A thread cannot watch while it is suspended, but macOS wakes an orphaned process group with SIGHUP.
+        # A thread cannot watch while it is suspended. But macOS wakes an orphaned process group with SIGHUP, and
+        # Windows has `tie_to_this_process`.
         import threading
 
         import psutil
@@ -105,6 +121,34 @@ def die_with_parent(parent_pid: int) -> None:
             os._exit(1)
 
         threading.Thread(target=exit_after_parent, daemon=True).start()
+
+
+def tie_to_this_process(pid: int) -> None:
+    """Has Windows end a child when this process ends. Elsewhere, or if Windows refuses, `die_with_parent` must do."""
+    if sys.platform == "win32":
+        global _children_job
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        kernel.OpenProcess.restype = ctypes.c_void_p
+        job = _children_job or ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        _children_job = job
+        limits = (ctypes.c_uint32 * _JOB_LIMITS_WORDS)()
+        limits[_JOB_LIMIT_FLAGS_WORD] = _JOB_KILL_ON_CLOSE
+        kernel.SetInformationJobObject(job, _JOB_EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        child = ctypes.c_void_p(kernel.OpenProcess(_PROCESS_SET_QUOTA_AND_TERMINATE, False, pid))
+        kernel.AssignProcessToJobObject(job, child)
+        kernel.CloseHandle(child)
+
+
+def own_interpreter() -> tuple[str, dict[str, str]]:
+    """The program that runs this Python in the very process that is started, and the variables that it needs.
+
+    In a virtual environment on Windows, `sys.executable` only launches that program. Suspending, pinning or metering
+    the launcher would miss the work.
+    """
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        return getattr(sys, "_base_executable", sys.executable), {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
 
 
 def own_process_group() -> dict[str, Any]:
@@ -140,6 +184,33 @@ def wait_readable(descriptor: int, timeout_s: float) -> bool:
             return bool(selector.select(timeout_s))
 
 
+def is_broken_pipe(error: OSError) -> bool:
+    """Whether a write to a pipe failed because its reader has gone. Windows calls that an invalid argument."""
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
+
+
+class _PipeWriter(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            if is_broken_pipe(error):
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
+
+
+def with_broken_pipe_errors(stream: TextIO) -> TextIO:
+    """The stream, or a stand-in for it, that raises BrokenPipeError once its reader has gone."""
+    if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+        import stat
+
+        if stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+            pipe = io.BufferedWriter(_PipeWriter(stream.fileno(), "w", closefd=False))
+            flushes_lines = stream.line_buffering or stream.write_through
+            return io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=flushes_lines)
+    return stream
+
+
 def ask_to_stop(process: Process) -> bool:
     """Asks a worker's native loop to return after the current run. Returns False where there is no signal for that."""
     if sys.platform == "win32":
@@ -152,15 +223,18 @@ def ask_to_stop(process: Process) -> bool:
 
 
 def set_suspended(process: Process, suspended: bool) -> None:
-    """Stops or continues every thread of a child."""
+    """Stops or continues every thread of a child, if it is still there. Windows counts the calls, so they must pair."""
     if sys.platform == "win32":
+        import contextlib
+
         import psutil
 
-        child = psutil.Process(process.pid)
-        if suspended:
-            child.suspend()
-        else:
-            child.resume()
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # The latter while it is ending.
+            child = psutil.Process(process.pid)
+            if suspended:
+                child.suspend()
+            else:
+                child.resume()
     else:
         import signal
 

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 
 from ortperf.errors import OrtperfError
+from ortperf.system import with_broken_pipe_errors
 
 STARTED_S = time.monotonic()  # The time limit counts from here.
 
@@ -70,6 +71,7 @@ def _set_up_process() -> None:
     codecs.register_error(_ASCII_FALLBACK, _spell_in_ascii)
     if sys.stderr is None:  # It was closed, and print would then use standard output.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - it stays open.
+    sys.stdout = with_broken_pipe_errors(sys.stdout)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=_ASCII_FALLBACK)

@@ -37,24 +37,38 @@ _SIGNAL_HINTS = {
     "SIGSEGV": "That is a crash in the runtime or a provider: try another --runtime, or --opt-level none.",
     "SIGABRT": "The runtime or a provider gave up: try another --runtime, or --opt-level none.",
 }
+# On Windows a crash is an exit code. For each: what it means, and the signal whose hint applies.
+_WINDOWS_CRASHES = {
+    0xC0000005: ("an access violation", "SIGSEGV"),
+    0xC000001D: ("an illegal instruction", "SIGILL"),
+    0xC0000094: ("an arithmetic fault", "SIGFPE"),
+    0xC0000095: ("an integer overflow", "SIGFPE"),
+    0xC00000FD: ("a stack overflow", "SIGSEGV"),
+    0xC0000374: ("a corrupted heap", "SIGSEGV"),
+    0xC0000409: ("a fatal error", "SIGABRT"),
+    0xE06D7363: ("an unhandled C++ exception", "SIGABRT"),
+}
 
 
 class Hung(RuntimeFailure):
     """The worker did not answer in time, and was killed. The message is the end of its log."""
 
 
-def _worker_command() -> list[str]:
+def _worker_command(interpreter: str) -> list[str]:
     flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}"]
     if sys.platform == "linux":
         flags.append("-S")  # Skipping `site` saves a tenth of the start. Elsewhere the worker needs psutil from it.
     package_folder = str(Path(__file__).parents[2])
-    return [sys.executable, *flags, "-c", _BOOT, package_folder, str(os.getpid())]
+    return [interpreter, *flags, "-c", _BOOT, package_folder, str(os.getpid())]
 
 
 def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subprocess.Popen[bytes]":
+    interpreter, variables = system.own_interpreter()
+    if variables:
+        environment = dict(environment or os.environ) | variables
     try:
-        return subprocess.Popen(
-            _worker_command(),
+        process = subprocess.Popen(
+            _worker_command(interpreter),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -63,6 +77,8 @@ def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subpro
         )
     except OSError as error:
         raise RuntimeFailure(f"A worker process could not be started: {error}") from None
+    system.tie_to_this_process(process.pid)
+    return process
 
 
 class WorkerProcess:
@@ -91,6 +107,7 @@ class WorkerProcess:
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = self._process.stdout
+        self._is_suspended = False
         self._started: protocol.Started | None = None
         self._start_request = protocol.Start(library=library, telemetry=session.telemetry, verbose=session.verbose_log)
         self._send(self._start_request)
@@ -142,7 +159,9 @@ class WorkerProcess:
         system.keep_on_cpu(self._process.pid, cpu)
 
     def set_suspended(self, suspended: bool) -> None:
-        system.set_suspended(self._process, suspended)
+        if suspended != self._is_suspended:
+            system.set_suspended(self._process, suspended)
+        self._is_suspended = suspended
 
     def abort(self) -> None:
         """Another thread may call this. The request in flight then fails."""
@@ -156,8 +175,11 @@ class WorkerProcess:
                 file.close()
 
     def _send(self, request: protocol.Message) -> None:
-        with contextlib.suppress(BrokenPipeError):  # Waiting for the reply will say why.
+        try:
             protocol.send(self._requests, request)
+        except OSError as error:
+            if not system.is_broken_pipe(error):  # Otherwise waiting for the reply will say why.
+                raise
 
     def _await_reply(self, request: protocol.Request[Reply]) -> Reply:
         try:
@@ -192,6 +214,9 @@ class WorkerProcess:
             code = self._process.wait(_EXIT_WAIT_S)
         except subprocess.TimeoutExpired:
             return "The worker closed its pipe."
+        if code in _WINDOWS_CRASHES:
+            cause, like_signal = _WINDOWS_CRASHES[code]
+            return f"The worker crashed with {cause} (0x{code:X}). {_SIGNAL_HINTS[like_signal]}"
         if code >= 0:
             return f"The worker exited with code {code}."
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

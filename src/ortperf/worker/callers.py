@@ -12,6 +12,7 @@ from ortperf.runtime.api import encoded
 from ortperf.runtime.native_session import create_binding, create_fence, output_memories
 from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import create_value
+from ortperf.system import APPENDS_ATOMICALLY
 from ortperf.worker.capture import CapturedFeed
 
 TYPE_CHECKING = False
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _QUEUE_SAMPLES = 2048  # Of service and waiting times, from which only medians and one p99 are read.
 _FEWEST_SAMPLES_PER_CALLER = 16
 _NO_SPOOL = -1
+_COPY_BYTES = 1 << 20
 _ALL_STEPS = 2**31
 
 
@@ -97,6 +99,22 @@ def _block(tallies: list[Tally], wall_ns: int, cpu_ns: int, names_sets: bool) ->
 def _open_spool(path: str | None) -> int:
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
     return os.open(path, flags, 0o600) if path else _NO_SPOOL
+
+
+def _spool_paths(spool: str | None, callers: int) -> list[str | None]:
+    """Where each caller writes. If they cannot share the file, all but the first get a part of their own."""
+    if not spool or APPENDS_ATOMICALLY:
+        return [spool] * callers
+    return [spool, *(f"{spool}.{index}" for index in range(1, callers))]
+
+
+def _join_spool_parts(spool: str | None, paths: list[str | None]) -> None:
+    for path in paths:
+        if spool and path and path != spool:
+            with open(spool, "ab") as whole, open(path, "rb") as part:
+                while rows := part.read(_COPY_BYTES):
+                    whole.write(rows)
+            os.remove(path)
 
 
 class Callers:
@@ -218,7 +236,8 @@ class Callers:
         callers = 1 if request.one_caller else len(self._callers)
         callers = min(callers, request.runs or callers)
         tallies = _tallies(callers, request.capacity, request.first_run)
-        spools = [_open_spool(request.spool) for _ in range(callers)]
+        spool_paths = _spool_paths(request.spool, callers)
+        spools = [_open_spool(path) for path in spool_paths]
         self.lead_in_ns = self._run_in_turn(request.lead_in) if request.lead_in else []
         pace = Pace(order, request.first_run, request.runs, request.duration_ns)
 
@@ -227,6 +246,7 @@ class Callers:
 
         with writing_scratch(request.spool or ""):
             cpu_ns = self._run_together(work, callers)
+            _join_spool_parts(request.spool, spool_paths)
         return _block(tallies, max(tally.end_ns for tally in tallies) - pace.start_ns, cpu_ns, self._has_several_sets)
 
     def _open_loop(self, request: Time, order: Order, rate: float) -> BlockFields:

@@ -13,7 +13,7 @@ from ortperf.runtime.device import SessionDevice
 from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
 from ortperf.runtime.providers import built_in_providers, chosen_devices, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
-from ortperf.system import die_with_parent, own_memory_bytes
+from ortperf.system import die_with_parent, is_broken_pipe, own_memory_bytes
 from ortperf.worker import protocol
 from ortperf.worker.callers import Callers
 from ortperf.worker.scripts import ScriptRun
@@ -235,8 +235,11 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     try:
         while True:
             protocol.send(replies, _reply_to(server, protocol.receive(requests)))
-    except (EOFError, BrokenPipeError):
+    except EOFError:
         return
+    except OSError as error:
+        if not is_broken_pipe(error):
+            raise
 
 
 def main(parent_pid: int) -> None:
