@@ -22,6 +22,7 @@ _DROPPED_BY_OPENVINO = ("enable_vpu_fast_compile", "enable_npu_fast_compile", "u
 _DEVICE_WITH_PRECISION = re.compile(r"(?P<device>\w+(?:\.\d+)?)_(?P<precision>FP32|FP16|U8)")
 _EXTENSIONS_LIBRARY = "_extensions_pydll*.[sp][oy]*"  # It ends in .so or .pyd.
 _NVIDIA_FILE_PATTERNS = ("nvidia/*/lib/*.so.*", "nvidia/*/bin/**/*.dll", "tensorrt_libs/*")
+_TORCH_FILE_PATTERNS = ("torch/lib/*.dll",)  # On Windows, PyTorch's wheel holds NVIDIA's libraries itself.
 # The libraries that the CUDA and TensorRT providers need, without TensorRT's builder resources and cufftw.
 _NVIDIA_LIBRARY = re.compile(
     r"(lib)?(cudart|cublas|cufft|curand|cudnn|nvrtc|nvJitLink|nvinfer|nvonnxparser)(?!_builder|w)"
@@ -178,17 +179,25 @@ def _file_in_package(package: str, pattern: str) -> str | None:
 def _nvidia_libraries(runtime: str | None) -> list[str]:
     """Those that pip installed beside the runtime, or else beside ortperf. The CUDA provider has no path to them."""
     capi_folder = Path(find_library(runtime)).parent  # SITE_PACKAGES/onnxruntime/capi
-    site_folders = [capi_folder.parent.parent]
-    site_folders += [folder.parent for folder in _package_folders("nvidia")]
+    runtime_site_folder = capi_folder.parent.parent
+    libraries = _first_nvidia_libraries(runtime_site_folder, "nvidia", _NVIDIA_FILE_PATTERNS)
+    if not any("cudart" in Path(library).name for library in libraries):  # Two copies of CUDA would clash.
+        libraries += _first_nvidia_libraries(runtime_site_folder, "torch", _TORCH_FILE_PATTERNS)
+    return libraries
+
+
+def _first_nvidia_libraries(runtime_site_folder: Path, package: str, patterns: tuple[str, ...]) -> list[str]:
+    site_folders = [runtime_site_folder]
+    site_folders += [folder.parent for folder in _package_folders(package)]
     for site_folder in site_folders:
-        if libraries := _nvidia_libraries_in(site_folder):
+        if libraries := _nvidia_libraries_in(site_folder, patterns):
             return libraries
     return []
 
 
-def _nvidia_libraries_in(site_folder: Path) -> list[str]:
+def _nvidia_libraries_in(site_folder: Path, patterns: tuple[str, ...]) -> list[str]:
     libraries = []
-    for pattern in _NVIDIA_FILE_PATTERNS:
+    for pattern in patterns:
         for file in site_folder.glob(pattern):
             if _NVIDIA_LIBRARY.match(file.name) and ".alt." not in file.name:
                 libraries.append(str(file))

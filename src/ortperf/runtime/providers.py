@@ -31,8 +31,16 @@ CAPTURE_OPTIONS = {
 CAPTURE_ENTRIES = ("ep.webgpuexecutionprovider.enableGraphCapture", "ep.dml.enable_graph_capture")
 
 _ALIASES = {"mkldnn": "dnnl", "directml": "dml"}
+# The bit that stands for each value of an option, where CoreML takes only flags.
+_COREML_FLAGS = {
+    "MLComputeUnits": {"ALL": 0, "CPUOnly": 0x1, "CPUAndGPU": 0x20},
+    "EnableOnSubgraphs": {"0": 0, "1": 0x2},
+    "RequireStaticInputShapes": {"0": 0, "1": 0x8},
+    "ModelFormat": {"NeuralNetwork": 0, "MLProgram": 0x10},
+}
 _CUDA_ARENA_PREFIX = "arena."  # Such options of the CUDA provider configure its memory arena.
 _DEVICE_KINDS = {0: "CPU", 1: "GPU", 2: "NPU"}  # The C API's OrtHardwareDeviceType.
+_FIRST_VERSION_WITH_COREML_BY_NAME = 21
 _FIRST_VERSION_WITH_MIGRAPHX_BY_NAME = 23
 _GPU_PACKAGE = "the onnxruntime-gpu package"
 _NNAPI_FLAGS = {
@@ -192,6 +200,20 @@ def _append_directml(api: Api, session_options: int, options: dict[str, str]) ->
     _by_name("DML")(api, session_options, options)
 
 
+def _append_coreml(api: Api, session_options: int, options: dict[str, str]) -> None:
+    if api.version >= _FIRST_VERSION_WITH_COREML_BY_NAME:
+        _by_name("CoreML")(api, session_options, options)
+        return
+    flags = 0
+    for key, value in options.items():
+        if key not in _COREML_FLAGS:
+            raise RuntimeFailure(f"before ONNX Runtime 1.21, its only options are {', '.join(_COREML_FLAGS)}")
+        if value not in _COREML_FLAGS[key]:
+            raise RuntimeFailure(f"before ONNX Runtime 1.21, its {key} is one of {', '.join(_COREML_FLAGS[key])}")
+        flags |= _COREML_FLAGS[key][value]
+    api.call_exported("OrtSessionOptionsAppendExecutionProvider_CoreML", "s:pu", session_options, flags)
+
+
 def _append_migraphx(api: Api, session_options: int, options: dict[str, str]) -> None:
     if api.version >= _FIRST_VERSION_WITH_MIGRAPHX_BY_NAME:
         _by_name("MIGraphX")(api, session_options, options)
@@ -225,7 +247,7 @@ PROVIDERS = {
         "ArmNN", _by_export("ArmNN", "s:pi", {"use_arena": 1}, default_flags=1), "a build with --use_armnn"
     ),
     "dml": Provider("Dml", _append_directml, "the onnxruntime-directml package", memory="DML"),
-    "coreml": Provider("CoreML", _by_name("CoreML"), "the onnxruntime package for macOS"),
+    "coreml": Provider("CoreML", _append_coreml, "the onnxruntime package for macOS"),
     "nnapi": Provider("Nnapi", _by_export("Nnapi", "s:pu", _NNAPI_FLAGS), "an Android build with --use_nnapi"),
     "qnn": Provider("QNN", _by_name("QNN"), "the onnxruntime-qnn package", plugin="onnxruntime_qnn"),
     "snpe": Provider("SNPE", _by_name("SNPE"), "a build with --use_snpe"),
