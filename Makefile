@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/*/*.pxi)
+WINE := $(BIN)/python tests/windows/wine.py
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-gpu lint asan bench schema clean
+.PHONY: demo test test-slow test-gpu test-windows lint asan bench schema clean
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo.onnx
@@ -18,6 +19,11 @@ test-slow: .venv/installed-dev
 # It installs and downloads nothing. It uses the Python in which ortperf, pytest and a runtime with CUDA are installed.
 test-gpu:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m pytest -q -m gpu -rs tests/gpu
+
+# Needs Wine, MinGW and micromamba: see docs/install.md. -B keeps bytecode with Windows paths out of tests/.
+test-windows: .tools/windows/compiled
+	$(WINE) install
+	$(WINE) python -B -m pytest -q -m windows -rs -p no:cacheprovider tests/windows
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -47,6 +53,14 @@ clean:
 	micromamba create -y -q -p $(CURDIR)/.tools/vulkan -c conda-forge mesa-lavapipe libvulkan-loader
 	micromamba create -y -q -p $(CURDIR)/.tools/headers -c conda-forge --no-deps onnxruntime-cpp=1.24.2
 	micromamba create -y -q -p $(CURDIR)/.tools/ci -c conda-forge actionlint git-lfs shellcheck
+	touch $@
+
+.tools/windows/prepared: pyproject.toml tests/windows/wine.py | $(BIN)/python
+	$(WINE) prepare
+	touch $@
+
+.tools/windows/compiled: .tools/windows/prepared $(BUILD_INPUTS)
+	$(WINE) compile
 	touch $@
 
 $(BIN)/python:

@@ -19,4 +19,6 @@ extensions = [
     for source in sorted(NATIVE.glob("*.pyx"))
 ]
 directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True, "auto_pickle": False}
-setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives))
+
+if __name__ == "__main__":  # tests/windows/wine.py reads the two values above for a build of its own.
+    setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives))
