@@ -2,32 +2,75 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from driving import ortperf
+from zoo import MINILM
+
+from ortperf.model.hub import parse_uri
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES_WITH_EXAMPLES = [
+    page for page in PAGES if page != TUTORIAL and re.search("```(console|python)", page.read_text())
+]
+# Seconds, by command. The tutorial itself uses the default limits, which add up to minutes.
+TUTORIAL_TIME_LIMITS = {"run": 3, "optimize": 25, "compare": 4, "check": 4}
+BUDGET_EXIT_CODES = (0, 3, 5)  # Met, missed and undecided.
+
+
+def commands_in(page):
+    lines = re.findall(r"^\$ ((?:ortperf|onnxruntime_perf_test) .*)", page.read_text(), re.M)
+    return [shlex.split(line) for line in lines]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [each for each in PAGES if re.search("```(console|python)", each.read_text())], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     for name in ("model.onnx", "other.onnx"):
         subprocess.run([sys.executable, ROOT / "examples/make_model.py", tmp_path / name], check=True)
-    for line in re.findall(r"^\$ ((?:ortperf|onnxruntime_perf_test) .*)", page.read_text(), re.M):
-        program, *words = shlex.split(line)
+    for program, *words in commands_in(page):
         assert ortperf(*words, program=program, cwd=tmp_path).stdout
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(tmp_path):
+    """Whether a remedy wins and whether a budget is met depend on the machine, so neither is required."""
+    shutil.copy(ROOT / "examples/sentences.txt", tmp_path)
+    (suite,) = re.findall(r"```toml\n(.*?)```", TUTORIAL.read_text(), re.S)
+    (tmp_path / "ortperf.toml").write_text(suite)
+    commands = commands_in(TUTORIAL)
+    assert set(TUTORIAL_TIME_LIMITS) <= {command for _, command, *_ in commands}
+
+    for _, command, *words in commands:
+        if command in TUTORIAL_TIME_LIMITS:
+            words += ["--max-time", TUTORIAL_TIME_LIMITS[command]]
+        done = ortperf(command, *words, cwd=tmp_path, code=None)
+        assert done.returncode in (BUDGET_EXIT_CODES if command == "check" else (0,)), done
+        assert done.stdout
+        if command == "optimize" and not (tmp_path / "faster.onnx").exists():
+            shutil.copy(parse_uri(MINILM).download(), tmp_path / "faster.onnx")
 
 
 def test_links_lead_somewhere():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert not [(page.name, target) for page, target in links if not (page.parent / target).exists()]
     assert {page.name for page in PAGES[1:]} <= {Path(target).name for page, target in links if page == PAGES[0]}
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_headings_lead_to_one(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text()):
+        assert anchor in anchors_of(page.parent / target if target else page), f"{target}#{anchor}"
