@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -286,7 +287,7 @@ def test_a_full_temporary_folder_is_named(chain, tmp_path):
 def test_a_sweep_whose_disk_fills_still_gives_its_table(add, tmp_path):
     words = "sweep", add, "--vary", "seed=1,2", "--runs", 5000, "--json", tmp_path / "r.json"
     done = ortperf(*words, code=1, preexec_fn=files_up_to(20_000))
-    assert "seed=2" in done.stdout
+    assert re.findall(r"^(\d) +[\d.]+ .?s", done.stdout, re.M) == ["1", "2"]
     assert "r.json cannot be written" in done.stderr
 
 

@@ -49,13 +49,6 @@ def _threads_from_environment() -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def default_threads(machine: Machine) -> int:
-    """The count that the runtime chooses. On macOS it does not ask for the cores, and assumes two CPUs to each."""
-    if machine.system.startswith("Darwin"):
-        return max(1, machine.logical_cpus // 2)
-    return machine.physical_cores
-
-
 def choose_threads(asked: int | None, machine: Machine) -> tuple[int, int]:
     """The count to give the runtime, and the count that it will then use. 0 stands for the runtime's default.
 
@@ -69,7 +62,7 @@ def choose_threads(asked: int | None, machine: Machine) -> tuple[int, int]:
     if asked is None and is_confined:
         threads = min(machine.usable_cpus, machine.physical_cores)
         return threads, threads
-    return 0, default_threads(machine)
+    return 0, machine.default_threads
 
 
 def _busy_outside_this_process_s() -> float:

@@ -43,6 +43,13 @@ class Machine(Struct, kw_only=True):
     gpu: Gpu | None = None  # The one that the Case used.
 
     @property
+    def default_threads(self) -> int:
+        """The count that the runtime chooses. On macOS it does not ask for the cores, and assumes two CPUs to each."""
+        if self.system.startswith("Darwin"):
+            return max(1, self.logical_cpus // 2)
+        return self.physical_cores
+
+    @property
     def kind(self) -> dict[str, object]:
         """The facts that make two machines alike. Like machines report slightly different amounts of memory."""
         facts = asdict(self)

@@ -128,7 +128,7 @@ class Space:
         for axis in _axes_to_search(options, machine, batch_key):
             default = axis.value_in(options)
             if axis.key == "threads" and default is None:
-                default = min(machine.usable_cpus, machine.physical_cores)
+                default = min(machine.usable_cpus, machine.default_threads)
             if axis.group == "inputs":
                 default = default or 1
             elif axis.entry and axis.key not in options.study.vary:

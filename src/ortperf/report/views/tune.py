@@ -107,7 +107,7 @@ def _as_measured(measurement: Measurement, index: int) -> Case:
     """The threads may have come from a CPU quota or the environment, which another program would not follow."""
     case = measurement.plan.cases[index]
     replicate = measurement.by_case()[index][0]
-    if case.session.threads is None and replicate.threads != replicate.machine.physical_cores:
+    if case.session.threads is None and replicate.threads != replicate.machine.default_threads:
         return replace(case, session=replace(case.session, threads=replicate.threads))
     return case
 
