@@ -67,7 +67,7 @@ def test_without_a_limit_there_is_no_gate():
 def test_a_sweep_names_its_fastest_and_slowest_case():
     result = world(a=2, b=None, c=3, d=1).measure("abcd", [[0], [1], [2], [3]], Study(kind="sweep"), runs=20)
     assert (result.summary.fastest, result.summary.slowest, result.summary.best) == (3, 2, None)
-    assert "from 1.00 ms (d) to 3.00 ms (c)" in result.to_markdown()
+    assert "d has the lowest median, 1.00 ms." in result.to_markdown()
     assert "1 case gave no result" in result.to_markdown()
     assert world(a=1).measure(runs=5).summary.fastest is None
 

@@ -219,6 +219,22 @@ def test_a_remedy_that_changes_the_numbers_is_held_to_the_cosine_on_unseen_data(
     assert "Speed against error" in result.to_html()
 
 
+@pytest.mark.parametrize("odd_set", [0, 1])
+def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, only, monkeypatch, odd_set):
+    """One of the two sets is kept for calibration. An outlier, which the model ignores, ruins one when quantised."""
+    only(("int8-dynamic",))
+    monkeypatch.setattr("ortperf.analysis.optimisation._CLEARLY_FASTER", float("inf"))
+    weights = floats(128, 128)
+    weights[0] = 0
+    graph = zoo.parse("(float[16, 128] x) => (float[16, 128] y) { y = MatMul(x, w) }")
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    sets = [{"x": floats(16, 128, seed=seed + 1)} for seed in range(2)]
+    sets[odd_set]["x"][0, 0] = 400
+    folder = zoo.save_npz_sets(tmp_path / "sets", sets)
+    summary = library.optimize(zoo.save(graph, tmp_path / "m.onnx"), inputs=folder, runs=4, min_cosine=0.95).summary
+    assert (summary.best, summary.cases[1].obstacle) == (0, "its cosine is below 0.95")
+
+
 def test_wrong_requests_are_refused_before_any_work(add):
     assert "Did you mean 'fix-dims'" in ortperf("optimise", add, "--allow", "fixdims", code=2).stderr
     assert "no cosine" in ortperf("optimize", add, "--min-cosine", "99", code=2).stderr

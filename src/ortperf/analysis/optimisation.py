@@ -87,6 +87,13 @@ def is_confirmed(confirmation: Comparison, summary: Summary) -> bool:
     return is_as_fast and _saves_load_time(confirmation, summary) and _is_below(confirmation.load_ratio, 1)
 
 
+def _keep_lower_cosine(screening: Comparison, confirmation: Comparison) -> None:
+    """The confirmation checks more data sets."""
+    if confirmation.cosine is not None and screening.cosine is not None and confirmation.cosine < screening.cosine:
+        screening.cosine = confirmation.cosine
+        screening.error_places["cosine"] = confirmation.error_places["cosine"]
+
+
 def judge_candidates(measurement: Measurement, summary: Summary) -> None:
     """Labels the candidates, and sets `summary.best`: the one whose confirmation holds, or else the original."""
     plan = measurement.plan
@@ -94,6 +101,11 @@ def judge_candidates(measurement: Measurement, summary: Summary) -> None:
         return
     confirmations = [comparison for comparison in summary.comparisons if not plan.cases[comparison.case].is_main]
     summary.comparisons = [comparison for comparison in summary.comparisons if comparison not in confirmations]
+    for confirmation in confirmations:
+        confirmation.base = 0
+        confirmation.case = plan.cases[confirmation.case].helps or 0
+        if screening := summary.comparison_of(confirmation.case):
+            _keep_lower_cosine(screening, confirmation)
     for case, planned in zip(summary.cases, plan.cases, strict=False):
         if planned.treatment:
             case.remedy = "+".join(planned.treatment.remedies)
@@ -104,8 +116,6 @@ def judge_candidates(measurement: Measurement, summary: Summary) -> None:
         case.obstacle = None if case.error else _obstacle(plan.cases[comparison.case], comparison, plan.study)
     summary.best = 0 if summary.cases[0].status == "ok" else None
     for confirmation in confirmations:
-        confirmation.base = 0
-        confirmation.case = plan.cases[confirmation.case].helps or 0
         summary.confirmation = confirmation
-        if is_confirmed(confirmation, summary):
+        if is_confirmed(confirmation, summary) and not summary.cases[confirmation.case].obstacle:
             summary.best = confirmation.case

@@ -14,6 +14,7 @@ from ortperf.remedies.fuse_attention import fuse_attention
 from ortperf.remedies.fuse_transformer import fuse_transformer
 from ortperf.remedies.int4 import int4
 from ortperf.remedies.int8_dynamic import int8_dynamic
+from ortperf.remedies.int8_dynamic_attention import int8_dynamic_attention
 from ortperf.remedies.int8_dynamic_careful import int8_dynamic_careful
 from ortperf.remedies.int8_static import int8_static
 from ortperf.remedies.save_optimised import save_optimised
@@ -54,6 +55,7 @@ REMEDIES = {
     "accuracy-level": Remedy(accuracy_level, lossy=True),
     "int8-dynamic": Remedy(int8_dynamic, lossy=True),
     "int8-dynamic-careful": Remedy(int8_dynamic_careful, lossy=True),
+    "int8-dynamic-attention": Remedy(int8_dynamic_attention, lossy=True),
     "int8-static": Remedy(int8_static, lossy=True),
     "int4": Remedy(int4, lossy=True),
 }
@@ -127,6 +129,7 @@ def _lossy(symptoms: Symptoms) -> Iterator[Chain]:
         yield ("int8-dynamic",)
         if symptoms.has_attention:
             yield ("int8-dynamic-careful",)
+            yield ("int8-dynamic-attention",)
     if symptoms.can_calibrate and (has_convolutions or has_products):
         yield ("fold", "int8-static") if has_convolutions else ("int8-static",)
     if has_products:

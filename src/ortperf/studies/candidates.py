@@ -59,6 +59,7 @@ class CandidateMaker:
         (self._model,) = context.models
         self._decoder = _decoder_of(self._model, self._options.sequence.state)
         self._samples: list[dict[str, Value]] = []
+        self._whole_workload: Workload | None = None  # With the sets that are kept for calibration.
         self._output = self._options.study.output or _USUAL_OUTPUT
         self.samples_file = context.scratch / "samples.npz"
         self.saved_samples_name = str(Path(self._output).with_suffix(".samples.npz"))
@@ -75,8 +76,9 @@ class CandidateMaker:
         return [read_arrays(self._context.preparer.case(self._model, one, "").workload.file)[0] for one in variants]
 
     def _without_samples(self, case: Case) -> Case:
-        """Keeps some data sets for calibration, so that every error is judged on data that it did not see."""
+        """Keeps some data sets for calibration, so that a candidate is judged on data that it did not see."""
         whole = case.workload
+        self._whole_workload = replace(whole, notes=[])
         sets = read_arrays(whole.file)
         count = min(_MOST_SAMPLES, len(sets) // 2)
         chosen = set(random.Random(self._options.inputs.seed).sample(range(len(sets)), count))
@@ -85,12 +87,15 @@ class CandidateMaker:
         plain_inputs = replace(self._options.inputs, inputs=None, values={}, dims={}, shapes={})
         options = replace(self._options, inputs=plain_inputs, arrays=[sets[index] for index in kept])
         rest = self._context.preparer.case(self._model, options, _ORIGINAL).workload
-        note = f"Kept {count} of the {len(sets):,} data sets for calibration. The figures are of the others."
+        note = f"Kept {count} of the {len(sets):,} data sets for calibration. Only the confirmation uses them too."
         names = [whole.set_names[index] for index in kept]
         case.workload = replace(
             rest, set_names=names, guessed=whole.guessed, read_files=whole.read_files, notes=[*whole.notes, note]
         )
         return case
+
+    def on_all_data(self, case: Case) -> Case:
+        return replace(case, workload=self._whole_workload or case.workload)
 
     def original(self) -> Case:
         if self._decoder:

@@ -65,11 +65,12 @@ class _Optimiser:
         self._context = context
         self._steps: list[Result] = []
 
-    def _compare_with_first(self, cases: list[Case], share: float, precision: float) -> Result:
+    def _compare_with_first(self, cases: list[Case], share: float, precision: float, checks_all: bool) -> Result:
         context = self._context
         max_time = max(share * context.left_s, _SHORTEST_STAGE_S)
         stopping = replace(context.options.stopping, max_time=max_time, precision=precision, stretch_to=None)
-        return context.step(cases, stopping, Study(pairs=[(0, index) for index in range(1, len(cases))]), True)
+        study = Study(pairs=[(0, index) for index in range(1, len(cases))], check_outputs=checks_all)
+        return context.step(cases, stopping, study, interleaved=True)
 
     def _result(self) -> Result:
         measurement = self._context.merge(self._steps)
@@ -79,17 +80,21 @@ class _Optimiser:
         self._context.study.pairs = pairs
         return Result.of(measurement)
 
-    def _confirm(self, screened: Result) -> Result:
-        """In fresh processes, since the best of many candidates owes part of its lead to luck."""
+    def _confirm(self, screened: Result, maker: CandidateMaker) -> Result:
+        """In fresh processes, since the best of many candidates owes part of its lead to luck.
+
+        It uses all the data sets, since any of them may be the one whose cosine is too low.
+        """
         result = screened
         cases = screened.plan.cases
         for index in ranked_candidates(screened, screened.summary)[:_MOST_CONFIRMED]:
             if self._context.study.interrupted or result.summary.best:
                 break
-            original = replace(cases[0].with_role("unchanged"), helps=0)
-            candidate = replace(cases[index].with_role("confirming"), helps=index)
+            original = replace(maker.on_all_data(cases[0]).with_role("unchanged"), helps=0)
+            candidate = replace(maker.on_all_data(cases[index]).with_role("confirming"), helps=index)
             precision = self._context.options.stopping.precision
-            self._steps.append(self._compare_with_first([original, candidate], _CONFIRMING_SHARE, precision))
+            is_lossy = screened.summary.cases[index].lossy
+            self._steps.append(self._compare_with_first([original, candidate], _CONFIRMING_SHARE, precision, is_lossy))
             result = self._result()
         return result
 
@@ -101,9 +106,11 @@ class _Optimiser:
         if diagnosis.failed or context.study.interrupted:
             return context.merge([diagnosis])
         candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
-        screening = self._compare_with_first([original, *candidates], _SCREENING_SHARE, _SCREENING_PRECISION)
+        screening = self._compare_with_first(
+            [original, *candidates], _SCREENING_SHARE, _SCREENING_PRECISION, checks_all=False
+        )
         self._steps = [screening, _helpers_of(diagnosis)]
-        result = self._confirm(self._result())
+        result = self._confirm(self._result(), maker)
         if result.summary.best and context.options.study.output and not context.study.interrupted:
             _save(context, result.plan.cases[result.summary.best], maker)
         return Measurement(plan=result.plan, replicates=result.replicates)

@@ -98,7 +98,10 @@ def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
     checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
     if checked:
         sets = summary.cases[0].data_sets.count
-        yield "Error", _ERROR_CAVEAT + (f" Checked on {min(checked):,} of {sets:,} data sets." if sets > 1 else "")
+        coverage = f" Checked on {min(checked):,} of {sets:,} data sets" if sets > 1 else ""
+        if coverage and summary.best and summary.confirmation and summary.confirmation.sets_checked:
+            coverage += f", and the winner on {summary.confirmation.sets_checked:,} when it was confirmed"
+        yield "Error", _ERROR_CAVEAT + (f"{coverage}." if coverage else "")
     yield from phrases.setting_facts(measurement, summary)
 
 
