@@ -25,8 +25,8 @@ from ortperf.studies.result import Result
 
 # Each is a share of the time that is left when its stage begins.
 _MAKING_SHARE = 0.5
-_SCREENING_SHARE = 0.6
-_CONFIRMING_SHARE = 0.6  # The rest is for the runner-up, if the leader is not borne out.
+_SCREENING_SHARE = 0.45
+_CONFIRMING_SHARE = 0.7  # The rest is for the runner-up, if the leader is not borne out.
 _MOST_CONFIRMED = 2
 _SCREENING_PRECISION = 0.03
 _SHORTEST_STAGE_S = 1.0
