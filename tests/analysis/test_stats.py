@@ -54,6 +54,7 @@ def test_intervals_cover_the_truth(rounds, spread):
     assert hits[0] / trials < 0.995, "the median's interval is needlessly wide"
 
 
+@pytest.mark.slow
 def test_stopping_on_precision_keeps_the_coverage():
     def latency(worker):
         return 20 * MS * (1 + worker.world.rng.gamma(2, 0.02))
@@ -124,3 +125,11 @@ def test_grouped_medians_are_numpys(pairs):
     groups, values = np.array(pairs).T
     distinct, found = medians(groups, values.astype(float))
     assert found.tolist() == [np.median(values[groups == group]) for group in distinct]
+
+
+def test_a_tail_is_not_thought_to_lie_below_the_fastest_run():
+    rng = np.random.default_rng(0)
+    rounds = [speed * (1 + rng.exponential(0.01, 100)) for speed in (1, 1, 1, 3)]
+    samples = pool([Weighted(times, np.ones(100)) for times in rounds])
+    assert quantile_interval(samples, 0.75).low >= np.min(rounds)
+    assert quantile_interval(samples, 0.5).low < np.min(rounds)  # All four may be slow ones, once in 16 times.
