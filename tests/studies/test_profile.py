@@ -9,6 +9,7 @@ from fakes import MS, World
 import ortperf as library
 from ortperf.analysis.profile import _Grouping
 from ortperf.analysis.traces import node_times
+from ortperf.report.views.profile import short_names
 from ortperf.schema.measurement import NodeTime
 
 
@@ -36,6 +37,15 @@ def test_operators_modules_flops_and_the_trace(tmp_path):
     assert any(event["name"] == "/a/x/MatMul_kernel_time" for event in json.loads((tmp_path / "t.json").read_text()))
 
 
+def test_no_float_product_beats_the_ceiling_when_the_reference_was_slowed():
+    result = library.profile(zoo.chain(2, 512, "256").SerializeToString(), runs=6, threads=1)
+    for block in (block for one in result.by_case()[result.plan.index_of("reference")] for block in one.blocks):
+        block.min_ns *= 10
+        block.samples_ns = [10 * sample for sample in block.samples_ns]
+    (case,) = library.Result(plan=result.plan, replicates=result.replicates).summary.cases
+    assert max(node.flop_per_s or 0 for node in case.slowest_nodes) <= case.reference_flop_per_s
+
+
 def test_a_subgraph_is_not_counted_twice(tmp_path):
     def event(name, op, start, length):
         return {"name": f"{name}_kernel_time", "tid": 1, "ts": start, "dur": length, "args": {"op_name": op}}
@@ -55,6 +65,25 @@ def test_a_subgraph_is_not_counted_twice(tmp_path):
         "i": 5,
         "l": 15,
     }
+
+
+def test_a_stall_is_not_charged_to_the_node_that_it_hit(tmp_path):
+    def run(rows, length):
+        arguments = {"op_name": "Add", "input_type_shape": [{"float": [rows]}]}
+        return [{"name": "a_kernel_time", "tid": 1, "ts": 0, "dur": length, "args": arguments}, {"name": "model_run"}]
+
+    path = tmp_path / "t.json"
+    path.write_text(json.dumps([*run(1, 100), *run(1, 110), *run(1, 4000), *run(50, 5000)]))
+    (node,) = node_times(str(path), range(4))
+    assert node.total_ns == (100 + 110 + 110 + 5000) * 1000
+    (node,) = node_times(str(path), range(4), same_data=False)
+    assert node.total_ns == (100 + 110 + 4000 + 5000) * 1000
+
+
+def test_short_names_keep_what_tells_nodes_apart():
+    names = [f"/resnet/encoder/stages.{stage}/layers.0/activation/Relu_output_0_nchwc" for stage in range(4)]
+    assert short_names(names, 34) == [f".../stages.{stage}/..." for stage in range(4)]
+    assert short_names(["/a/b", "x" * 50], 10) == ["/a/b", "...xxxxxxx"]
 
 
 def test_a_long_loop_stays_far_below_the_event_cap(tmp_path):

@@ -39,6 +39,8 @@ _MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
 _LAYER_NUMBER = re.compile(r"(?<=[./_])\d+(?=[/.]|$)")
 _NOTABLE_CHANGE_SHARE = 0.02  # A smaller change is lost in the profiler's noise.
 _CPU_OPERATORS_LISTED = 5
+_FLOAT_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")
+_SHORTEST_WELL_TIMED_S = 100e-6  # The profiler's clock counts microseconds.
 
 # The thresholds of the findings.
 _NOTABLE_OVERHEAD = 0.15
@@ -256,15 +258,28 @@ def _add_changes(comparison: Comparison, base: CaseSummary, case: CaseSummary) -
     )
 
 
+def _float_product_speeds(case: CaseSummary) -> list[float]:
+    """These use the reference's own kernel. If they beat it, the machine was slow while the reference was timed."""
+    return [
+        node.flop_per_s
+        for node in case.slowest_nodes
+        if node.flop_per_s
+        and node.op_type in _FLOAT_PRODUCTS
+        and node.provider == "cpu"
+        and node.seconds_per_run >= _SHORTEST_WELL_TIMED_S
+    ]
+
+
 def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> None:
     """A Case fails if its profiled twin does."""
     if "profiled" in helpers and helpers["profiled"].error:
         case.status = "failed"
         case.error = case.error or helpers["profiled"].error
-    reference_s = helpers["reference"].latency_s.median if "reference" in helpers else None
+    # A ceiling is the best that the machine can do, so it comes from the fastest run.
+    reference_s = helpers["reference"].latency_s.min if "reference" in helpers else None
     if reference_s and case.operators:
-        case.reference_flop_per_s = 2 * REFERENCE_SIDE**3 / reference_s.value
-    reading_s = helpers["bandwidth"].latency_s.median if "bandwidth" in helpers else None
+        case.reference_flop_per_s = max([2 * REFERENCE_SIDE**3 / reference_s.value, *_float_product_speeds(case)])
+    reading_s = helpers["bandwidth"].latency_s.min if "bandwidth" in helpers else None
     if reading_s and case.operators:
         case.reference_bytes_per_s = 4 * math.prod(BANDWIDTH_SHAPE) / reading_s.value
 

@@ -6,7 +6,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from ortperf.schema.measurement import NodeTime
 
 Event = dict[str, Any]  # In Chrome's trace format. "ts" is its start and "dur" its length, in microseconds.
 Shape = list[int]
+_NodeKey = tuple[str, str]  # A name and an operator type.
 
 _KERNEL_SUFFIX = "_kernel_time"
 _OPERATORS_WITH_SUBGRAPHS = ("If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
@@ -24,6 +27,9 @@ _EVENT_NAME = re.compile(r'(?P<before>"ph" : "X","name" :)"(?P<name>.*?)"(?P<aft
 # Only the first shapes of a node are kept, so that result files stay small.
 _INPUTS_KEPT = 3
 _OUTPUTS_KEPT = 1
+# A node has stalled if it took this many times as long as usual, and this much more: the clock counts microseconds.
+_STALL_RATIO = 2
+_LEAST_STALL_US = 20
 _FLOAT_BYTES = 4
 _PACKED_WEIGHT_BYTES = {
     "NBits": 0.5,
@@ -53,6 +59,10 @@ def read_events(path: str) -> list[Event]:
 
 def _is_kernel(event: Event) -> bool:
     return bool(event["name"].endswith(_KERNEL_SUFFIX))
+
+
+def _node_key(kernel: Event) -> _NodeKey:
+    return kernel["name"].removesuffix(_KERNEL_SUFFIX), kernel["args"]["op_name"]
 
 
 def nodes_by_provider(path: str) -> dict[str, int]:
@@ -122,6 +132,10 @@ class _Call:
     kernel: Event
     own_us: int  # Without the time of its subgraphs.
 
+    @property
+    def node_key(self) -> _NodeKey:
+        return _node_key(self.kernel)
+
 
 def _lies_before(kernel: Event, parent: Event) -> bool:
     return bool(kernel["ts"] < parent["ts"] or kernel["ts"] + kernel["dur"] <= parent["ts"])
@@ -158,28 +172,45 @@ def _kernels_by_run(events: list[Event]) -> Iterator[list[Event]]:
         )
 
 
-def _add_call(nodes: dict[tuple[str, str], NodeTime], call: _Call) -> None:
-    """`nodes` has the totals so far, by name and operator type."""
-    name = call.kernel["name"].removesuffix(_KERNEL_SUFFIX)
-    op_type = call.kernel["args"]["op_name"]
+def _add_call(nodes: dict[_NodeKey, NodeTime], call: _Call) -> None:
+    """`nodes` has the totals so far. Times are added apart."""
+    name, op_type = call.node_key
     inputs = _shapes(call.kernel, "input_type_shape")
     outputs = _shapes(call.kernel, "output_type_shape")
-    if (name, op_type) not in nodes:
-        nodes[name, op_type] = NodeTime(
+    if call.node_key not in nodes:
+        nodes[call.node_key] = NodeTime(
             name=name,
             op_type=op_type,
             provider=short_name(call.kernel["args"].get("provider", "")),
             inputs=inputs[:_INPUTS_KEPT],
             outputs=outputs[:_OUTPUTS_KEPT],
         )
-    node = nodes[name, op_type]
-    node.total_ns += max(0, call.own_us) * 1000
+    node = nodes[call.node_key]
     node.calls += 1
     node.operations += _operations(op_type, inputs, outputs)
     node.moved_bytes += _moved_bytes(call.kernel, inputs, outputs)
 
 
-def _add_peak_rises(nodes: dict[tuple[str, str], NodeTime], first_run: list[Event]) -> None:
+def _times_by_work(runs: list[list[_Call]]) -> dict[tuple[_NodeKey, str], list[int]]:
+    """Each node's microseconds in each run, grouped by the shapes of all its calls in that run."""
+    times_us = defaultdict(list)
+    for calls in runs:
+        calls_by_node = defaultdict(list)
+        for call in calls:
+            calls_by_node[call.node_key].append(call)
+        for key, own_calls in calls_by_node.items():
+            shapes = repr([call.kernel["args"].get("input_type_shape") for call in own_calls])
+            times_us[key, shapes].append(sum(max(0, call.own_us) for call in own_calls))
+    return times_us
+
+
+def _without_stalls(times_us: list[int]) -> list[int]:
+    """Takes the times of equal work. A run in which the system stopped the node counts as a usual one."""
+    usual_us = median_low(times_us)
+    return [usual_us if time_us > _STALL_RATIO * usual_us + _LEAST_STALL_US else time_us for time_us in times_us]
+
+
+def _add_peak_rises(nodes: dict[_NodeKey, NodeTime], first_run: list[Event]) -> None:
     """Later runs take their memory in one block. Runtimes before 1.32 record none of this."""
     peak_by_provider: dict[str, int] = {}
     for kernel in first_run:
@@ -190,17 +221,21 @@ def _add_peak_rises(nodes: dict[tuple[str, str], NodeTime], first_run: list[Even
         # Before the first node, the peak may be that of loading.
         before = peak_by_provider.get(arguments["provider"], peak_bytes - max(0, int(arguments["mem_in_use_delta"])))
         peak_by_provider[arguments["provider"]] = peak_bytes
-        if node := nodes.get((kernel["name"].removesuffix(_KERNEL_SUFFIX), arguments["op_name"])):
+        if node := nodes.get(_node_key(kernel)):
             node.peak_rise_bytes += max(0, peak_bytes - before)
 
 
-def node_times(path: str, timed_runs: Container[int]) -> list[NodeTime]:
-    """Each node's totals over the runs with these numbers. The session's first run is number 0."""
-    nodes: dict[tuple[str, str], NodeTime] = {}
+def node_times(path: str, timed_runs: Container[int], same_data: bool = True) -> list[NodeTime]:
+    """Each node's totals over the runs with these numbers. The session's first run is number 0.
+
+    Stalls are left out only if all runs had the `same_data`, since other values can make more work of equal shapes.
+    """
     runs = list(_kernels_by_run(read_events(path)))
-    for number, kernels in enumerate(runs):
-        if number in timed_runs:
-            for call in _calls(kernels):
-                _add_call(nodes, call)
+    timed_calls = [_calls(kernels) for number, kernels in enumerate(runs) if number in timed_runs]
+    nodes: dict[_NodeKey, NodeTime] = {}
+    for call in chain.from_iterable(timed_calls):
+        _add_call(nodes, call)
+    for (key, _), times_us in _times_by_work(timed_calls).items():
+        nodes[key].total_ns += 1000 * sum(_without_stalls(times_us) if same_data else times_us)
     _add_peak_rises(nodes, runs[0] if runs else [])
     return list(nodes.values())

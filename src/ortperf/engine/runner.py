@@ -179,7 +179,8 @@ class WorkerRunner:
 
         runs_by_file = {file: self._session_runs(model, timed_runs) for model, file in enumerate(files)}
         timed_files = [file for file, runs in runs_by_file.items() if runs]
-        nodes = [node for file in timed_files for node in node_times(file, runs_by_file[file])]
+        same_data = self._case.workload.sets == 1
+        nodes = [node for file in timed_files for node in node_times(file, runs_by_file[file], same_data)]
         return Profile(timed_files[0] if timed_files else files[0], nodes)
 
     def _session_runs(self, model: int, units: Collection[int]) -> Collection[int]:

@@ -1,5 +1,7 @@
 """The report of a profile, and of the difference between two."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,7 +34,7 @@ class _Room(NamedTuple):
     name_length: int
 
 
-_SCREEN = _Room(operators=6, operator_changes=8, modules=5, nodes=4, name_length=34)
+_SCREEN = _Room(operators=6, operator_changes=8, modules=5, nodes=4, name_length=32)
 _PAGE = _Room(operators=24, operator_changes=32, modules=20, nodes=16, name_length=136)
 _CHANGES_IN_SENTENCE = 3
 _ELLIPSIS = "..."
@@ -42,11 +44,22 @@ def _gigaflops(flop_per_s: float | None) -> str:
     return figure(flop_per_s / 1e9) if flop_per_s else ""
 
 
-def _end_of(name: str, length: int) -> str:
-    if len(name) <= length:
-        return name
-    kept = length - len(_ELLIPSIS)
-    return _ELLIPSIS + name[-kept:]
+def _short_name(name: str, length: int, counts: Counter[str]) -> str:
+    """Leaves out the parts of its path that most names have, as `counts` says, until it fits."""
+    parts = name.strip("/").split("/")
+    commonest_first = sorted(range(len(parts)), key=lambda place: -counts[parts[place]])
+    for place in commonest_first[:-1]:
+        if len(name) <= length:
+            break
+        parts[place] = _ELLIPSIS
+        name = re.sub(r"\.\.\.(/\.\.\.)+", _ELLIPSIS, "/".join(parts))
+    return name if len(name) <= length else _ELLIPSIS + name[len(_ELLIPSIS) - length :]
+
+
+def short_names(names: Sequence[str], length: int) -> list[str]:
+    """Names of nodes, cut so that they keep what tells them apart."""
+    counts = Counter(part for name in names for part in set(name.split("/")))
+    return [_short_name(name, length, counts) for name in names]
 
 
 def _operator_row(operator: OperatorShare) -> dict[str, str]:
@@ -77,9 +90,9 @@ def _limit(node: NodeShare) -> str:
     return "memory, cached" if is_cached else f"{node.limited_by} {node.ceiling_share:.0%}"
 
 
-def _node_row(node: NodeShare, name_length: int) -> dict[str, str]:
+def _node_row(node: NodeShare, name: str) -> dict[str, str]:
     return {
-        "slowest node": _end_of(node.name, name_length),
+        "slowest node": name,
         "share": f"{node.share:.1%}",
         "GFLOP/s": _gigaflops(node.flop_per_s),
         "shapes": _node_shapes(node),
@@ -99,15 +112,23 @@ def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
     if _any_named(case.modules):
         yield Table.of([_module_row(module) for module in case.modules[: room.modules]])
     if case.slowest_nodes:
-        rows = [_node_row(node, room.name_length) for node in case.slowest_nodes[: room.nodes]]
+        nodes = case.slowest_nodes[: room.nodes]
+        names = short_names([node.name for node in nodes], room.name_length)
+        rows = [_node_row(node, name) for node, name in zip(nodes, names, strict=True)]
         telling = [column for column in rows[0] if any(row[column] not in ("", "cpu") for row in rows)]
+        if room is _SCREEN and {"limit", "GFLOP/s"} <= set(telling):  # They say much the same.
+            telling.remove("GFLOP/s")
         yield Table.of([{column: row[column] for column in telling} for row in rows])
 
 
 def _share_sentence(case: CaseSummary) -> str:
     median = phrases.value(case.latency_s.median, duration)
     if not case.operators:
-        return f"A run takes {median}. The time of its nodes cannot be had here." if case.runs else "No node was timed."
+        return (
+            f"A run takes {median}. This device does not report the time of its nodes."
+            if case.runs
+            else "No node was timed."
+        )
     largest = case.operators[0]
     return f"{largest.op_type} takes {largest.share:.0%} of the node time; a run takes {median} unprofiled."
 
@@ -163,7 +184,8 @@ def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
         yield "Ceilings", f"{', '.join(speeds)} GFLOP/s in float32{memory}, with the same threads"
     for case in summary.cases:
         if nodes := case.peak_nodes[:_CHANGES_IN_SENTENCE]:
-            rises = [f"{_end_of(node.name, _SCREEN.name_length)} +{byte_size(node.added_bytes)}" for node in nodes]
+            names = short_names([node.name for node in nodes], _SCREEN.name_length)
+            rises = [f"{name} +{byte_size(node.added_bytes)}" for node, name in zip(nodes, names, strict=True)]
             yield "Peak set by", (f"{case.label}: " if len(summary.cases) > 1 else "") + ", ".join(rises)
     for name, text in phrases.setting_facts(measurement, summary):
         if name != "Machine":  # The screen has no room for it.
