@@ -13,13 +13,13 @@ _WIDEST_MARGIN = 1.0  # With two or three rounds an interval can be vast, and it
 
 
 def figure(number: float, digits: int = 3) -> str:
-    """A number with at least `digits` significant digits, and no exponent."""
+    """A number rounded to `digits` significant digits, and no exponent."""
     if number == 0 or not math.isfinite(number):
         return f"{number:g}"
     rounded = float(f"{number:.{digits}g}")  # Rounding can add a digit: 9.996 becomes 10.0.
     exponent = math.floor(math.log10(abs(rounded)))
     decimals = max(0, digits - 1 - exponent)
-    return f"{number:,.{decimals}f}"
+    return f"{rounded:,.{decimals}f}"
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
@@ -46,7 +46,12 @@ def byte_size(size_bytes: float) -> str:
 
 def percent(share: float) -> str:
     """'2.5%' for 0.025."""
-    return f"{figure(share * 100, digits=2)}%"
+    return f"{figure(share * 100, digits=2 if share < 1 else 3)}%"
+
+
+def given_percent(share: float) -> str:
+    """A user's own limit, such as '12.5%', which must not be rounded."""
+    return f"{share * 100:g}%"
 
 
 def margin(half_width: float) -> str:

@@ -251,6 +251,7 @@ def test_memory_that_a_container_uses_is_not_free(files, tmp_path):
     assert system.available_memory_bytes(str(tmp_path)) == 100
 
 
+@pytest.mark.slow
 def test_a_pause_longer_than_the_timeout_is_dropped(chain):
     process = start("run", chain, "--threads", 1, "--duration", 5, "--timeout", 0.5, "--json", "-")
     everyone = [busy_worker(process, cpu_s=0.35), psutil.Process(process.pid)]

@@ -113,6 +113,7 @@ def test_a_busy_neighbour_is_reported(chain):
     assert codes(summary) & {"noisy-machine", "drift"}
 
 
+@pytest.mark.slow
 def test_memory_is_the_workers_own(tmp_path):
     model = zoo.parse(
         "(float[1] x) => (float[1] y) { big = Expand(x, size) s = ReduceMax(big) t = Mul(w, s) y = ReduceMax(t) }",

@@ -57,6 +57,7 @@ def cluster(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_path):
     address, workers = cluster(None, None)
     model = zoo.save(zoo.chain(2), tmp_path / "m" / "m.onnx", save_as_external_data=True, location="w.bin")
@@ -112,6 +113,7 @@ def test_a_nannys_settings_do_not_reach_the_model_and_ctrl_c_stops_the_round(clu
     wait_for(lambda: gone(worker), seconds=20)
 
 
+@pytest.mark.slow
 def test_tls_and_a_runtime_that_travels_with_its_siblings(cluster, add, tmp_path, monkeypatch):
     key = tmp_path / "both.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", "-"]

@@ -92,6 +92,7 @@ def test_the_ratio_is_of_one_pass_with_each_sets_median():
     assert (found.sets_compared, found.set_to_blame.name) == (3, "set2")
 
 
+@pytest.mark.slow
 def test_a_model_is_not_called_different_from_itself_over_many_sets():
     def latency(worker):
         return by_size(worker) * np.exp(worker.world.rng.normal(0, 0.1))

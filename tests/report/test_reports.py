@@ -2,9 +2,12 @@
 
 import csv
 import io
+import json
 import os
 import shutil
+from itertools import product
 
+import decoders
 import pytest
 import zoo
 from driving import ortperf
@@ -70,14 +73,29 @@ def browser():
         "profile M --runs 6",
         "profile M M --runs 6",
         "bindings --max-time 0.2",
+        "generate DECODER --runs 3",
+        "generate DECODER DECODER --runs 3",
+        "stream STREAM --hop 10ms --runs 100",
+        "optimize M --min-cosine 0.9 --max-time 10",
+        "check SUITE",
     ],
 )
 def test_each_page_in_a_browser(browser, model, tmp_path, line):
     file = tmp_path / "r.html"
     sets = zoo.save_npz_sets(tmp_path / "sets", [{"arr_0": zoo.floats(rows, 64)} for rows in range(1, 21)])
-    ortperf(*({"M": model, "SETS": sets}.get(word, word) for word in line.split()), "--html", file)
+    suite = tmp_path / "ortperf.toml"
+    entry = {"name": HOSTILE, "model": str(model), "runs": 100, "budgets": ["p90<10s", "peak_memory<30GB"]}
+    suite.write_text("[[benchmark]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in entry.items()))
+    files = {
+        "M": model,
+        "SETS": sets,
+        "SUITE": suite,
+        "DECODER": zoo.save(decoders.cached(), tmp_path / "decoder.onnx"),
+        "STREAM": zoo.save(decoders.smoother(), tmp_path / "stream.onnx"),
+    }
+    ortperf(*(files.get(word, word) for word in line.split()), "--html", file)
     assert file.stat().st_size < 2e6
-    for width, scheme in ((1200, "light"), (400, "dark")):
+    for width, scheme in product((1200, 400), ("light", "dark")):
         page, troubles = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda found, troubles=troubles: troubles.append(found))

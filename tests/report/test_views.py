@@ -12,12 +12,14 @@ import pytest
 from fakes import MS, World
 
 from ortperf import Result
+from ortperf.report.budgets import measured_text
 from ortperf.report.document import Document, Table
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
+from ortperf.report.views.compare import gate_sentence
 from ortperf.schema.budgets import read_budget
 from ortperf.schema.plan import StudyKind
-from ortperf.schema.summary import CaseSummary, Finding, Summary
+from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, GateResult, Summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -143,3 +145,34 @@ def test_a_page_gives_the_answer_then_the_evidence_then_the_caveats_and_the_mach
     places = [page.index(mark) for mark in ('<p class="conclusion"', "<table", "<figure", "<h2>Caveats")]
     assert places == sorted(places)
     assert page.count("AMD EPYC") == 1
+
+
+def test_drift_is_not_printed_beside_the_noise_that_explains_it():
+    cases = [CaseSummary(label=label, status="ok") for label in "ab"]
+    findings = [Finding(code="drift", message="Rose.", case=index) for index in range(2)]
+    findings.append(Finding(code="noisy-machine", message="Busy.", case=0))
+    assert remarks(Summary(cases=cases, findings=findings)) == [("drift", "[b] Rose."), ("noisy-machine", "[a] Busy.")]
+
+
+@pytest.mark.parametrize(
+    ("budget", "figure", "text"),
+    [
+        ("p75<1s", None, "too few runs"),
+        ("device_memory<1GB", None, "not measured"),
+        ("peak_memory<1GB", Estimate(value=40.31e6, low=40.3e6, high=40.32e6), "40.3 MB"),
+        ("throughput>1", Estimate(value=93358, low=89287, high=97614), "93,400/s (89,300/s to 97,600/s)"),
+    ],
+)
+def test_what_a_budget_measured(budget, figure, text):
+    assert measured_text(BudgetResult(case=0, budget=budget, outcome="undecided", figure=figure)) == text
+
+
+def test_a_users_limit_is_not_rounded():
+    assert "12.5%" in gate_sentence(GateResult(outcome="pass", cause="other-evidence", reason=""), 0.125)
+
+
+def test_a_long_word_is_broken_only_when_nothing_else_can_give_way(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    name = "/a_long_name_of_a_node/in/a_module"
+    table = Table.of_text(["node", "why"], [[name, "many short words that can wrap anywhere"]])
+    assert name in to_text(Document("Title", tables=[table]))

@@ -33,6 +33,7 @@ def test_a_model_is_not_called_different_from_itself():
     assert verdicts.count("faster") + verdicts.count("slower") <= 8
 
 
+@pytest.mark.slow
 def test_several_comparisons_share_one_error_rate():
     results = [machine(seed).compare("abcde", seed=seed, runs=40).summary.comparisons for seed in range(100)]
     assert sum(any(each.verdict in ("faster", "slower") for each in found) for found in results) <= 8

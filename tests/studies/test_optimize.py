@@ -14,12 +14,16 @@ from zoo import floats
 
 import ortperf as library
 from ortperf.analysis.diagnoses import RULES
-from ortperf.errors import ModelError
+from ortperf.errors import ModelError, RuntimeFailure
 from ortperf.model.load import read_model
 from ortperf.model.save import save_model_as
 from ortperf.remedies.catalog import REMEDIES
 from ortperf.remedies.workshop import Workshop
 from ortperf.studies import candidates
+from ortperf.studies.catalog import OPTIMIZE
+from ortperf.studies.context import Context
+from ortperf.studies.optimize import _fit_default_time_to_size
+from ortperf.studies.options import read_options
 
 RUNTIME = ', "com.microsoft": 1'
 
@@ -182,6 +186,7 @@ def only(monkeypatch):
     return lambda *chains: monkeypatch.setattr(candidates, "chains_for", lambda *_, **__: list(chains))
 
 
+@pytest.mark.slow
 def test_a_remedy_that_changes_the_call_wins_only_when_allowed(tmp_path, only):
     only(("drop-zipmap",))
     model = zoo.save(classifier(), tmp_path / "m.onnx")
@@ -266,3 +271,21 @@ def test_a_language_model_is_judged_on_generations(corpus, only):
     summary = library.optimize(corpus / "generators" / "qwen2-genai", runs=2).summary
     assert all(case.generation.verified for case in summary.cases)
     assert "token_s" in summary.comparisons[0].metrics
+
+
+@pytest.mark.parametrize(("given", "limit_s"), [({}, 250), ({"max_time": 30}, 30)])
+def test_only_the_default_time_limit_grows_with_the_model(given, limit_s):
+    with Context(read_options(OPTIMIZE, given), [zoo.add().SerializeToString()]) as context:
+        context.models[0].file.size_bytes = 500_000_000
+        _fit_default_time_to_size(context)
+        assert limit_s - 5 < context.left_s <= limit_s
+
+
+def test_nothing_is_concluded_if_no_candidate_could_be_made(monkeypatch):
+    def too_slow(*_):
+        raise RuntimeFailure("It was not done in time.")
+
+    monkeypatch.setattr(Workshop, "make", too_slow)
+    text = library.optimize(zoo.chain(4).SerializeToString(), max_time=3).to_markdown()
+    assert "No answer" in text
+    assert "Keep the original" not in text

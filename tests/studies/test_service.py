@@ -62,12 +62,17 @@ def test_a_sweep_marks_what_meets_the_objective_and_still_exits_0(tmp_path):
         result = ortperf.sweep(model, vary={"dim.batch": [1, 64]}, slo=slo, threads=1, runs=100)
         assert ([case.meets_slo for case in result.summary.cases], result.exit_code) == ([meets] * 2, 0)
     assert result.summary.best is None
-    for replicate in result.by_case()[1]:  # As if the large batch took 64 times as long as the small one.
-        for block in replicate.blocks:
-            block.wall_ns = int(64e9 * block.count / result.summary.cases[0].throughput_per_s.value)
-    assert (
-        "Batching gains next to nothing" in ortperf.Result(plan=result.plan, replicates=result.replicates).to_markdown()
-    )
+
+
+@pytest.mark.parametrize(("noise", "sentence"), [(0, "gains next to nothing"), (0.5, "too wide to rule one out")])
+def test_batching_is_called_useless_only_if_the_intervals_show_it(tmp_path, noise, sentence):
+    model = zoo.save(zoo.chain(4, rows="batch"), tmp_path / "m.onnx")
+    result = ortperf.sweep(model, vary={"dim.batch": [1, 64]}, threads=1, runs=100)
+    for batch, rounds in zip((1, 64), result.by_case(), strict=True):  # As if every item took a microsecond.
+        for number, replicate in enumerate(rounds):
+            for block in replicate.blocks:
+                block.wall_ns = int(1000 * batch * block.count * (1 + noise * (number % 2)))
+    assert sentence in ortperf.Result(plan=result.plan, replicates=result.replicates).to_markdown()
 
 
 def test_a_tuning_for_throughput_varies_the_batch_and_counts_items(tmp_path):

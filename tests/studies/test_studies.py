@@ -122,6 +122,7 @@ def test_an_overloaded_test_ends_and_counts_what_is_left(tmp_path):
     assert served["latency_s"]["median"]["value"] > 10 * served["queueing"]["mean_service_s"]
 
 
+@pytest.mark.slow
 def test_the_search_for_a_rate(chain, tmp_path):
     result = library.load(chain, slo="p90<5s", threads=1, max_time=10)
     assert result.summary.cases[result.summary.best].meets_slo

@@ -6,6 +6,7 @@ from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Estimate, GateOutcome, GateResult, Summary
+from ortperf.units import given_percent
 
 _RATIO_REASONS: dict[GateOutcome, str] = {
     "pass": "shown to be within",
@@ -15,7 +16,7 @@ _RATIO_REASONS: dict[GateOutcome, str] = {
 
 
 def _gate_by_ratio(outcome: GateOutcome, limit: float) -> GateResult:
-    reason = f"{_RATIO_REASONS[outcome]} the limit of +{limit * 100:g}%"
+    reason = f"{_RATIO_REASONS[outcome]} the limit of +{given_percent(limit)}"
     return GateResult(outcome=outcome, cause="ratio", reason=reason)
 
 

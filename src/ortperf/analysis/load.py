@@ -113,7 +113,7 @@ def _overloaded_message(queueing: Queueing, callers: int) -> str:
     return (
         f"{figure(queueing.rate_per_s)} requests a second need {percent(queueing.utilisation)} of the callers' time, "
         f"and {plural(queueing.unfinished, 'request')} did not finish. The queue grows, so latency depends on how long "
-        f"the test lasts. Try --rate below {figure(capacity_per_s, 2)}, or more --callers."
+        f"the test lasts. Try --rate below {figure(capacity_per_s)}, or more --callers."
     )
 
 

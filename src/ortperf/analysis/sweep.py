@@ -14,23 +14,21 @@ def work_rate(case: CaseSummary) -> float:
     return rate.value if rate else 0
 
 
-def _batching_gain(plan: Plan, summary: Summary) -> float | None:
-    """The most items a second that a larger batch gave, over those of the smallest.
+def _gain(larger: Estimate, smallest: Estimate) -> Estimate:
+    """The ratio of two rates that were measured apart, with the most that their intervals allow."""
+    high = larger.high / smallest.low if larger.high and smallest.low else None
+    return Estimate(value=larger.value / smallest.value, high=high)
 
-    It is the highest among the settings that were measured with several batches. None if none was.
-    """
+
+def _batching_gains(plan: Plan, summary: Summary) -> list[Estimate]:
+    """The items a second of each larger batch, over those of the smallest batch with the same other settings."""
     by_settings: dict[str, dict[int, Estimate]] = {}
     for planned, case in zip(plan.cases, summary.cases, strict=False):
         batch = planned.workload.batch
         if batch and case.items_per_s and not case.queueing:
             others = {key: value for key, value in case.settings.items() if not key.startswith("dim") or value != batch}
             by_settings.setdefault(repr((planned.model.path, others)), {})[batch] = case.items_per_s
-    gains = [
-        max(rates[batch].value for batch in rates if batch > min(rates)) / rates[min(rates)].value
-        for rates in by_settings.values()
-        if len(rates) > 1
-    ]
-    return max(gains, default=None)
+    return [_gain(rates[batch], rates[min(rates)]) for rates in by_settings.values() for batch in sorted(rates)[1:]]
 
 
 def _overlap(faster: Estimate, slower: Estimate) -> bool:
@@ -62,7 +60,10 @@ def add_sweep(plan: Plan, summary: Summary) -> None:
     fastest = medians[summary.fastest]
     summary.as_fast = [index for index in medians if index != summary.fastest and _overlap(fastest, medians[index])]
     summary.most_productive = max(medians, key=lambda index: work_rate(summary.cases[index]))
-    summary.batching_gain = _batching_gain(plan, summary)
+    if gains := _batching_gains(plan, summary):
+        summary.batching_gain = max(gain.value for gain in gains)
+        bounds = [gain.high for gain in gains if gain.high]
+        summary.batching_gain_high = max(bounds) if len(bounds) == len(gains) else None
     keys = dict.fromkeys(key for case in summary.cases for key in case.settings)
     if len(keys) > 1:
         largest = max((_effect(key, plan, summary, medians) for key in keys), key=lambda effect: effect.factor)

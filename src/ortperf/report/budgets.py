@@ -2,7 +2,7 @@
 
 from ortperf.report import phrases
 from ortperf.schema.budgets import QUANTITIES, read_budget
-from ortperf.schema.summary import BudgetResult, GateOutcome, Summary
+from ortperf.schema.summary import PERCENTILES, BudgetResult, GateOutcome, Summary
 from ortperf.units import figure
 
 OUTCOME_WORDS: dict[GateOutcome, str] = {"pass": "met", "fail": "MISSED", "undecided": "undecided"}
@@ -12,12 +12,14 @@ _SENTENCES_LISTED = 8
 
 def measured_text(result: BudgetResult) -> str:
     """Such as '21.2 ms (20.9 ms to 21.6 ms)'."""
+    budget = read_budget(result.budget)
     if result.figure is None:
-        return "too few runs" if result.budget.strip().lower().startswith("p9") else "not measured"
-    quantity = QUANTITIES[read_budget(result.budget).name]
+        return "too few runs" if budget.metric in PERCENTILES else "not measured"
+    quantity = QUANTITIES[budget.name]
     formatter = figure if quantity == "factor" else phrases.FORMATTERS[quantity]
-    interval = "" if result.figure.low == result.figure.high else phrases.interval(result.figure, formatter)
-    return formatter(result.figure.value) + (f" ({interval})" if interval else "")
+    value = formatter(result.figure.value)
+    ends = {formatter(end) for end in (result.figure.low, result.figure.high) if end is not None}
+    return value if ends <= {value} else f"{value} ({phrases.interval(result.figure, formatter)})"
 
 
 def budget_sentence(result: BudgetResult, summary: Summary) -> str:

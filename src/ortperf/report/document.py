@@ -37,14 +37,14 @@ class Table:
         """A table in which every column aligns left."""
         return cls(columns, rows, text_columns=tuple(range(len(columns))))
 
-    def least_widths(self, width_of: Callable[[str], int] = len) -> list[int]:
-        """A number stays on one line. Text and headings wrap between words, and inside a very long one."""
+    def least_widths(self, width_of: Callable[[str], int] = len, longest: int = _LONGEST_UNBROKEN) -> list[int]:
+        """A number stays on one line. Text and headings wrap between words, and inside one over `longest`."""
         widths = []
         for index, (heading, *cells) in enumerate(zip(self.columns, *self.rows, strict=True)):
             pieces = " ".join([heading, *cells]).split()
             if index not in self.text_columns:
                 pieces += [cell for cell in cells if cell.lstrip("+-")[:1].isdigit()]
-            widths.append(min(max(map(width_of, pieces), default=1), _LONGEST_UNBROKEN))
+            widths.append(min(max(map(width_of, pieces), default=1), longest))
         return widths
 
     def _with_columns(self, indexes: list[int], title: str) -> "Table":

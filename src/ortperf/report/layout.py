@@ -1,6 +1,7 @@
 """The parts of a result's report: its Document, charts, remarks and appendix."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -10,7 +11,7 @@ from ortperf.report.formats.image import Spec
 from ortperf.report.phrases import dateline, listing
 from ortperf.report.views.inputs import input_table
 from ortperf.schema.measurement import Machine, Measurement
-from ortperf.schema.summary import Summary
+from ortperf.schema.summary import Finding, Summary
 from ortperf.units import byte_size
 
 if TYPE_CHECKING:
@@ -83,13 +84,22 @@ def appendix(measurement: Measurement) -> list[Table]:
     return [machines, input_table(measurement.plan.cases[0])] if _has_one_set_of_inputs(measurement) else [machines]
 
 
-def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
-    """Each distinct remark, with its Cases' labels. 'few-samples' is one only where a budget asks."""
-    labels: dict[Remark, list[str]] = {("note", note): [] for note in summary.notes}
+def _findings_to_show(summary: Summary) -> Iterator[Finding]:
+    """The JSON has them all. A missing tail matters only to a budget, and drift adds nothing on a noisy machine."""
     lacks_a_tail = {budget.case for budget in summary.budgets if budget.figure is None}
+    noisy_cases = {finding.case for finding in summary.findings if finding.code == "noisy-machine"}
     for finding in summary.findings:
         if finding.code == "few-samples" and finding.case not in lacks_a_tail:
             continue
+        if finding.code == "drift" and finding.case in noisy_cases:
+            continue
+        yield finding
+
+
+def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
+    """Each distinct remark, with its Cases' labels."""
+    labels: dict[Remark, list[str]] = {("note", note): [] for note in summary.notes}
+    for finding in _findings_to_show(summary):
         finding_labels = labels.setdefault((finding.code, finding.message), [])
         if finding.case is not None:
             finding_labels.append(summary.cases[finding.case].label)

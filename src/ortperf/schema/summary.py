@@ -403,6 +403,7 @@ class Summary(Record, kw_only=True):
     most_productive: int | None = None  # In a sweep: by items a second, or else runs.
     largest_effect: SettingEffect | None = None  # In a sweep of several settings.
     batching_gain: float | None = None  # In a sweep: items a second at the best batch, over those at the smallest.
+    batching_gain_high: float | None = None  # The most that the intervals allow it to be.
     lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
     findings: list[Finding] = []
     notes: list[str] = []

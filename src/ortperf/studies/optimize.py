@@ -22,6 +22,7 @@ from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.context import Context
 from ortperf.studies.profile import diagnose
 from ortperf.studies.result import Result
+from ortperf.units import byte_size
 
 # Each is a share of the time that is left when its stage begins.
 _MAKING_SHARE = 0.5
@@ -30,6 +31,9 @@ _CONFIRMING_SHARE = 0.7  # The rest is for the runner-up, if the leader is not b
 _MOST_CONFIRMED = 2
 _SCREENING_PRECISION = 0.03
 _SHORTEST_STAGE_S = 1.0
+# The default time limit is enough for a model of this size. Loading and quantising a larger one take longer in step.
+_USUAL_SIZE_BYTES = 200_000_000
+_LONGEST_DEFAULT_S = 600
 
 
 def optimize(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack[OptimizeKeywords]) -> Result:
@@ -56,6 +60,19 @@ def _check_request(context: Context) -> None:
             raise UsageError(f"--output names the new model, so it must end in .onnx, which {output} does not.")
         refuse_overwriting([output], model.file.files)
         check_writable(output)
+
+
+def _fit_default_time_to_size(context: Context) -> None:
+    stopping = context.options.stopping
+    size_bytes = context.models[0].file.size_bytes
+    if stopping.stretch_to is None or size_bytes <= _USUAL_SIZE_BYTES:  # None: the user gave the limit.
+        return
+    stopping.max_time = min(stopping.max_time * size_bytes / _USUAL_SIZE_BYTES, _LONGEST_DEFAULT_S)
+    stopping.stretch_to = stopping.max_time
+    context.study.notes.append(
+        f"For a model of {byte_size(size_bytes)}, the default time limit is {stopping.max_time:.0f} s. "
+        "--max-time sets another."
+    )
 
 
 class _Optimiser:
@@ -134,6 +151,7 @@ def _save(context: Context, winner: Case, maker: CandidateMaker) -> None:
 
 def measure_study(context: Context) -> Measurement:
     _check_request(context)
+    _fit_default_time_to_size(context)
     context.study.min_cosine = context.options.study.min_cosine
     context.study.allow = context.options.study.allow
     return _Optimiser(context).run()

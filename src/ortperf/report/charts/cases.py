@@ -6,20 +6,21 @@ from typing import NamedTuple
 
 import altair as alt
 
+from ortperf.report.charts.dots import dot_chart
 from ortperf.report.charts.style import (
-    GUIDE_COLOUR,
     LABEL_PIXELS,
     MOST_CASES,
     Chart,
-    Row,
     TimeUnit,
     colour_by_name,
+    dashed_lines,
+    estimate_fields,
     new_chart,
     new_layer,
     unit_for,
 )
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
-from ortperf.report.phrases import confidence, label_without
+from ortperf.report.phrases import label_without
 from ortperf.report.text import printable
 from ortperf.report.views.bindings import Rows
 from ortperf.schema.metrics import Metric
@@ -27,11 +28,10 @@ from ortperf.schema.options import Objective
 from ortperf.schema.plan import Setting
 from ortperf.schema.summary import CaseSummary, Estimate, Summary
 
-_MOST_DOTS = 60
 _MOST_TICKS = 40
-_DOT_ROW_PIXELS = 26
 _BAR_PIXELS = 12
 _LEAST_ERROR_SHOWN = 1e-7  # Equal outputs need a place on a logarithmic axis.
+_POINT_SHAPES = ["circle", "square", "triangle-up", "diamond", "cross"]  # Colours alone repeat after eight.
 _LEGEND_LABEL_PIXELS = 320
 _BINDING_LABEL_PIXELS = 260
 # An axis is logarithmic if its largest value is more than this many times its smallest.
@@ -46,30 +46,6 @@ class _Point(NamedTuple):
     y: Estimate
 
 
-def _estimate_fields(estimate: Estimate, unit: float = 1.0) -> dict[str, float]:
-    """An estimate with no interval has both bounds at its value."""
-    return {
-        "value": estimate.value / unit,
-        "low": (estimate.low or estimate.value) / unit,
-        "high": (estimate.high or estimate.value) / unit,
-    }
-
-
-def _dashed_lines(values: Sequence[float]) -> Chart:
-    """The caller encodes "value" on the axis that the lines cross."""
-    return new_layer([{"value": value} for value in values]).mark_rule(strokeDash=[5, 4], color=GUIDE_COLOUR)
-
-
-def _dot_chart(rows: Sequence[Row], title: str, x_title: str) -> Chart:
-    """A dot with its interval for each row. A row has a "name" and the fields of an estimate."""
-    names = alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=LABEL_PIXELS))
-    base = new_chart(rows[:_MOST_DOTS], title, height=alt.Step(_DOT_ROW_PIXELS)).encode(y=names)
-    low = alt.X("low:Q", title=x_title, scale=alt.Scale(zero=False, padding=16))
-    intervals = base.mark_rule(strokeWidth=2).encode(low, x2="high:Q")
-    dots = base.mark_point(filled=True, size=70, opacity=1).encode(x="value:Q")
-    return intervals + dots
-
-
 def _scale_for(values: Sequence[float], log_spread: float) -> alt.Scale:
     if values and min(values) > 0 and max(values) > log_spread * min(values):
         return alt.Scale(type="log", nice=False, padding=12)
@@ -78,7 +54,7 @@ def _scale_for(values: Sequence[float], log_spread: float) -> alt.Scale:
 
 def _lines(points: Sequence[_Point], title: str, x_title: str, y_title: str, unit: float = 1) -> Chart:
     """Lines through estimates, with their intervals."""
-    rows = [{"name": point.line, "x": point.x, **_estimate_fields(point.y, unit)} for point in points]
+    rows = [{"name": point.line, "x": point.x, **estimate_fields(point.y, unit)} for point in points]
     x_values = sorted({point.x for point in points})
     are_settings = all(value.is_integer() for value in x_values)
     exact_axis = alt.Axis(values=x_values[:_MOST_TICKS], format=",d")
@@ -107,7 +83,7 @@ def _lines(points: Sequence[_Point], title: str, x_title: str, y_title: str, uni
 def _objective_line(objective: Objective, unit: TimeUnit) -> Chart:
     limit = objective.limit_s / unit.seconds
     label = new_layer([{"value": limit, "text": f"objective: {objective}"}]).mark_text(align="left", dx=4, dy=-7)
-    return _dashed_lines([limit]).encode(y="value:Q") + label.encode(x=alt.value(0), y="value:Q", text="text:N")
+    return dashed_lines([limit]).encode(y="value:Q") + label.encode(x=alt.value(0), y="value:Q", text="text:N")
 
 
 def _is_number(value: Setting) -> bool:
@@ -135,8 +111,8 @@ def _over_settings(
     """Lines over a numeric setting or, if none was varied, a dot for each Case."""
     key = _setting_for_x_axis([case for case, _ in estimates])
     if key is None:
-        rows = [{"name": printable(case.label), **_estimate_fields(estimate, unit)} for case, estimate in estimates]
-        return _dot_chart(rows, title, axis_title)
+        rows = [{"name": printable(case.label), **estimate_fields(estimate, unit)} for case, estimate in estimates]
+        return dot_chart(rows, title, axis_title)
     points = [
         _Point(printable(label_without(case, [key])), float(case.settings[key]), estimate)
         for case, estimate in estimates
@@ -221,6 +197,7 @@ def speed_and_error_chart(summary: Summary) -> Chart | None:
             alt.X("error:Q", title="1 - cosine", scale=alt.Scale(type="log"), axis=alt.Axis(format=".0e", tickCount=6)),
             alt.Y("speed:Q", title="times as fast as the original"),
             colour_by_name(True, _LEGEND_LABEL_PIXELS),
+            alt.Shape("name:N", sort=None, title=None, scale=alt.Scale(range=_POINT_SHAPES)),
         )
     )
 
@@ -240,18 +217,6 @@ def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective
     unit = unit_for([point.y.value for point in points])
     lines = _lines(points, "Latency against throughput", "requests finished a second", unit.latency_title, unit.seconds)
     return lines + _objective_line(objective, unit) if objective else lines
-
-
-def ratio_chart(summary: Summary, fail_above: float | None) -> Chart:
-    """A dot for each comparison, with dashed lines at 1 and at the gate's limit."""
-    rows = [
-        {"name": printable(summary.cases[comparison.case].label), **_estimate_fields(comparison.ratio)}
-        for comparison in summary.comparisons
-        if comparison.ratio
-    ]
-    dots = _dot_chart(rows, f"Ratio to the base, with {confidence(summary)} intervals", "ratio (below 1 is faster)")
-    marked_ratios = [1, 1 + fail_above] if fail_above else [1]
-    return dots + _dashed_lines(marked_ratios).encode(x="value:Q")
 
 
 def binding_chart(rows: Rows) -> Chart:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from ortperf.report.formats.image import Spec
+from ortperf.schema.summary import Estimate
 from ortperf.units import time_unit
 
 Chart = Any  # Altair has a class for each way to combine charts, and leaves most of their methods untyped.
@@ -64,6 +65,20 @@ def new_chart(rows: Sequence[Row], title: str, height: int | alt.Step = 240) -> 
 def new_layer(rows: Sequence[Row]) -> Chart:
     """A chart with no title or size, to add to another."""
     return alt.Chart(alt.InlineData(values=list(rows)))
+
+
+def estimate_fields(estimate: Estimate, unit: float = 1.0) -> dict[str, float]:
+    """An estimate with no interval has both bounds at its value."""
+    return {
+        "value": estimate.value / unit,
+        "low": (estimate.low or estimate.value) / unit,
+        "high": (estimate.high or estimate.value) / unit,
+    }
+
+
+def dashed_lines(values: Sequence[float]) -> Chart:
+    """The caller encodes "value" on the axis that the lines cross."""
+    return new_layer([{"value": value} for value in values]).mark_rule(strokeDash=[5, 4], color=GUIDE_COLOUR)
 
 
 def colour_by_name(with_legend: bool, label_pixels: int = LABEL_PIXELS) -> alt.Color:

@@ -1,5 +1,6 @@
 """A Document as one HTML file. Charts are drawn here as SVG, so the page has no script and makes no request."""
 
+import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
@@ -10,6 +11,8 @@ from ortperf.report.text import printable
 # These two keep the page small, whatever the result holds.
 _MOST_ROWS = 400
 _LONGEST_TEXT = 4000
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z0-9-]{0,24})")
+_FAILURE_WORDS = ("MISSED", "FAILED", "failed")
 # What fits in a line of a table. A wider table is split on a wide screen, and shown as cards on a narrow one.
 _WIDE_CHARACTERS = 88
 _NARROW_CHARACTERS = 44
@@ -53,4 +56,6 @@ def to_html(
         command=command,
         narrow_characters=_NARROW_CHARACTERS,
         most_rows=_MOST_ROWS,
+        failure_words=_FAILURE_WORDS,
+        split_at_flags=lambda text: _FLAG.split(text[:_LONGEST_TEXT]),
     )

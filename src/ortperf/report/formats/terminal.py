@@ -46,16 +46,17 @@ def _cells_of(text: str) -> int:
 
 
 def _column_widths(table: Table, room: int) -> list[int]:
-    """The column with the most to spare gives way, until the table fits."""
-    least = table.least_widths(_cells_of)
+    """The column with the most to spare gives way, until the table fits. Words are broken only as a last resort."""
+    floors = [table.least_widths(_cells_of, longest=room), table.least_widths(_cells_of), [0] * len(table.columns)]
     widths = [
         min(room, max(1, *(_cells_of(cell) for cell in column)))
         for column in zip(table.columns, *table.rows, strict=True)
     ]
-    for _ in range(sum(widths) + COLUMN_GAP * (len(widths) - 1) - room):
-        spare = [width - floor for width, floor in zip(widths, least, strict=True)]
-        measure = spare if max(spare) > 0 else widths
-        widths[measure.index(max(measure))] -= 1
+    for least in floors:
+        for _ in range(sum(widths) + COLUMN_GAP * (len(widths) - 1) - room):
+            spare = [width - floor for width, floor in zip(widths, least, strict=True)]
+            if max(spare) > 0:
+                widths[spare.index(max(spare))] -= 1
     return [max(1, width) for width in widths]
 
 

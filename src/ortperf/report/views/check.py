@@ -10,17 +10,18 @@ from ortperf.report.views.compare import span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import Comparison, Summary
-from ortperf.units import duration, in_words, percent, plural
+from ortperf.units import duration, given_percent, in_words, plural
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
 _FAILED = "FAILED"
 _NO_OUTCOME = "-"
+_MISSES_TOLD = 3  # The table has them all.
 
 
 def _change_row(comparison: Comparison, base: Case, case: Case) -> list[str]:
-    limit = f"under +{percent(case.fail_above)}" if case.fail_above else "time"
+    limit = f"under +{given_percent(case.fail_above)}" if case.fail_above else "time"
     ratio = comparison.ratio
     change = f"{ratio.value - 1:+.1%} ({span(ratio)})" if ratio else "not measured"
     against = base.standing.replace("at ", "against ", 1) or f"against {base.label}"
@@ -56,6 +57,9 @@ def _conclusions(rows: list[list[str]]) -> Iterator[str]:
         if names := list(dict.fromkeys(row[0] for row in rows if row[-1] == outcome)):
             advice = " More time may settle that: raise max_time." if subject == "Undecided" else ""
             yield f"{subject}: {in_words(names)}.{advice}"
+    missed = [row for row in rows if row[-1] == OUTCOME_WORDS["fail"]]
+    for benchmark, check, measured, _ in missed[:_MISSES_TOLD]:
+        yield f"{benchmark} needs {check}, and measured {measured}."
     if set(subjects).isdisjoint(outcomes):
         met = outcomes.count(OUTCOME_WORDS["pass"])
         yield f"All is well: {plural(met, 'limit')} met." if met else "All ran. No limit was there to check."
@@ -76,6 +80,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
-    from ortperf.report.charts.cases import ratio_chart, sweep_chart
+    from ortperf.report.charts.cases import sweep_chart
+    from ortperf.report.charts.dots import budget_chart, ratio_chart
 
-    return [ratio_chart(summary, None) if summary.comparisons else None, sweep_chart(summary)]
+    charts = [ratio_chart(summary, None) if summary.comparisons else None, budget_chart(summary)]
+    return charts if any(chart is not None for chart in charts) else [sweep_chart(summary)]

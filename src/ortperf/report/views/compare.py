@@ -10,7 +10,7 @@ from ortperf.report.document import Document, Fact, Table, any_filled
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Comparison, Estimate, GateOutcome, GateResult, Summary
-from ortperf.units import byte_size, duration, figure, percent, plural
+from ortperf.units import byte_size, duration, figure, given_percent, percent, plural
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
@@ -92,7 +92,7 @@ def gate_sentence(gate: GateResult, limit: float) -> str:
     if gate.cause == "ratio":
         return f"{start}, {gate.reason}."
     if gate.cause == "other-evidence":
-        return f"{start} on the limit of +{limit * 100:g}%, since {gate.reason}."
+        return f"{start} on the limit of +{given_percent(limit)}, since {gate.reason}."
     return f"{start}, since {gate.reason}."
 
 
@@ -205,7 +205,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
-    from ortperf.report.charts.cases import ratio_chart, size_chart
+    from ortperf.report.charts.cases import size_chart
+    from ortperf.report.charts.dots import ratio_chart
     from ortperf.report.charts.samples import cumulative_chart, timeline_chart
 
     return [

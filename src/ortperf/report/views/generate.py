@@ -47,10 +47,10 @@ def _detail_row(case: CaseSummary, made: Generation) -> dict[str, str]:
 def _lone_sentence(case: CaseSummary, made: Generation) -> str:
     if case.error or made.first_token_s is None:
         return "Failed: nothing was timed." if not case.runs else "The worker failed."
-    sentence = f"The first token takes {phrases.with_error(made.first_token_s, duration)}"
+    sentence = f"The first token takes {phrases.with_error(made.first_token_s, duration)}."
     if made.tokens_per_s:
-        sentence += f", and then come {figure(made.tokens_per_s.value)} tokens a second"
-    return f"{sentence}."
+        sentence += f" After it, the model makes {figure(made.tokens_per_s.value)} tokens a second."
+    return sentence
 
 
 def _verdict_phrases(comparison: Comparison) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The report of an optimisation: what to use, and one table of the candidates."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -33,13 +35,19 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
     cosine = comparison.cosine if comparison else None
     time = phrases.value(case.latency_s.median, duration)
     return {
-        "": case.label,
+        "": case.label.replace("+", " + "),  # So that a narrow table can wrap it.
         "speed": "failed" if case.error else _speed(comparison) if comparison else time,
         "load": phrases.value(case.load_s, duration),
         "memory": phrases.value(case.peak_rss_bytes, byte_size),
         "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
         "cosine": "" if cosine is None else f"{cosine:.4f}",
     }
+
+
+def _in_order_of_speed(summary: Summary) -> list[int]:
+    """The original, and then the candidates from the fastest down."""
+    ratios = {comparison.case: comparison.ratio.value for comparison in summary.comparisons if comparison.ratio}
+    return [0, *sorted(range(1, len(summary.cases)), key=lambda index: ratios.get(index, math.inf))]
 
 
 def _generation_row(case: CaseSummary) -> dict[str, str]:
@@ -70,7 +78,7 @@ def _fastest_ruled_out(summary: Summary) -> Iterator[str]:
     if ahead:
         index = min(ahead, key=ahead.__getitem__)
         case = summary.cases[index]
-        yield f"{case.label} is {1 / ahead[index]:.1f}x as fast as the original, but may not win ({case.obstacle})."
+        yield f"{case.label} is {1 / ahead[index]:.2f}x as fast as the original, but is ruled out ({case.obstacle})."
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
@@ -80,8 +88,10 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
     elif summary.best and summary.confirmation:
         yield f"Use {summary.cases[summary.best].label}: {_gain(summary.confirmation)}, confirmed in fresh processes."
         yield f"It is saved as {study.written}." if study.written else "To keep it, give --output FILE."
+    elif len(summary.cases) > 1 and all(case.error for case in summary.cases[1:]):
+        yield "No answer: no candidate could be made and measured. The errors say why. No file was written."
     else:
-        yield "Keep the original: nothing that may win is clearly better. No file was written."
+        yield "Keep the original: no allowed remedy is clearly better. No file was written."
         if summary.confirmation and summary.confirmation.verdict == "unclear":
             label = summary.cases[summary.confirmation.case].label
             yield f"{label} seemed faster, but that was not confirmed. A longer --max-time may settle it."
@@ -91,10 +101,13 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
 def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
     if operators := summary.cases[0].operators:
         yield "Time", ", ".join(f"{operator.op_type} {operator.share:.0%}" for operator in operators[:3])
+    labels_by_obstacle = defaultdict(list)
     for comparison in summary.comparisons:
         case = summary.cases[comparison.case]
         if case.obstacle and comparison.ratio and comparison.ratio.value < 1:
-            yield "Ruled out", f"{case.label}: {case.obstacle}"
+            labels_by_obstacle[case.obstacle].append(case.label)
+    for obstacle, labels in labels_by_obstacle.items():
+        yield "Ruled out", f"{', '.join(labels)} ({obstacle})"
     checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
     if checked:
         sets = summary.cases[0].data_sets.count
@@ -109,7 +122,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     report = Document(
         f"Optimising {measurement.plan.cases[0].model.source}",
         conclusions=list(_conclusions(measurement, summary)),
-        tables=[Table.of([_row(measurement, summary, index) for index in range(len(summary.cases))])],
+        tables=[Table.of([_row(measurement, summary, index) for index in _in_order_of_speed(summary)])],
         facts=list(_facts(measurement, summary)),
     )
     if summary.cases[0].generation:
@@ -120,6 +133,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
-    from ortperf.report.charts.cases import ratio_chart, speed_and_error_chart
+    from ortperf.report.charts.cases import speed_and_error_chart
+    from ortperf.report.charts.dots import ratio_chart
 
     return [speed_and_error_chart(summary), ratio_chart(summary, None) if summary.comparisons else None]

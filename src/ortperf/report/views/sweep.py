@@ -64,7 +64,7 @@ def _fastest_sentence(fastest: CaseSummary, as_fast: list[int]) -> str:
 def _throughput_sentence(case: CaseSummary, with_items: bool) -> str:
     rate = case.items_per_s if with_items and case.items_per_s else case.throughput_per_s
     unit = "items" if rate is case.items_per_s else "runs"
-    return f"{case.label} has the highest throughput, {phrases.with_error(rate, figure)} {unit} a second."
+    return f"{case.label} gives the most {unit} a second, {phrases.with_error(rate, figure)}."
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
@@ -80,8 +80,10 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
             yield _throughput_sentence(summary.cases[productive], _batch_varies(measurement))
     if effect := summary.largest_effect:
         yield f"{effect.key} matters most: it changes the median by a factor of {figure(effect.factor)}."
-    if summary.batching_gain is not None and summary.batching_gain < _NOTABLE_BATCHING_GAIN:
-        yield "Batching gains next to nothing: no larger batch gave over 10% more items a second than the smallest."
+    if summary.batching_gain_high is not None and summary.batching_gain_high < _NOTABLE_BATCHING_GAIN:
+        yield "Batching gains next to nothing: no larger batch gives over 10% more items a second than the smallest."
+    elif summary.batching_gain is not None and summary.batching_gain < _NOTABLE_BATCHING_GAIN:
+        yield "Batching showed no gain of over 10%, but the intervals are too wide to rule one out."
     failed_cases = [case for case in summary.cases if case.status == "failed"]
     if failed_cases:
         yield f"{plural(len(failed_cases), 'case')} gave no result."

@@ -38,7 +38,7 @@ _COST_METRICS = ("busy_cores", "cpu_per_run_s")
 def flags(case: Case) -> str:
     """The Case's settings as ortperf's flags."""
     sizes = [word for key, size in case.input_options.dims.items() for word in ("--dim", f"{key}={size}")]
-    return shlex.join([*as_flags(case.session), *as_flags(case.traffic), *sizes]) or "(none)"
+    return shlex.join([*as_flags(case.session), *as_flags(case.traffic), *sizes])
 
 
 def _option_statements(session: SessionOptions) -> Iterator[str]:
@@ -188,11 +188,17 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         best = _as_measured(measurement, summary.best)
         if best.session.io_binding and not plan.cases[default].session.io_binding:
             report.conclusions.append(_binding_demands(best))
-        report.code = [("Flags", flags(best)), ("Python", python_snippet(best))]
+        if best_flags := flags(best):
+            report.code = [("Flags", best_flags), ("Python", python_snippet(best))]
     return report
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
-    from ortperf.report.charts.cases import ratio_chart, sweep_chart
+    from ortperf.report.charts.dots import ratio_chart, trial_chart
 
-    return [ratio_chart(summary, measurement.plan.study.fail_above), sweep_chart(summary)]
+    plan = measurement.plan
+    trials = [case for planned, case in zip(plan.cases, summary.cases, strict=False) if planned.role == "search"]
+    return [
+        ratio_chart(summary, plan.study.fail_above) if summary.comparisons else None,
+        trial_chart(trials, by_throughput=plan.study.goal == "throughput"),
+    ]
