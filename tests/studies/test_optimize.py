@@ -4,12 +4,14 @@ import runpy
 import subprocess
 import sys
 
+import decoders
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import zoo
 from driving import codes, ortperf
+from fakes import MS, World
 from zoo import floats
 
 import ortperf as library
@@ -22,7 +24,7 @@ from ortperf.remedies.workshop import Workshop
 from ortperf.studies import candidates
 from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.context import Context
-from ortperf.studies.optimize import _fit_default_time_to_size
+from ortperf.studies.optimize import _fit_default_time_to_size, _Optimiser
 from ortperf.studies.options import read_options
 
 RUNTIME = ', "com.microsoft": 1'
@@ -289,3 +291,21 @@ def test_nothing_is_concluded_if_no_candidate_could_be_made(monkeypatch):
     text = library.optimize(zoo.chain(4).SerializeToString(), max_time=3).to_markdown()
     assert "No answer" in text
     assert "Keep the original" not in text
+
+
+def test_a_language_model_is_diagnosed_on_a_few_tokens_and_compared_on_all():
+    result = library.optimize(decoders.cached().SerializeToString(), prompt=4, tokens=20, max_time=4)
+    steps = {case.role: case.workload.script.steps for case in result.plan.cases if case.workload.script}
+    assert (steps["profiled"], steps["measured"]) == (8, 20)
+    assert result.summary.cases[0].operators
+
+
+@pytest.mark.parametrize(("given", "seconds"), [({}, 80), ({"max_time": 100}, 70)])
+def test_a_slow_model_gets_time_for_its_confirmation_unless_the_limit_was_given(given, seconds):
+    screening = World(lambda worker: MS).measure("abc", runs=5)
+    for replicate in screening.replicates:
+        replicate.round_ns = 30 * 10**9
+    with Context(read_options(OPTIMIZE, given)) as context:
+        optimiser = _Optimiser(context)
+        optimiser._steps = [screening]
+        assert optimiser._confirming_s() == pytest.approx(seconds, abs=2)

@@ -27,6 +27,10 @@ _MOST_SAMPLES = 32
 _GENERATED_SAMPLES = 4
 _LARGEST_WHOLE_FILE = 1_000_000_000  # Protobuf stops at 2 GB, and a remedy may double a model.
 _LEAST_REMEDY_S = 20
+_FAILED_PROOF = (
+    "It damages this model: decoding token by token no longer gives the logits that reading the same tokens at once "
+    "gives. It was not timed."
+)
 # The layouts that the runtime's transformer optimiser knows, by model_type in config.json. It takes BERT's otherwise.
 _TRANSFORMER_TYPES = ("bart", "clip", "gpt2", "gpt_neox", "phi", "swin", "t5", "vit")
 # In a transformer, quantising the other operators costs accuracy and gains nothing.
@@ -143,7 +147,10 @@ class CandidateMaker:
         model = self._context.preparer.model(path, self._options.session)._replace(config=self._model.config)
         model = model._replace(file=replace(model.file, score_outputs=original.model.score_outputs))
         if self._decoder:
-            return self._generation(Decoder(model, None, None, self._options.sequence.state))
+            case = self._generation(Decoder(model, None, None, self._options.sequence.state))
+            if case.workload.error:  # The original passed the same proof, so the remedy is at fault.
+                case.workload.error = _FAILED_PROOF
+            return case
         return self._context.preparer.case(model, self._options, "", replace(original.workload, notes=[]))
 
     def candidates(self, original: Case, diagnosis: Summary, limit_s: float) -> list[Case]:

@@ -7,6 +7,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from ortperf.analysis.optimisation import ranked_candidates
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.engine.measure import Watcher
 from ortperf.errors import MissingExtra, UsageError, unknown_name
 from ortperf.files import check_writable, copy_atomically, refuse_overwriting
@@ -82,12 +83,22 @@ class _Optimiser:
         self._context = context
         self._steps: list[Result] = []
 
-    def _compare_with_first(self, cases: list[Case], share: float, precision: float, checks_all: bool) -> Result:
+    def _compare_with_first(self, cases: list[Case], seconds: float, precision: float, checks_all: bool) -> Result:
         context = self._context
-        max_time = max(share * context.left_s, _SHORTEST_STAGE_S)
+        max_time = max(seconds, _SHORTEST_STAGE_S)
         stopping = replace(context.options.stopping, max_time=max_time, precision=precision, stretch_to=None)
         study = Study(pairs=[(0, index) for index in range(1, len(cases))], check_outputs=checks_all)
         return context.step(cases, stopping, study, interleaved=True)
+
+    def _confirming_s(self) -> float:
+        """A default limit stretches so that a slow model gets the rounds that an interval needs."""
+        share_s = _CONFIRMING_SHARE * self._context.left_s
+        if self._context.options.stopping.stretch_to is None:
+            return share_s
+        screening = self._steps[0]
+        first_round = [replicate for replicate in timed_rounds(screening.replicates) if replicate.round == 0]
+        pair_s = 2 * first_round[0].round_ns / 1e9 / len(first_round)
+        return max(share_s, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The spare round pays for checking the outputs.
 
     def _result(self) -> Result:
         measurement = self._context.merge(self._steps)
@@ -111,7 +122,9 @@ class _Optimiser:
             candidate = replace(maker.on_all_data(cases[index]).with_role("confirming"), helps=index)
             precision = self._context.options.stopping.precision
             is_lossy = screened.summary.cases[index].lossy
-            self._steps.append(self._compare_with_first([original, candidate], _CONFIRMING_SHARE, precision, is_lossy))
+            self._steps.append(
+                self._compare_with_first([original, candidate], self._confirming_s(), precision, is_lossy)
+            )
             result = self._result()
         return result
 
@@ -124,7 +137,7 @@ class _Optimiser:
             return context.merge([diagnosis])
         candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
         screening = self._compare_with_first(
-            [original, *candidates], _SCREENING_SHARE, _SCREENING_PRECISION, checks_all=False
+            [original, *candidates], _SCREENING_SHARE * context.left_s, _SCREENING_PRECISION, checks_all=False
         )
         self._steps = [screening, _helpers_of(diagnosis)]
         result = self._confirm(self._result(), maker)

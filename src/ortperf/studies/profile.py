@@ -50,6 +50,7 @@ _REFERENCE_RUNS = 12
 _TINY_NODES = 32
 _SLOW_PRODUCTS_SHARE = 0.1
 _DIAGNOSIS_RUNS = 4
+_DIAGNOSIS_DECODE_STEPS = 7  # A whole generation makes events by the hundred thousand, which take a minute to read.
 
 
 def profile(
@@ -197,8 +198,19 @@ def _measure_tiny_nodes(context: Context, profiled: Case, stopping: Stopping) ->
     return _measure_built_in(context, sine_chain_model(_TINY_NODES), helper, stopping)
 
 
+def _with_short_generation(case: Case) -> Case:
+    script = case.workload.script
+    if script is None or not script.is_generation or len(script.phases) == 1:
+        return case
+    *prefill, decode = script.phases
+    short_decode = replace(decode, steps=min(decode.steps, _DIAGNOSIS_DECODE_STEPS))
+    short_script = replace(script, phases=[*prefill, short_decode])
+    return replace(case, workload=replace(case.workload, script=short_script, generation=None, hop_s=None))
+
+
 def diagnose(context: Context, case: Case) -> Result:
     """A profile of a few runs, which is enough for the findings about the model. The Case itself comes first."""
+    case = _with_short_generation(case)
     runs = 1 if case.workload.script else _DIAGNOSIS_RUNS
     stopping = replace(context.options.stopping, runs=runs, duration=None, rounds=1, warmup_runs=1)
     profiled = _profiled(context, case, 0)
