@@ -308,4 +308,5 @@ def test_a_slow_model_gets_time_for_its_confirmation_unless_the_limit_was_given(
     with Context(read_options(OPTIMIZE, given)) as context:
         optimiser = _Optimiser(context)
         optimiser._steps = [screening]
-        assert optimiser._confirming_s() == pytest.approx(seconds, abs=2)
+        assert optimiser._confirming_s(has_runner_up=True) == pytest.approx(seconds, abs=2)
+        assert optimiser._confirming_s(has_runner_up=False) == pytest.approx(100, abs=2)

@@ -90,9 +90,9 @@ class _Optimiser:
         study = Study(pairs=[(0, index) for index in range(1, len(cases))], check_outputs=checks_all)
         return context.step(cases, stopping, study, interleaved=True)
 
-    def _confirming_s(self) -> float:
+    def _confirming_s(self, has_runner_up: bool) -> float:
         """A default limit stretches so that a slow model gets the rounds that an interval needs."""
-        share_s = _CONFIRMING_SHARE * self._context.left_s
+        share_s = self._context.left_s * (_CONFIRMING_SHARE if has_runner_up else 1)
         if self._context.options.stopping.stretch_to is None:
             return share_s
         screening = self._steps[0]
@@ -115,16 +115,16 @@ class _Optimiser:
         """
         result = screened
         cases = screened.plan.cases
-        for index in ranked_candidates(screened, screened.summary)[:_MOST_CONFIRMED]:
+        leaders = ranked_candidates(screened, screened.summary)[:_MOST_CONFIRMED]
+        for index in leaders:
             if self._context.study.interrupted or result.summary.best:
                 break
             original = replace(maker.on_all_data(cases[0]).with_role("unchanged"), helps=0)
             candidate = replace(maker.on_all_data(cases[index]).with_role("confirming"), helps=index)
             precision = self._context.options.stopping.precision
+            seconds = self._confirming_s(has_runner_up=index != leaders[-1])
             is_lossy = screened.summary.cases[index].lossy
-            self._steps.append(
-                self._compare_with_first([original, candidate], self._confirming_s(), precision, is_lossy)
-            )
+            self._steps.append(self._compare_with_first([original, candidate], seconds, precision, is_lossy))
             result = self._result()
         return result
 
