@@ -161,7 +161,7 @@ def test_the_difference_is_by_operator_and_by_module_largest_first():
     ]
     assert [change.notable for change in comparison.operator_changes] == [True, True, True, False]
     assert in_milliseconds(comparison.module_changes) == [("/x", 60, 30, -30), ("/y", 45, 51, 6)]
-    assert "Won: 30.0 ms in MatMul, 5.00 ms in Relu (gone)." in result.to_markdown()
+    assert "Saved: 30.0 ms in MatMul, 5.00 ms in Relu (gone)." in result.to_markdown()
     assert "Added: 10.0 ms in Cast (new)." in result.to_markdown()
 
 

@@ -13,6 +13,7 @@ _MOST_ROWS = 400
 _LONGEST_TEXT = 4000
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z0-9-]{0,24})")
 _FAILURE_WORDS = ("MISSED", "FAILED", "failed")
+_ROWS_ON_A_SCREEN = 20  # With more, the main chart goes above the tables.
 # What fits in a line of a table. A wider table is split on a wide screen, and shown as cards on a narrow one.
 _WIDE_CHARACTERS = 88
 _NARROW_CHARACTERS = 44
@@ -52,6 +53,7 @@ def to_html(
         failures=[(tag, text) for tag, text in remarks if tag in FAILURE_TAGS],
         caveats=[(tag, text) for tag, text in remarks if tag not in FAILURE_TAGS],
         charts=drawings,
+        leading_charts=1 if sum(len(table.rows) for table in document.tables) > _ROWS_ON_A_SCREEN else 0,
         appendix=appendix,
         command=command,
         narrow_characters=_NARROW_CHARACTERS,

@@ -145,7 +145,7 @@ def _change_phrase(change: TimeChange) -> str:
 def _change_sentences(comparison: Comparison) -> Iterator[str]:
     notable = [change for change in comparison.operator_changes if change.notable]
     changes_by_verb = {
-        "Won": [change for change in notable if change.change_s < 0],
+        "Saved": [change for change in notable if change.change_s < 0],
         "Added": [change for change in notable if change.change_s > 0],
     }
     for verb, changes in changes_by_verb.items():

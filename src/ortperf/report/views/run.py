@@ -111,9 +111,12 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         )
     if case.latency_s.median is None:
         return Document(case.label, conclusions=["Failed: nothing was timed."], facts=setting_facts)
+    conclusions = [_conclusion(case)]
+    if case.outputs == "differ":
+        conclusions.append("The outputs differ from the expected ones.")
     return Document(
         case.label,
-        conclusions=[_conclusion(case)],
+        conclusions=conclusions,
         tables=[_metric_table(case), *_stage_table(case), *size_table(case), *slowest_sets_table(case)],
         histogram=_sparkline(case),
         facts=[*_case_facts(case), *setting_facts],
