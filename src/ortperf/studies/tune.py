@@ -27,6 +27,7 @@ from ortperf.studies.vary import varied_machines
 _SEARCH_SHARE = 0.4
 _PLAY_OFF_SHARE = 0.4
 _PRUNING_SHARE = 0.3
+_CONFIRMATION_RESERVE = 0.25  # Of the whole limit. With less, the confirmation has too few rounds to show any gain.
 
 _LONGEST_TRIAL_S = 0.15
 _TRIALS_IN_LIMIT = 200  # A trial times for the limit divided by this, if that is shorter.
@@ -177,7 +178,7 @@ class _Tuner:
 
     def _without_idle_changes(self, point: Point) -> Point:
         """Undoes, one at a time, each change without which the point is not shown to be slower."""
-        while not self._context.study.interrupted:
+        while self._context.left_s > _CONFIRMATION_RESERVE * self._stopping.max_time:
             simpler = [other for other in dict.fromkeys(self._space.simpler(point)) if changes_in(other)]
             if not simpler:
                 break
