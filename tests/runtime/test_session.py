@@ -12,12 +12,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
-import psutil
 import pytest
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from leaks import leaks
 
 import ortperf
 from ortperf.runtime.libraries import find_library
@@ -215,15 +215,19 @@ def test_no_python_runs_on_the_hot_path():
 
 def test_failing_calls_leak_no_memory():
     session = ortperf.Session(zoo.parse("(int64[1] i) => (float[1] y) { y = Gather(t, i) }", t=zoo.floats(2)))
-    sizes = []
-    for _ in range(2):
-        for _ in range(10_000):
-            session.run_1_1(np.array([0]))
-            with pytest.raises(ortperf.OrtperfError):
-                session.run([np.array([7])])
-        gc.collect()
-        sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[1] - sizes[0] < 500_000
+
+    def succeed_and_fail():
+        session.run_1_1(np.array([0]))
+        with pytest.raises(ortperf.OrtperfError):
+            session.run([np.array([7])])
+
+    assert not leaks(succeed_and_fail)
+
+
+@pytest.mark.parametrize("size", [1, 1000], ids=["a small object", "on the C heap"])
+def test_the_leak_check_finds_a_leak(size):
+    kept = []
+    assert leaks(lambda: kept.append(bytearray(size)))
 
 
 BESIDE = """

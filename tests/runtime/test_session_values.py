@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import gc
 import pickle
 import subprocess
 import sys
@@ -11,12 +10,12 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import onnxruntime
-import psutil
 import pytest
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from leaks import leaks
 
 import ortperf
 
@@ -312,16 +311,10 @@ def test_no_python_runs_for_any_kind_of_value(text, x):
     assert "call" not in events
 
 
-def test_no_kind_of_value_leaks():
-    sizes = []
-    for _ in range(2):
-        for text, x in SAMPLES:
-            session, _ = both(text)
-            for _ in range(10_000):
-                session.run([x])
-        gc.collect()
-        sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[1] - sizes[0] < 300_000
+@pytest.mark.parametrize(("text", "x"), SAMPLES)
+def test_no_kind_of_value_leaks(text, x):
+    session, _ = both(text)
+    assert not leaks(lambda: session.run([x]))
 
 
 @pytest.mark.slow
