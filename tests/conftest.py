@@ -22,6 +22,21 @@ def chain(tmp_path):
     return zoo.save(zoo.chain(4), tmp_path / "chain.onnx")
 
 
+@pytest.fixture
+def simulate(monkeypatch):
+    """Gives a function that takes a `fakes.World`, on whose processes and clock whole studies then run."""
+    from ortperf.engine.host import describe_machine
+
+    machine = describe_machine()
+    monkeypatch.setattr("ortperf.engine.round.describe_machine", lambda: machine)
+
+    def install(world):
+        monkeypatch.setattr("ortperf.studies.context.Context.clock", staticmethod(lambda: world.now))
+        monkeypatch.setattr("ortperf.studies.context.Context.start_runner", staticmethod(world.start_runner))
+
+    return install
+
+
 @pytest.fixture(scope="session")
 def corpus():
     folder = os.environ.get("ORTPERF_CORPUS")

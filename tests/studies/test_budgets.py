@@ -92,6 +92,16 @@ def test_a_percentile_with_too_few_samples_can_still_be_missed():
     ]
 
 
+@pytest.mark.parametrize(("rate", "outcome"), [(30, "pass"), (90, "undecided"), (110, "undecided")])
+def test_a_queue_that_has_not_settled_meets_no_limit_on_latency(rate, outcome):
+    def adapt(case):
+        case.traffic.rate = rate
+        case.budgets = [read_budget("median<60s"), read_budget("load<1s")]
+
+    summary = World(lambda worker: 10 * MS).measure(adapt=adapt).summary
+    assert [budget.outcome for budget in summary.budgets] == [outcome, "pass"]
+
+
 def test_check_raises_what_reads_well():
     assert measured("median<2ms").check() is None
     with pytest.raises(AssertionError, match=r"^Budget median<0.5ms: MISSED, with [\d.]+ .s \("):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import zoo
 from driving import BIN, ortperf
+from fakes import MS, World
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -51,6 +52,37 @@ def test_the_whole_file_is_checked_before_anything_is_measured(tmp_path):
     (tmp_path / "s.toml").write_text(suite(*entries))
     with pytest.raises(library.UsageError, match=r"(?s)Did you mean 'budgets'.*with a unit.*no command 'tune'"):
         library.check(tmp_path / "s.toml")
+
+
+@pytest.fixture
+def check_load(tmp_path, add, simulate):
+    """Checks a load test of a simulated model that takes 10 ms."""
+    simulate(World(lambda worker: 10 * MS, process_spread=0.01))
+
+    def check(keys):
+        (tmp_path / "s.toml").write_text(suite(f'model = "add.onnx"\ncommand = "load"\n{keys}'))
+        return library.check(tmp_path / "s.toml")
+
+    return check
+
+
+@pytest.mark.parametrize(("limit", "code"), [("5ms", 3), ("80ms", 0)])
+def test_an_objective_at_a_given_rate_is_a_limit(check_load, limit, code):
+    result = check_load(f'rate = 30\nslo = "p90<{limit}"')
+    assert (len(result.summary.budgets), result.exit_code) == (1, code)
+    assert result.summary.cases[0].label == "add rate=30"
+
+
+def test_a_search_is_judged_on_the_rate_that_it_found(check_load):
+    result = check_load('slo = "p90<30ms"\nbudgets = ["median<30ms", "throughput>20/s"]')
+    assert [case.label for case in result.summary.cases] == ["add", "add back to back"]
+    assert ([budget.case for budget in result.summary.budgets], result.exit_code) == ([0, 0], 0)
+    assert any("highest rate shown to meet" in note for note in result.summary.notes)
+
+
+def test_a_search_that_finds_no_rate_fails(check_load):
+    with pytest.raises(AssertionError, match=r"add needs median<5.00ms, and measured"):
+        check_load('slo = "p50<5ms"').check()
 
 
 KEYS = st.sampled_from(["name", "model", "command", "dims", "budgets", "fail_above", "threads", "then", "rate", "vary"])
@@ -112,6 +144,16 @@ def test_models_are_compared_with_their_version_in_git(repository):
         result.check()
     with pytest.raises(library.UsageError, match="no revision '--output=x'"):
         library.check(folder / "ortperf.toml", against="--output=x")
+
+
+def test_a_tolerance_holds_the_outputs_to_those_of_the_old_version(repository):
+    folder = repository()
+    zoo.save(zoo.parse("(float[10, 10] X) => (float[10, 10] Y) { Y = Neg(X) }"), folder / "kept.onnx")
+    entry = 'model = "kept.onnx"\nruns = 10'
+    (folder / "ortperf.toml").write_text(suite(f'name = "free"\n{entry}', f'name = "held"\natol = 0.001\n{entry}'))
+    result = library.check(folder / "ortperf.toml", against="main")
+    assert [case.outputs == "differ" for case in result.summary.cases] == [False, False, False, True]
+    assert result.exit_code == 4
 
 
 @pytest.mark.slow

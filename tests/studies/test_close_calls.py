@@ -5,23 +5,9 @@ import pytest
 from fakes import MS, World
 
 import ortperf as library
-from ortperf.engine.host import describe_machine
-from ortperf.studies.context import Context
 
 # Every option but spinning and the arena is held still.
 FIXED = {"threads": 1, "provider": "cpu", "opt_level": "all", "parallel": False, "flush_denormals": False}
-
-
-@pytest.fixture
-def simulate(monkeypatch):
-    machine = describe_machine()
-    monkeypatch.setattr("ortperf.engine.round.describe_machine", lambda: machine)
-
-    def install(world):
-        monkeypatch.setattr(Context, "clock", staticmethod(lambda: world.now))
-        monkeypatch.setattr(Context, "start_runner", staticmethod(world.start_runner))
-
-    return install
 
 
 def tuned(simulate, add, gain, seed):

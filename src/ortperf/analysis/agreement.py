@@ -63,7 +63,7 @@ def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Rep
     planned_base = plan.cases[found.base]
     planned_case = plan.cases[found.case]
     if not planned_case.has_data_of(planned_base):
-        if plan.study.check_outputs:
+        if plan.is_held_to_base(found.case):
             summary.notes.append(
                 f"The outputs of {planned_case.label} were not checked, since its inputs are not the first case's."
             )
@@ -90,5 +90,5 @@ def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Rep
             "The output errors are from generated inputs, where they say little about accuracy. "
             "Give real data with --inputs."
         )
-    if plan.study.check_outputs:
+    if plan.is_held_to_base(found.case):
         _judge_outputs(summary, found, plan, differences)

@@ -5,6 +5,8 @@ from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Estimate, GateOutcome, Summary
 
+_UNSETTLED_QUEUE = ("overloaded", "near-capacity")  # The codes of findings.
+
 
 def _figure(budget: Budget, planned: Case, case: CaseSummary) -> Estimate | None:
     if budget.name == "file_size":
@@ -38,11 +40,19 @@ def _judged_cases(plan: Plan, summary: Summary) -> list[int]:
     return [index for index, case in enumerate(plan.cases) if case.role == "measured"]
 
 
+def _may_be_far_higher(budget: Budget, summary: Summary, index: int) -> bool:
+    """The latency behind a queue that is still growing is only a lower bound."""
+    is_latency = budget.metric in METRICS and METRICS[budget.metric].is_latency
+    return is_latency and any(found.case == index and found.code in _UNSETTLED_QUEUE for found in summary.findings)
+
+
 def judge_budgets(plan: Plan, summary: Summary) -> None:
     for index in _judged_cases(plan, summary):
         case = summary.cases[index]
         for budget in plan.cases[index].budgets:
             figure = None if case.error else _figure(budget, plan.cases[index], case)
             low, high = (figure.low, figure.high) if figure else (_floor_of_percentile(budget, case), None)
+            if _may_be_far_higher(budget, summary, index):
+                high = None
             outcome = "undecided" if case.error else _outcome(budget, low, high)
             summary.budgets.append(BudgetResult(case=index, budget=budget.text, outcome=outcome, figure=figure))

@@ -254,7 +254,7 @@ def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replica
         add_output_errors(summary, found, plan, inspected(base), inspected(case))
     if limit := plan.limit_of(found.case):
         is_partly_checked = found.sets_checked is not None and found.sets_checked < other_case.workload.sets
-        _decide_gate(found, limit, plan.study.check_outputs and is_partly_checked)
+        _decide_gate(found, limit, plan.is_held_to_base(found.case) and is_partly_checked)
     _add_findings(summary, found, plan, base, case)
 
 

@@ -108,8 +108,9 @@ def meets_objective(rounds: Sequence[Replicate], objective: Objective) -> bool |
     return True if upper_bound <= allowed_share else None
 
 
-def _overloaded_message(queueing: Queueing, callers: int) -> str:
-    capacity_per_s = callers / queueing.mean_service_s
+def _overloaded_message(queueing: Queueing, callers: int, runs: int) -> str:
+    finished_per_s = queueing.rate_per_s * runs / (runs + queueing.unfinished)
+    capacity_per_s = min(callers / queueing.mean_service_s, finished_per_s)
     return (
         f"{figure(queueing.rate_per_s)} requests a second need {percent(queueing.utilisation)} of the callers' time, "
         f"and {plural(queueing.unfinished, 'request')} did not finish. The queue grows, so latency depends on how long "
@@ -194,7 +195,7 @@ def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Re
     if objective := plan.study.objective:
         case.meets_slo = False if is_overloaded or case.error else meets_objective(timed_rounds(replicates), objective)
     if is_overloaded:
-        message = _overloaded_message(case.queueing, planned.traffic.all_callers)
+        message = _overloaded_message(case.queueing, planned.traffic.all_callers, case.runs)
         summary.findings.append(Finding(code="overloaded", message=message, case=index))
         return
     messages: dict[FindingCode, str | None] = {

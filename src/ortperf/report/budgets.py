@@ -18,6 +18,8 @@ def measured_text(result: BudgetResult) -> str:
     quantity = QUANTITIES[budget.name]
     formatter = figure if quantity == "factor" else phrases.FORMATTERS[quantity]
     value = formatter(result.figure.value)
+    if result.figure.low is None and result.figure.high is None:
+        return f"{value} (one round gives no interval)"
     ends = {formatter(end) for end in (result.figure.low, result.figure.high) if end is not None}
     return value if ends <= {value} else f"{value} ({phrases.interval(result.figure, formatter)})"
 

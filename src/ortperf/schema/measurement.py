@@ -1,9 +1,10 @@
 """What was measured: the raw half of a result file."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ortperf.schema.plan import Plan
 from ortperf.units import byte_size
@@ -234,3 +235,11 @@ class Measurement(Struct, kw_only=True):
         for replicate in self.replicates:
             found[replicate.case].append(replicate)
         return found
+
+    def only_cases(self, indexes: Sequence[int]) -> "Measurement":
+        """A copy with these Cases, numbered anew. The study's pairs are the caller's to set."""
+        new_index = {old: new for new, old in enumerate(indexes)}
+        groups = [[new_index[old] for old in group if old in new_index] for group in self.plan.groups]
+        plan = replace(self.plan, cases=[self.plan.cases[old] for old in indexes], groups=list(filter(None, groups)))
+        kept = [replicate for replicate in self.replicates if replicate.case in new_index]
+        return Measurement(plan=plan, replicates=[replace(one, case=new_index[one.case]) for one in kept])

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ortperf.schema import limits, parsing
 from ortperf.schema.budgets import Budget, read_budget
@@ -34,6 +35,9 @@ class Objective(Struct, kw_only=True):
     def __str__(self) -> str:
         limit = duration(self.limit_s).replace(" ", "").replace(",", "")
         return f"{percentile_name(self.percentile)}<{limit}"
+
+    def as_budget(self) -> Budget:
+        return replace(read_budget(str(self)), limit=self.limit_s)
 
 
 def read_objective(given: object) -> Objective:

@@ -25,6 +25,7 @@ StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "gener
 Role = Literal[
     "measured",  # What the user asked about.
     "back-to-back",  # A load test's reference.
+    "old-version",  # A suite's model as it was at a git revision.
     "default",  # The two sides of a tuning's confirmation.
     "challenger",
     "search",  # A tuning's earlier trials.
@@ -41,7 +42,7 @@ Role = Literal[
     "sleeping",  # A chain whose idle threads do not spin.
 ]
 # The roles whose Cases are a study's answer. The others are only steps toward it.
-_MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "default", "challenger")
+_MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "old-version", "default", "challenger")
 _STAGES = {"measured": "", "back-to-back": "", "default": "confirmation", "challenger": "confirmation"}
 
 
@@ -171,6 +172,7 @@ class Case(Struct, kw_only=True):
     measures_energy: bool = False
     budgets: list[Budget] = []
     fail_above: float | None = None  # In a suite, where each benchmark has a limit of its own.
+    check_outputs: bool = False  # Likewise, whether outputs that differ from its base's are a failure.
     standing: str = ""  # In a suite: how its model stands to the git revision, such as "is new since main".
     treatment: Treatment | None = None  # Of a candidate in an optimisation.
     machine: str | None = None  # On a cluster.
@@ -266,9 +268,13 @@ class Plan(Struct, kw_only=True):
         """How much slower than its base a Case may be."""
         return self.cases[case].fail_above or self.study.fail_above
 
+    def is_held_to_base(self, case: int) -> bool:
+        """Whether outputs that differ from its base's are a failure."""
+        return self.cases[case].check_outputs or self.study.check_outputs
+
     def requires_check(self, case: int) -> bool:
         """Whether the exit code depends on a Case's outputs."""
-        return self.study.check_outputs or bool(self.cases[case].workload.expected_file)
+        return self.is_held_to_base(case) or bool(self.cases[case].workload.expected_file)
 
     def source_files(self) -> set[str]:
         return {file for case in self.cases for file in case.source_files()}

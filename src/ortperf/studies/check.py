@@ -14,8 +14,10 @@ from ortperf.model import hub
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import locate_model, read_model
 from ortperf.model.revision import Revision
+from ortperf.schema import parsing
 from ortperf.schema.keywords import CheckKeywords, PathLike
 from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.options import Objective
 from ortperf.schema.plan import Case, ModelFile, Plan
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import CHECK, COMPARE, GENERATE, LOAD, RUN, Declaration
@@ -51,6 +53,44 @@ def _digests(source: str, declaration: Declaration) -> list[list[str]]:
         paths = [locate_model(source)]
     files = [read_model(path, path).file for path in paths]
     return [[file.sha256, *file.external_sha256] for file in files]
+
+
+def _label(benchmark: Benchmark, case: Case) -> str:
+    if case.role == "back-to-back":  # Its own label has its settings.
+        return f"{benchmark.name} {case.label}"
+    words = [benchmark.name, *(f"{key}={parsing.word(value)}" for key, value in case.settings.items())]
+    if case.role == "old-version":
+        words.append(case.standing)
+    return " ".join(words)
+
+
+def _answer_of_search(result: Result, objective: Objective) -> Measurement:
+    """Keeps the highest rate that was shown to meet the objective. Failing that, the lowest is held to it."""
+    best = result.summary.best
+    back_to_back = len(result.plan.cases) - 1
+    measurement = result.only_cases([best or 0, back_to_back])
+    case = measurement.plan.cases[0]
+    case.settings = {}  # The rate differs from day to day, and the label must not.
+    if best is None:
+        case.budgets = [*case.budgets, objective.as_budget()]
+        note = f"No rate tried was shown to meet {objective}. The lowest was {case.traffic.rate:g} a second."
+    else:
+        note = f"The highest rate shown to meet {objective} is {case.traffic.rate:g} a second."
+    measurement.plan.study.notes.append(note)
+    return measurement
+
+
+def _held_to_objective(benchmark: Benchmark, result: Result) -> Measurement:
+    """By itself a load test only reports on its `slo`. In a suite that is a limit."""
+    objective = result.plan.study.objective
+    at_rates = [case for case in result.plan.cases if case.traffic.rate]
+    if objective is None or not at_rates:
+        return result
+    if benchmark.searches_rate:
+        return _answer_of_search(result, objective)
+    for case in at_rates:
+        case.budgets = [*case.budgets, objective.as_budget()]
+    return result
 
 
 class _Checker:
@@ -91,15 +131,15 @@ class _Checker:
         old, standing = self._old_version(benchmark, self._revision) if self._revision else (None, "")
         if old is None or self._revision is None:
             result = self._run(benchmark.declaration, [benchmark.model], benchmark.keywords)
-            result.plan.cases[0].standing = standing
-            return result
+            measurement = _held_to_objective(benchmark, result)
+            measurement.plan.cases[0].standing = standing
+            return measurement
         limit = benchmark.fail_above or self._context.options.study.fail_above
         declaration = COMPARE if benchmark.declaration is RUN else benchmark.declaration
         result = self._run(declaration, [old, benchmark.model], benchmark.keywords | {"fail_above": limit})
         base, new = result.plan.cases
-        base.budgets = []
-        base.standing = f"at {self._revision.name}"
-        new.fail_above = limit
+        base = replace(base.with_role("old-version"), standing=f"at {self._revision.name}")
+        result.plan.cases = [base, replace(new, fail_above=limit)]
         return result
 
     def measure(self, benchmark: Benchmark) -> Measurement:
@@ -107,12 +147,10 @@ class _Checker:
             measurement = self._measure(benchmark)
         except OrtperfError as error:
             measurement = _failure(benchmark, error)
-        bases = {base for base, _ in measurement.plan.study.pairs if self._revision}
-        for index, case in enumerate(measurement.plan.cases):
-            settings = " ".join(f"{key}={value}" for key, value in case.settings.items())
-            detail = case.standing if index in bases else case.label if case.role == "back-to-back" else ""
+        for case in measurement.plan.cases:
+            case.check_outputs = measurement.plan.study.check_outputs
             if case.helps is None:
-                case.label = " ".join(filter(None, [benchmark.name, settings, detail]))
+                case.label = _label(benchmark, case)
         self._context.study.notes += [f"{benchmark.name}: {note}" for note in measurement.plan.study.notes]
         return measurement
 

@@ -20,11 +20,9 @@ _KEYS_LISTED = 4
 
 
 def _main_cases_of(result: Result) -> Measurement:
-    """Without a profile's helper Cases and a tuning's trials, which come last."""
-    count = sum(case.is_main for case in result.plan.cases) or len(result.plan.cases)
-    groups = [kept for group in result.plan.groups if (kept := [index for index in group if index < count])]
-    plan = replace(result.plan, cases=result.plan.cases[:count], groups=groups)
-    return Measurement(plan=plan, replicates=[replicate for replicate in result.replicates if replicate.case < count])
+    """Without a profile's helper Cases and a tuning's trials."""
+    main_indexes = [index for index, case in enumerate(result.plan.cases) if case.is_main]
+    return result.only_cases(main_indexes or range(len(result.plan.cases)))
 
 
 def _varied_settings(cases: Sequence[Case]) -> list[str]:

@@ -26,6 +26,7 @@ class Benchmark(NamedTuple):
     declaration: Declaration
     keywords: dict[str, object]
     fail_above: float | None
+    searches_rate: bool  # A load test with an objective, and no rate.
 
 
 def default_file() -> Path:
@@ -81,9 +82,10 @@ def _benchmark(entry: dict[str, Any], folder: Path) -> Benchmark:
         raise UsageError(f"fail_above: {error}.") from None
     keywords.pop("exclusive", None)  # The whole suite holds the machine.
     options = read_options(declaration, keywords)
-    if declaration is LOAD and not (options.traffic.rate or options.study.slo or "rate" in options.study.vary):
+    searches_rate = declaration is LOAD and not (options.traffic.rate or "rate" in options.study.vary)
+    if searches_rate and not options.study.slo:
         raise UsageError("A load test needs a rate or an slo.")
-    return Benchmark(name or Path(model).stem, model, declaration, keywords, fail_above)
+    return Benchmark(name or Path(model).stem, model, declaration, keywords, fail_above, searches_rate)
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:

@@ -34,9 +34,8 @@ class _Figure(NamedTuple):
 def _figures(measurement: Measurement, summary: Summary) -> Iterator[_Figure]:
     """An earlier version of a model, which a suite compares with, is not today's figure."""
     is_suite = measurement.plan.study.kind == "check"
-    bases = {comparison.base for comparison in summary.comparisons}
-    for index, (planned, case) in enumerate(zip(measurement.plan.cases, summary.cases, strict=False)):
-        if planned.is_main and not case.error and not (planned.standing and index in bases):
+    for planned, case in zip(measurement.plan.cases, summary.cases, strict=False):
+        if planned.is_main and not case.error and planned.role != "old-version":
             name = case.label if is_suite else " ".join(filter(None, [case.key, case.remedy]))
             for metric_name, measure in _MEASURES.items():
                 if estimate := METRICS[metric_name].of(case):

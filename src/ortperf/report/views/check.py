@@ -37,7 +37,7 @@ def _checks_of(measurement: Measurement, summary: Summary, index: int) -> Iterat
         return
     if case.outputs == "differ":
         yield ["outputs", "differ", _FAILED]
-    if any(comparison.base == index for comparison in summary.comparisons) and cases[index].standing:
+    if cases[index].role == "old-version":
         return
     budgets = [result for result in summary.budgets if result.case == index]
     for result in budgets:
