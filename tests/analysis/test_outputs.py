@@ -49,6 +49,13 @@ def test_each_extreme_is_over_all_sets_and_names_its_place(tmp_path):
     assert any("generated inputs" in note for note in library.compare(exact, rough, runs=1).summary.notes)
 
 
+@pytest.mark.parametrize(
+    ("wanted", "cosine"), [(np.float32([1, 2]), 0), (np.float32([1e-9, 0]), None), (np.int64([1, 0]), None)]
+)
+def test_floats_that_collapse_to_zeros_have_a_cosine_of_zero(wanted, cosine):
+    assert difference(np.zeros_like(wanted), wanted, Tolerance()).cosine == cosine
+
+
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_large_integers_that_differ_by_one_differ(dtype):
     found = difference(np.array([2**60 + 1, 5], dtype), np.array([2**60, 5], dtype), Tolerance(atol=0, rtol=0.1))

@@ -100,6 +100,7 @@ class _ErrorSums:
     def __init__(self, tolerance: Tolerance) -> None:
         self._tolerance = tolerance
         self.has_numbers = False
+        self._has_floats = False
         self.max_abs = 0.0
         self.max_rel = 0.0
         self.largest_value = 0.0
@@ -122,6 +123,7 @@ class _ErrorSums:
         sizes = np.abs(wide_theirs)
         sizes[~np.isfinite(sizes)] = 0
         self.has_numbers = True
+        self._has_floats |= is_float(dtype_name(theirs))
         self.max_abs = max(self.max_abs, float(errors.max()))
         self.max_rel = max(self.max_rel, float(np.max(errors / sizes, where=sizes > 0, initial=0)))
         self.largest_value = max(self.largest_value, float(sizes.max()))
@@ -136,7 +138,10 @@ class _ErrorSums:
         if self.max_abs == 0:
             return 1.0
         norms = math.sqrt(self._our_squares * self._their_squares)
-        return _finite_or_none(self._product / norms) if norms else None
+        if norms:
+            return _finite_or_none(self._product / norms)
+        # One side is all zeros. For floats, that is as unlike as can be. For integers it may be just one other label.
+        return 0.0 if self._has_floats and self.max_abs > (_ROUNDING.atol or 0) else None
 
 
 def _mismatch(ours: list[Part], theirs: list[Part]) -> str | None:
