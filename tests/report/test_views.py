@@ -14,6 +14,7 @@ from fakes import MS, World
 from ortperf import Result
 from ortperf.report.budgets import measured_text
 from ortperf.report.document import Document, Table
+from ortperf.report.formats.html import to_html
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
 from ortperf.report.views.compare import gate_sentence
@@ -145,6 +146,26 @@ def test_a_page_gives_the_answer_then_the_evidence_then_the_caveats_and_the_mach
     places = [page.index(mark) for mark in ('<p class="conclusion"', "<table", "<figure", "<h2>Caveats")]
     assert places == sorted(places)
     assert page.count("AMD EPYC") == 1
+
+
+@pytest.mark.parametrize(("slow_factor", "is_listed"), [(1, False), (3, True)])
+def test_the_slowest_sets_are_listed_only_if_one_stands_out(slow_factor, is_listed):
+    result = World(lambda worker: MS * (slow_factor if worker.data_set == 2 else 1), sizes=[1] * 8).measure(runs=80)
+    assert ("Slowest data sets" in result.to_markdown()) == is_listed
+
+
+def test_a_run_says_at_once_that_its_outputs_differ():
+    result = World(lambda worker: MS).measure(runs=20)
+    result.summary.cases[0].outputs = "differ"
+    assert "The outputs differ from the expected ones." in document_for(result, result.summary).conclusions
+
+
+@pytest.mark.parametrize(("rows", "chart_leads"), [(3, False), (30, True)])
+def test_the_main_chart_goes_above_a_long_table(rows, chart_leads):
+    result = World(lambda worker: MS).measure(runs=20)
+    document = Document("title", ["answer"], [Table.of_text(["name"], [["cell"]] * rows)])
+    page = to_html(document, [], result.charts()[:1])
+    assert (page.index("<figure") < page.index("<table")) == chart_leads
 
 
 def test_drift_is_not_printed_beside_the_noise_that_explains_it():

@@ -32,6 +32,23 @@ def test_tuning_does_not_recommend_luck_or_a_gain_too_small_to_matter(simulate, 
     assert labels.count("default") >= 9, labels
 
 
+def test_tuning_keeps_a_fifth_of_its_time_for_the_confirmation(simulate, add):
+    """Four switches gain a little each, so taking them off one at a time could use up all the time."""
+
+    def latency(worker):
+        session = worker.case.session
+        switches = session.no_spin + session.no_arena + session.no_memory_pattern + session.flush_denormals
+        return 20 * MS * (1 - 0.04 * switches)
+
+    simulate(World(latency, process_spread=0.05))
+    result = library.tune(add, max_time=30, threads=1, provider="cpu", opt_level="all", parallel=False)
+    print(
+        [c.label for c in result.summary.cases if c.label],
+        sum(replicate.round_ns for replicate in result.by_case()[0]) / 1e9,
+    )
+    assert sum(replicate.round_ns for replicate in result.by_case()[0]) / 1e9 > 30 / 5
+
+
 def true_p90_s(rate, service_s):
     """Of a long queue with Poisson arrivals and one caller."""
     wait = 0.0

@@ -1,11 +1,11 @@
 """What is decided about a study as a whole: its gate, its fastest and slowest Case, and the winner of a tuning."""
 
 from ortperf.analysis.load import meets_objective
-from ortperf.analysis.ratios import SAME_WITHIN
+from ortperf.analysis.ratios import SAME_WITHIN, is_shown_below
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Estimate, GateOutcome, GateResult, Summary
+from ortperf.schema.summary import CaseSummary, GateOutcome, GateResult, Summary
 from ortperf.units import given_percent
 
 _RATIO_REASONS: dict[GateOutcome, str] = {
@@ -52,10 +52,6 @@ def _is_usable(case: CaseSummary) -> bool:
     return case.status == "ok" and case.meets_slo is not False
 
 
-def _is_shown_below(ratio: Estimate | None, limit: float) -> bool:
-    return bool(ratio and ratio.high and ratio.high < limit)
-
-
 def choose_tuned_setting(measurement: Measurement, summary: Summary) -> None:
     """Sets `summary.best`, if the Plan has a default and a challenger.
 
@@ -77,9 +73,9 @@ def choose_tuned_setting(measurement: Measurement, summary: Summary) -> None:
     changes_outputs = summary.cases[challenger].outputs == "differ"
     can_use_default = _is_usable(summary.cases[default])
     can_use_challenger = _is_usable(summary.cases[challenger]) and not changes_outputs
-    if can_use_challenger and (_is_shown_below(ratio, 1 - SAME_WITHIN) or not can_use_default):
+    if can_use_challenger and (is_shown_below(ratio, 1 - SAME_WITHIN) or not can_use_default):
         summary.best = challenger
-        summary.best_reason = "challenger-faster" if _is_shown_below(ratio, 1) else "default-unusable"
+        summary.best_reason = "challenger-faster" if is_shown_below(ratio, 1) else "default-unusable"
     elif can_use_default:
         summary.best = default
         summary.best_reason = "challenger-differs" if changes_outputs else "challenger-not-better"

@@ -28,7 +28,9 @@ _WARNING_CHARACTERS = 240
 _NAME_OR_NUMBER = re.compile(r"'[^']*'|\S*[\d_./]\S*")
 
 
-class Patient(NamedTuple):
+class ModelEvidence(NamedTuple):
+    """What the rules look at, for one Case."""
+
     case: Case
     summary: CaseSummary
     rounds: Sequence[Replicate]
@@ -63,9 +65,9 @@ def _cure(text: str, remedy: str) -> str:
     return f" {text} ('ortperf optimize' tries that, as {remedy})."
 
 
-def weights_as_inputs(patient: Patient) -> str | None:
-    traits = patient.traits
-    share = patient.share_of(*_FLOAT_LAYERS, "BatchNormalization", "LSTM", "GRU")
+def weights_as_inputs(seen: ModelEvidence) -> str | None:
+    traits = seen.traits
+    share = seen.share_of(*_FLOAT_LAYERS, "BatchNormalization", "LSTM", "GRU")
     if traits.listed_share < LEAST_SHARE or not _matters(share):
         return None
     return (
@@ -75,10 +77,10 @@ def weights_as_inputs(patient: Patient) -> str | None:
     )
 
 
-def integer_conv(patient: Patient) -> str | None:
-    count = patient.traits.operators.get("ConvInteger")
-    share = patient.share_of("ConvInteger")
-    if not count or not _matters(share, patient.traits.integer_conv_share):
+def integer_conv(seen: ModelEvidence) -> str | None:
+    count = seen.traits.operators.get("ConvInteger")
+    share = seen.share_of("ConvInteger")
+    if not count or not _matters(share, seen.traits.integer_conv_share):
         return None
     return (
         f"Dynamic quantisation left {plural(count, 'ConvInteger node')}, which are often slower than float."
@@ -87,13 +89,13 @@ def integer_conv(patient: Patient) -> str | None:
     )
 
 
-def unfused_quantisation(patient: Patient) -> str | None:
-    traits = patient.traits
+def unfused_quantisation(seen: ModelEvidence) -> str | None:
+    traits = seen.traits
     float_by_design = sum(traits.operators.get(op_type, 0) for op_type in _FLOAT_LAYERS) - traits.quantised_layers
-    unfused = min(patient.count_of(*_FLOAT_LAYERS) - float_by_design, traits.quantised_layers)
-    float_share = (patient.share_of(*_FLOAT_LAYERS) or 0) * unfused / max(1, patient.count_of(*_FLOAT_LAYERS))
-    share = float_share + (patient.share_of(*_QUANTISERS) or 0)
-    if unfused <= 0 or not patient.is_on_cpu or float_share < LEAST_SHARE:
+    unfused = min(seen.count_of(*_FLOAT_LAYERS) - float_by_design, traits.quantised_layers)
+    float_share = (seen.share_of(*_FLOAT_LAYERS) or 0) * unfused / max(1, seen.count_of(*_FLOAT_LAYERS))
+    share = float_share + (seen.share_of(*_QUANTISERS) or 0)
+    if unfused <= 0 or not seen.is_on_cpu or float_share < LEAST_SHARE:
         return None
     cure = " Quantise again, with the runtime's own tool and its preprocessing."
     if traits.has_signed_activations:
@@ -105,9 +107,9 @@ def unfused_quantisation(patient: Patient) -> str | None:
     )
 
 
-def dequantised_weights(patient: Patient) -> str | None:
-    share = patient.share_of("DequantizeLinear")
-    if not patient.traits.dequantised_share or not _matters(share, patient.traits.dequantised_share):
+def dequantised_weights(seen: ModelEvidence) -> str | None:
+    share = seen.share_of("DequantizeLinear")
+    if not seen.traits.dequantised_share or not _matters(share, seen.traits.dequantised_share):
         return None
     return (
         "Only the weights are quantised. Where the runtime cannot fuse them, every run turns them back into floats."
@@ -116,12 +118,12 @@ def dequantised_weights(patient: Patient) -> str | None:
     )
 
 
-def fp16_on_cpu(patient: Patient) -> str | None:
-    computes_in_half = not set(_HALF_INSTRUCTIONS).isdisjoint(patient.rounds[0].machine.instruction_sets)
-    share = patient.share_of("Cast")
-    if not patient.is_on_cpu or computes_in_half or patient.traits.float16_share < 1 / 2:
+def fp16_on_cpu(seen: ModelEvidence) -> str | None:
+    computes_in_half = not set(_HALF_INSTRUCTIONS).isdisjoint(seen.rounds[0].machine.instruction_sets)
+    share = seen.share_of("Cast")
+    if not seen.is_on_cpu or computes_in_half or seen.traits.float16_share < 1 / 2:
         return None
-    if not _matters(share) and patient.count_of("Cast") <= len(patient.summary.inputs) + len(patient.rounds[0].outputs):
+    if not _matters(share) and seen.count_of("Cast") <= len(seen.summary.inputs) + len(seen.rounds[0].outputs):
         return None
     return (
         "The weights are float16, which this CPU computes in float32. The runtime adds casts, and loses fusions."
@@ -130,9 +132,9 @@ def fp16_on_cpu(patient: Patient) -> str | None:
     )
 
 
-def zipmap(patient: Patient) -> str | None:
-    share = patient.share_of("ZipMap")
-    if "ZipMap" not in patient.traits.operators or not _matters(share):
+def zipmap(seen: ModelEvidence) -> str | None:
+    share = seen.share_of("ZipMap")
+    if "ZipMap" not in seen.traits.operators or not _matters(share):
         return None
     return (
         "ZipMap makes a map of every row's scores, and a binding then copies each again."
@@ -141,10 +143,10 @@ def zipmap(patient: Patient) -> str | None:
     )
 
 
-def int4_accuracy_level(patient: Patient) -> str | None:
-    count = patient.traits.float_packed_layers
-    share = patient.share_of("MatMulNBits")
-    if not count or not patient.is_on_cpu or not _matters(share):
+def int4_accuracy_level(seen: ModelEvidence) -> str | None:
+    count = seen.traits.float_packed_layers
+    share = seen.share_of("MatMulNBits")
+    if not count or not seen.is_on_cpu or not _matters(share):
         return None
     return (
         f"The weights of {plural(count, 'MatMulNBits node')} are unpacked to floats in every run."
@@ -153,9 +155,9 @@ def int4_accuracy_level(patient: Patient) -> str | None:
     )
 
 
-def unfused_attention(patient: Patient) -> str | None:
+def unfused_attention(seen: ModelEvidence) -> str | None:
     """The scores show in a profile as what a Softmax reads, and what the products beside it write and read."""
-    nodes = patient.summary.slowest_nodes
+    nodes = seen.summary.slowest_nodes
     softmaxes = [node.inputs[0] for node in nodes if node.op_type == "Softmax" and node.inputs]
     scores = [shape for shape in softmaxes if len(shape) > 2 and shape[-2] * shape[-1] >= _LEAST_SCORES]
     involved = [node for node in nodes if any(shape in scores for shape in (*node.inputs, *node.outputs))]
@@ -169,25 +171,25 @@ def unfused_attention(patient: Patient) -> str | None:
     )
 
 
-def slow_load(patient: Patient) -> str | None:
-    if patient.summary.load_s is None or not patient.is_on_cpu or patient.case.session.opt_level == "none":
+def slow_load(seen: ModelEvidence) -> str | None:
+    if seen.summary.load_s is None or not seen.is_on_cpu or seen.case.session.opt_level == "none":
         return None
-    load_s = patient.summary.load_s.value
-    foldable = patient.traits.foldable_nodes
-    is_mostly_folded = foldable >= max(_MANY_FOLDABLE_NODES, sum(patient.traits.operators.values()) / 2)
+    load_s = seen.summary.load_s.value
+    foldable = seen.traits.foldable_nodes
+    is_mostly_folded = foldable >= max(_MANY_FOLDABLE_NODES, sum(seen.traits.operators.values()) / 2)
     if is_mostly_folded and load_s >= _NOTICED_LOAD_S:
         evidence = f"in which the runtime works out {plural(foldable, 'node')} that depend on no input"
-    elif load_s >= max(_LONG_LOAD_S, patient.case.size_bytes / _LOAD_BYTES_PER_S):
+    elif load_s >= max(_LONG_LOAD_S, seen.case.size_bytes / _LOAD_BYTES_PER_S):
         evidence = "far more than reading its weights needs"
     else:
         return None
     return f"Loading takes {duration(load_s)}, {evidence}." + _cure("Save the graph once it is optimised", "fold")
 
 
-def runtime_warning(patient: Patient) -> str | None:
+def runtime_warning(seen: ModelEvidence) -> str | None:
     """Warnings that differ only in names and numbers are one."""
     by_form: dict[str, list[str]] = {}
-    for line in inspected(patient.rounds).load_warnings:
+    for line in inspected(seen.rounds).load_warnings:
         by_form.setdefault(_NAME_OR_NUMBER.sub("", line), []).append(line)
     texts = []
     for first, *others in list(by_form.values())[:_WARNINGS_LISTED]:
@@ -196,7 +198,7 @@ def runtime_warning(patient: Patient) -> str | None:
     return f"While it loaded the model, the runtime said: {'; '.join(texts)}" if texts else None
 
 
-RULES: dict[FindingCode, Callable[[Patient], str | None]] = {
+RULES: dict[FindingCode, Callable[[ModelEvidence], str | None]] = {
     "weights-as-inputs": weights_as_inputs,
     "integer-conv": integer_conv,
     "unfused-quantisation": unfused_quantisation,
@@ -210,14 +212,14 @@ RULES: dict[FindingCode, Callable[[Patient], str | None]] = {
 }
 
 
-def different_fusions(base: Patient, other: Patient) -> str | None:
+def different_fusions(base: ModelEvidence, other: ModelEvidence) -> str | None:
     """For two profiled models that hold the same operators."""
-    ran = [{operator.op_type for operator in patient.summary.operators} for patient in (base, other)]
+    ran = [{operator.op_type for operator in seen.summary.operators} for seen in (base, other)]
     is_same_graph = base.traits.operators == other.traits.operators and base.case.session == other.case.session
     if not is_same_graph or not base.traits.operators or not all(ran) or ran[0] == ran[1]:
         return None
     sides = [
-        f"{patient.case.label} (opset {patient.traits.opset}) runs {', '.join(sorted(own - others)) or 'nothing else'}"
-        for patient, own, others in ((base, ran[0], ran[1]), (other, ran[1], ran[0]))
+        f"{seen.case.label} (opset {seen.traits.opset}) runs {', '.join(sorted(own - others)) or 'nothing else'}"
+        for seen, own, others in ((base, ran[0], ran[1]), (other, ran[1], ran[0]))
     ]
     return f"The models hold the same operators, but the runtime fuses them differently: {'; '.join(sides)}."

@@ -2,9 +2,10 @@
 
 import math
 
+from ortperf.analysis.ratios import is_shown_below
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case, Study
-from ortperf.schema.summary import Comparison, Estimate, Summary
+from ortperf.schema.summary import Comparison, Summary
 from ortperf.units import in_words
 
 _SAME_COSINE = 0.99999  # Reordered float arithmetic stays above this.
@@ -31,7 +32,7 @@ def _obstacle(case: Case, comparison: Comparison, study: Study) -> str | None:
         flags = " ".join(f"--allow {name}" for name in unallowed)
         return f"{in_words([treatment.restrictions[name] for name in unallowed])}: needs {flags}"
     if comparison.output_mismatch and not treatment.changes_outputs:
-        return "its outputs have other shapes"
+        return f"its outputs are unlike the original's: {comparison.output_mismatch}"
     if not comparison.sets_checked:
         return "its outputs could not be checked"
     if not _changes_numbers(case, comparison):
@@ -41,10 +42,6 @@ def _obstacle(case: Case, comparison: Comparison, study: Study) -> str | None:
     if comparison.cosine is None:
         return "changes the numbers, and its error could not be measured"
     return None if comparison.cosine >= study.min_cosine else f"its cosine is below {study.min_cosine:g}"
-
-
-def _is_below(ratio: Estimate | None, limit: float) -> bool:
-    return bool(ratio and ratio.high and ratio.high < limit)
 
 
 def _saves_load_time(comparison: Comparison, summary: Summary) -> bool:
@@ -80,11 +77,11 @@ def ranked_candidates(measurement: Measurement, summary: Summary) -> list[int]:
 
 
 def is_confirmed(confirmation: Comparison, summary: Summary) -> bool:
-    if _is_below(confirmation.ratio, _CLEARLY_FASTER):
+    if is_shown_below(confirmation.ratio, _CLEARLY_FASTER):
         return True
-    is_as_fast = confirmation.ratio is not None and (confirmation.ratio.low or 0) < 1
-    is_as_fast = is_as_fast and confirmation.ratio is not None and confirmation.ratio.value < _NOT_SLOWER
-    return is_as_fast and _saves_load_time(confirmation, summary) and _is_below(confirmation.load_ratio, 1)
+    ratio = confirmation.ratio
+    is_as_fast = ratio is not None and (ratio.low or 0) < 1 and ratio.value < _NOT_SLOWER
+    return is_as_fast and _saves_load_time(confirmation, summary) and is_shown_below(confirmation.load_ratio, 1)
 
 
 def _keep_lower_cosine(screening: Comparison, confirmation: Comparison) -> None:

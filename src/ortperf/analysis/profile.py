@@ -37,6 +37,8 @@ _MODULE_DEPTHS = (3, 4, 5)  # How many parts of a node's name may make up its mo
 _LARGEST_MODULE_SHARE = 0.8  # A module with more of the time says too little, so a greater depth is tried.
 _MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
 _LAYER_NUMBER = re.compile(r"(?<=[./_])\d+(?=[/.]|$)")
+# What the runtime puts before and after the name of a node that it has fused.
+_RUNTIME_ADDITIONS = re.compile(r"^(fused )+|/\w*Fusion(/.*)?$")
 _NOTABLE_CHANGE_SHARE = 0.02  # A smaller change is lost in the profiler's noise.
 _CPU_OPERATORS_LISTED = 5
 _FLOAT_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")
@@ -44,8 +46,6 @@ _SHORTEST_WELL_TIMED_S = 100e-6  # The profiler's clock counts microseconds.
 
 # The thresholds of the findings.
 _NOTABLE_OVERHEAD = 0.15
-# What the runtime puts before and after the name of a node that it has fused.
-_RUNTIME_ADDITIONS = re.compile(r"^(fused )+|/\w*Fusion(/.*)?$")
 _NOTABLE_FLUSHED_RATIO = 0.9
 _NOTABLE_COPY_SHARE = 0.03
 

@@ -215,6 +215,10 @@ def verdict(ratio: Estimate | None) -> Verdict:
     return "slower" if ratio.low > 1 else "unclear"
 
 
+def is_shown_below(ratio: Estimate | None, limit: float) -> bool:
+    return bool(ratio and ratio.high and ratio.high < limit)
+
+
 def gate(ratio: Estimate | None, limit: float) -> GateOutcome:
     if ratio is None or ratio.low is None or ratio.high is None:
         return "undecided"

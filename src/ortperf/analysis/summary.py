@@ -7,7 +7,7 @@ from ortperf.analysis.budgets import judge_budgets
 from ortperf.analysis.cases import summarise_case
 from ortperf.analysis.chain import add_stages
 from ortperf.analysis.compare import add_comparisons
-from ortperf.analysis.diagnoses import RULES, Patient, different_fusions
+from ortperf.analysis.diagnoses import RULES, ModelEvidence, different_fusions
 from ortperf.analysis.findings import Check, Evidence
 from ortperf.analysis.identity import case_keys
 from ortperf.analysis.load import add_load
@@ -113,20 +113,20 @@ def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
 
 def _add_diagnoses(measurement: Measurement, summary: Summary) -> None:
     """They come after the profiles, whose shares they use. A candidate's troubles are not the user's."""
-    patients = {
-        index: Patient(case, summary.cases[index], rounds)
+    evidence_by_case = {
+        index: ModelEvidence(case, summary.cases[index], rounds)
         for index, (case, replicates) in enumerate(zip(measurement.plan.cases, measurement.by_case(), strict=True))
         if case.is_main and not case.treatment and (rounds := timed_rounds(replicates))
     }
     found = [
         Finding(code=code, message=message, case=index)
-        for index, patient in patients.items()
+        for index, seen in evidence_by_case.items()
         for code, rule in RULES.items()
-        if (message := rule(patient))
+        if (message := rule(seen))
     ]
     summary.findings[:0] = found
     for comparison in summary.comparisons:
-        sides = [patients[index] for index in (comparison.base, comparison.case) if index in patients]
+        sides = [evidence_by_case[index] for index in (comparison.base, comparison.case) if index in evidence_by_case]
         if len(sides) == 2 and (note := different_fusions(*sides)):
             summary.notes.append(note)
 

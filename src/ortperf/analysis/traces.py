@@ -31,13 +31,8 @@ _OUTPUTS_KEPT = 1
 _STALL_RATIO = 2
 _LEAST_STALL_US = 20
 _FLOAT_BYTES = 4
-_PACKED_WEIGHT_BYTES = {
-    "NBits": 0.5,
-    "Integer": 1,
-    "Quantize": 1,
-    "QLinear": 1,
-    "QGemm": 1,
-}  # By a word in the operator.
+# The bytes of one weight, by a word in the name of the operator.
+_PACKED_WEIGHT_BYTES = {"NBits": 0.5, "Integer": 1, "Quantize": 1, "QLinear": 1, "QGemm": 1}
 
 
 def _with_escaped_name(match: re.Match[str]) -> str:
@@ -174,18 +169,19 @@ def _kernels_by_run(events: list[Event]) -> Iterator[list[Event]]:
 
 def _add_call(nodes: dict[_NodeKey, NodeTime], call: _Call) -> None:
     """`nodes` has the totals so far. Times are added apart."""
-    name, op_type = call.node_key
+    key = call.node_key
+    name, op_type = key
     inputs = _shapes(call.kernel, "input_type_shape")
     outputs = _shapes(call.kernel, "output_type_shape")
-    if call.node_key not in nodes:
-        nodes[call.node_key] = NodeTime(
+    if key not in nodes:
+        nodes[key] = NodeTime(
             name=name,
             op_type=op_type,
             provider=short_name(call.kernel["args"].get("provider", "")),
             inputs=inputs[:_INPUTS_KEPT],
             outputs=outputs[:_OUTPUTS_KEPT],
         )
-    node = nodes[call.node_key]
+    node = nodes[key]
     node.calls += 1
     node.operations += _operations(op_type, inputs, outputs)
     node.moved_bytes += _moved_bytes(call.kernel, inputs, outputs)

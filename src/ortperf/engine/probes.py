@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ortperf.engine.process import WorkerProcess
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.summary import DeviceInfo
+from ortperf.schema.survey import DeviceInfo
 from ortperf.worker import protocol
 
 

@@ -119,7 +119,7 @@ class GroupProgress:
 
     def _alive(self) -> list[int]:
         """The Cases that have not failed."""
-        return [index for index, rounds in self._replicates.items() if not any(each.error for each in rounds)]
+        return [index for index, rounds in self._replicates.items() if not any(one.error for one in rounds)]
 
     @property
     def _left_ns(self) -> int:

@@ -14,7 +14,7 @@ from ortperf.report.text import printable
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import DeviceInfo
+from ortperf.schema.survey import DeviceInfo
 
 _TIMES_REMEMBERED = 65536  # Formatting is most of a row's cost, and a tiny model's times repeat.
 

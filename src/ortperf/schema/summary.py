@@ -1,4 +1,4 @@
-"""What a Measurement comes to: the derived half of a result file."""
+"""The figures and conclusions that are derived from a Measurement: the second half of a result file."""
 
 from typing import Any, Literal
 
@@ -22,7 +22,6 @@ TuningReason = Literal[
     "challenger-differs",  # In its outputs.
     "challenger-not-better",
 ]
-ProviderStatus = Literal["loads", "fails", "absent"]
 FindingCode = Literal[
     # Whether the timings are of the model's real work.
     "guessed-size",
@@ -413,25 +412,3 @@ class Summary(Record, kw_only=True):
     def comparison_of(self, case: int) -> Comparison | None:
         """The comparison of a Case with its base. None for a base, and for a Case with no partner."""
         return next((comparison for comparison in self.comparisons if comparison.case == case), None)
-
-
-class ProviderState(Struct, kw_only=True):
-    name: str
-    status: ProviderStatus
-    detail: str = ""
-
-
-class DeviceInfo(Struct, kw_only=True):
-    name: str
-    vendor: str
-    kind: str
-    metadata: dict[str, str]
-
-
-class Survey(Struct, kw_only=True):
-    """The execution providers and devices of one runtime."""
-
-    runtime_version: str
-    library: str
-    providers: list[ProviderState]
-    devices: list[DeviceInfo]

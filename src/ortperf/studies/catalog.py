@@ -190,7 +190,6 @@ STREAM = Declaration(
     refused=("rate", "processes"),
 )
 
-# The studies that return a Result, by name.
 CHECK = Declaration(
     name="check",
     help="""Run the benchmarks in ortperf.toml, and hold each to its budgets.
@@ -207,6 +206,7 @@ CHECK = Declaration(
     default_texts={"max_time": "each benchmark's own", "fail_above": "each benchmark's own"},
 )
 
+# The studies that return a Result, by name.
 STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE, CHECK)}
 
 INPUTS = Declaration(

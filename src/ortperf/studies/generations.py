@@ -50,9 +50,8 @@ def read_decoder(context: Context, source: object) -> Decoder:
     assert step
     if first or encoder or (os.path.isdir(name) and len(models_in(folder)) > 1) or name.startswith(hub.SCHEME):
         used = ", ".join(filter(None, reversed(files)))
-        step = step._replace(
-            notes=(f"Using {used} in {os.path.dirname(name) or os.curdir if os.path.isfile(name) else name}.",)
-        )
+        place = (os.path.dirname(name) or os.curdir) if os.path.isfile(name) else name
+        step = step._replace(notes=(f"Using {used} in {place}.",))
     step = step._replace(file=replace(step.file, source=name, score_outputs=[LOGITS]))
     return Decoder(step, first, encoder, options.sequence.state)
 

@@ -12,7 +12,7 @@ from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import installed_plugin, resolve_options
 from ortperf.runtime.providers import PROVIDERS, short_name
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.summary import DeviceInfo, ProviderState, Survey
+from ortperf.schema.survey import DeviceInfo, ProviderState, Survey
 from ortperf.studies import catalog
 from ortperf.studies.options import read_options
 

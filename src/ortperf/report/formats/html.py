@@ -17,6 +17,10 @@ _ROWS_ON_A_SCREEN = 20  # With more, the main chart goes above the tables.
 # What fits in a line of a table. A wider table is split on a wide screen, and shown as cards on a narrow one.
 _WIDE_CHARACTERS = 88
 _NARROW_CHARACTERS = 44
+# On a narrow screen, a longer heading may wrap, and a longer cell gets two columns of its card, or a whole line.
+_LONG_HEADING_CHARACTERS = 10
+_MEDIUM_CELL_CHARACTERS = 13
+_LONG_CELL_CHARACTERS = 22
 # Each chart is drawn at both widths, in pixels. The page's style shows the one that suits the screen.
 _CHART_WIDTHS = {"wide": 720, "narrow": 340}
 
@@ -57,6 +61,9 @@ def to_html(
         appendix=appendix,
         command=command,
         narrow_characters=_NARROW_CHARACTERS,
+        long_heading_characters=_LONG_HEADING_CHARACTERS,
+        medium_cell_characters=_MEDIUM_CELL_CHARACTERS,
+        long_cell_characters=_LONG_CELL_CHARACTERS,
         most_rows=_MOST_ROWS,
         failure_words=_FAILURE_WORDS,
         split_at_flags=lambda text: _FLAG.split(text[:_LONGEST_TEXT]),

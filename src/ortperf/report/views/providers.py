@@ -1,7 +1,7 @@
 """The report of `ortperf providers`."""
 
 from ortperf.report.document import Document, Table
-from ortperf.schema.summary import Survey
+from ortperf.schema.survey import Survey
 
 _STATUS_ORDER = ("loads", "fails", "absent")
 
