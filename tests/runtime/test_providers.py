@@ -160,6 +160,7 @@ def test_the_survey():
     survey = json.loads(ortperf("providers", "--json", "-").stdout)
     states = {each["name"]: each["status"] for each in survey["providers"]}
     assert (states["cpu"], states["cuda"]) == ("loads", "absent")
+    assert "You can use cpu" in ortperf("providers").stdout
 
 
 def test_a_runtime_by_file_or_environment(tmp_path):

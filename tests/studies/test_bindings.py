@@ -36,7 +36,7 @@ def test_the_command(tmp_path):
     shown = ortperf(
         "bindings", "--max-time", 0.2, "--json", "r.json", "--csv", "r.csv", "--plot", "r.png", cwd=tmp_path
     ).stdout
-    assert shown.index("discrepancy") < shown.index("Time per call")
+    assert shown.index("discrepancy") < shown.index("Time per call") < shown.index("On a 1x1 input, ortperf.run takes")
     rows = json.loads((tmp_path / "r.json").read_text())
     names = {
         "InferenceSession.run",

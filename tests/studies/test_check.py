@@ -156,6 +156,16 @@ def test_a_tolerance_holds_the_outputs_to_those_of_the_old_version(repository):
     assert result.exit_code == 4
 
 
+def test_a_version_with_other_inputs_is_undecided_and_more_time_is_not_advised(repository):
+    folder = repository()
+    zoo.save(zoo.parse("(float[3] X) => (float[3] Y) { Y = Neg(X) }"), folder / "kept.onnx")
+    (folder / "ortperf.toml").write_text(suite('model = "kept.onnx"\nruns = 10\nfail_above = "5%"'))
+    result = library.check(folder / "ortperf.toml", against="main")
+    assert result.exit_code == 5
+    assert "but the two sides did different work" in result.to_markdown()
+    assert "More time" not in result.to_markdown()
+
+
 @pytest.mark.slow
 def test_the_action_works_in_a_shallow_clone_of_pointers(ci_tools, repository, tmp_path):
     origin = repository("*.onnx", "*.bin")

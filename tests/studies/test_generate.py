@@ -109,6 +109,11 @@ def test_a_slow_first_token_fails_the_gate_and_logits_are_compared(cached, tmp_p
     assert (found["cosine"], found["top1_agreement"]) == (1, 1)
 
 
+def test_each_prompt_length_gets_a_sentence_before_the_table(cached):
+    shown = ortperf("generate", cached, "--vary", "prompt=8,32", "--tokens", 4, "--runs", 2).stdout
+    assert shown.index("prompt=8: ") < shown.index("prompt=32: ") < shown.index("──")
+
+
 def test_a_decoder_without_a_cache_is_called_that(tmp_path):
     assert "no-cache" in codes(summary_of("generate", zoo.save(decoders.uncached(), tmp_path / "m.onnx"), "--runs", 1))
 

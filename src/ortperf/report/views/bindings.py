@@ -27,12 +27,24 @@ def discrepancies_document(rows: Rows) -> Document:
     return Document("Largest discrepancy from the expected output", tables=[_binding_table(rows, cells)])
 
 
+def _conclusions(rows: Rows) -> list[str]:
+    """On the smallest input, where a binding's own cost shows most."""
+    ours = next((row for row in rows if row["name"] == "ortperf.run"), None)
+    if ours is None:
+        return []
+    subject = f"a {ours['dim']}x{ours['dim']} input" if ours["dim"] else "this model"
+    sentence = f"On {subject}, ortperf.run takes {duration(ours['median'])}"
+    if ours is rows[0]:
+        return [f"{sentence}."]
+    return [f"{sentence}, {ours['relative']:.2f} times as long as {rows[0]['name']}."]
+
+
 def bindings_document(rows: Rows) -> Document:
     tables = [_binding_table(rows, [duration(row["median"]) for row in rows])]
     if rows:
         ratios = [f"{row['relative']:.2f}" for row in rows]
         tables.append(_binding_table(rows, ratios, f"Relative to {rows[0]['name']}, paired by repeat"))
-    return Document("Time per call, as the median of interleaved repeats", tables=tables)
+    return Document("Time per call, as the median of interleaved repeats", _conclusions(rows), tables)
 
 
 def bindings_charts(rows: Rows) -> list[Spec]:

@@ -24,6 +24,8 @@ def _change_row(comparison: Comparison, base: Case, case: Case) -> list[str]:
     limit = f"under +{given_percent(case.fail_above)}" if case.fail_above else "time"
     ratio = comparison.ratio
     change = f"{ratio.value - 1:+.1%} ({span(ratio)})" if ratio else "not measured"
+    if comparison.gate_reason:
+        change += f", but {comparison.gate_reason}"
     against = base.standing.replace("at ", "against ", 1) or f"against {base.label}"
     return [f"{limit} {against}", change, OUTCOME_WORDS[comparison.gate] if comparison.gate else comparison.verdict]
 
@@ -50,12 +52,19 @@ def _checks_of(measurement: Measurement, summary: Summary, index: int) -> Iterat
         yield ["the model", cases[index].standing, _NO_OUTCOME]
 
 
-def _conclusions(rows: list[list[str]]) -> Iterator[str]:
+def _may_settle_with_time(summary: Summary) -> bool:
+    """Two sides that did different work stay undecided, however long they are timed."""
+    gates = [comparison.gate for comparison in summary.comparisons if not comparison.different_work]
+    return "undecided" in [*gates, *(budget.outcome for budget in summary.budgets)]
+
+
+def _conclusions(rows: list[list[str]], summary: Summary) -> Iterator[str]:
     subjects = {_FAILED: "Failed", OUTCOME_WORDS["fail"]: "Over a limit", OUTCOME_WORDS["undecided"]: "Undecided"}
     outcomes = [row[-1] for row in rows]
     for outcome, subject in subjects.items():
         if names := list(dict.fromkeys(row[0] for row in rows if row[-1] == outcome)):
-            advice = " More time may settle that: raise max_time." if subject == "Undecided" else ""
+            needs_time = subject == "Undecided" and _may_settle_with_time(summary)
+            advice = " More time may settle that: raise max_time." if needs_time else ""
             yield f"{subject}: {in_words(names)}.{advice}"
     missed = [row for row in rows if row[-1] == OUTCOME_WORDS["fail"]]
     for benchmark, check, measured, _ in missed[:_MISSES_TOLD]:
@@ -76,7 +85,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         fact for fact in phrases.setting_facts(measurement, summary) if fact[0] in ("Runtime", "Machine", "Device")
     ]
     table = Table.of_text(["benchmark", "check", "measured", "outcome"], rows)
-    return Document("Performance check", list(_conclusions(rows)), [table], facts=facts)
+    return Document("Performance check", list(_conclusions(rows, summary)), [table], facts=facts)
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":

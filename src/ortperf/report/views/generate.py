@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
 _TEXT_CHARACTERS = 200
+_CASES_TOLD = 4  # The table has them all.
 _DEFINITIONS = (
     "The first token includes any encoder and the prompt. A token is the median of the later ones. Prefill is prompt "
     "tokens over the first token's time, and decode is later tokens over their time, both for the whole batch."
@@ -122,6 +123,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     conclusions = [_verdict_sentence(comparison, summary) for comparison in summary.comparisons]
     if len(generations) == 1:
         conclusions.append(_lone_sentence(*generations[0]))
+    elif not summary.comparisons:
+        conclusions += [f"{case.label}: {_lone_sentence(case, made)}" for case, made in generations[:_CASES_TOLD]]
     limit = measurement.plan.study.fail_above
     if summary.gate and limit:
         conclusions.append(gate_sentence(summary.gate, limit))

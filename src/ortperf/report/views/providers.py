@@ -2,6 +2,7 @@
 
 from ortperf.report.document import Document, Table
 from ortperf.schema.survey import Survey
+from ortperf.units import in_words
 
 _STATUS_ORDER = ("loads", "fails", "absent")
 
@@ -17,8 +18,14 @@ def _device_table(survey: Survey) -> Table:
     return Table.of_text(["device", "provider", "kind", "vendor"], rows)
 
 
+def _conclusion(survey: Survey) -> str:
+    working = [state.name for state in survey.providers if state.status == "loads"]
+    return f"You can use {in_words(working)} here." if working else "No provider loads here."
+
+
 def providers_document(survey: Survey) -> Document:
     tables = [_provider_table(survey)]
     if survey.devices:
         tables.append(_device_table(survey))
-    return Document(f"ONNX Runtime {survey.runtime_version}", tables=tables, facts=[("Library", survey.library)])
+    facts = [("Library", survey.library)]
+    return Document(f"ONNX Runtime {survey.runtime_version}", [_conclusion(survey)], tables, facts=facts)
