@@ -197,3 +197,14 @@ def test_a_long_word_is_broken_only_when_nothing_else_can_give_way(monkeypatch):
     name = "/a_long_name_of_a_node/in/a_module"
     table = Table.of_text(["node", "why"], [[name, "many short words that can wrap anywhere"]])
     assert name in to_text(Document("Title", tables=[table]))
+
+
+def test_a_ratio_is_explained_only_where_the_two_medians_would_give_another():
+    result = World(lambda worker: MS * (1 + worker.world.rng.random() / 10)).compare(runs=200)
+    comparison = result.summary.comparisons[0]
+    comparison.ratio = Estimate(value=1, low=0.9, high=1.1)
+    assert "Ratio" not in dict(document_for(result, result.summary).facts)
+    comparison.ratio = Estimate(value=1.3, low=1.2, high=1.4)
+    assert "side by side" in dict(document_for(result, result.summary).facts)["Ratio"]
+    comparison.sets_compared = 5
+    assert "one pass over the data sets" in dict(document_for(result, result.summary).facts)["Ratio"]

@@ -21,6 +21,8 @@ from ortperf.model.load import read_model
 from ortperf.model.save import save_model_as
 from ortperf.remedies.catalog import REMEDIES
 from ortperf.remedies.workshop import Workshop
+from ortperf.report.layout import document_for
+from ortperf.schema.summary import Estimate
 from ortperf.studies import candidates
 from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.context import Context
@@ -240,6 +242,28 @@ def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, 
     folder = zoo.save_npz_sets(tmp_path / "sets", sets)
     summary = library.optimize(zoo.save(graph, tmp_path / "m.onnx"), inputs=folder, runs=4, min_cosine=0.95).summary
     assert (summary.best, summary.cases[1].obstacle) == (0, "its cosine is below 0.95")
+
+
+def test_a_winner_that_changes_predictions_says_so_and_names_the_files_that_it_needs(tmp_path, only, monkeypatch):
+    only(("int8-static",))
+    monkeypatch.setattr("ortperf.analysis.optimisation._CLEARLY_FASTER", float("inf"))
+    graph = zoo.parse("(float[64, 128] x) => (float[64, 128] logits) { logits = MatMul(x, w) }")
+    close_classes = floats(128, 1) + floats(128, 128, seed=1) / 1000
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(close_classes, "w"))
+    model = zoo.save(graph, tmp_path / "old" / "m.onnx")
+    (tmp_path / "old" / "config.json").write_text("{}")
+    sets = zoo.save_npz_sets(tmp_path / "sets", [{"x": floats(64, 128, seed=seed + 2)} for seed in range(4)])
+    result = library.optimize(model, inputs=sets, runs=4, min_cosine=0.9, output=tmp_path / "out.onnx")
+    _, disagreement, saved = document_for(result, result.summary).conclusions
+    assert disagreement.startswith("Its top class differs from original's in ")
+    assert saved.endswith("out.onnx, with out.samples.npz.")
+    assert any(note.startswith("Copy config.json from") for note in result.summary.notes)
+    assert "top-1" in document_for(result, result.summary).tables[0].columns
+
+    result.plan.study.min_cosine = 1
+    stricter = library.Result(plan=result.plan, replicates=result.replicates)
+    stricter.summary.comparisons[0].ratio = Estimate(value=0.5, low=0.4, high=0.6)
+    assert "It needs --min-cosine 0.9" in document_for(stricter, stricter.summary).conclusions[-1]
 
 
 def test_wrong_requests_are_refused_before_any_work(add):

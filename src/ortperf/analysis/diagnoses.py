@@ -62,7 +62,7 @@ def _stake(subject: str, share: float | None) -> str:
 
 
 def _cure(text: str, remedy: str) -> str:
-    return f" {text} ('ortperf optimize' tries that, as {remedy})."
+    return f" {text} (in 'ortperf optimize': {remedy})."
 
 
 def weights_as_inputs(seen: ModelEvidence) -> str | None:

@@ -84,11 +84,14 @@ def is_confirmed(confirmation: Comparison, summary: Summary) -> bool:
     return is_as_fast and _saves_load_time(confirmation, summary) and is_shown_below(confirmation.load_ratio, 1)
 
 
-def _keep_lower_cosine(screening: Comparison, confirmation: Comparison) -> None:
+def _add_confirmed_errors(screening: Comparison, confirmation: Comparison) -> None:
     """The confirmation checks more data sets."""
     if confirmation.cosine is not None and screening.cosine is not None and confirmation.cosine < screening.cosine:
         screening.cosine = confirmation.cosine
         screening.error_places["cosine"] = confirmation.error_places["cosine"]
+    is_better_founded = (confirmation.sets_checked or 0) >= (screening.sets_checked or 0)
+    if confirmation.top1_agreement is not None and is_better_founded:
+        screening.top1_agreement = confirmation.top1_agreement
 
 
 def judge_candidates(measurement: Measurement, summary: Summary) -> None:
@@ -102,7 +105,7 @@ def judge_candidates(measurement: Measurement, summary: Summary) -> None:
         confirmation.base = 0
         confirmation.case = plan.cases[confirmation.case].helps or 0
         if screening := summary.comparison_of(confirmation.case):
-            _keep_lower_cosine(screening, confirmation)
+            _add_confirmed_errors(screening, confirmation)
     for case, planned in zip(summary.cases, plan.cases, strict=False):
         if planned.treatment:
             case.remedy = "+".join(planned.treatment.remedies)

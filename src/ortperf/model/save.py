@@ -16,12 +16,12 @@ def _data_name(target: Path, digest: str, is_only_file: bool) -> str:
     return plain_name if is_free else f"{target.name}.{digest[:_DIGEST_CHARACTERS]}.data"
 
 
-def save_model_as(model: ModelFile, target: Path) -> None:
-    """The data is in place before the model that names it."""
+def save_model_as(model: ModelFile, target: Path) -> list[str]:
+    """Returns the names of the data files. They are in place before the model that names them."""
     source = Path(model.path)
     if not model.external_files:
         copy_atomically(source, target)
-        return
+        return []
     new_names = {}
     for name, digest in zip(model.external_files, model.external_sha256, strict=True):
         new_names[name] = _data_name(target, digest, len(model.external_files) == 1)
@@ -32,3 +32,4 @@ def save_model_as(model: ModelFile, target: Path) -> None:
             if entry.key == "location":
                 entry.value = new_names[entry.value]
     write_atomically(target, proto.SerializeToString())
+    return list(new_names.values())

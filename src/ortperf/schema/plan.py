@@ -243,9 +243,10 @@ class Study(Struct, kw_only=True):
     goal: Goal = "latency"
     objective: Objective | None = None
     fail_above: float | None = None
-    min_cosine: float | None = None  # These three are of an optimisation.
+    min_cosine: float | None = None  # These four are of an optimisation.
     allow: list[str] = []
     written: str | None = None  # The file that the winner was saved as.
+    written_beside: list[str] = []  # The names of the files that were saved with it.
     provider_is_default: bool = False  # The user did not choose the CPU.
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 

@@ -91,7 +91,10 @@ class CandidateMaker:
         plain_inputs = replace(self._options.inputs, inputs=None, values={}, dims={}, shapes={})
         options = replace(self._options, inputs=plain_inputs, arrays=[sets[index] for index in kept])
         rest = self._context.preparer.case(self._model, options, _ORIGINAL).workload
-        note = f"Kept {count} of the {len(sets):,} data sets for calibration. Only the confirmation uses them too."
+        note = (
+            f"The table leaves out {count} of the {len(sets):,} data sets, since some remedies calibrate on them. "
+            "A winner is confirmed on all of them."
+        )
         names = [whole.set_names[index] for index in kept]
         case.workload = replace(
             rest, set_names=names, guessed=whole.guessed, read_files=whole.read_files, notes=[*whole.notes, note]

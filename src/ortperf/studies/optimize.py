@@ -11,6 +11,7 @@ from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.engine.measure import Watcher
 from ortperf.errors import MissingExtra, UsageError, unknown_name
 from ortperf.files import check_writable, copy_atomically, refuse_overwriting
+from ortperf.model.config import files_left_behind
 from ortperf.model.load import is_ort_format
 from ortperf.model.save import save_model_as
 from ortperf.remedies.catalog import REMEDIES
@@ -23,7 +24,7 @@ from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.context import Context
 from ortperf.studies.profile import diagnose
 from ortperf.studies.result import Result
-from ortperf.units import byte_size
+from ortperf.units import byte_size, in_words
 
 # Each is a share of the time that is left when its stage begins.
 _MAKING_SHARE = 0.5
@@ -142,7 +143,7 @@ class _Optimiser:
         self._steps = [screening, _helpers_of(diagnosis)]
         result = self._confirm(self._result(), maker)
         if result.summary.best and context.options.study.output and not context.study.interrupted:
-            _save(context, result.plan.cases[result.summary.best], maker)
+            _save(context, original, result.plan.cases[result.summary.best], maker)
         return Measurement(plan=result.plan, replicates=result.replicates)
 
 
@@ -153,13 +154,21 @@ def _helpers_of(diagnosis: Result) -> Result:
     return Result(plan=plan, replicates=replicates)
 
 
-def _save(context: Context, winner: Case, maker: CandidateMaker) -> None:
+def _save(context: Context, original: Case, winner: Case, maker: CandidateMaker) -> None:
     output = Path(context.options.study.output or "")
     assert winner.treatment
+    study = context.study
     if "int8-static" in winner.treatment.remedies:
-        copy_atomically(maker.samples_file, Path(maker.saved_samples_name))
-    save_model_as(winner.model, output)
-    context.study.written = str(output)
+        samples = Path(maker.saved_samples_name)
+        copy_atomically(maker.samples_file, samples)
+        study.written_beside.append(samples.name)
+    study.written_beside[:0] = save_model_as(winner.model, output)
+    study.written = str(output)
+    if names := files_left_behind(Path(original.model.path).parent, output.absolute().parent):
+        study.notes.append(
+            f"Copy {in_words(names)} from the original's folder to that of {output}. "
+            "Without them, its inputs are sized and prepared differently."
+        )
 
 
 def measure_study(context: Context) -> Measurement:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _CASES_SIDE_BY_SIDE = 3
 _LEAST_FACTOR = 1.25  # A smaller change reads better as a percentage.
 _NOTABLE_RATIO = 1.2  # Load time, first run and memory join the sentence if they are shown to differ by this much.
+_NOTABLE_AGREEMENT = 0.99  # A Case that picks the same top class less often than this is said to, beside its speed.
 _ERROR_NAMES = {"max_abs_error": "largest error", "cosine": "lowest cosine"}
 _GATE_WORDS: dict[GateOutcome, str] = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
 
@@ -62,6 +63,17 @@ def latency_sentence(comparison: Comparison, summary: Summary) -> str:
     if comparison.different_work:
         text += ", but on different inputs"
     return f"{text}."
+
+
+def disagreement_sentences(measurement: Measurement, summary: Summary, comparison: Comparison) -> Iterator[str]:
+    """A high cosine can hide different answers. On generated inputs, the answers mean nothing."""
+    workload = measurement.plan.cases[comparison.base].workload
+    agreement = comparison.top1_agreement
+    if agreement is None or agreement >= _NOTABLE_AGREEMENT or (workload.generated and not workload.generation):
+        return
+    choice, occasions = ("token", "steps") if workload.generation else ("class", "predictions")
+    base = summary.cases[comparison.base].label
+    yield f"Its top {choice} differs from {base}'s in {percent(1 - agreement)} of the {occasions}."
 
 
 def _other_compared_metrics() -> list[Metric]:
@@ -166,7 +178,26 @@ def _output_phrases(comparison: Comparison, case: CaseSummary) -> Iterator[str]:
             yield f"{name} in '{place.output}'{data_set}"
 
 
+def _contradicts_medians(comparison: Comparison, summary: Summary) -> bool:
+    """Whether a reader who divides the table's two medians lands outside the ratio's interval."""
+    base = summary.cases[comparison.base].latency_s.median
+    case = summary.cases[comparison.case].latency_s.median
+    ratio = comparison.ratio
+    if not (base and base.value and case and ratio and ratio.low and ratio.high):
+        return False
+    return not ratio.low <= case.value / base.value <= ratio.high
+
+
+def _ratio_facts(summary: Summary) -> Iterator[Fact]:
+    """Why the ratio is not one median divided by the other."""
+    if any(comparison.sets_compared for comparison in summary.comparisons):
+        yield "Ratio", "Of the time for one pass over the data sets, so long inputs count for more than in a median."
+    elif any(comparison.paired and _contradicts_medians(comparison, summary) for comparison in summary.comparisons):
+        yield "Ratio", "Of runs made side by side. Trust it over the two medians, which noise on the machine moves."
+
+
 def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
+    yield from _ratio_facts(summary)
     for comparison in summary.comparisons[:_CASES_SIDE_BY_SIDE]:
         case = summary.cases[comparison.case]
         if text := "; ".join(_output_phrases(comparison, case)):
@@ -193,8 +224,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     conclusions = _base_wins(summary)
     for comparison in _best_first(summary.comparisons):
         conclusions.append(latency_sentence(comparison, summary))
-        if further := " ".join(_further_sentences(comparison)):
-            conclusions.append(further)
+        if further := [*disagreement_sentences(measurement, summary, comparison), *_further_sentences(comparison)]:
+            conclusions.append(" ".join(further))
     limit = measurement.plan.study.fail_above
     if summary.gate and limit:
         conclusions.append(gate_sentence(summary.gate, limit))

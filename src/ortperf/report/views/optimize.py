@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
-from ortperf.report.views.compare import change, span
+from ortperf.report.views.compare import change, disagreement_sentences, span
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.plan import Study
 from ortperf.schema.summary import CaseSummary, Comparison, Summary
-from ortperf.units import byte_size, duration, figure
+from ortperf.units import byte_size, duration, figure, in_words
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
 _WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
-_ERROR_CAVEAT = "The cosine is the lowest of any output against the original's. It is not accuracy on your task."
+_COSINE_STEPS = 1000  # A suggested --min-cosine is rounded down to three decimals.
+_COSINE_CAVEAT = "The cosine is the lowest of any output against the original's. It is not accuracy on your task."
+_TOP1_MEANING = "Top-1 is how often the highest score is in the same place as the original's."
 
 
 def _speed(comparison: Comparison | None) -> str:
@@ -33,6 +36,7 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
     case = summary.cases[index]
     comparison = summary.comparison_of(index)
     cosine = comparison.cosine if comparison else None
+    agreement = comparison.top1_agreement if comparison else None
     time = phrases.value(case.latency_s.median, duration)
     return {
         "": case.label.replace("+", " + "),  # So that a narrow table can wrap it.
@@ -41,6 +45,7 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
         "memory": phrases.value(case.peak_rss_bytes, byte_size),
         "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
         "cosine": "" if cosine is None else f"{cosine:.4f}",
+        "top-1": "" if agreement is None else f"{agreement:.1%}",
     }
 
 
@@ -66,7 +71,15 @@ def _gain(confirmation: Comparison) -> str:
     return f"it loads {change(confirmation.load_ratio)}, and runs about as fast ({span(confirmation.ratio)})"
 
 
-def _fastest_ruled_out(summary: Summary) -> Iterator[str]:
+def _cosine_needed(comparison: Comparison | None, min_cosine: float | None) -> str:
+    """Empty unless the --min-cosine that was given stands in the way."""
+    cosine = comparison.cosine if comparison else None
+    if cosine is None or min_cosine is None or not 0 < cosine < min_cosine:
+        return ""
+    return f" It needs --min-cosine {math.floor(cosine * _COSINE_STEPS) / _COSINE_STEPS:g} or lower."
+
+
+def _fastest_ruled_out(summary: Summary, min_cosine: float | None) -> Iterator[str]:
     """The user may want to lift the rule."""
     best = summary.comparison_of(summary.best) if summary.best else None
     bar = best.ratio.value if best and best.ratio else 1
@@ -78,7 +91,17 @@ def _fastest_ruled_out(summary: Summary) -> Iterator[str]:
     if ahead:
         index = min(ahead, key=ahead.__getitem__)
         case = summary.cases[index]
-        yield f"{case.label} is {1 / ahead[index]:.2f}x as fast as the original, but is ruled out ({case.obstacle})."
+        yield (
+            f"{case.label} is {1 / ahead[index]:.2f}x as fast as the original, but is ruled out ({case.obstacle})."
+            + _cosine_needed(summary.comparison_of(index), min_cosine)
+        )
+
+
+def _saved_sentence(study: Study) -> str:
+    if not study.written:
+        return "To keep it, give --output FILE."
+    beside = f", with {in_words(study.written_beside)}" if study.written_beside else ""
+    return f"It is saved as {study.written}{beside}."
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
@@ -87,7 +110,9 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
         yield "Failed: the original does not run."
     elif summary.best and summary.confirmation:
         yield f"Use {summary.cases[summary.best].label}: {_gain(summary.confirmation)}, confirmed in fresh processes."
-        yield f"It is saved as {study.written}." if study.written else "To keep it, give --output FILE."
+        if screening := summary.comparison_of(summary.best):
+            yield from disagreement_sentences(measurement, summary, screening)
+        yield _saved_sentence(study)
     elif len(summary.cases) > 1 and all(case.error for case in summary.cases[1:]):
         yield "No answer: no candidate could be made and measured. The errors say why. No file was written."
     else:
@@ -95,12 +120,30 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
         if summary.confirmation and summary.confirmation.verdict == "unclear":
             label = summary.cases[summary.confirmation.case].label
             yield f"{label} seemed faster, but that was not confirmed. A longer --max-time may settle it."
-    yield from _fastest_ruled_out(summary)
+    yield from _fastest_ruled_out(summary, study.min_cosine)
+
+
+def _error_sentences(summary: Summary) -> Iterator[str]:
+    """What the table's columns of error mean, and how much data they rest on."""
+    if any(comparison.cosine is not None for comparison in summary.comparisons):
+        yield _COSINE_CAVEAT
+    if any(comparison.top1_agreement is not None for comparison in summary.comparisons):
+        yield _TOP1_MEANING
+    checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
+    sets = summary.cases[0].data_sets.count
+    if not checked or sets == 1:
+        return
+    coverage = f"Checked on {min(checked):,} of {sets:,} data sets"
+    if summary.best and summary.confirmation and summary.confirmation.sets_checked:
+        coverage += f", and the winner on {summary.confirmation.sets_checked:,} when it was confirmed"
+    yield f"{coverage}."
 
 
 def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
     if operators := summary.cases[0].operators:
         yield "Time", ", ".join(f"{operator.op_type} {operator.share:.0%}" for operator in operators[:3])
+    if summary.best and summary.confirmation:
+        yield "Speed", "The table is the first measurement. The opening sentence is the second, which confirmed it."
     labels_by_obstacle = defaultdict(list)
     for comparison in summary.comparisons:
         case = summary.cases[comparison.case]
@@ -108,13 +151,8 @@ def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
             labels_by_obstacle[case.obstacle].append(case.label)
     for obstacle, labels in labels_by_obstacle.items():
         yield "Ruled out", f"{', '.join(labels)} ({obstacle})"
-    checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
-    if checked:
-        sets = summary.cases[0].data_sets.count
-        coverage = f" Checked on {min(checked):,} of {sets:,} data sets" if sets > 1 else ""
-        if coverage and summary.best and summary.confirmation and summary.confirmation.sets_checked:
-            coverage += f", and the winner on {summary.confirmation.sets_checked:,} when it was confirmed"
-        yield "Error", _ERROR_CAVEAT + (f"{coverage}." if coverage else "")
+    if error := " ".join(_error_sentences(summary)):
+        yield "Error", error
     yield from phrases.setting_facts(measurement, summary)
 
 
