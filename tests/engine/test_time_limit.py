@@ -15,6 +15,8 @@ from fakes import MS, World
 import ortperf as library
 from ortperf.analysis.ratios import PROCESS_ALLOWANCE
 from ortperf.engine.measure import Watcher
+from ortperf.engine.measure import measure as measure_plan
+from ortperf.schema.options import Stopping
 
 SECOND = 1000 * MS
 
@@ -95,6 +97,27 @@ def test_slow_preparation_does_not_eat_the_default_limit():
     world = World(noisy(20 * MS), process_spread=0.3)
     world.measure(stretch_to=60, spent_s=30)
     assert world.now == pytest.approx(9 * SECOND, rel=0.03)
+
+
+def test_groups_pay_for_preparation_by_their_share_of_the_time():
+    world = World(noisy(MS))
+    plan = world.measure(labels="ab", groups=[[0], [1]], runs=1).plan
+    plan.stopping = Stopping(max_time=20, precision=1e-6)
+    plan.time_shares = [0.9, 0.1]
+    measured = measure_plan(plan, spent_s=4, start_runner=world.start_runner, clock=lambda: world.now)
+    seconds = [sum(replicate.round_ns for replicate in rounds) / SECOND for rounds in measured.by_case()]
+    assert seconds == pytest.approx([14.4, 1.6], rel=0.1)
+
+
+def test_a_fast_model_gets_several_runs_even_if_preparation_used_up_the_limit():
+    assert World(noisy(MS / 10)).measure(max_time=2, spent_s=3).summary.cases[0].runs > 100
+
+
+def test_more_busy_cores_than_the_machine_has_are_not_reported():
+    result = World(noisy(MS / 100)).measure(runs=1)
+    assert result.summary.cases[0].busy_cores
+    result.replicates[0].blocks[0].cpu_ns = 1000 * MS
+    assert library.Result(plan=result.plan, replicates=result.replicates).summary.cases[0].busy_cores is None
 
 
 def test_checking_outputs_takes_a_stated_share_of_the_time():

@@ -19,7 +19,7 @@ from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
 from ortperf.report.views.compare import gate_sentence
 from ortperf.schema.budgets import read_budget
-from ortperf.schema.plan import StudyKind
+from ortperf.schema.plan import Study, StudyKind
 from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, GateResult, Summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -66,7 +66,7 @@ def test_a_kind_of_finding_takes_one_line_and_failures_come_last():
     findings = [Finding(code="drift", message=f"Drift {index}.", case=index) for index in range(5)]
     findings += [Finding(code="imprecise", message="Wide.", case=index) for index in range(4)]
     assert remarks(Summary(cases=cases, findings=findings)) == [
-        ("drift", "[a] Drift 0. Likewise for b; c; d; and 1 more."),
+        ("drift", "[a] Drift 0. Also seen, with other figures, for b; c; d; and 1 more."),
         ("imprecise", "[a; b; c; and 1 more] Wide."),
         ("error", "[a] It broke."),
     ]
@@ -208,3 +208,18 @@ def test_a_ratio_is_explained_only_where_the_two_medians_would_give_another():
     assert "side by side" in dict(document_for(result, result.summary).facts)["Ratio"]
     comparison.sets_compared = 5
     assert "one pass over the data sets" in dict(document_for(result, result.summary).facts)["Ratio"]
+
+
+@pytest.mark.parametrize(
+    ("is_default", "spread", "is_printed"), [(True, 0.1, False), (True, 1, True), (False, 0.1, True)]
+)
+def test_a_readable_interval_is_no_warning_unless_a_precision_was_asked_for(is_default, spread, is_printed):
+    world = World(lambda worker: MS, process_spread=spread)
+    summary = world.measure(study=Study(precision_is_default=is_default), max_time=3).summary
+    assert "imprecise" in [finding.code for finding in summary.findings]
+    assert ("imprecise" in dict(remarks(summary))) == is_printed
+
+
+def test_a_sweep_does_not_crown_one_of_equal_throughputs():
+    result = swept(lambda size, ways: size * 1000, GRID)
+    assert (result.summary.most_productive, result.summary.as_productive) in [(0, [1]), (1, [0])]

@@ -161,6 +161,7 @@ def test_prefill_and_decode_are_profiled_apart(tmp_path):
     prefill, decode = library.profile(pair_of_files(tmp_path), prompt=30, runs=6).summary.cases
     shapes = [{node.op_type: node.outputs[0] for node in case.slowest_nodes} for case in (prefill, decode)]
     assert [by_type["Softmax"] for by_type in shapes] == [[1, 30, 30], [1, 1, 31]]
+    assert decode.peak_nodes == []
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ import ortperf
 from ortperf.engine.fleet import merged_block
 from ortperf.engine.host import describe_machine
 from ortperf.schema.measurement import Block
+from ortperf.schema.options import Objective
+from ortperf.schema.plan import Study
 from ortperf.studies.catalog import TUNE
 from ortperf.studies.options import read_options
 from ortperf.studies.tune_space import Space
@@ -119,6 +121,20 @@ def test_near_capacity_a_machine_whose_speed_wanders_is_flagged():
     summary = World(lambda worker: speeds[worker] * MS / 10).measure(adapt=at_rate, max_time=10).summary
     (message,) = [finding.message for finding in summary.findings if finding.code == "near-capacity"]
     assert "p90 may be anywhere" in message
+
+
+@pytest.mark.parametrize(("factor", "meets"), [(1.95, None), (5, True)])
+def test_near_capacity_an_objective_is_only_met_with_a_margin(factor, meets):
+    def at_rate(case):
+        case.traffic.rate = 80
+
+    def measured(objective):
+        return World(lambda worker: 10 * MS).measure(adapt=at_rate, max_time=10, study=Study(objective=objective))
+
+    p90_s = measured(None).summary.cases[0].latency_s.p90.value
+    summary = measured(Objective(percentile="p90", level=0.9, limit_s=factor * p90_s)).summary
+    assert "near-capacity" in codes(summary)
+    assert summary.cases[0].meets_slo is meets
 
 
 def test_a_pool_that_spins_between_requests_is_named():

@@ -23,6 +23,7 @@ _LEAST_HISTOGRAM_SAMPLES = 10
 _MOST_BINS = 48  # One character each, on a narrow terminal.
 _LEAST_BINS = 8
 _SAMPLES_PER_BIN = 4
+_LEAST_WALL_NS = 100_000_000  # Over this much timing, a tick of the CPU clock no longer matters.
 _NEAR_HIGHEST_PEAK = 0.95  # A round whose peak is this near the highest has met the most demanding data set.
 
 
@@ -149,6 +150,14 @@ def _first_error(replicates: Sequence[Replicate]) -> str | None:
     return None if is_done else "Nothing was timed."
 
 
+def _is_cpu_time_known(rounds: Sequence[Replicate]) -> bool:
+    """The system adds up other threads' CPU time once a tick, which can be many times a very short timing."""
+    blocks = all_blocks(rounds)
+    most_cpus = max((replicate.machine.logical_cpus for replicate in rounds), default=0)
+    wall_ns = sum(block.wall_ns for block in blocks)
+    return wall_ns >= _LEAST_WALL_NS or sum(block.cpu_ns for block in blocks) <= most_cpus * wall_ns
+
+
 def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
     rounds = timed_rounds(replicates)
     error = _first_error(replicates)
@@ -174,6 +183,9 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
     for metric in METRICS.values():
         if record := metric.record_in(summary):
             setattr(record, metric.name, aggregators[metric.part].estimate_of(metric))
+    if not _is_cpu_time_known(rounds):
+        summary.busy_cores = None
+        summary.cpu_per_run_s = None
     if summary.device and summary.device.energy_j and summary.generation:
         tokens = summary.generation.batch * summary.generation.new_tokens
         summary.device.energy_per_token_j = summary.device.energy_j.value / tokens

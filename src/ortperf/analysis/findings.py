@@ -73,7 +73,8 @@ def imprecise(seen: Evidence) -> str | None:
     )
     seconds = seconds_to_reach(stopping.precision, reached, seen.rounds, stopping)
     advice = time_advice(seconds, reached, seen.rounds, stopping)
-    return f"The median {precision_text(reached, len(seen.rounds))}, {shortfall}. {advice}"
+    subject = "The time of a whole generation" if seen.case.workload.generation else "The median"
+    return f"{subject} {precision_text(reached, len(seen.rounds))}, {shortfall}. {advice}"
 
 
 def busy_machine(seen: Evidence) -> str | None:

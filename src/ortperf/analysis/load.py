@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, timed_rounds
 from ortperf.analysis.samples import estimate, weighted
@@ -26,6 +27,7 @@ _LEAST_FILLS_IN_ROUND = 10
 _LEAST_FILLS = 150
 _TIME_MARGIN = 1.2
 _WIDEST_TAIL_ERROR = 0.25
+_NEAR_CAPACITY_MARGIN = 2  # Near capacity the true waits may be this many times those that were seen.
 _SPIN_FACTOR = 2
 _NOTABLE_SPIN_CORES = 0.05
 _IDLE_PENALTY = 1.1  # A run at a rate must take this many times as long as one back to back to be worth a finding.
@@ -184,6 +186,10 @@ def _near_capacity(queueing: Queueing, case: CaseSummary) -> str | None:
     )
 
 
+def _meets_with_margin(rounds: Sequence[Replicate], objective: Objective) -> bool:
+    return bool(meets_objective(rounds, replace(objective, limit_s=objective.limit_s / _NEAR_CAPACITY_MARGIN)))
+
+
 def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Replicate]) -> None:
     """Does nothing for a Case that ran in a closed loop."""
     planned = plan.cases[index]
@@ -192,8 +198,10 @@ def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Re
     if case.queueing is None:
         return
     is_overloaded = _is_overloaded(case.queueing, case.runs)
-    if objective := plan.study.objective:
-        case.meets_slo = False if is_overloaded or case.error else meets_objective(timed_rounds(replicates), objective)
+    objective = plan.study.objective
+    rounds = timed_rounds(replicates)
+    if objective:
+        case.meets_slo = False if is_overloaded or case.error else meets_objective(rounds, objective)
     if is_overloaded:
         message = _overloaded_message(case.queueing, planned.traffic.all_callers, case.runs)
         summary.findings.append(Finding(code="overloaded", message=message, case=index))
@@ -203,6 +211,8 @@ def _add_open_loop(plan: Plan, summary: Summary, index: int, replicates: list[Re
         "idle-penalty": _idle_penalty(case.queueing, _back_to_back_median(planned, plan, summary)),
         "idle-spin": _idle_spin(case.queueing, planned, case),
     }
+    if objective and case.meets_slo and messages["near-capacity"] and not _meets_with_margin(rounds, objective):
+        case.meets_slo = None
     summary.findings += [Finding(code=code, message=text, case=index) for code, text in messages.items() if text]
 
 

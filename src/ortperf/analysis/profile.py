@@ -12,7 +12,7 @@ from ortperf.analysis.device_profile import device_times, is_launched, nodes_for
 from ortperf.analysis.ratios import PairedRatios
 from ortperf.analysis.rounds import run_count
 from ortperf.schema.measurement import Measurement, NodeTime, Replicate
-from ortperf.schema.plan import Role
+from ortperf.schema.plan import Case, Role
 from ortperf.schema.summary import (
     CaseSummary,
     Comparison,
@@ -158,6 +158,11 @@ def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
         )
         for node in nodes[:_SLOWEST_NODES]
     ]
+
+
+def _has_untimed_setup(case: Case) -> bool:
+    """Such as the prefill before decoding. It raises the peak memory before the nodes that are profiled can."""
+    return bool(case.workload.script and case.workload.script.setup)
 
 
 def _peak_nodes(nodes: Sequence[NodeTime]) -> list[PeakNode]:
@@ -314,7 +319,7 @@ def add_profiles(measurement: Measurement, summary: Summary) -> None:
                 case.operators = _operator_shares(nodes, runs)
                 case.modules = _module_shares(nodes, runs, grouping)
                 case.slowest_nodes = _slowest_nodes(nodes, runs)
-                case.peak_nodes = _peak_nodes(nodes)
+                case.peak_nodes = [] if _has_untimed_setup(plan.cases[index]) else _peak_nodes(nodes)
             summary.findings += _findings(index, case, helper_rounds)
         _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
         _add_limits(case, nodes)

@@ -68,11 +68,9 @@ def _notes(seen: Evidence) -> Iterator[str]:
         yield note
     if _was_stretched(seen):
         yield (
-            f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched to reach three rounds and a "
-            "usable interval. A --max-time of your own is never stretched."
+            f"The default time limit of {seen.plan.stopping.max_time:g} s was stretched, since it is too short for a "
+            "usable interval here. For a firm limit, give --max-time."
         )
-    if note := _single_step_note(seen):
-        yield note
     generation = seen.case.workload.generation
     if generation and generation.verified is None:
         yield f"The loop of {seen.case.label} could not be proved: the model gives nothing to check its steps against."
@@ -139,12 +137,15 @@ def _common_commit(plan: Plan) -> str | None:
 def summarise(measurement: Measurement) -> Summary:
     plan = measurement.plan
     summary = Summary(cases=[], date=plan.study.started_at or None, commit=_common_commit(plan))
+    summary.precision_is_default = plan.study.precision_is_default
     keys = case_keys(plan.cases)
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
         summary.cases.append(summarise_case(case, keys[index], replicates))
         summary.notes += case.workload.notes
         if rounds := timed_rounds(replicates):
             seen = Evidence(plan, case, rounds, summary.cases[index])
+            if note := _single_step_note(seen):  # It changes what every figure means, so it comes first.
+                summary.notes.insert(0, note)
             summary.notes += _notes(seen)
             for code, check in _checks(plan, index).items():
                 if message := check(seen):

@@ -31,8 +31,15 @@ def _batching_gains(plan: Plan, summary: Summary) -> list[Estimate]:
     return [_gain(rates[batch], rates[min(rates)]) for rates in by_settings.values() for batch in sorted(rates)[1:]]
 
 
-def _overlap(faster: Estimate, slower: Estimate) -> bool:
-    return faster.high is None or slower.low is None or slower.low <= faster.high
+def _overlap(lower: Estimate, higher: Estimate) -> bool:
+    return lower.high is None or higher.low is None or higher.low <= lower.high
+
+
+def _as_productive(summary: Summary, best: int, indexes: list[int]) -> list[int]:
+    """The other Cases whose rate may be as high as the best one's."""
+    rates = {index: summary.cases[index].items_per_s or summary.cases[index].throughput_per_s for index in indexes}
+    highest = rates.pop(best)
+    return [index for index, rate in rates.items() if rate and highest and _overlap(rate, highest)]
 
 
 def _effect(key: str, plan: Plan, summary: Summary, medians: dict[int, Estimate]) -> SettingEffect:
@@ -60,6 +67,7 @@ def add_sweep(plan: Plan, summary: Summary) -> None:
     fastest = medians[summary.fastest]
     summary.as_fast = [index for index in medians if index != summary.fastest and _overlap(fastest, medians[index])]
     summary.most_productive = max(medians, key=lambda index: work_rate(summary.cases[index]))
+    summary.as_productive = _as_productive(summary, summary.most_productive, list(medians))
     if gains := _batching_gains(plan, summary):
         summary.batching_gain = max(gain.value for gain in gains)
         bounds = [gain.high for gain in gains if gain.high]

@@ -112,4 +112,5 @@ def command(name: str, help_text: str, parameters: list[click.Parameter], handle
     def call(**values: object) -> int:
         return handle({key: value for key, value in values.items() if value not in (None, (), False)})
 
-    return Command(name, callback=call, params=parameters, help=help_text)
+    first_line = help_text.splitlines()[0]  # Left to itself, click cuts it to fit one line of the list of commands.
+    return Command(name, callback=call, params=parameters, help=help_text, short_help=first_line)

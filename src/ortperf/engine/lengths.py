@@ -25,6 +25,7 @@ _RUNS_PER_CALLER_IN_TURN = 5
 _LEAST_RUNS_IN_TURN_OF_SETS = 2  # Several sets take many runs to cover, so fewer of the runs should be untimed.
 
 _LONE_ROUNDS_IN_LIMIT = 50  # A lone Case's round times for at least the limit divided by this.
+_SHORTEST_TIMING_NS = 20_000_000  # Even if preparing has used up the limit, a fast model gets more than one run.
 _PASS_ROUNDS_IN_LIMIT = 5  # A round grows toward a whole pass over the data sets while this many still fit the limit.
 _PASS_TO_PREPARATION = 2  # Or, where that is more, until it times for this many times its preparation.
 _CYCLES_FOR_MEDIAN = 5  # With fewer in a round, a stall or two would move their median.
@@ -155,4 +156,5 @@ def fit_to_limit(job: Job, left_ns: int, wanted_ns: int, shortest_ns: int, prepa
         return min(wanted_ns, shortest_ns + spare_ns // (1 + later_rounds))
     if left_ns - wanted_ns >= next_round_ns:
         return wanted_ns
-    return max(left_ns, min(wanted_ns, room_ns))
+    least_ns = min(_SHORTEST_TIMING_NS, limit_ns(job.stopping) // _LONE_ROUNDS_IN_LIMIT)
+    return max(least_ns, left_ns, min(wanted_ns, room_ns))

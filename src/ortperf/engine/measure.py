@@ -71,8 +71,11 @@ class _Schedule:
         self._watcher = watcher
         self._clock = clock
         self._rng = random.Random(plan.seed)
-        preparation_ns = int(preparation_s * 1e9) // len(plan.groups)
-        self._groups = [GroupProgress(plan, group, preparation_ns, clock) for group in range(len(plan.groups))]
+        shares = plan.time_shares or [1.0] * len(plan.groups)
+        self._groups = [
+            GroupProgress(plan, group, int(preparation_s * 1e9 * share / sum(shares)), clock)
+            for group, share in enumerate(shares)
+        ]
         self._start_ns = clock()
         self._last_end_ns = self._start_ns
 

@@ -26,7 +26,7 @@ from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, size_bytes
 from ortperf.schema.options import InputOptions, SequenceOptions, TrialPolicy
 from ortperf.schema.plan import InputInfo, InputSize, Workload
-from ortperf.units import families, shape_text
+from ortperf.units import families, plural, shape_text
 
 Values = dict[str, Value]
 
@@ -114,6 +114,8 @@ def _needs_dry_run(solution: _Solution) -> bool:
 def _value_span(value: Value) -> str:
     if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "iuf":
         return "..".join(dict.fromkeys([f"{value.min():.6g}", f"{value.max():.6g}"]))
+    if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "OUS":
+        return f"up to {plural(max(len(text) for text in value.flat), 'character')}"
     return "absent" if value is None else "as given"
 
 

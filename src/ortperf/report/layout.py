@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
+from ortperf.analysis.rounds import LEAST_ROUNDS
 from ortperf.report.budgets import budget_sentences
 from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _TAGS_LISTED_IN_FULL = ("note", "guessed-size", "degenerate-input", *FAILURE_TAGS)
 _REMARKS_LISTED = 8
 _LABELS_LISTED = 3
+_WIDEST_USEFUL_ERROR = 0.1
 
 
 class View(Protocol):
@@ -84,12 +86,23 @@ def appendix(measurement: Measurement) -> list[Table]:
     return [machines, input_table(measurement.plan.cases[0])] if _has_one_set_of_inputs(measurement) else [machines]
 
 
+def _is_precise_enough_to_read(finding: Finding, summary: Summary) -> bool:
+    """The report shows the interval anyway. Missing a precision that nobody asked for needs no warning too."""
+    if not summary.precision_is_default or finding.case is None:
+        return False
+    case = summary.cases[finding.case]
+    half_width = case.latency_s.median.half_width if case.latency_s.median else None
+    return half_width is not None and half_width <= _WIDEST_USEFUL_ERROR and case.rounds >= LEAST_ROUNDS
+
+
 def _findings_to_show(summary: Summary) -> Iterator[Finding]:
     """The JSON has them all. A missing tail matters only to a budget, and drift adds nothing on a noisy machine."""
     lacks_a_tail = {budget.case for budget in summary.budgets if budget.figure is None}
     noisy_cases = {finding.case for finding in summary.findings if finding.code == "noisy-machine"}
     for finding in summary.findings:
         if finding.code == "few-samples" and finding.case not in lacks_a_tail:
+            continue
+        if finding.code == "imprecise" and _is_precise_enough_to_read(finding, summary):
             continue
         if finding.code == "drift" and finding.case in noisy_cases:
             continue
@@ -122,7 +135,7 @@ def _texts(tag: str, labels_by_text: dict[str, list[str]], summary: Summary) -> 
     _, *later_labels = labels_by_text.values()
     others = list(dict.fromkeys(label for labels in later_labels for label in labels))
     if others and tag not in _TAGS_LISTED_IN_FULL:
-        return [f"{texts[0]} Likewise for {listing(others, _LABELS_LISTED)}."]
+        return [f"{texts[0]} Also seen, with other figures, for {listing(others, _LABELS_LISTED)}."]
     if len(texts) <= _REMARKS_LISTED:
         return texts
     return [*texts[:_REMARKS_LISTED], f"And {len(texts) - _REMARKS_LISTED} more like these, which --json lists."]

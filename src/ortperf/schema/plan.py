@@ -248,6 +248,7 @@ class Study(Struct, kw_only=True):
     written: str | None = None  # The file that the winner was saved as.
     written_beside: list[str] = []  # The names of the files that were saved with it.
     provider_is_default: bool = False  # The user did not choose the CPU.
+    precision_is_default: bool = False  # The user did not ask for a precision.
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.
 
 

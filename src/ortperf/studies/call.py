@@ -68,6 +68,7 @@ def run_study(
         study.fail_above = options.study.fail_above
         named = {*options.given, *options.study.vary}
         study.provider_is_default = declaration.name != "tune" and not named & {"provider", "devices", "device"}
+        study.precision_is_default = "precision" not in named
         try:
             study.command = repeat_command(declaration, sources, options)
         except CannotRepeat as reason:

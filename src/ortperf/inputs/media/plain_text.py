@@ -14,8 +14,8 @@ def read_text(path: Path) -> str:
     advice = 'Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8").'
     try:
         text = path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not in the encoding UTF-8: {error}. {advice}") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not in the encoding UTF-8. {advice}") from None
     if "\0" in text:
         raise InputError(f"{path} holds null bytes, so it is in the encoding UTF-16, or is no text. {advice}")
     return text

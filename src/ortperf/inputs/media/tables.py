@@ -20,6 +20,7 @@ from ortperf.units import in_words, plural
 
 _ROWS_TO_JUDGE = 200
 _NAMES_LISTED = 8
+_NUMBER_ADVICE = "Save the column as plain numbers, without units or currency signs"
 _NOT_FEATURES = ("", "unnamed0", "index", "id", "label", "labels", "target", "class", "y")
 
 
@@ -154,7 +155,7 @@ def _matrix(layout: _Layout, port: Port, mark: str, path: Path) -> Array:
     def number(row: Row, column: int) -> float:
         value = parse_number(row.cells[column], mark)
         if value is None:
-            raise refusal(row, column, f"is no number, which the input '{port.name}' needs")
+            raise refusal(row, column, f"is no number, which the input '{port.name}' needs. {_NUMBER_ADVICE}")
         return value
 
     matrix = cast(np.array([[number(row, column) for column in columns] for row in layout.rows]), port.dtype)

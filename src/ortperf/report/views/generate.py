@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _TEXT_CHARACTERS = 200
 _CASES_TOLD = 4  # The table has them all.
 _DEFINITIONS = (
-    "The first token includes any encoder and the prompt. A token is the median of the later ones. Prefill is prompt "
-    "tokens over the first token's time, and decode is later tokens over their time, both for the whole batch."
+    "The first token includes any encoder and the prompt. A token is the median of the later ones. Prefill and "
+    "decode are the prompt's tokens and the later tokens over their total time, for the whole batch."
 )
 _SUBJECTS = {"first_token_s": "its first token is", "token_s": "its later tokens are"}
 
@@ -50,7 +50,7 @@ def _lone_sentence(case: CaseSummary, made: Generation) -> str:
         return "Failed: nothing was timed." if not case.runs else "The worker failed."
     sentence = f"The first token takes {phrases.with_error(made.first_token_s, duration)}."
     if made.tokens_per_s:
-        sentence += f" After it, the model makes {figure(made.tokens_per_s.value)} tokens a second."
+        sentence += f" After it, the model makes {phrases.with_error(made.tokens_per_s, figure)} tokens a second."
     return sentence
 
 

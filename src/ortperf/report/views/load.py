@@ -45,7 +45,7 @@ def _rate_sentence(case: CaseSummary) -> str:
 
 
 def _back_to_back_sentence(case: CaseSummary) -> str:
-    median = phrases.value(case.latency_s.median, duration)
+    median = phrases.with_error(case.latency_s.median, duration)
     return f"Back to back, the median is {median} at {phrases.value(case.throughput_per_s, figure)} a second."
 
 
@@ -75,7 +75,7 @@ def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
     return row | {
         "wait": duration(queueing.mean_waiting_s) if queueing else "-",
         "service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
-        "unfinished": f"{queueing.unfinished:,}" if queueing else "-",
+        "unfinished": f"{queueing.unfinished:,}" if queueing and queueing.unfinished else "-",
         "cores": phrases.value(case.busy_cores, "{:.2f}".format),
     }
 

@@ -45,10 +45,14 @@ def _gigaflops(flop_per_s: float | None) -> str:
 
 
 def _short_name(name: str, length: int, counts: Counter[str]) -> str:
-    """Leaves out the parts of its path that most names have, as `counts` says, until it fits."""
+    """Leaves out the parts of its path that most names have, as `counts` says, until it fits.
+
+    The last part usually names the operator, so it goes late. The rarest part stays.
+    """
     parts = name.strip("/").split("/")
-    commonest_first = sorted(range(len(parts)), key=lambda place: -counts[parts[place]])
-    for place in commonest_first[:-1]:
+    last_place = len(parts) - 1
+    *common_places, _ = sorted(range(len(parts)), key=lambda place: -counts[parts[place]])
+    for place in sorted(common_places, key=lambda place: place == last_place):
         if len(name) <= length:
             break
         parts[place] = _ELLIPSIS
@@ -93,6 +97,7 @@ def _limit(node: NodeShare) -> str:
 def _node_row(node: NodeShare, name: str) -> dict[str, str]:
     return {
         "slowest node": name,
+        "operator": node.op_type,
         "share": f"{node.share:.1%}",
         "GFLOP/s": _gigaflops(node.flop_per_s),
         "shapes": _node_shapes(node),
@@ -116,13 +121,15 @@ def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
         names = short_names([node.name for node in nodes], room.name_length)
         rows = [_node_row(node, name) for node, name in zip(nodes, names, strict=True)]
         telling = [column for column in rows[0] if any(row[column] not in ("", "cpu") for row in rows)]
+        if room is _SCREEN:
+            telling.remove("operator")
         if room is _SCREEN and {"limit", "GFLOP/s"} <= set(telling):  # They say much the same.
             telling.remove("GFLOP/s")
         yield Table.of([{column: row[column] for column in telling} for row in rows])
 
 
 def _share_sentence(case: CaseSummary) -> str:
-    median = phrases.value(case.latency_s.median, duration)
+    median = phrases.with_error(case.latency_s.median, duration)
     if not case.operators:
         return (
             f"A run takes {median}. This device does not report the time of its nodes."
@@ -173,15 +180,25 @@ def _change_tables(comparison: Comparison, summary: Summary, room: _Room) -> Ite
         yield Table(["module", *headings], [_change_row(change) for change in modules])
 
 
+def _by_case(texts: dict[str, str]) -> str:
+    """Takes a text for each label. The labels are shown only if the texts differ."""
+    distinct = set(texts.values())
+    return distinct.pop() if len(distinct) == 1 else "; ".join(f"{label}: {text}" for label, text in texts.items())
+
+
+def _ceilings(case: CaseSummary) -> str:
+    memory = f", {byte_size(case.reference_bytes_per_s)}/s from memory" if case.reference_bytes_per_s else ""
+    return f"{_gigaflops(case.reference_flop_per_s)} GFLOP/s in float32{memory}"
+
+
 def _facts(measurement: Measurement, summary: Summary) -> Iterator[Fact]:
-    overheads = [f"{case.profile_overhead.value - 1:+.0%}" for case in summary.cases if case.profile_overhead]
+    overheads = {
+        case.label: f"{case.profile_overhead.value - 1:+.0%}" for case in summary.cases if case.profile_overhead
+    }
     if overheads:
-        yield "Overhead", f"{', '.join(overheads)} against an unprofiled run"
-    speeds = dict.fromkeys(_gigaflops(case.reference_flop_per_s) for case in summary.cases if case.reference_flop_per_s)
-    if speeds:
-        rates = dict.fromkeys(case.reference_bytes_per_s for case in summary.cases)
-        memory = "".join(f", {byte_size(rate)}/s from memory" for rate in rates if rate)
-        yield "Ceilings", f"{', '.join(speeds)} GFLOP/s in float32{memory}, with the same threads"
+        yield "Overhead", f"{_by_case(overheads)} against an unprofiled run"
+    if ceilings := {case.label: _ceilings(case) for case in summary.cases if case.reference_flop_per_s}:
+        yield "Ceilings", f"{_by_case(ceilings)}, with the same threads"
     for case in summary.cases:
         if nodes := case.peak_nodes[:_CHANGES_IN_SENTENCE]:
             names = short_names([node.name for node in nodes], _SCREEN.name_length)

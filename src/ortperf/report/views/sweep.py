@@ -61,10 +61,11 @@ def _fastest_sentence(fastest: CaseSummary, as_fast: list[int]) -> str:
     return f"{sentence} {plural(len(as_fast), 'other case')} may be as fast." if as_fast else sentence
 
 
-def _throughput_sentence(case: CaseSummary, with_items: bool) -> str:
+def _throughput_sentence(case: CaseSummary, as_productive: list[int], with_items: bool) -> str:
     rate = case.items_per_s if with_items and case.items_per_s else case.throughput_per_s
     unit = "items" if rate is case.items_per_s else "runs"
-    return f"{case.label} gives the most {unit} a second, {phrases.with_error(rate, figure)}."
+    sentence = f"{case.label} gives the most {unit} a second, {phrases.with_error(rate, figure)}."
+    return f"{sentence} {plural(len(as_productive), 'other case')} may give as many." if as_productive else sentence
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
@@ -77,7 +78,7 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
         yield _fastest_sentence(summary.cases[summary.fastest], summary.as_fast)
         productive = summary.most_productive
         if productive is not None and productive != summary.fastest and productive not in summary.as_fast:
-            yield _throughput_sentence(summary.cases[productive], _batch_varies(measurement))
+            yield _throughput_sentence(summary.cases[productive], summary.as_productive, _batch_varies(measurement))
     if effect := summary.largest_effect:
         yield f"{effect.key} matters most: it changes the median by a factor of {figure(effect.factor)}."
     if summary.batching_gain_high is not None and summary.batching_gain_high < _NOTABLE_BATCHING_GAIN:
