@@ -10,7 +10,9 @@ demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo.onnx
 	$(BIN)/ortperf run build/demo.onnx
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2
 
 test-slow: .venv/installed-dev
