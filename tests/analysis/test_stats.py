@@ -108,6 +108,7 @@ def replicates_of(times, sets):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sets", [1, 10])
 def test_the_ratios_are_covered_there_too(sets):
     rng = np.random.default_rng(0)

@@ -292,6 +292,7 @@ def test_a_sweep_whose_disk_fills_still_gives_its_table(add, tmp_path):
     assert "r.json cannot be written" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_is_shown_as_unfinished(add, tmp_path):
     words = "sweep", add, "--vary", "seed=1,2", "--duration", 1, "--json", tmp_path / "r.json"
     process = start(*words, env=os.environ | {"TMPDIR": str(tmp_path)})

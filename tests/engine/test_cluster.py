@@ -102,6 +102,7 @@ def _measuring_process(dask_worker):
     return wait_for(find)
 
 
+@pytest.mark.slow
 def test_a_nannys_settings_do_not_reach_the_model_and_ctrl_c_stops_the_round(cluster, chain):
     address, (nanny,) = cluster(None, nanny=True)
     process = start("sweep", chain, "--duration", 500, "--cluster", address)

@@ -144,6 +144,7 @@ def test_a_plain_difference_needs_no_second_process(rounds):
     assert found.ratio.half_width > 1.9 * PROCESS_ALLOWANCE / rounds**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rounds", "sets"), [(1, 1), (1, 7), (2, 1), (3, 1)])
 def test_few_rounds_keep_their_coverage_where_processes_differ_as_allowed(rounds, sets):
     spread = PROCESS_ALLOWANCE / 2**0.5
@@ -190,6 +191,7 @@ def test_advice_that_is_followed_reaches_the_precision():
     assert measured(seconds).cases[0].latency_s.median.half_width < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["run M --max-time 0.001", "profile M --runs 30"])
 def test_a_busy_machine_is_reported_in_a_lone_round_and_in_a_profile(tmp_path, words):
     model = zoo.save(zoo.loop(30_000 if "run " in words else 300), tmp_path / "m.onnx")

@@ -120,6 +120,7 @@ def test_resuming_with_other_options_or_weights_is_refused(swept, tmp_path):
     ortperf(*swept)
 
 
+@pytest.mark.slow
 def test_resuming_measures_a_case_whose_worker_was_killed(chain, tmp_path):
     saved = tmp_path / "r.json"
     words = "sweep", chain, "--vary", "seed=1,2", "--threads", 1, "--duration", 1.5, "--json", saved

@@ -317,6 +317,7 @@ def test_nothing_is_concluded_if_no_candidate_could_be_made(monkeypatch):
     assert "Keep the original" not in text
 
 
+@pytest.mark.slow
 def test_a_language_model_is_diagnosed_on_a_few_tokens_and_compared_on_all():
     result = library.optimize(decoders.cached().SerializeToString(), prompt=4, tokens=20, max_time=4)
     steps = {case.role: case.workload.script.steps for case in result.plan.cases if case.workload.script}

@@ -184,6 +184,7 @@ def matmul_with_weights(path, weight):
     return zoo.save(zoo.parse(text, w=np.full((256, 256), weight, np.float32)), path)
 
 
+@pytest.mark.slow
 def test_denormal_weights_are_reported_on_a_processor_that_they_slow(tmp_path):
     normal = matmul_with_weights(tmp_path / "normal.onnx", 0.5)
     denormal = matmul_with_weights(tmp_path / "denormal.onnx", 1e-40)

@@ -96,6 +96,7 @@ def long_p90_s(service_s, rate):
     return service_s + np.quantile(totals - np.minimum.accumulate(np.minimum(totals, 0)), 0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("service_ms", "max_time", "is_flagged"), [(0.4, 120, False), (10, 10, True)])
 def test_near_capacity_the_tail_is_right_or_flagged(service_ms, max_time, is_flagged):
     rate = 900 / service_ms

@@ -146,6 +146,7 @@ def test_an_objective_that_is_just_missed_is_seldom_passed():
     assert meets_objective(rounds(0), objective)
 
 
+@pytest.mark.slow
 def test_a_low_rate_is_honoured_or_refused(add):
     served = library.load(add, rate=0.5, arrivals="even", duration=2).summary.cases[0]
     assert (served.runs, served.rounds) == (1, 1)
