@@ -255,7 +255,8 @@ def test_a_winner_that_changes_predictions_says_so_and_names_the_files_that_it_n
     sets = zoo.save_npz_sets(tmp_path / "sets", [{"x": floats(64, 128, seed=seed + 2)} for seed in range(4)])
     result = library.optimize(model, inputs=sets, runs=4, min_cosine=0.9, output=tmp_path / "out.onnx")
     _, disagreement, saved = document_for(result, result.summary).conclusions
-    assert disagreement.startswith("Its top class differs from original's in ")
+    assert disagreement.startswith("It picks another top class in ")
+    assert result.summary.comparisons[0].top1_rows == 4 * 64
     assert saved.endswith("out.onnx, with out.samples.npz.")
     assert any(note.startswith("Copy config.json from") for note in result.summary.notes)
     assert "top-1" in document_for(result, result.summary).tables[0].columns

@@ -82,8 +82,10 @@ def test_a_stall_is_not_charged_to_the_node_that_it_hit(tmp_path):
 
 def test_short_names_keep_what_tells_nodes_apart():
     names = [f"/resnet/encoder/stages.{stage}/layers.0/activation/Relu_output_0_nchwc" for stage in range(4)]
-    assert short_names(names, 34) == [f".../stages.{stage}/..." for stage in range(4)]
+    assert short_names(names, 20) == [f".../stages.{stage}/..." for stage in range(4)]
     assert short_names(names, 36) == [f".../stages.{stage}/.../Relu_output_0_nchwc" for stage in range(4)]
+    grid = [f"/resnet/encoder/stages.{stage}/layers.{layer}/Relu_output_0_nchwc" for stage in "01" for layer in "01"]
+    assert len(set(short_names(grid, 26))) == 4
     assert short_names(["/a/b", "x" * 50], 10) == ["/a/b", "...xxxxxxx"]
 
 

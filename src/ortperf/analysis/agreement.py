@@ -43,7 +43,10 @@ def _add_errors(found: Comparison, differences: dict[str, Difference], workload:
         _add_extremes(found, compared, workload)
     found.output_mismatch = next(iter(mismatches), None)
     scored = [difference for difference in differences.values() if difference.score_rows]
-    found.top1_agreement = min((scores.same_top_class / scores.score_rows for scores in scored), default=None)
+    if scored:
+        worst = min(scored, key=lambda scores: scores.same_top_class / scores.score_rows)
+        found.top1_agreement = worst.same_top_class / worst.score_rows
+        found.top1_rows = worst.score_rows
 
 
 def _judge_outputs(summary: Summary, found: Comparison, plan: Plan, differences: dict[str, Difference]) -> None:

@@ -15,14 +15,15 @@ _BUSY_ROUND_SHARE = 0.2  # The finding needs this share of the rounds, and two u
 
 
 def other_processes(rounds: Sequence[Replicate]) -> str | None:
-    """It rests on the system's own count of CPU time."""
+    """It rests on the system's own count of CPU time, with the time that a virtual machine's host withheld."""
     metered = [replicate.other_cores for replicate in rounds if replicate.other_cores is not None]
     threshold = max(_BUSY_CORES, _BUSY_MACHINE_SHARE * rounds[0].machine.allowed_cpus)
     busy = [cores for cores in metered if cores > threshold]
     if not busy or len(busy) < max(min(2, len(metered)), _BUSY_ROUND_SHARE * len(metered)):
         return None
     all_rounds = plural(len(rounds), "round")
-    return f"Other processes took {sum(busy) / len(busy):.1f} cores in {len(busy)} of {all_rounds}. {NOISE_ADVICE}"
+    cores = sum(busy) / len(busy)
+    return f"Other processes or virtual machines took {cores:.1f} cores in {len(busy)} of {all_rounds}. {NOISE_ADVICE}"
 
 
 def too_many_threads(case: Case, replicate: Replicate) -> str | None:

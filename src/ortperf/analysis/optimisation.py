@@ -92,6 +92,7 @@ def _add_confirmed_errors(screening: Comparison, confirmation: Comparison) -> No
     is_better_founded = (confirmation.sets_checked or 0) >= (screening.sets_checked or 0)
     if confirmation.top1_agreement is not None and is_better_founded:
         screening.top1_agreement = confirmation.top1_agreement
+        screening.top1_rows = confirmation.top1_rows
 
 
 def judge_candidates(measurement: Measurement, summary: Summary) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
-from ortperf.analysis.rounds import LEAST_ROUNDS
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD
 from ortperf.report.budgets import budget_sentences
 from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec
@@ -92,7 +92,7 @@ def _is_precise_enough_to_read(finding: Finding, summary: Summary) -> bool:
         return False
     case = summary.cases[finding.case]
     half_width = case.latency_s.median.half_width if case.latency_s.median else None
-    return half_width is not None and half_width <= _WIDEST_USEFUL_ERROR and case.rounds >= LEAST_ROUNDS
+    return half_width is not None and half_width <= _WIDEST_USEFUL_ERROR and case.rounds >= ROUNDS_FOR_OWN_SPREAD
 
 
 def _findings_to_show(summary: Summary) -> Iterator[Finding]:

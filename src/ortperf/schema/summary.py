@@ -355,6 +355,7 @@ class Comparison(Record, kw_only=True):
     max_scaled_error: float | None = None  # An output's largest error over its largest value.
     cosine: float | None = None
     top1_agreement: float | None = None  # The lowest, of the outputs that are class scores or logits.
+    top1_rows: int | None = None  # The predictions that it is a share of.
     error_places: dict[str, ErrorPlace] = {}  # Where `max_abs_error`, `max_rel_error` and `cosine` were found.
     sets_checked: int | None = None
     output_mismatch: str | None = None

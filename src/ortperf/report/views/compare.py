@@ -65,15 +65,14 @@ def latency_sentence(comparison: Comparison, summary: Summary) -> str:
     return f"{text}."
 
 
-def disagreement_sentences(measurement: Measurement, summary: Summary, comparison: Comparison) -> Iterator[str]:
+def disagreement_sentences(measurement: Measurement, comparison: Comparison) -> Iterator[str]:
     """A high cosine can hide different answers. On generated inputs, the answers mean nothing."""
     workload = measurement.plan.cases[comparison.base].workload
     agreement = comparison.top1_agreement
     if agreement is None or agreement >= _NOTABLE_AGREEMENT or (workload.generated and not workload.generation):
         return
     choice, occasions = ("token", "steps") if workload.generation else ("class", "predictions")
-    base = summary.cases[comparison.base].label
-    yield f"Its top {choice} differs from {base}'s in {percent(1 - agreement)} of the {occasions}."
+    yield f"It picks another top {choice} in {percent(1 - agreement)} of the {occasions}."
 
 
 def _other_compared_metrics() -> list[Metric]:
@@ -135,6 +134,12 @@ def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
+def _agreement(comparison: Comparison) -> str:
+    """With the number of predictions, since 100% of a handful says little."""
+    share = _number(comparison.top1_agreement, ".1%")
+    return f"{share} of {comparison.top1_rows:,}" if comparison.top1_rows else share
+
+
 def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
     """What the table says of one Case, by heading."""
     case = summary.cases[index]
@@ -150,7 +155,7 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
         "max abs error": _number(comparison.max_abs_error, ".3g"),
         "error / largest value": percent(comparison.max_scaled_error) if comparison.max_scaled_error else "",
         "cosine": _number(comparison.cosine, ".6f"),
-        "top-1 agreement": _number(comparison.top1_agreement, ".1%"),
+        "top-1 agreement": _agreement(comparison),
         "outputs": comparison.output_mismatch or outputs,
     }
 
@@ -224,7 +229,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     conclusions = _base_wins(summary)
     for comparison in _best_first(summary.comparisons):
         conclusions.append(latency_sentence(comparison, summary))
-        if further := [*disagreement_sentences(measurement, summary, comparison), *_further_sentences(comparison)]:
+        if further := [*disagreement_sentences(measurement, comparison), *_further_sentences(comparison)]:
             conclusions.append(" ".join(further))
     limit = measurement.plan.study.fail_above
     if summary.gate and limit:

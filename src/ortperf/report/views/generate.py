@@ -50,7 +50,8 @@ def _lone_sentence(case: CaseSummary, made: Generation) -> str:
         return "Failed: nothing was timed." if not case.runs else "The worker failed."
     sentence = f"The first token takes {phrases.with_error(made.first_token_s, duration)}."
     if made.tokens_per_s:
-        sentence += f" After it, the model makes {phrases.with_error(made.tokens_per_s, figure)} tokens a second."
+        rate = phrases.with_error(made.tokens_per_s, lambda tokens: f"{figure(tokens)} tokens a second")
+        sentence += f" After it, the model makes {rate}."
     return sentence
 
 

@@ -111,7 +111,7 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
     elif summary.best and summary.confirmation:
         yield f"Use {summary.cases[summary.best].label}: {_gain(summary.confirmation)}, confirmed in fresh processes."
         if screening := summary.comparison_of(summary.best):
-            yield from disagreement_sentences(measurement, summary, screening)
+            yield from disagreement_sentences(measurement, screening)
         yield _saved_sentence(study)
     elif len(summary.cases) > 1 and all(case.error for case in summary.cases[1:]):
         yield "No answer: no candidate could be made and measured. The errors say why. No file was written."
@@ -125,8 +125,9 @@ def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
 
 def _error_sentences(summary: Summary) -> Iterator[str]:
     """What the table's columns of error mean, and how much data they rest on."""
-    if any(comparison.cosine is not None for comparison in summary.comparisons):
-        yield _COSINE_CAVEAT
+    if all(comparison.cosine is None for comparison in summary.comparisons):
+        return
+    yield _COSINE_CAVEAT
     if any(comparison.top1_agreement is not None for comparison in summary.comparisons):
         yield _TOP1_MEANING
     checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]

@@ -44,20 +44,24 @@ def _gigaflops(flop_per_s: float | None) -> str:
     return figure(flop_per_s / 1e9) if flop_per_s else ""
 
 
-def _short_name(name: str, length: int, counts: Counter[str]) -> str:
-    """Leaves out the parts of its path that most names have, as `counts` says, until it fits.
+def _path_with(parts: list[str], kept_places: set[int]) -> str:
+    path = "/".join(part if place in kept_places else _ELLIPSIS for place, part in enumerate(parts))
+    return re.sub(r"\.\.\.(/\.\.\.)+", _ELLIPSIS, path)
 
-    The last part usually names the operator, so it goes late. The rarest part stays.
-    """
+
+def _short_name(name: str, length: int, counts: Counter[str]) -> str:
+    """Keeps the rarest part of its path, as `counts` says. If they fit, the last part and other rare ones join it."""
+    if len(name) <= length:
+        return name
     parts = name.strip("/").split("/")
-    last_place = len(parts) - 1
-    *common_places, _ = sorted(range(len(parts)), key=lambda place: -counts[parts[place]])
-    for place in sorted(common_places, key=lambda place: place == last_place):
-        if len(name) <= length:
-            break
-        parts[place] = _ELLIPSIS
-        name = re.sub(r"\.\.\.(/\.\.\.)+", _ELLIPSIS, "/".join(parts))
-    return name if len(name) <= length else _ELLIPSIS + name[len(_ELLIPSIS) - length :]
+    rarest_place, *other_places = sorted(range(len(parts)), key=lambda place: counts[parts[place]])
+    operator_place = len(parts) - 1
+    kept_places = {rarest_place}
+    for place in [operator_place, *other_places]:
+        if len(_path_with(parts, kept_places | {place})) <= length:
+            kept_places.add(place)
+    path = _path_with(parts, kept_places)
+    return path if len(path) <= length else _ELLIPSIS + path[len(_ELLIPSIS) - length :]
 
 
 def short_names(names: Sequence[str], length: int) -> list[str]:
