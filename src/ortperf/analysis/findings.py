@@ -10,7 +10,7 @@ from ortperf.analysis import contention, device
 from ortperf.analysis.contention import NOISE_ADVICE
 from ortperf.analysis.data_sets import relative_latencies
 from ortperf.analysis.precision import seconds_to_reach, time_advice
-from ortperf.analysis.rounds import LEAST_ROUNDS, inspected
+from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, inspected
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import PERCENTILES, CaseSummary, FindingCode
@@ -18,6 +18,7 @@ from ortperf.stats.intervals import Floats, mean_difference
 from ortperf.stats.quantiles import samples_needed
 from ortperf.units import duration, percent, percentile_name, plural, precision_text
 
+_WIDEST_USEFUL_ERROR = 0.1
 _NOISY_SPREAD = 0.08  # The standard deviation of the rounds' log medians.
 _ROUNDS_FOR_SPREAD = 3
 _RUNS_FOR_ROUND_MEDIAN = 5
@@ -75,6 +76,14 @@ def imprecise(seen: Evidence) -> str | None:
     advice = time_advice(seconds, reached, seen.rounds, stopping)
     subject = "The time of a whole generation" if seen.case.workload.generation else "The median"
     return f"{subject} {precision_text(reached, len(seen.rounds))}, {shortfall}. {advice}"
+
+
+def is_precise_enough_to_read(seen: Evidence) -> bool:
+    """A report shows the interval anyway. Missing a precision that nobody asked for needs no warning too."""
+    median = seen.summary.latency_s.median
+    reached = median.half_width if median else None
+    is_useful = reached is not None and reached <= _WIDEST_USEFUL_ERROR and len(seen.rounds) >= ROUNDS_FOR_OWN_SPREAD
+    return is_useful and seen.plan.study.precision_is_default
 
 
 def busy_machine(seen: Evidence) -> str | None:

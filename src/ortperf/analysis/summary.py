@@ -137,7 +137,6 @@ def _common_commit(plan: Plan) -> str | None:
 def summarise(measurement: Measurement) -> Summary:
     plan = measurement.plan
     summary = Summary(cases=[], date=plan.study.started_at or None, commit=_common_commit(plan))
-    summary.precision_is_default = plan.study.precision_is_default
     keys = case_keys(plan.cases)
     for index, (case, replicates) in enumerate(zip(plan.cases, measurement.by_case(), strict=True)):
         summary.cases.append(summarise_case(case, keys[index], replicates))
@@ -149,7 +148,8 @@ def summarise(measurement: Measurement) -> Summary:
             summary.notes += _notes(seen)
             for code, check in _checks(plan, index).items():
                 if message := check(seen):
-                    summary.findings.append(Finding(code=code, message=message, case=index))
+                    minor = code == "imprecise" and findings.is_precise_enough_to_read(seen)
+                    summary.findings.append(Finding(code=code, message=message, case=index, minor=minor))
     summary.notes += plan.study.notes
     if plan.study.cannot_repeat:
         summary.notes.append(plan.study.cannot_repeat)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
-from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD
 from ortperf.report.budgets import budget_sentences
 from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 _TAGS_LISTED_IN_FULL = ("note", "guessed-size", "degenerate-input", *FAILURE_TAGS)
 _REMARKS_LISTED = 8
 _LABELS_LISTED = 3
-_WIDEST_USEFUL_ERROR = 0.1
 
 
 class View(Protocol):
@@ -86,15 +84,6 @@ def appendix(measurement: Measurement) -> list[Table]:
     return [machines, input_table(measurement.plan.cases[0])] if _has_one_set_of_inputs(measurement) else [machines]
 
 
-def _is_precise_enough_to_read(finding: Finding, summary: Summary) -> bool:
-    """The report shows the interval anyway. Missing a precision that nobody asked for needs no warning too."""
-    if not summary.precision_is_default or finding.case is None:
-        return False
-    case = summary.cases[finding.case]
-    half_width = case.latency_s.median.half_width if case.latency_s.median else None
-    return half_width is not None and half_width <= _WIDEST_USEFUL_ERROR and case.rounds >= ROUNDS_FOR_OWN_SPREAD
-
-
 def _findings_to_show(summary: Summary) -> Iterator[Finding]:
     """The JSON has them all. A missing tail matters only to a budget, and drift adds nothing on a noisy machine."""
     lacks_a_tail = {budget.case for budget in summary.budgets if budget.figure is None}
@@ -102,7 +91,7 @@ def _findings_to_show(summary: Summary) -> Iterator[Finding]:
     for finding in summary.findings:
         if finding.code == "few-samples" and finding.case not in lacks_a_tail:
             continue
-        if finding.code == "imprecise" and _is_precise_enough_to_read(finding, summary):
+        if finding.minor:
             continue
         if finding.code == "drift" and finding.case in noisy_cases:
             continue

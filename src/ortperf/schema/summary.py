@@ -382,6 +382,7 @@ class Finding(Record, kw_only=True):
     code: FindingCode
     message: str
     case: int | None = None
+    minor: bool = False  # Reports leave it out.
 
 
 class SettingEffect(Record, kw_only=True):
@@ -406,7 +407,6 @@ class Summary(Record, kw_only=True):
     batching_gain: float | None = None  # In a sweep: items a second at the best batch, over those at the smallest.
     batching_gain_high: float | None = None  # The most that the intervals allow it to be.
     lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
-    precision_is_default: bool = False  # The user did not ask for a precision.
     findings: list[Finding] = []
     notes: list[str] = []
     date: str | None = None  # When the study began, in ISO 8601.
