@@ -113,11 +113,12 @@ def test_a_fast_model_gets_several_runs_even_if_preparation_used_up_the_limit():
     assert World(noisy(MS / 10)).measure(max_time=2, spent_s=3).summary.cases[0].runs > 100
 
 
-def test_more_busy_cores_than_the_machine_has_are_not_reported():
+def test_no_more_cores_are_busy_than_the_machine_has():
     result = World(noisy(MS / 100)).measure(runs=1)
-    assert result.summary.cases[0].busy_cores
-    result.replicates[0].blocks[0].cpu_ns = 1000 * MS
-    assert library.Result(plan=result.plan, replicates=result.replicates).summary.cases[0].busy_cores is None
+    (replicate,) = result.replicates
+    replicate.blocks[0].cpu_ns = 1000 * MS
+    (case,) = library.Result(plan=result.plan, replicates=[replicate]).summary.cases
+    assert case.busy_cores.value == pytest.approx(replicate.machine.logical_cpus)
 
 
 def test_checking_outputs_takes_a_stated_share_of_the_time():

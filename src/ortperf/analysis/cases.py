@@ -23,13 +23,20 @@ _LEAST_HISTOGRAM_SAMPLES = 10
 _MOST_BINS = 48  # One character each, on a narrow terminal.
 _LEAST_BINS = 8
 _SAMPLES_PER_BIN = 4
-_LEAST_WALL_NS = 100_000_000  # Over this much timing, a tick of the CPU clock no longer matters.
 _NEAR_HIGHEST_PEAK = 0.95  # A round whose peak is this near the highest has met the most demanding data set.
 
 
 def _scale_of(field: str) -> float:
     """The factor that turns a field of a Replicate or a Block into the unit of the summary."""
     return 1e-9 if field.endswith("_ns") else 1.0
+
+
+def _total_of(replicate: Replicate, field: str) -> float:
+    total: float = sum(getattr(block, field) for block in replicate.blocks)
+    if field != "cpu_ns":
+        return total
+    # The system adds up other threads' CPU time once a tick, which can be many times a very short timing.
+    return min(total, replicate.machine.logical_cpus * _total_of(replicate, "wall_ns"))
 
 
 class _Aggregator:
@@ -74,8 +81,7 @@ class _Aggregator:
         return [getattr(block, field) / 1e9 for block in all_blocks(self._rounds)]
 
     def _round_totals(self, field: str) -> list[float]:
-        totals = [sum(getattr(block, field) for block in replicate.blocks) for replicate in self._rounds]
-        return [total * _scale_of(field) for total in totals]
+        return [_total_of(replicate, field) * _scale_of(field) for replicate in self._rounds]
 
     def _quantile(self, level: float) -> Estimate | None:
         if len(self.samples.all.values) < samples_needed(level):
@@ -150,14 +156,6 @@ def _first_error(replicates: Sequence[Replicate]) -> str | None:
     return None if is_done else "Nothing was timed."
 
 
-def _is_cpu_time_known(rounds: Sequence[Replicate]) -> bool:
-    """The system adds up other threads' CPU time once a tick, which can be many times a very short timing."""
-    blocks = all_blocks(rounds)
-    most_cpus = max((replicate.machine.logical_cpus for replicate in rounds), default=0)
-    wall_ns = sum(block.wall_ns for block in blocks)
-    return wall_ns >= _LEAST_WALL_NS or sum(block.cpu_ns for block in blocks) <= most_cpus * wall_ns
-
-
 def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
     rounds = timed_rounds(replicates)
     error = _first_error(replicates)
@@ -183,9 +181,6 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
     for metric in METRICS.values():
         if record := metric.record_in(summary):
             setattr(record, metric.name, aggregators[metric.part].estimate_of(metric))
-    if not _is_cpu_time_known(rounds):
-        summary.busy_cores = None
-        summary.cpu_per_run_s = None
     if summary.device and summary.device.energy_j and summary.generation:
         tokens = summary.generation.batch * summary.generation.new_tokens
         summary.device.energy_per_token_j = summary.device.energy_j.value / tokens

@@ -54,11 +54,13 @@ def survey_providers(**keywords: object) -> Survey:
     devices = _devices(session, version, installed_plugins)
     with_devices = [short_name(device.name) for device in devices]
     present = {*probes.built_in_providers(session), *installed_plugins, *with_devices}
+    # A plugin may offer further names, such as OpenVINO's AUTO. Only a user who gives --plugin can choose those.
+    names = dict.fromkeys([*PROVIDERS, *with_devices] if session.plugins else PROVIDERS)
     states = []
     with scratch_folder() as scratch:
         model = scratch / "add.onnx"
         model.write_bytes(add_one_model([2, 2]))
-        for name in dict.fromkeys([*PROVIDERS, *with_devices]):
+        for name in names:
             if name in present:
                 states.append(_try_provider(name, str(model), session))
             else:
