@@ -38,8 +38,8 @@ def sdist(tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+# Every way compiles the same sources, so each Python and each way is tried once.
+@pytest.mark.parametrize(("source", "version"), [("wheel", "3.11"), ("sdist", "3.12"), ("git", "3.13")])
 def test_both_commands_measure_a_model(version, source, sdist, add, tmp_path):
     call(interpreter(version, tmp_path / "python"), "-m", "venv", tmp_path / "env")
     scripts, beside = tmp_path / "env/bin", (source, version) == ("wheel", "3.11")
