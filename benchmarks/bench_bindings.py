@@ -26,7 +26,8 @@ from benchmarks.harness import Figure, paired_ratio
 
 OURS = "ortperf.run_1_1", "ortperf.run", "ortperf.bind"
 TURN_S = 0.005
-PAIRS = 201
+TURN_PAIRS = 41
+SESSION_PAIRS = 5  # One pair of sessions now and then gives a ratio far from that of the others.
 REPEATS_OF_THE_COMMAND = 5  # Where the buffers lie differs by process, and moves a ratio by a few percent.
 TABULAR_MODEL = "sklearn_onehot_forest"
 
@@ -47,7 +48,7 @@ def _beside_extended() -> dict[tuple[str, int | None], float]:
     return _relative_times(subprocess.run(words, cwd=root / "src", check=True, capture_output=True, text=True).stdout)
 
 
-def _over_official(model: Path, feed: dict[str, object]) -> float:
+def _ratio_of_new_sessions(model: Path, feed: dict[str, object]) -> float:
     """Both are called as InferenceSession.run is, on one thread."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -57,7 +58,11 @@ def _over_official(model: Path, feed: dict[str, object]) -> float:
     our_timer = timeit.Timer(lambda: ours.run(None, feed))
     official_timer = timeit.Timer(lambda: official.run(None, feed))
     calls = max(1, round(TURN_S / min(official_timer.repeat(5, number=1))))
-    return paired_ratio(lambda: our_timer.timeit(calls), lambda: official_timer.timeit(calls), PAIRS)
+    return paired_ratio(lambda: our_timer.timeit(calls), lambda: official_timer.timeit(calls), TURN_PAIRS)
+
+
+def _over_official(model: Path, feed: dict[str, object]) -> float:
+    return median(_ratio_of_new_sessions(model, feed) for _ in range(SESSION_PAIRS))
 
 
 def _kinds_of_value(folder: Path) -> Iterator[Figure]:

@@ -14,6 +14,7 @@ from benchmarks.harness import Figure, paired_ratio, wall_s
 from ortperf import Result
 
 PROGRAM = "onnxruntime_perf_test"
+LATENCY_PAIRS = 101  # The machine can change speed between the two commands of a pair.
 
 
 def _whole_command(folder: Path) -> Figure:
@@ -59,7 +60,8 @@ def figures(folder: Path) -> Iterator[Figure]:
     def ours() -> float:
         return summary_of("run", chain, "--threads", 1, "--runs", 1000)["cases"][0]["latency_s"]["median"]["value"]
 
-    yield Figure("drop-in's P50 / ortperf run's median", paired_ratio(drop_in, ours, 15), least=0.95, most=1.05)
+    ratio = paired_ratio(drop_in, ours, LATENCY_PAIRS)
+    yield Figure("drop-in's P50 / ortperf run's median", ratio, least=0.95, most=1.05)
     yield _whole_command(folder)
     yield from _watched_by_psutil(folder)
     start_s = time.perf_counter()
