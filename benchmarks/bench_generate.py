@@ -18,6 +18,7 @@ import ortperf
 from benchmarks.harness import Figure
 
 PAIRS = 7
+TINY_PAIRS = 31  # Each side is timed so briefly that it meets only one of the machine's speeds.
 PEERS = Path(__file__).with_name("generate_peers.py")
 
 
@@ -33,10 +34,12 @@ def _peer(name: str, folder: str, prompt: int, tokens: int, generations: int) ->
     return tuple(json.loads(subprocess.check_output(list(map(str, command)))))
 
 
-def _beside_peers(name: str, folder: str, prompt: int, tokens: int, generations: int, most: float) -> Iterator[Figure]:
+def _beside_peers(
+    name: str, folder: str, prompt: int, tokens: int, generations: int, pairs: int, most: float
+) -> Iterator[Figure]:
     sides = {"ours": _ours, "genai": partial(_peer, "genai"), "python": partial(_peer, "python")}
     rounds = []
-    for turn in range(PAIRS):
+    for turn in range(pairs):
         order = list(sides)[:: 1 if turn % 2 else -1]
         rounds.append({side: sides[side](folder, prompt, tokens, generations) for side in order})
 
@@ -59,9 +62,10 @@ def _both_verdicts(float_folder: str, int4_folder: str) -> Iterator[Figure]:
 
 def figures(folder: Path) -> Iterator[Figure]:
     if corpus := os.environ.get("ORTPERF_CORPUS"):
-        yield from _beside_peers("qwen2-genai", f"{corpus}/generators/qwen2-genai", 128, 64, generations=50, most=1)
+        tiny = f"{corpus}/generators/qwen2-genai"
+        yield from _beside_peers("qwen2-genai", tiny, 128, 64, generations=50, pairs=TINY_PAIRS, most=1)
     if int4 := os.environ.get("INT4_MODEL"):
         for prompt in (128, 1024):
-            yield from _beside_peers("the int4 model", int4, prompt, 32, generations=1, most=1.03)
+            yield from _beside_peers("the int4 model", int4, prompt, 32, generations=1, pairs=PAIRS, most=1.03)
         if float32 := os.environ.get("FLOAT_MODEL"):
             yield from _both_verdicts(float32, int4)
