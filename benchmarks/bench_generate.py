@@ -18,7 +18,7 @@ import ortperf
 from benchmarks.harness import Figure
 
 PAIRS = 7
-TINY_PAIRS = 31  # Each side is timed so briefly that it meets only one of the machine's speeds.
+TINY_PAIRS = 31  # These timings are short, so a change in the machine's speed can double one side of a pair.
 PEERS = Path(__file__).with_name("generate_peers.py")
 
 
