@@ -1,102 +1,161 @@
-"""Takes a model from a git revision, with its external data and through Git LFS. The working tree is only read."""
+"""The files of a repository as they were at a revision: behind its links, in its submodules and through Git LFS."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from ortperf.errors import ModelError, UsageError
-from ortperf.model.load import external_names, is_ort_format
-from ortperf.model.proto import read_model_proto
+from ortperf.errors import OrtperfError, UsageError, writing_scratch
+from ortperf.model.checkout import SUBMODULE_MODE, Checkout, follow_links, link_on_disk
+from ortperf.model.git import Git
 
+_Kind = Literal["file", "folder", "link", "submodule"]
+_KINDS_BY_MODE: dict[str, _Kind] = {"040000": "folder", "120000": "link", SUBMODULE_MODE: "submodule"}
 _LFS_POINTER_START = b"version https://git-lfs"
-_MODEL_SUFFIXES = (".onnx", ".ort")
+# Git LFS would leave an excluded file as a pointer, and would install its hooks in the user's repository.
+_LFS_SETTINGS = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "-c", f"core.hooksPath={os.devnull}")
 
 
-def _git(folder: Path, *words: str) -> "subprocess.CompletedProcess[bytes]":
-    try:
-        return subprocess.run(["git", "-C", folder, *words], stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError as error:
-        raise UsageError(f"--against needs git, which cannot be run: {error.strerror}.") from None
+class NotInGit(Exception):
+    """Git works, but cannot tell what a model was. The text is a phrase that follows the benchmark's name."""
 
 
-class Revision:
-    """A commit of the repository that holds `folder`."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self.name = name
-        root = _git(folder, "rev-parse", "--show-toplevel")
-        if root.returncode:
-            raise UsageError(f"--against needs a git repository, and {folder.absolute()} is in none.")
-        self._root = Path(os.fsdecode(root.stdout.removesuffix(b"\n"))).resolve()
-        commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-        if commit.returncode:
-            raise UsageError(f"The repository has no revision '{name}'. In a shallow clone, fetch it first.")
-        self._commit = commit.stdout.decode().strip()
-
-    def holds_path(self, path: Path) -> bool:
-        """Whether the path lies in the repository's folder."""
-        return path.resolve().is_relative_to(self._root)
-
-    def _files_in(self, folder: Path) -> list[str]:
-        listed = _git(self._root, "ls-tree", "-z", "--name-only", f"{self._commit}:{'/'.join(folder.parts)}")
-        return [os.fsdecode(name) for name in listed.stdout.split(b"\0") if name]
-
-    def _write(self, words: list[str], source: Path | None, target: Path) -> str | None:
-        """Writes what git prints to a file. Returns git's complaint, if it has one."""
-        with open(source or os.devnull, "rb") as given, target.open("wb") as file:
-            git = subprocess.run(["git", "-C", self._root, *words], stdin=given, stdout=file, stderr=subprocess.PIPE)
-        return f"Git said: {' '.join(git.stderr.decode(errors='replace').split())}" if git.returncode else None
-
-    def _extract(self, name: Path, copy: Path) -> Path:
-        """`name` is relative to the repository, and `copy` is the folder that stands in for that."""
-        target = copy / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if self._write(["cat-file", "blob", f"{self._commit}:{name.as_posix()}"], None, target):
-            raise ModelError(f"The revision {self.name} has no file {name}, which its model needs.")
-        if _is_pointer(target):
-            pointer = target.replace(copy / "pointer")
-            complaint = self._write(["lfs", "smudge", "--", name.as_posix()], pointer, target)
-            if complaint or _is_pointer(target):
-                raise ModelError(f"Git LFS could not give {name} at {self.name}. Is it installed? {complaint or ''}")
-        return target
-
-    def _extract_model(self, name: Path, copy: Path) -> None:
-        model = self._extract(name, copy)
-        if not is_ort_format(model):
-            for external in external_names(read_model_proto(model), model):
-                self._extract(Path(os.path.normpath(name.parent / external)), copy)
-
-    def _extract_configuration(self, folder: Path, copy: Path) -> None:
-        """A file that the revision lacks, such as an ignored tokenizer, is the working tree's."""
-        (copy / folder).mkdir(parents=True, exist_ok=True)
-        for file in (self._root / folder).glob("*.json"):
-            if file.is_file():
-                shutil.copyfile(file, copy / folder / file.name)
-        for name in self._files_in(folder):
-            if name.endswith(".json"):
-                self._extract(folder / name, copy)
-
-    def copy_of(self, model: Path, copy: Path, with_partners: bool) -> Path | None:
-        """The model's file or folder under `copy`. None if the revision does not have it.
-
-        With partners, the other models beside it come too, as a decoder needs its encoder.
-        """
-        name = model.resolve().relative_to(self._root)
-        folder = name if model.is_dir() else name.parent
-        if model.is_dir() and (model / "onnx").is_dir():
-            folder /= "onnx"
-        stored = self._files_in(folder)
-        models = [file for file in stored if file.lower().endswith(_MODEL_SUFFIXES)]
-        if not models or not (model.is_dir() or name.name in stored):
-            return None
-        for file in models if with_partners or model.is_dir() else [name.name]:
-            self._extract_model(folder / file, copy)
-        for holder in dict.fromkeys([folder, folder.parent]):
-            self._extract_configuration(holder, copy)
-        return copy / name
+class _Entry(NamedTuple):
+    kind: _Kind
+    object_id: str
+    checkout: Checkout  # Its repository has the object. For a submodule, it is the one that holds the submodule.
 
 
 def _is_pointer(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(_LFS_POINTER_START)) == _LFS_POINTER_START
+
+
+class Revision:
+    """A commit of the repository that holds `folder`. A path is absolute, as if the commit were checked out."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self.checkout = Checkout.around(folder)
+        self.root = self.checkout.root
+        commit = self.checkout.git.commit(name)
+        if commit is None:
+            raise UsageError(f"The repository has no revision '{name}'. In a shallow clone, fetch it first.")
+        self._commit = commit
+        self._listings: dict[Path, dict[str, _Entry]] = {}
+
+    def _name_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def _submodule(self, path: Path, entry: _Entry) -> Checkout:
+        """The checkout that has the submodule's commit. It may have moved since the revision."""
+        nearest_first = sorted(entry.checkout.submodules, key=lambda submodule: submodule.root != path)
+        for submodule in nearest_first:
+            if submodule.git.commit(entry.object_id):
+                return submodule
+        place = f"lies in the submodule {self._name_of(path)}"
+        if any(submodule.root == path for submodule in nearest_first):
+            raise NotInGit(f"{place}, whose commit at {self.name} has not been fetched")
+        raise NotInGit(f"{place}, which is not checked out")
+
+    def _read_listing(self, folder: Path) -> dict[str, _Entry]:
+        entry = self._entry(folder)
+        if entry is None or entry.kind not in ("folder", "submodule"):
+            return {}
+        checkout = self._submodule(folder, entry) if entry.kind == "submodule" else entry.checkout
+        listing = {}
+        for line in checkout.git.fields("ls-tree", "-z", entry.object_id):
+            details, _, name = line.partition("\t")
+            mode, _, object_id = details.split()
+            listing[name] = _Entry(_KINDS_BY_MODE.get(mode, "file"), object_id, checkout)
+        return listing
+
+    def _listing(self, folder: Path) -> dict[str, _Entry]:
+        if folder not in self._listings:
+            self._listings[folder] = self._read_listing(folder)
+        return self._listings[folder]
+
+    def _entry(self, path: Path) -> _Entry | None:
+        """Links are not followed."""
+        if path == self.root:
+            return _Entry("folder", self._commit, self.checkout)
+        if not path.is_relative_to(self.root):
+            return None
+        return self._listing(path.parent).get(path.name)
+
+    def _read_link(self, path: Path) -> str | None:
+        if not path.is_relative_to(self.root):
+            return link_on_disk(path)
+        entry = self._entry(path)
+        if entry is None or entry.kind != "link":
+            return None
+        return entry.checkout.git.read("cat-file", "blob", entry.object_id)
+
+    def resolve(self, path: Path) -> Path:
+        """Where the path led, through the links as they were."""
+        return follow_links(path, self._read_link).end
+
+    def has_file(self, path: Path) -> bool:
+        entry = self._entry(self.resolve(path))
+        return entry is not None and entry.kind == "file"
+
+    def files_in(self, folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+        """Empty if there was no such folder."""
+        names = [name for name in self._listing(self.resolve(folder)) if name.lower().endswith(suffixes)]
+        return [folder / name for name in names if self.has_file(folder / name)]
+
+    def _replace_pointer(self, path: Path, git: Git, target: Path) -> None:
+        problem = f"Git LFS could not give {self._name_of(path)} at {self.name}"
+        if git.ask("lfs", "version") is None:
+            raise OrtperfError(f"{problem}, since it is not installed. Install git-lfs.")
+        pointer = target.replace(target.with_name(f"{target.name}.pointer"))
+        try:
+            git.save(*_LFS_SETTINGS, "lfs", "smudge", "--", self._name_of(path), target=target, given=pointer)
+        except OrtperfError as error:
+            raise OrtperfError(f"{problem}. {error}") from None
+        pointer.unlink()
+        if _is_pointer(target):
+            raise OrtperfError(f"{problem}: it gave the pointer back. See 'git lfs logs last'.")
+
+    def extract(self, path: Path, target: Path) -> None:
+        """Writes the content of a file that the revision has."""
+        real = self.resolve(path)
+        entry = self._listing(real.parent)[real.name]
+        git = entry.checkout.git
+        with writing_scratch(str(target)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            git.save("cat-file", "blob", entry.object_id, target=target)
+            if _is_pointer(target):
+                self._replace_pointer(real, git, target)
+
+    def ignored(self, path: Path, scratch: Path) -> bool:
+        """Whether the revision's rules ignored a path in the repository. They are extracted to the folder `scratch`."""
+        real = self.resolve(path)
+        name = real.relative_to(self.root)
+        for folder in name.parents:
+            rules = folder / ".gitignore"
+            if self.has_file(self.root / rules):
+                self.extract(self.root / rules, scratch / rules)
+        git_folder = self.checkout.git.read("rev-parse", "--absolute-git-dir").removesuffix("\n")
+        query = "check-ignore", "--quiet", "--no-index", "--", f"./{name.as_posix()}"
+        return Git(scratch).ask(f"--git-dir={git_folder}", "--work-tree=.", *query) is not None
+
+    def path_before_renames(self, path: Path) -> Path | None:
+        """Where a file or submodule of the working tree was, as far as git's records of renames tell."""
+        if self._entry(path):
+            return path
+        if not path.is_relative_to(self.root):
+            return None
+        holder = self.checkout.holder_of(path)
+        old_root = self.path_before_renames(holder.root)
+        if old_root is None or not self._listing(old_root):
+            return None
+        name = path.relative_to(holder.root)
+        names = [name]
+        old_holder = self._entry(old_root)
+        if old_holder and (holder is self.checkout or old_holder.kind == "submodule"):  # A plain folder has no commit.
+            names += holder.names_at(old_holder.object_id, name)
+        return next((old_root / name for name in names if self._entry(old_root / name)), None)
+
+    def deleted_files(self, suffixes: tuple[str, ...]) -> list[Path]:
+        """Its files that the working tree lacks, and that git does not see as renamed."""
+        return [path for path in self.checkout.deleted_since(self._commit) if path.name.lower().endswith(suffixes)]
