@@ -6,7 +6,9 @@ inputs:
     description: The suite. By default ortperf.toml, or pyproject.toml.
     default: ""
   against:
-    description: The revision to compare with. By default the base of the pull request, if there is one.
+    description: >-
+      The revision to compare with, such as main, origin/main or HEAD~1. It is fetched if need be. By default the
+      base of the pull request, if there is one: the first parent of its merge commit. If empty, nothing is compared.
     default: ${{ github.event.pull_request.base.sha }}
   extras:
     description: The extras of ortperf to install.
@@ -22,6 +24,9 @@ outputs:
   exit-code:
     description: What ortperf check exited with.
     value: ${{ steps.check.outputs.exit-code }}
+  outcome:
+    description: One of pass, fail, undecided, incomplete and error. Empty if the result has no outcome.
+    value: ${{ steps.check.outputs.outcome }}
 
 runs:
   using: composite
@@ -35,6 +40,8 @@ runs:
       env:
         SUITE: ${{ inputs.file }}
         AGAINST: ${{ inputs.against }}
+        PULL_REQUEST_BASE: ${{ github.event.pull_request.base.sha }}
+        PULL_REQUEST_HEAD: ${{ github.event.pull_request.head.sha }}
         FAIL_IF_UNDECIDED: ${{ inputs.fail-if-undecided }}
         REPORT: ${{ inputs.report }}
       run: bash "$GITHUB_ACTION_PATH/.github/check.sh"

@@ -15,6 +15,11 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install --quiet onnx && python examples/make_model.py build/demo.onnx
-      - uses: ./
+      - id: ortperf
+        uses: ./
         with:
           file: examples/ortperf.toml
+      # Git ignores the demo model, so there is no old version to hold it to.
+      - run: test "$OUTCOME" = undecided
+        env:
+          OUTCOME: ${{ steps.ortperf.outputs.outcome }}
