@@ -1,6 +1,8 @@
 """Finding a model and all its files: in folders, in the Hub's cache, and on a stand-in for the Hub."""
 
 import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -13,6 +15,7 @@ from driving import ortperf
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 import ortperf as library
+from ortperf.errors import ModelError
 from ortperf.model.hub import HubPath, parse_uri
 from ortperf.model.load import read_model
 
@@ -47,7 +50,50 @@ def test_a_link_that_leaves_the_cache_is_refused(snapshot, tmp_path):
     (tmp_path / "w.bin").write_bytes((snapshot / "w.bin").read_bytes())
     (snapshot / "w.bin").unlink()
     (snapshot / "w.bin").symlink_to(tmp_path / "w.bin")
-    assert "links outside" in ortperf("run", snapshot, code=1).stderr
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    assert "links outside" in ortperf("run", snapshot, code=1, env=environment).stderr
+
+
+def test_a_folder_that_is_only_named_like_the_cache_opens_nothing_around_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTPERF_CACHE", str(tmp_path / "ours"))
+    folder = tmp_path / "x--y" / "snapshots"
+    model = zoo.save(zoo.chain(1), folder / "m.onnx", save_as_external_data=True, location="w.bin")
+    assert read_model("m", folder / "m.onnx").file.external_files == ["w.bin"]
+    (folder / "w.bin").rename(tmp_path / "private.bin")
+    (folder / "w.bin").symlink_to("../../private.bin")
+    with pytest.raises(ModelError, match="links outside"):
+        library.run(model, runs=1)
+
+
+FIND_CACHE = """
+import sys
+from pathlib import Path
+from ortperf.model.hub import cache_around
+
+model = Path(sys.argv[1], "models--o--r/snapshots/c/m.onnx")
+found = cache_around(model)
+assert "huggingface_hub" not in sys.modules
+from huggingface_hub import constants
+assert found == cache_around(model) == Path(constants.HF_HUB_CACHE).resolve()
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "cache"),
+    [
+        ({}, ".cache/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x"}, "x/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "$HOME/h"}, "h/hub"),
+        ({"HF_HOME": "~/h", "HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
+        ({"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "~/link"}, "link"),
+    ],
+)
+def test_the_cache_is_where_the_hubs_library_has_it(settings, cache, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to("disk")
+    others = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING", "XDG_"))}
+    environment = others | {"HOME": str(tmp_path)} | settings
+    subprocess.run([sys.executable, "-c", FIND_CACHE, tmp_path / cache], env=environment, check=True)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import hashlib
 import os
 import posixpath
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -81,12 +82,26 @@ def parse_uri(uri: str) -> HubPath:
     return HubPath(parsed.type, parsed.id, parsed.revision, parsed.path_in_repo)
 
 
+def _configured_cache() -> Path:
+    """The folder that huggingface_hub downloads to. That package may be missing, and is slow to import."""
+    if constants := sys.modules.get("huggingface_hub.constants"):  # It keeps the settings that it was imported with.
+        return Path(constants.HF_HUB_CACHE).expanduser().resolve()
+    all_caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", os.path.join(all_caches, "huggingface"))
+    under_old_name = os.environ.get("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub"))
+    cache = os.environ.get("HF_HUB_CACHE", under_old_name)
+    return Path(os.path.expandvars(os.path.expanduser(cache))).resolve()
+
+
+def _apparent_caches(path: Path) -> list[Path]:
+    """Each CACHE for which the file lies in CACHE/models--OWNER--REPO/snapshots."""
+    folders = (path.parent.resolve() / path.name).parents
+    return [folder.parent.parent for folder in folders if folder.name == "snapshots" and "--" in folder.parent.name]
+
+
 def cache_around(path: Path) -> Path | None:
-    """The Hub cache that a file belongs to, if it lies in CACHE/models--OWNER--REPO/snapshots."""
-    for folder in path.parents:
-        if folder.name == "snapshots" and "--" in folder.parent.name:
-            return folder.parent.parent.resolve()
-    return None
+    """The Hub's cache, if the file belongs to it. Names alone prove nothing, since any archive can have them."""
+    return next((cache for cache in _apparent_caches(path) if cache == _configured_cache()), None)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
