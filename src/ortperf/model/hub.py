@@ -8,15 +8,24 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-from ortperf.errors import MissingExtra, ModelError, UsageError
+from ortperf.errors import MissingExtra, ModelError, OrtperfError, UsageError
 from ortperf.runtime.libraries import cache_folder
 
 SCHEME = "hf://"
 
 _DIGEST_CHARACTERS = 16
+
+
+class HubFailure(OrtperfError):
+    """The Hub did not say whether a file exists. It is no ModelError, which callers take for a fact about the model."""
+
+
+class _NoSuchFile(ModelError):
+    """The Hub says that the repository has no such file."""
 
 
 class HubPath(NamedTuple):
@@ -35,12 +44,33 @@ class HubPath(NamedTuple):
             return Path(hf_hub_download(self.repository, self.path, repo_type=self.kind, revision=self.revision))
 
     def find_beside(self, name: str) -> Path | None:
-        """Fetches a file from this file's folder or the one above. None if it is in neither, or cannot be had."""
+        """Fetches a file from this file's folder or the one above. None if it is in neither."""
         folder = posixpath.dirname(self.path)
         for parent in dict.fromkeys([folder, posixpath.dirname(folder)]):
-            with contextlib.suppress(ModelError):
-                return self._replace(path=posixpath.join(parent, name)).download()
+            if found := self._replace(path=posixpath.join(parent, name))._download_if_present():
+                return found
         return None
+
+    def _download_if_present(self) -> Path | None:
+        from huggingface_hub import constants
+
+        try:
+            return self.download()
+        except _NoSuchFile:
+            return None
+        except ModelError as error:
+            if constants.HF_HUB_OFFLINE or self._is_cached_as_absent():
+                return None
+            raise HubFailure(
+                f"Whether {self.path} exists is unknown. {error} "
+                "To go on with only the files that are cached, set HF_HUB_OFFLINE=1."
+            ) from None
+
+    def _is_cached_as_absent(self) -> bool:
+        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repository, self.path, repo_type=self.kind, revision=self.revision)
+        return cached is _CACHED_NO_EXIST
 
     def repository_files(self) -> list[str]:
         from huggingface_hub import list_repo_files
@@ -54,8 +84,6 @@ class HubPath(NamedTuple):
 
         try:
             yield
-        except errors.RemoteEntryNotFoundError:
-            raise ModelError(f"The repository {self.repository} has no file {self.path}. Check its name.") from None
         except errors.RevisionNotFoundError:
             raise ModelError(f"The repository {self.repository} has no revision '{self.revision}'.") from None
         except errors.RepositoryNotFoundError:
@@ -63,11 +91,29 @@ class HubPath(NamedTuple):
                 f"The Hub shows no repository {self.repository}. Check its name. A private or gated one needs HF_TOKEN."
             ) from None
         except Exception as error:  # The client's other errors have no common base.
-            wanted = self.path or "A list of files"
-            detail = " ".join(str(error).split())
-            raise ModelError(
-                f"{wanted} could not be fetched from {self.repository}. Check the network. ({detail})"
-            ) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: BaseException) -> ModelError:
+        from huggingface_hub import errors
+
+        if isinstance(error, errors.LocalEntryNotFoundError):  # It says only that the cache could not stand in.
+            error = error.__cause__ or error
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status == HTTPStatus.NOT_FOUND and self.path:  # A mirror may send this without the Hub's own error code.
+            return _NoSuchFile(f"The repository {self.repository} has no file {self.path}. Check its name.")
+        wanted = self.path or "A list of files"
+        return ModelError(f"{wanted} could not be fetched from {self.repository}. {_cause_and_cure(error, status)}")
+
+
+def _cause_and_cure(error: BaseException, status: int | None) -> str:
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return f"The Hub answered {status}. Check HF_TOKEN, and any proxy."
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return f"The Hub answered {status}, too many requests. Try again later, or set HF_TOKEN."
+    if status is not None and status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        return f"The Hub answered {status}. Try again later."
+    detail = " ".join(str(error).split()) or type(error).__name__
+    return f"Check the network. ({detail})"
 
 
 def parse_uri(uri: str) -> HubPath:
