@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 from ortperf.engine import cluster_node
-from ortperf.engine.cluster_node import Bundle
+from ortperf.engine.file_store import Bundle
 from ortperf.engine.jobs import Job, Round
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, UsageError, unknown_name
 from ortperf.files import sha256_of
@@ -238,7 +238,7 @@ class Cluster:
             runtime = member.case.session.runtime
             if runtime and os.path.exists(runtime):
                 bundles[runtime] = bundles[find_library(runtime)]
-        for digest in self._call(address, cluster_node.missing_digests, list(file_by_digest)):
+        for digest in self._call(address, cluster_node.reserve, self._id, list(file_by_digest)):
             self._send_file(file_by_digest[digest], digest, address)
         return bundles
 
@@ -246,8 +246,8 @@ class Cluster:
         transfer_id = secrets.token_hex(4)
         with open(path, "rb") as file:
             while piece := file.read(_PIECE_BYTES):
-                self._call(address, cluster_node.receive, digest, transfer_id, piece)
-        self._call(address, cluster_node.receive, digest, transfer_id, b"")
+                self._call(address, cluster_node.receive, self._id, digest, transfer_id, piece)
+        self._call(address, cluster_node.receive, self._id, digest, transfer_id, b"")
 
 
 def _travelling_files(case: Case) -> list[str]:

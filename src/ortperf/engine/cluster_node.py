@@ -1,41 +1,35 @@
 """What runs on a Dask worker: it keeps the files that it is sent, by hash, and runs one round at a time."""
 
-import hashlib
 import os
 import socket
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from ortperf import system
 from ortperf.engine import nvml
+from ortperf.engine.file_store import Bundle, FileStore, configured_limit
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.process import WorkerProcess
 from ortperf.engine.round import run_round
 from ortperf.engine.runner import WorkerRunner
-from ortperf.errors import RuntimeFailure
-from ortperf.files import sha256_of
 from ortperf.runtime.libraries import cache_folder
 from ortperf.runtime.options import with_installed_libraries
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Case
 
-# Files that belong in one folder: each one's relative name and its SHA-256. The first is the one that is opened.
-Bundle = dict[str, str]
-
-_FOLDER_NAME_LENGTH = 32  # Half of a SHA-256, so that a Bundle's folder never has the name of a stored file.
-
 _workers_by_client: dict[str, list[WorkerProcess]] = {}
 _stopped_clients: set[str] = set()
 
 
-def _store_folder() -> Path:
-    folder = cache_folder() / "cluster"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def _store() -> FileStore:
+    return FileStore(cache_folder() / "cluster", configured_limit())
+
+
+def _sender(client_id: str) -> str:
+    """A client has one round at a time on each host, but hosts may share their cache."""
+    return f"{client_id}-{socket.gethostname()}"
 
 
 def identify() -> tuple[str, Machine]:
@@ -44,43 +38,14 @@ def identify() -> tuple[str, Machine]:
     return socket.gethostname(), replace(describe_machine(), gpu=gpus[0].describe() if gpus else None)
 
 
-def missing_digests(digests: list[str]) -> list[str]:
-    """Those whose file is not stored here."""
-    return [digest for digest in digests if not (_store_folder() / digest).exists()]
+def reserve(client_id: str, digests: list[str]) -> list[str]:
+    """Keeps these files for the client's next round. Returns those that it must send."""
+    return _store().reserve(_sender(client_id), digests)
 
 
-def receive(digest: str, transfer_id: str, piece: bytes) -> None:
-    """Appends a piece to a file. An empty piece ends the file, which only then appears under its hash."""
-    draft = _store_folder() / f".{digest}-{transfer_id}"
-    with draft.open("ab") as file:
-        file.write(piece)
-    if piece:
-        return
-    if sha256_of(draft) != digest:
-        draft.unlink()
-        raise RuntimeFailure("A file changed while it was being sent to the cluster.")
-    draft.replace(_store_folder() / digest)
-
-
-def _fill_folder(folder: Path, bundle: Bundle) -> None:
-    """The links are hard ones, since the runtime refuses symbolic links as external data."""
-    for name, digest in bundle.items():
-        target = folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        os.link(_store_folder() / digest, target)
-
-
-def _unpack(bundle: Bundle) -> str:
-    """Puts the files in a folder under their own names, once, and returns the path of the first."""
-    bundle_digest = hashlib.sha256(repr(bundle).encode()).hexdigest()
-    folder = _store_folder() / bundle_digest[:_FOLDER_NAME_LENGTH]
-    if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=_store_folder(), prefix=".") as temporary:
-            draft = Path(temporary, "files")
-            _fill_folder(draft, bundle)
-            draft.rename(folder)
-    first_name = next(iter(bundle))
-    return str(folder / first_name)
+def receive(client_id: str, digest: str, transfer_id: str, piece: bytes) -> None:
+    """Appends a piece to a file. An empty piece ends the file."""
+    _store().receive(_sender(client_id), digest, transfer_id, piece)
 
 
 def _worker_environment() -> dict[str, str]:
@@ -110,8 +75,7 @@ def stop_rounds(client_id: str) -> None:
 
 def run_here(job: Job, bundles: dict[str, Bundle], client_id: str) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
-    with system.machine_lock("ortperf-round.lock"):
-        local_paths = {path: _unpack(bundle) for path, bundle in bundles.items()}
+    with _store().using(_sender(client_id), bundles) as local_paths, system.machine_lock("ortperf-round.lock"):
         for member in job.members:
             member.case = member.case.relocated(local_paths)
         _workers_by_client[client_id] = []
