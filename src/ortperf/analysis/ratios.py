@@ -24,8 +24,6 @@ from ortperf.stats.intervals import (
 from ortperf.stats.quantiles import samples_needed
 
 SAME_WITHIN = 0.01
-# From this many rounds on, the cycles are not looked at. Below it, Student's t can be wider than the allowance is.
-_ROUNDS_WITHOUT_CYCLES = 5
 # How much the ratio between one pair of fresh processes differs from that of another pair, as a standard deviation
 # of its logarithm. docs/method.md has the calibration.
 PROCESS_ALLOWANCE = 0.04
@@ -63,16 +61,23 @@ def _over_rounds(statistic: Statistic, rounds: list[Stretch], confidence: float)
     return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
 
 
+def _cycles_to_use(rounds: list[Stretch]) -> list[Stretch]:
+    """Empty once the rounds can show their own spread.
+
+    Only their count may decide that. The narrower of two intervals misses the truth more often than either should.
+    """
+    if len(rounds) >= ROUNDS_FOR_OWN_SPREAD:
+        return []
+    return [cycle for stretch in rounds if stretch.interleaved for cycle in stretch.cycles]
+
+
 def _interval(
     statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
 ) -> Interval:
-    """Over the cycles for one or two rounds, over the rounds for many, and the narrower of the two in between."""
+    """Over the cycles where they outnumber the rounds, and else over the rounds."""
     if len(cycles) <= len(rounds):
         return _over_rounds(statistic, rounds, confidence)
-    candidates = [_over_cycles(statistic, rounds, cycles, allowance, confidence)]
-    if len(rounds) >= ROUNDS_FOR_OWN_SPREAD:
-        candidates.append(_over_rounds(statistic, rounds, confidence))
-    return min(candidates, key=lambda interval: interval.high or math.inf)
+    return _over_cycles(statistic, rounds, cycles, allowance, confidence)
 
 
 class PairedRatios:
@@ -85,9 +90,7 @@ class PairedRatios:
         self._allowance = _BUSY_ALLOWANCE if base and other_processes(base) else PROCESS_ALLOWANCE
         self._has_several_sets = bool(naming_sets(base) or naming_sets(case))
         self._shares_sets = same_data and self._has_several_sets
-        self._cycles: list[Stretch] = []
-        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
-            self._cycles = [cycle for stretch in self._rounds if stretch.interleaved for cycle in stretch.cycles]
+        self._cycles = _cycles_to_use(self._rounds)
 
     def _estimate(self, statistic: Statistic) -> Estimate | None:
         if not self._rounds:
@@ -97,11 +100,11 @@ class PairedRatios:
     def latency(self) -> Estimate | None:
         """Of the medians or, with several data sets, of the time for one pass over them."""
         if self._shares_sets and (rounds := _sharing_a_set(self._rounds)):
-            cycles = _sharing_a_set(self._cycles)
+            cycles = _sharing_a_set(_cycles_to_use(rounds))
             return estimate(_interval(pairs.shared_pass_log_ratio, rounds, cycles, self._allowance, self._confidence))
         if self._has_several_sets:
             return self._estimate(pairs.own_pass_log_ratio)
-        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
+        if len(self._rounds) < ROUNDS_FOR_OWN_SPREAD:
             return self._estimate(pairs.one_set_log_ratio)
         return estimate(paired_ratio([stretch.median_log_ratio for stretch in self._rounds], self._confidence))
 
@@ -109,7 +112,7 @@ class PairedRatios:
         """The inverse of throughput, over all callers."""
         if self._has_several_sets:
             return self._estimate(pairs.mean_throughput_log_ratio)
-        if len(self._rounds) < _ROUNDS_WITHOUT_CYCLES:
+        if len(self._rounds) < ROUNDS_FOR_OWN_SPREAD:
             return self._estimate(pairs.one_set_throughput_log_ratio)
         return estimate(paired_ratio([stretch.throughput_log_ratio for stretch in self._rounds], self._confidence))
 
