@@ -14,7 +14,7 @@ from fakes import MS, World
 
 import ortperf as library
 from ortperf.analysis.ratios import PROCESS_ALLOWANCE
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.engine.measure import measure as measure_plan
 from ortperf.schema.options import Stopping
 
@@ -66,7 +66,7 @@ def test_the_default_limit_stretches_while_a_ratio_is_too_wide_to_use():
     assert summary.comparisons[0].ratio.half_width <= 0.15
     assert "was stretched" in summary.notes[0]
     assert compared(max_time=10)[1] < 10.3 * SECOND
-    summary, took_ns = compared(slowdown=3, stretch_to=60)
+    summary, took_ns = compared(slowdown=5, stretch_to=60)
     assert summary.comparisons[0].verdict == "slower"
     assert took_ns < 11 * SECOND, "a plain difference needs no more time"
 

@@ -65,6 +65,10 @@ def test_a_folder_that_is_only_named_like_the_cache_opens_nothing_around_it(tmp_
         library.run(model, runs=1)
 
 
+def test_a_download_to_another_cache_is_told_the_cure(snapshot, tmp_path):
+    assert f"cache_dir={tmp_path / 'hub'}, set HF_HUB_CACHE" in ortperf("run", snapshot, code=1).stderr
+
+
 FIND_CACHE = """
 import sys
 from pathlib import Path

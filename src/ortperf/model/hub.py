@@ -150,6 +150,14 @@ def cache_around(path: Path) -> Path | None:
     return next((cache for cache in _apparent_caches(path) if cache == _configured_cache()), None)
 
 
+def advice_on_cache(path: Path) -> str:
+    """A sentence to append, for a file that seems to lie in another cache than the configured one. Else empty."""
+    caches = _apparent_caches(path)
+    if not caches or cache_around(path):
+        return ""
+    return f" Or, if you downloaded it yourself with cache_dir={caches[0]}, set HF_HUB_CACHE to that folder."
+
+
 def _link_or_copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

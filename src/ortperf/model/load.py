@@ -100,7 +100,7 @@ def _check_external_files(path: Path, needed_sizes: dict[str, int]) -> None:
         if not _lies_in(file, allowed_folders):
             raise ModelError(
                 f"The external data file {file} links outside the model's folder, which ortperf never reads. "
-                f"Copy it beside {path.name}."
+                f"Copy it beside {path.name}.{hub.advice_on_cache(path)}"
             )
         size_bytes = file.stat().st_size
         if size_bytes < needed_bytes:
