@@ -11,10 +11,11 @@ import numpy as np
 import onnxruntime
 import zoo
 from driving import BIN, busy_worker, finish, start
+from msgspec.structs import replace
 
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
-from ortperf.engine.runner import WorkerRunner
+from ortperf.engine.driver import Driver
 from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.studies.catalog import RUN
@@ -54,12 +55,12 @@ def _start(folder: Path, model: Path) -> Iterator[Figure]:
 
     def ready() -> float:
         start_s = time.perf_counter()
-        worker = WorkerRunner(case, None)
+        worker = Driver.of_new_process(case.session)
         worker.wait_until_started()
-        worker.load(threads=1, record_placement=False)
-        worker.feed([0])
+        worker.load([case.model.path], replace(case.session, threads=1))
+        worker.feed(case, [0])
         took_s = time.perf_counter() - start_s
-        worker.close()
+        worker.runner.close()
         return took_s
 
     def importing() -> float:

@@ -30,6 +30,9 @@ def simulate(monkeypatch):
     machine = describe_machine()
     monkeypatch.setattr("ortperf.engine.round.describe_machine", lambda: machine)
 
+    monkeypatch.setattr("ortperf.engine.evaluate.describe_machine", lambda: machine)
+    monkeypatch.setattr("ortperf.engine.output_check.describe_machine", lambda: machine)
+
     def install(world):
         monkeypatch.setattr("ortperf.studies.context.Context.clock", staticmethod(lambda: world.now))
         monkeypatch.setattr("ortperf.studies.context.Context.start_runner", staticmethod(world.start_runner))

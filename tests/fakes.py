@@ -1,9 +1,13 @@
 """A stand-in for worker processes that runs on a clock of its own."""
 
+import re
+
 import numpy as np
 
+from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.measure import measure
-from ortperf.engine.runner import Profile, Timing
+from ortperf.engine.output_pass import OutputPass
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.arrays import write_arrays
 from ortperf.schema.measurement import Block, Queue
@@ -45,8 +49,9 @@ class World:
         self.workers = []
         self.worker_type = FakeWorker
         self.built_in_providers = ["cpu"]
+        self.output = lambda worker, data_set: np.float32([1 + data_set])
 
-    def start_runner(self, case, timeout_s):
+    def start_runner(self, case):
         self.workers.append(
             self.worker_type(self, case, round=sum(other.label == case.label for other in self.workers))
         )
@@ -68,8 +73,15 @@ class World:
             case.input_options.seed = seed
             if adapt:
                 adapt(case)
-        options = {"watcher": watcher, "spent_s": spent_s, "start_runner": self.start_runner, "clock": lambda: self.now}
-        return Result.of(measure(plan, **options))
+        machine = LocalMachine(self.start_runner, self.clock)
+        measurement = measure(plan, machine, watcher=watcher, spent_s=spent_s, clock=self.clock)
+        self.timed_until = self.now
+        OutputPass(machine, watcher or Watcher()).check(measurement)
+        machine.rest()
+        return Result.of(measurement)
+
+    def clock(self):
+        return self.now
 
     def compare(self, labels="ab", limit=None, **options):
         study = Study(kind="compare", pairs=[(0, index) for index in range(1, len(labels))], fail_above=limit)
@@ -100,17 +112,22 @@ class FakeWorker:
         self.world.events.append((name, self.label, self.round))
         self.world.now += took_ns
 
-    def wait_until_started(self):
+    def submit(self, request, limit_s):
+        """The request is served when its reply is awaited, by the method that is named after it."""
+        name = re.sub(r"(?<!^)(?=[A-Z])", "_", type(request).__name__).lower()
+        return lambda: getattr(self, name)(request)
+
+    def start(self, request):
         self._event("start", 30 * MS)
         return protocol.Started(runtime_version=self.runtime_version, rss_bytes=10**6)
 
-    def load(self, threads, record_placement):
+    def load(self, request):
         self._event("load", self.world.load_ns)
         return protocol.Loaded(load_ns=self.world.load_ns, rss_bytes=10**6)
 
-    def feed(self, rotation):
+    def feed(self, request):
         self._event("feed")
-        self.rotation = rotation
+        self.rotation = request.rotation
 
     def _run(self, data_set, callers=1):
         """Callers overlap perfectly, so each run takes its share of the clock."""
@@ -137,7 +154,11 @@ class FakeWorker:
         while self.world.now < settled:
             self._run(self.data_set, callers)
         block = self._open_loop(request) if request.rate else self._closed_loop(request, callers)
-        return Timing(block, self.runs, process_cpu_ns=10**18, peak_rss_bytes=10**6 * max(self.sizes_met))
+        state = {"session_runs": self.runs, "process_cpu_ns": 10**18, "peak_rss_bytes": 10**6 * max(self.sizes_met)}
+        return protocol.Timed(block=block, lead_in_ns=[], tokens=[], **state)
+
+    def stop_timing(self):
+        return None
 
     def _block(self, samples, start, **fields):
         totals = {"total_ns": sum(samples), "cpu_ns": sum(samples), "wall_ns": self.world.now - start}
@@ -174,19 +195,21 @@ class FakeWorker:
         )
         return self._block(latencies, start, queue=queue)
 
-    def end_profile(self, timed_runs):
-        return Profile("", [])
+    def end_profile(self, request):
+        return [""]
 
     def save_outputs(self, request):
-        self._assert_alone()
         self._event("save outputs")
-        if request.run_again or request.data_set != self.data_set:
-            self._run(request.data_set)
-        write_arrays(request.path, [{"y": np.float32([1 + request.data_set])}], [])
+        for data_set in request.data_sets:
+            if request.run_again or data_set != self.data_set or not self.runs:
+                self._run(data_set)
+        write_arrays(request.path, [{"y": self.world.output(self, index)} for index in request.data_sets], [])
+        return len(request.data_sets)
 
-    def placement(self):
+    def read_placement(self, request):
+        nodes = {self.case.session.provider: 1}
         return protocol.Placement(
-            nodes_by_provider={}, bound_memories=[], built_in_providers=self.world.built_in_providers
+            nodes_by_provider=nodes, bound_memories=[], built_in_providers=self.world.built_in_providers
         )
 
     def keep_on(self, cpu):

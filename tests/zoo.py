@@ -81,3 +81,22 @@ def save_set(folder, **files):
         name, value = entry if isinstance(entry, tuple) else (None, entry)
         message = (numpy_helper.from_list if isinstance(value, list) else numpy_helper.from_array)(value, name)
         Path(folder, f"{stem}.pb").write_bytes(message.SerializeToString())
+
+
+def scaled(factor, width=4):
+    return parse(f"(float[1, {width}] x) => (float[1, {width}] y) {{ y = Mul(x, factor) }}", factor=np.float32(factor))
+
+
+def wrong_above(threshold, wrong):
+    """Gives its input, or `wrong` for an element above the threshold."""
+    text = "(float[1, 4] x) => (float[1, 4] y) { is_high = Greater(x, threshold) y = Where(is_high, wrong, x) }"
+    return parse(text, threshold=np.float32(threshold), wrong=np.float32(wrong))
+
+
+def save_rows(path, count, high_row=None):
+    """A table of four numbers below 1. One row may hold a 9."""
+    rows = np.random.default_rng(0).random((count, 4)).round(3) * 0.9 + 0.05
+    if high_row is not None:
+        rows[high_row, 0] = 9
+    np.savetxt(path, rows, fmt="%.3f", delimiter=",")
+    return path

@@ -20,7 +20,7 @@ _NAMES_BY_MODULE = {
     "runtime.session": ["Session"],
     "runtime.ports": ["Port"],
     "runtime.port_specs": ["NodeArg"],
-    "engine.measure": ["Watcher"],
+    "engine.watcher": ["Watcher"],
     "errors": [
         "OrtperfError",
         "UsageError",
@@ -55,7 +55,7 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ortperf.engine.measure import Watcher as Watcher
+    from ortperf.engine.watcher import Watcher as Watcher
     from ortperf.errors import InputError as InputError
     from ortperf.errors import MissingExtra as MissingExtra
     from ortperf.errors import ModelError as ModelError

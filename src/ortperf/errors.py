@@ -41,6 +41,14 @@ class ResultFileError(OrtperfError):
     """A result cannot be written or read back."""
 
 
+class ScratchError(OrtperfError):
+    """The temporary folder cannot be written, most often because it is full."""
+
+    @classmethod
+    def at(cls, path: object, cause: object) -> ScratchError:
+        return cls(f"{path} cannot be written: {cause}. Free some space there, or set TMPDIR to another folder.")
+
+
 class MissingExtra(OrtperfError, ImportError):
     """An optional dependency is not installed."""
 
@@ -65,10 +73,15 @@ class writing_scratch:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, OSError):
-            raise OrtperfError(
-                f"{self._path} cannot be written: {error.strerror or error}. "
-                "Free some space there, or set TMPDIR to another folder."
-            ) from None
+            raise ScratchError.at(self._path, error.strerror or error) from None
+
+
+def cause_of(error: BaseException) -> str:
+    """The message of an error, and for one of the system's also the file."""
+    if not isinstance(error, OSError):
+        return str(error)
+    cause = error.strerror or str(error)
+    return f"{cause}: {error.filename}" if error.filename else cause
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -1,24 +1,23 @@
 """Safe writes, scratch folders and hashes."""
 
 import contextlib
+import errno
 import hashlib
 import io
 import os
 import shutil
 import tempfile
 import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from ortperf.errors import ResultFileError
+from ortperf import system
+from ortperf.errors import ResultFileError, ScratchError, writing_scratch
 
-_MODEL_SUFFIXES = (".onnx", ".ort")
 _SCRATCH_PREFIX = "ortperf-scratch-"  # The owner's process id follows it.
-# Containers may share the temporary folder but not their process ids, so an unknown id alone proves nothing.
-_ABANDONED_AFTER_S = 24 * 3600
+_FULL_BELOW_BYTES = 1_000_000
 
 
 def check_writable(path: Path) -> None:
@@ -37,24 +36,6 @@ def check_writable(path: Path) -> None:
         probe.unlink()
     except OSError as error:
         raise _write_error(path, error) from None
-
-
-def refuse_models(outputs: Iterable[Path]) -> None:
-    """Raises if an output is an existing model. That is a slip, such as a glob that matched two files."""
-    for path in outputs:
-        if path.suffix.lower() in _MODEL_SUFFIXES and os.path.isfile(path):
-            raise ResultFileError(f"Writing {path} would overwrite a model. Choose another path.")
-
-
-def refuse_overwriting(outputs: Iterable[Path], sources: Iterable[str]) -> None:
-    """Raises if an output is one of the files that are read, under any name."""
-    existing_outputs = [path for path in outputs if os.path.isfile(path)]
-    for source in sources:
-        for path in existing_outputs:
-            if os.path.exists(source) and os.path.samefile(path, source):
-                raise ResultFileError(
-                    f"Writing {path} would overwrite {source}, which is read here. Choose another path."
-                )
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -109,20 +90,41 @@ def _write_error(path: Path, error: OSError) -> ResultFileError:
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A new temporary folder, which is removed afterwards."""
-    _remove_abandoned_scratch_folders()
-    prefix = f"{_SCRATCH_PREFIX}{os.getpid()}-"
-    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
+    with contextlib.ExitStack() as cleanup:
+        with writing_scratch("The temporary folder"):
+            _remove_abandoned_scratch_folders()
+            prefix = f"{_SCRATCH_PREFIX}{os.getpid()}-"
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True))
+            if (lock := system.lock_folder(folder)) is not None:
+                cleanup.callback(os.close, lock)
         yield Path(folder)
 
 
+def full_scratch_error(folder: Path) -> ScratchError | None:
+    """Tools report a full disk in many ways, and some blame the model. So after a failure the disk is looked at."""
+    is_full = shutil.disk_usage(folder).free < _FULL_BELOW_BYTES
+    return ScratchError.at(folder.parent, os.strerror(errno.ENOSPC)) if is_full else None
+
+
 def _remove_abandoned_scratch_folders() -> None:
-    """A command that is killed leaves its folder behind."""
+    """A command that is killed leaves its folder behind.
+
+    Containers may share the temporary folder but not their process ids, so the owner's lock must be free too.
+    """
     for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, OverflowError):
             owner_pid, _, _ = folder.name.removeprefix(_SCRATCH_PREFIX).partition("-")
-            age_s = time.time() - folder.stat().st_mtime
-            if not psutil.pid_exists(int(owner_pid)) and age_s > _ABANDONED_AFTER_S:
+            if not _is_running(int(owner_pid)) and not system.is_folder_locked(str(folder)):
                 shutil.rmtree(folder)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
 
 
 def sha256_of(path: str | Path) -> str:

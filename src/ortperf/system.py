@@ -251,6 +251,30 @@ def machine_lock(name: str) -> BaseFileLock:
     return FileLock(os.path.join(folder, name), mode=_ANYONE_MAY_LOCK)
 
 
+def lock_folder(path: str) -> int | None:
+    """Marks a folder as in use until the descriptor is closed, or this process dies. None where nothing can."""
+    if sys.platform == "win32":
+        return None
+    else:
+        import fcntl
+
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+
+def is_folder_locked(path: str) -> bool:
+    """Where a file system has no locks, every folder counts as locked. Windows has no containers to tell of."""
+    descriptor = lock_folder(path)
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None and sys.platform != "win32"
+
+
 def allowed_cpus() -> list[int]:
     """The logical CPUs that this process may run on."""
     if sys.platform == "linux":

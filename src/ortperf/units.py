@@ -77,6 +77,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def some_of(count: int, total: int, noun: str) -> str:
+    """Such as '3 of 400 data sets', 'all 400 data sets' or 'the only data set'."""
+    if count < total:
+        return f"{count:,} of {plural(total, noun)}"
+    return f"the only {noun}" if total == 1 else f"all {plural(total, noun)}"
+
+
 def in_words(items: Sequence[str]) -> str:
     """Such as 'a, b and c'."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

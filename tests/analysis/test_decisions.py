@@ -25,18 +25,18 @@ def change_outputs(result, case):
 
 
 @pytest.mark.parametrize(
-    ("milliseconds", "outcome", "cause", "sentence", "exit_code"),
+    ("milliseconds", "outcome", "cause", "reason", "sentence", "exit_code"),
     [
-        (1, "pass", "ratio", "Gate: passed, shown to be within the limit of +10%.", 0),
-        (2, "fail", "ratio", "Gate: failed, shown to be beyond the limit of +10%.", 3),
-        (None, "fail", "failed-case", "Gate: failed, since a case did not run.", 1),
+        (1, "pass", "ratio", "shown to be within the limit of +10%", "Passed: all 2 limits are met.", 0),
+        (2, "fail", "ratio", "shown to be beyond the limit of +10%", "Failed: c misses the limit of +10% against a", 3),
+        (None, "fail", "failed-case", "a case did not run", "Error: c failed: it broke", 1),
     ],
 )
-def test_the_worst_comparison_decides_the_gate(milliseconds, outcome, cause, sentence, exit_code):
+def test_the_worst_comparison_decides_the_gate(milliseconds, outcome, cause, reason, sentence, exit_code):
     result = world(a=1, b=1, c=milliseconds).compare("abc", limit=0.1, runs=200)
     gate = json.loads(result.to_json())["summary"]["gate"]
     assert (gate["outcome"], gate["cause"], result.exit_code) == (outcome, cause, exit_code)
-    assert gate["reason"] in sentence
+    assert gate["reason"] == reason
     assert sentence in result.to_markdown()
 
 
@@ -57,7 +57,7 @@ def test_the_gate_gives_the_reason_of_its_comparison():
     result = world(a=1, b=1).compare(limit=0.1, runs=200)
     result.plan.cases[1].workload.data_id = "other"
     assert (result.summary.gate.outcome, result.summary.gate.cause) == ("undecided", "other-evidence")
-    assert "Gate: undecided on the limit of +10%, since the two sides did different work." in result.to_markdown()
+    assert "but the two sides did different work. Give both the same inputs" in result.to_markdown()
 
 
 def test_without_a_limit_there_is_no_gate():
@@ -86,7 +86,7 @@ def tuning(default_ms, challenger_ms, slo=None):
         ((2, 1), 0, "challenger-faster", "Use c: it is 2.00x faster"),
         ((1, 1), 1, "challenger-not-better", "The default is fine"),
         ((None, 1), 0, "default-unusable", "Use c: the default failed."),
-        ((3, 2, "p90<1ms"), None, None, "No setting tried meets"),
+        ((3, 2, "p90<1ms"), None, None, "Failed: nothing that was tried meets"),
     ],
 )
 def test_a_tuning_says_why_it_chose(arguments, best, reason, words):
@@ -98,8 +98,6 @@ def test_a_tuning_says_why_it_chose(arguments, best, reason, words):
 def test_a_faster_challenger_that_changes_the_outputs_loses():
     result = tuning(2, 1)
     result.plan.study.check_outputs = True
-    for challenger, default in zip(*result.by_case(), strict=True):
-        challenger.outputs, default.outputs = default.outputs, challenger.outputs
     change_outputs(result, 0)
     assert (result.summary.best, result.summary.best_reason) == (1, "challenger-differs")
 

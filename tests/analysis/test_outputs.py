@@ -7,7 +7,6 @@ import numpy as np
 import psutil
 import pytest
 import zoo
-from driving import codes
 from fakes import MS, FakeWorker, World
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,6 +39,7 @@ def test_each_extreme_is_over_all_sets_and_names_its_place(tmp_path):
     assert found.max_scaled_error == 1  # In the third set.
     places = {name: (place.output, place.data_set) for name, place in found.error_places.items()}
     assert places == {
+        "scale": ("y", "0002.npz"),
         "max_abs_error": ("y", "0001.npz"),
         "cosine": ("y", "0002.npz"),
         "max_rel_error": ("y", "0003.npz"),
@@ -115,18 +115,6 @@ def test_timings_survive_a_failed_check(monkeypatch, error, required, code):
     assert result.summary.comparisons[0].verdict == "slower"
     assert "could not all be checked" in result.summary.notes[0]
     assert result.exit_code == code
-
-
-def test_a_gate_with_a_tolerance_does_not_pass_on_some_of_the_sets():
-    def gated(**stopping):
-        study = Study(kind="compare", pairs=[(0, 1)], check_outputs=True, fail_above=0.1)
-        return World(lambda worker: 10 * MS, sizes=[1] * 200).measure("ab", study=study, **stopping)
-
-    hurried = gated(max_time=3)
-    assert hurried.exit_code == 5
-    assert "sets-not-covered" in codes(hurried.summary)
-    for thorough in (gated(runs=200, max_time=3), gated(stretch_to=60)):
-        assert (thorough.summary.comparisons[0].sets_checked, thorough.exit_code) == (200, 0)
 
 
 def test_top_1_agreement_counts_the_rows_of_all_sets(tmp_path):

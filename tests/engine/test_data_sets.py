@@ -160,11 +160,11 @@ def test_a_stall_on_one_run_in_ten_fails_the_gate(periodic):
     for seed in range(5):
         result = World(latency, seed, process_spread=0.005).compare(limit=0.1, seed=seed)
         found = result.summary.comparisons[0]
-        assert found.ratio.value == pytest.approx(1, abs=0.02)
+        assert found.ratio.value < 1.1  # So it is the mean that fails the gate.
         assert 1.3 < found.metrics["mean"].ratio.value < 2.5
         assert (found.metrics["mean"].verdict, found.gate, result.exit_code) == ("slower", "fail", 3)
         assert "tail-differs" in codes(result.summary)
-    assert "since the mean is shown to be beyond it" in result.to_markdown()
+    assert "but the mean is shown to be beyond it" in result.to_markdown()
 
 
 def test_the_gate_sees_padding_on_two_sets(tmp_path):

@@ -61,7 +61,7 @@ def test_a_model_that_takes_seconds_gets_an_answer_in_time():
     ids=["decay", "plateau", "slow first run"],
 )
 def test_warm_up_is_left_out(latency):
-    assert World(latency).measure(runs=500).summary.cases[0].latency_s.max.value < 1.05e-3
+    assert World(latency).measure(runs=500, timeout=None).summary.cases[0].latency_s.max.value < 1.05e-3
 
 
 def test_a_warm_model_is_not_warmed_for_long():

@@ -68,13 +68,13 @@ class GpuWorker(FakeWorker):
     parts = protocol.RunParts(copy_in_ns=100 * US, compute_ns=800 * US, copy_out_ns=100 * US, enqueue_ns=200 * US)
     resumed_at = 0
 
-    def device_identity(self):
+    def identify_device(self, request):
         return protocol.DeviceIdentity(name=None, pci_address="0000:1A:00.0", libraries={"CUDA": "13.1"})
 
-    def arena_statistics(self):
+    def read_arena(self, request):
         return {"MaxInUse": str(GB // 2), "TotalAllocated": str(GB)}
 
-    def split_run(self, data_set, repeats):
+    def split_run(self, request):
         return self.parts
 
     def set_suspended(self, suspended):
@@ -166,10 +166,10 @@ def test_cases_share_a_gpu_only_if_they_fit(library):
 
 
 def test_cases_that_crowd_each_other_out_take_turns_as_processes(library):
-    def load(worker, threads, record_placement):
+    def load(worker, request):
         if any(other.runs and not other.closed for other in worker.world.workers):
             raise RuntimeFailure("CUDA failure 2: out of memory")
-        return FakeWorker.load(worker, threads, record_placement)
+        return FakeWorker.load(worker, request)
 
     summary = gpu_world(load=load).compare(adapt=on_gpu, runs=10).summary
     assert [case.status for case in summary.cases] == ["ok", "ok"]

@@ -51,7 +51,7 @@ def outcome(folder):
     except OrtperfError as error:
         return f"refused: {error}"
     try:
-        data = gather(model, InputOptions())
+        data = next(gather(model, InputOptions()))
         for inputs, expected in zip(data.sets, data.expected, strict=True):
             outputs = session.run({name: to_raw(value) for name, value in inputs.items()}, list(expected))
             for raw, wanted in zip(outputs, expected.values(), strict=True):

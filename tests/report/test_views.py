@@ -9,18 +9,19 @@ from typing import get_args
 from xml.etree import ElementTree
 
 import pytest
+import zoo
 from fakes import MS, World
 
+import ortperf
 from ortperf import Result
-from ortperf.report.budgets import measured_text
+from ortperf.analysis.budgets import budget_check
 from ortperf.report.document import Document, Table
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
-from ortperf.report.views.compare import gate_sentence
 from ortperf.schema.budgets import read_budget
 from ortperf.schema.plan import Study, StudyKind
-from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, GateResult, Summary
+from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, Summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -154,10 +155,11 @@ def test_the_slowest_sets_are_listed_only_if_one_stands_out(slow_factor, is_list
     assert ("Slowest data sets" in result.to_markdown()) == is_listed
 
 
-def test_a_run_says_at_once_that_its_outputs_differ():
-    result = World(lambda worker: MS).measure(runs=20)
-    result.summary.cases[0].outputs = "differ"
-    assert "The outputs differ from the expected ones." in document_for(result, result.summary).conclusions
+def test_a_run_says_at_once_that_its_outputs_differ(add, tmp_path):
+    inputs = zoo.floats(10, 10)
+    zoo.save_set(tmp_path / "test_data_set_0", input_0=inputs, output_0=inputs - 1)
+    result = ortperf.run(add, inputs=tmp_path / "test_data_set_0", runs=3)
+    assert document_for(result, result.summary).conclusions[0].startswith(f"Failed: {add} misses the expected outputs")
 
 
 @pytest.mark.parametrize(("rows", "chart_leads"), [(3, False), (30, True)])
@@ -179,17 +181,18 @@ def test_drift_is_not_printed_beside_the_noise_that_explains_it():
     ("budget", "figure", "text"),
     [
         ("p75<1s", None, "too few runs"),
-        ("device_memory<1GB", None, "not measured"),
+        ("device_memory<1GB", None, "no figure"),
         ("peak_memory<1GB", Estimate(value=40.31e6, low=40.3e6, high=40.32e6), "40.3 MB"),
         ("throughput>1", Estimate(value=93358, low=89287, high=97614), "93,400/s (89,300/s to 97,600/s)"),
     ],
 )
 def test_what_a_budget_measured(budget, figure, text):
-    assert measured_text(BudgetResult(case=0, budget=budget, outcome="undecided", figure=figure)) == text
+    result = BudgetResult(case=0, budget=budget, outcome="undecided", figure=figure)
+    assert budget_check(result, Summary(cases=[CaseSummary(label="m", status="ok")])).measured == text
 
 
 def test_a_users_limit_is_not_rounded():
-    assert "12.5%" in gate_sentence(GateResult(outcome="pass", cause="other-evidence", reason=""), 0.125)
+    assert "+12.5% against a" in World(lambda worker: MS).compare(limit=0.125, runs=20).to_markdown()
 
 
 def test_a_long_word_is_broken_only_when_nothing_else_can_give_way(monkeypatch):

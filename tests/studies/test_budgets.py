@@ -104,7 +104,7 @@ def test_a_queue_that_has_not_settled_meets_no_limit_on_latency(rate, outcome):
 
 def test_check_raises_what_reads_well():
     assert measured("median<2ms").check() is None
-    with pytest.raises(AssertionError, match=r"^Budget median<0.5ms: MISSED, with [\d.]+ .s \("):
+    with pytest.raises(AssertionError, match=r"^Failed: a misses median<0.5ms, with [\d.]+ .s \("):
         measured("median<0.5ms").check()
 
 

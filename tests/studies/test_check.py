@@ -35,8 +35,8 @@ def test_a_suite_goes_on_past_a_failure_and_gives_one_table(tmp_path):
     ]
     (tmp_path / "pyproject.toml").write_text("[project]\n" + suite(*entries, table="tool.ortperf.benchmark"))
     done = ortperf("check", "--markdown", "-", "--json", "r.json", cwd=tmp_path, code=1)
-    assert "Failed: gone." in done.stdout
-    assert r"Over a limit: a\|b" in done.stdout
+    assert "Error: gone failed: gone.onnx does not exist." in done.stdout
+    assert r"Failed: a\|b misses file_size" in done.stdout
     assert "gone.onnx does not exist" in done.stderr
     summary = library.Result.load(tmp_path / "r.json").summary
     assert [(budget.case, budget.outcome) for budget in summary.budgets] == [(1, "pass"), (1, "fail")]
@@ -81,7 +81,7 @@ def test_a_search_is_judged_on_the_rate_that_it_found(check_load):
 
 
 def test_a_search_that_finds_no_rate_fails(check_load):
-    with pytest.raises(AssertionError, match=r"add needs median<5.00ms, and measured"):
+    with pytest.raises(AssertionError, match=r"add misses median<5.00ms, with"):
         check_load('slo = "p50<5ms"').check()
 
 
@@ -127,6 +127,7 @@ def repository(tmp_path):
         (folder / "models" / "weights.bin").unlink()
         zoo.save(zoo.chain(24), folder / "models" / "slowed.onnx", **EXTERNAL)
         zoo.save(zoo.add(), folder / "added.onnx")
+        git(folder, "add", "added.onnx")
         return folder
 
     return make
@@ -140,7 +141,7 @@ def test_models_are_compared_with_their_version_in_git(repository):
     assert [case.label for case in result.summary.cases] == ["slowed at main", "slowed", "kept", "added"]
     assert all(text in result.to_markdown() for text in ("is unchanged since main", "is new since main"))
     assert "at main" not in result.export("bencher")
-    with pytest.raises(AssertionError, match=r"Over a limit: slowed\."):
+    with pytest.raises(AssertionError, match=r"Failed: slowed misses the limit of \+5% against slowed at main"):
         result.check()
     with pytest.raises(library.UsageError, match="no revision '--output=x'"):
         library.check(folder / "ortperf.toml", against="--output=x")
@@ -187,8 +188,8 @@ def test_the_action_works_in_a_shallow_clone_of_pointers(ci_tools, repository, t
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
     }
     done = subprocess.run(["bash", ROOT / ".github/check.sh"], cwd=clone, env=os.environ | files | inputs)
-    assert (done.returncode, files["GITHUB_OUTPUT"].read_text()) == (3, "exit-code=3\n")
-    assert "Over a limit: slowed." in files["GITHUB_STEP_SUMMARY"].read_text()
+    assert (done.returncode, files["GITHUB_OUTPUT"].read_text()) == (3, "exit-code=3\noutcome=fail\n")
+    assert "Failed: slowed misses" in files["GITHUB_STEP_SUMMARY"].read_text()
 
 
 @pytest.mark.slow

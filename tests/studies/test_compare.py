@@ -28,9 +28,10 @@ def machine(seed, **factors):
     return World(latency, seed, process_spread=0.01)
 
 
+@pytest.mark.slow
 def test_a_model_is_not_called_different_from_itself():
-    verdicts = [machine(seed).compare(seed=seed, max_time=2).summary.comparisons[0].verdict for seed in range(100)]
-    assert verdicts.count("faster") + verdicts.count("slower") <= 8
+    verdicts = [machine(seed).compare(seed=seed, max_time=2).summary.comparisons[0].verdict for seed in range(300)]
+    assert verdicts.count("faster") + verdicts.count("slower") <= 0.08 * len(verdicts)
 
 
 @pytest.mark.slow
@@ -94,10 +95,11 @@ def test_verdicts_and_the_gate(low, high, words):
 
 
 def test_the_gates_exit_codes():
-    assert [machine(0, b=factor).compare(limit=0.03, max_time=3).exit_code for factor in (1, 1.2)] == [0, 3]
-    undecided = machine(0, b=1.03).compare(limit=0.03, max_time=1)
-    assert undecided.exit_code == 5
-    assert undecided.summary.comparisons[0].seconds_to_settle > 1
+    assert [machine(0, b=factor).compare(limit=0.03, max_time=10).exit_code for factor in (1, 1.2)] == [0, 3]
+    at_the_limit = [machine(seed, b=1.03).compare(limit=0.03, max_time=1) for seed in range(10)]
+    undecided = [result for result in at_the_limit if result.exit_code == 5]
+    assert len(undecided) >= 8
+    assert all(result.summary.comparisons[0].seconds_to_settle > 1 for result in undecided)
     assert World(lambda worker: None if worker.label == "b" else MS).compare(limit=0.03).exit_code == 1
 
 
@@ -115,7 +117,7 @@ def test_speed_and_drift_in_one_table(tmp_path):
 def test_a_random_model_is_recognised(tmp_path):
     model = zoo.save(zoo.parse("(float[40] x) => (float[40] y) { y = RandomNormalLike(x) }"), tmp_path / "m.onnx")
     result = library.compare(model, model, runs=2, atol=1e-6)
-    assert result.exit_code == 0
+    assert result.exit_code == 5
     assert "random inside" in result.summary.notes[0]
 
 

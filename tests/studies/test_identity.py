@@ -18,7 +18,7 @@ from fakes import MS, World
 import ortperf as library
 from ortperf.engine import probes
 from ortperf.engine.host import describe_machine
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.schema.options import SessionOptions
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -150,8 +150,8 @@ def test_a_model_that_is_replaced_during_a_run_is_not_pooled(tmp_path, replaced)
 
 def test_a_runtime_that_changes_between_rounds_is_not_pooled():
     class Upgrading(World):
-        def start_runner(self, case, timeout_s):
-            worker = super().start_runner(case, timeout_s)
+        def start_runner(self, case):
+            worker = super().start_runner(case)
             worker.runtime_version = "1.0.0" if worker.round < 2 else "2.0.0"
             return worker
 

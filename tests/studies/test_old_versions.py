@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import zoo
 
-from ortperf.errors import OrtperfError, UsageError
+from ortperf.errors import ModelError, OrtperfError, UsageError
 from ortperf.model.git import git_environment
 from ortperf.studies.old_versions import OldVersion, OldVersions
 from ortperf.studies.suite import read_suite
@@ -297,7 +297,7 @@ def test_a_partial_clone_without_its_remote_gives_the_reason(repository, tmp_pat
     repository.folder.rename(tmp_path / "away")
     with pytest.raises(OrtperfError, match="does not appear to be a git repository") as raised:
         clone.versions()
-    assert raised.type is OrtperfError
+    assert not issubclass(raised.type, ModelError)
     (tmp_path / "away").rename(repository.folder)
     assert clone.contents() == [OLD]
 
@@ -330,7 +330,7 @@ def test_a_checkout_of_another_user_gives_the_reason_of_git(repository, monkeypa
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     with pytest.raises(OrtperfError, match=r"safe\.directory") as raised:
         repository.versions()
-    assert raised.type is OrtperfError
+    assert not issubclass(raised.type, ModelError)
 
 
 def test_a_copy_that_does_not_fit_blames_the_temporary_folder(repository):
@@ -343,7 +343,7 @@ def test_a_copy_that_does_not_fit_blames_the_temporary_folder(repository):
             repository.versions()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert raised.type is OrtperfError
+    assert not issubclass(raised.type, ModelError)
 
 
 def test_a_pointer_without_git_lfs_says_to_install_it(repository, tmp_path, monkeypatch):
@@ -374,4 +374,4 @@ def test_git_lfs_gives_the_file_even_if_told_to_skip_it(ci_tools, repository, tm
         shutil.rmtree(holder.folder / ".git/lfs/objects")
     with pytest.raises(OrtperfError, match=r"Git LFS could not give a\.onnx at main.*missing") as raised:
         clone.versions()
-    assert raised.type is OrtperfError
+    assert not issubclass(raised.type, ModelError)

@@ -313,8 +313,11 @@ def test_nothing_is_concluded_if_no_candidate_could_be_made(monkeypatch):
         raise RuntimeFailure("It was not done in time.")
 
     monkeypatch.setattr(Workshop, "make", too_slow)
-    text = library.optimize(zoo.chain(4).SerializeToString(), max_time=3).to_markdown()
-    assert "No answer" in text
+    with pytest.raises(library.MeasurementError) as failure:
+        library.optimize(zoo.chain(4).SerializeToString(), max_time=3)
+    text = failure.value.result.to_markdown()
+    assert failure.value.result.exit_code == 1
+    assert "Error: no candidate could be made and measured. It was not done in time." in text
     assert "Keep the original" not in text
 
 

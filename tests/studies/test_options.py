@@ -156,7 +156,6 @@ def test_inputs_in_memory_have_no_command(add):
     [
         ("compare", {"compile_to": "x.onnx", "vary": "seed=1,2"}, "compile_to has no effect in 'compare'."),
         ("run", {"inter_threads": 2}, "--inter-threads has no effect without --parallel."),
-        ("run", {"atol": 0.1}, "--atol and --rtol have no effect here"),
         ("run", {"compile_embed": True}, "--compile-embed has no effect without --compile."),
         ("sweep", {"arrivals": "even"}, "--arrivals has no effect without --rate."),
     ],

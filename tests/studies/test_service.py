@@ -9,8 +9,8 @@ from driving import codes
 from fakes import MS, World
 
 import ortperf
-from ortperf.engine.fleet import merged_block
 from ortperf.engine.host import describe_machine
+from ortperf.engine.process_group import merged_block
 from ortperf.schema.measurement import Block
 from ortperf.schema.options import Objective
 from ortperf.schema.plan import Study
@@ -58,11 +58,11 @@ def test_models_in_turn_show_each_stage(tmp_path):
     assert not any("could not" in note for note in result.summary.notes)
 
 
-def test_a_sweep_marks_what_meets_the_objective_and_still_exits_0(tmp_path):
+def test_a_sweep_marks_what_meets_the_objective_and_fails_if_nothing_does(tmp_path):
     model = zoo.save(zoo.chain(4, rows="batch"), tmp_path / "m.onnx")
-    for slo, meets in (("p50<10s", True), ("p50<1ns", False)):
+    for slo, meets, code in (("p50<10s", True, 0), ("p50<1ns", False, 3)):
         result = ortperf.sweep(model, vary={"dim.batch": [1, 64]}, slo=slo, threads=1, runs=100)
-        assert ([case.meets_slo for case in result.summary.cases], result.exit_code) == ([meets] * 2, 0)
+        assert ([case.meets_slo for case in result.summary.cases], result.exit_code) == ([meets] * 2, code)
     assert result.summary.best is None
 
 

@@ -7,9 +7,10 @@ import zoo
 from driving import ortperf, summary_of
 
 import ortperf as library
-from ortperf.engine.runner import WorkerRunner
+from ortperf.engine.evaluate import Evaluator
+from ortperf.engine.process import start_process
 from ortperf.model.state import pairs_by_name
-from ortperf.runtime.arrays import read_arrays
+from ortperf.runtime.arrays import from_raw, read_arrays
 from ortperf.runtime.ports import Port
 
 
@@ -38,23 +39,18 @@ def test_names_that_show_state(output, target, is_pair):
 class KeepingOutputs(library.Watcher):
     """Plays 20 chunks of the Plan's own script in a worker, while its data is still there."""
 
-    def __init__(self, path):
-        self.path = str(path)
-
     def begin(self, measurement):
         (case,) = measurement.plan.cases
         self.chunk = read_arrays(case.workload.file)[0]
-        runner = WorkerRunner(case, 60)
-        runner.wait_until_started()
-        runner.load(1, record_placement=False)
-        runner.rehearse(20, self.path)
-        runner.close()
+        with Evaluator(case, start_process, 60) as evaluator:
+            evaluator.load()()
+            self.outputs = {name: from_raw(raw).copy() for name, raw in evaluator.steps(20)[-1].items()}
 
 
 def assert_matches_a_plain_loop(model, tmp_path, **options):
-    kept = KeepingOutputs(tmp_path / "outputs")
+    kept = KeepingOutputs()
     (case,) = library.stream(model, runs=5, watcher=kept, **options).summary.cases
-    outputs = read_arrays(kept.path)[-1]
+    outputs = kept.outputs
     for name, wanted in decoders.stream_outputs(model, kept.chunk, case.state, 20).items():
         np.testing.assert_allclose(outputs[name], wanted, rtol=1e-4, atol=1e-6)
     return case

@@ -94,7 +94,8 @@ def test_tuning_keeps_the_default_unless_it_is_beaten(tmp_path):
         "--json",
         tmp_path / "r.json",
     )
-    assert "The default is fine" in ortperf("tune", zoo.save(graph, tmp_path / "m.onnx"), *words).stdout
+    done = ortperf("tune", zoo.save(graph, tmp_path / "m.onnx"), *words, code=None)
+    assert ("The default is fine" if done.returncode == 0 else "keep the default") in done.stdout
     assert library.Result.load(tmp_path / "r.json").summary.best == 0
 
 

@@ -14,7 +14,7 @@ from driving import finish, ortperf, perf_test, start, summary_of, wait_for
 
 import ortperf as library
 from ortperf import system
-from ortperf.engine.process import WorkerProcess
+from ortperf.engine.driver import Driver
 from ortperf.errors import RuntimeFailure
 from ortperf.schema.options import SessionOptions
 from ortperf.worker import protocol
@@ -27,7 +27,7 @@ FEW_RUNS = ("--runs", 2)
 
 @pytest.fixture
 def worker():
-    with WorkerProcess(SessionOptions()) as process:
+    with Driver.of_new_process(SessionOptions()) as process:
         process.wait_until_started()
         yield process
 
@@ -106,39 +106,39 @@ def test_a_runtime_that_crashes_is_explained(tmp_path):
 
 
 def test_a_request_to_a_dead_worker_says_how_it_died(worker):
-    end_with_code(worker.process_id, ACCESS_VIOLATION)
-    wait_for(lambda: not worker.alive)
-    worker.set_suspended(True)
+    end_with_code(worker.runner.process_id, ACCESS_VIOLATION)
+    wait_for(lambda: not psutil.pid_exists(worker.runner.process_id))
+    worker.runner.set_suspended(True)
     with pytest.raises(RuntimeFailure, match=r"an access violation \(0xC0000005\).*another --runtime"):
         worker.ask(protocol.ListProviders())
 
 
 def test_suspending_reaches_the_process_that_serves(worker):
-    assert not psutil.Process(worker.process_id).children()
-    worker.set_suspended(True)
-    worker.set_suspended(True)  # Windows counts suspensions, and one continuation must still do.
-    worker.set_suspended(False)
-    assert "cpu" in worker.ask_within(protocol.ListProviders(), 30)
-    worker.set_suspended(True)
+    assert not psutil.Process(worker.runner.process_id).children()
+    worker.runner.set_suspended(True)
+    worker.runner.set_suspended(True)  # Windows counts suspensions, and one continuation must still do.
+    worker.runner.set_suspended(False)
+    assert "cpu" in worker.runner.submit(protocol.ListProviders(), 30)()
+    worker.runner.set_suspended(True)
     with pytest.raises(RuntimeFailure):
-        worker.ask_within(protocol.ListProviders(), 1)
+        worker.runner.submit(protocol.ListProviders(), 1)()
 
 
 def test_a_worker_is_kept_on_one_cpu(worker):
     cpu = system.allowed_cpus()[-1]
-    worker.keep_on(cpu)
-    assert psutil.Process(worker.process_id).cpu_affinity() == [cpu]
+    worker.runner.keep_on(cpu)
+    assert psutil.Process(worker.runner.process_id).cpu_affinity() == [cpu]
 
 
 def test_a_suspended_worker_ends_with_its_parent():
     script = """if True:
         import os
-        from ortperf.engine.process import WorkerProcess
+        from ortperf.engine.driver import Driver
         from ortperf.schema.options import SessionOptions
-        worker = WorkerProcess(SessionOptions())
+        worker = Driver.of_new_process(SessionOptions())
         worker.wait_until_started()
-        worker.set_suspended(True)
-        print(worker.process_id, flush=True)
+        worker.runner.set_suspended(True)
+        print(worker.runner.process_id, flush=True)
         os._exit(0)"""
     pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     try:

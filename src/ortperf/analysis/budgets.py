@@ -1,9 +1,12 @@
 """Judges budgets on intervals: one is met or missed only if the whole interval says so."""
 
-from ortperf.schema.budgets import Budget
+from ortperf.analysis.checks import VERBS
+from ortperf.schema import figures
+from ortperf.schema.budgets import QUANTITIES, Budget, read_budget
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Estimate, GateOutcome, Summary
+from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Check, Estimate, GateOutcome, Summary
+from ortperf.units import figure
 
 _UNSETTLED_QUEUE = ("overloaded", "near-capacity")  # The codes of findings.
 
@@ -33,26 +36,54 @@ def _outcome(budget: Budget, low: float | None, high: float | None) -> GateOutco
     return "undecided"
 
 
-def _judged_cases(plan: Plan, summary: Summary) -> list[int]:
-    """A study that searches is judged on what it recommends."""
-    if plan.study.kind in ("tune", "optimize") or (plan.study.objective and summary.best is not None):
-        return [summary.best or 0]
-    return [index for index, case in enumerate(plan.cases) if case.role == "measured"]
-
-
 def _may_be_far_higher(budget: Budget, summary: Summary, index: int) -> bool:
     """The latency behind a queue that is still growing is only a lower bound."""
     is_latency = budget.metric in METRICS and METRICS[budget.metric].is_latency
     return is_latency and any(found.case == index and found.code in _UNSETTLED_QUEUE for found in summary.findings)
 
 
-def judge_budgets(plan: Plan, summary: Summary) -> None:
-    for index in _judged_cases(plan, summary):
-        case = summary.cases[index]
-        for budget in plan.cases[index].budgets:
-            figure = None if case.error else _figure(budget, plan.cases[index], case)
-            low, high = (figure.low, figure.high) if figure else (_floor_of_percentile(budget, case), None)
-            if _may_be_far_higher(budget, summary, index):
-                high = None
-            outcome = "undecided" if case.error else _outcome(budget, low, high)
-            summary.budgets.append(BudgetResult(case=index, budget=budget.text, outcome=outcome, figure=figure))
+def judge_budget(budget: Budget, plan: Plan, summary: Summary, index: int) -> BudgetResult:
+    case = summary.cases[index]
+    if case.error:
+        return BudgetResult(case=index, budget=budget.text, outcome="undecided")
+    found = _figure(budget, plan.cases[index], case)
+    low, high = (found.low, found.high) if found else (_floor_of_percentile(budget, case), None)
+    if _may_be_far_higher(budget, summary, index):
+        high = None
+    return BudgetResult(case=index, budget=budget.text, outcome=_outcome(budget, low, high), figure=found)
+
+
+def _measured_text(budget: Budget, found: Estimate | None) -> str:
+    """Such as '21.2 ms (20.9 ms to 21.6 ms)'."""
+    if found is None:
+        return "too few runs" if budget.metric in PERCENTILES else "no figure"
+    quantity = QUANTITIES[budget.name]
+    formatter = figure if quantity == "factor" else figures.FORMATTERS[quantity]
+    value = formatter(found.value)
+    if found.low is None and found.high is None:
+        return f"{value} (one round gives no interval)"
+    ends = {formatter(end) for end in (found.low, found.high) if end is not None}
+    return value if ends <= {value} else f"{value} ({figures.interval(found, formatter)})"
+
+
+def _what_would_decide(budget: Budget, result: BudgetResult, summary: Summary) -> str:
+    if summary.cases[result.case].error:
+        return "It did not run."
+    if _may_be_far_higher(budget, summary, result.case):
+        return "Its queue may still be growing. Test a lower rate, or for longer."
+    if result.figure is None and budget.metric not in PERCENTILES:
+        advice = " Give --hop." if budget.name == "real_time_factor" else ""
+        return f"This model gives no {budget.name.replace('_', ' ')} here.{advice}"
+    return "More time may settle it: raise --max-time."
+
+
+def budget_check(result: BudgetResult, summary: Summary) -> Check:
+    budget = read_budget(result.budget)
+    label = summary.cases[result.case].label
+    measured = _measured_text(budget, result.figure)
+    message = f"{label} {VERBS[result.outcome]} {budget.text}, with {measured}."
+    if result.outcome == "undecided":
+        message += f" {_what_would_decide(budget, result, summary)}"
+    return Check(
+        kind="budget", outcome=result.outcome, case=result.case, asked=budget.text, measured=measured, message=message
+    )

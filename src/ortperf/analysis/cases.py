@@ -8,7 +8,15 @@ import numpy as np
 from ortperf.analysis.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.device import device_record
 from ortperf.analysis.outputs import describe
-from ortperf.analysis.rounds import all_blocks, inspected, rounds_of_part, run_count, timed_rounds
+from ortperf.analysis.rounds import (
+    all_blocks,
+    has_checked_all,
+    inspected,
+    rounds_of_part,
+    run_count,
+    set_name,
+    timed_rounds,
+)
 from ortperf.analysis.samples import estimate, pooled
 from ortperf.analysis.sequences import generation_record, items_in_part, stream_record
 from ortperf.schema.measurement import Replicate
@@ -135,17 +143,21 @@ def _histogram(samples: Weighted) -> Histogram | None:
 
 
 def _add_outputs(summary: CaseSummary, case: Case, replicate: Replicate) -> None:
-    """`replicate` is the round that looked at the outputs."""
+    """`replicate` is the round that holds what the output pass found."""
     summary.nodes_by_provider = replicate.nodes_by_provider
     summary.sets_checked = replicate.sets_checked
     differences = {check.name: check.from_expected for check in replicate.outputs if check.from_expected}
     summary.differences = [
-        describe(name, difference, "the expected one", case)
+        describe(name, difference, "the expected one", case, set_name(case.workload, replicate, difference.data_set))
         for name, difference in differences.items()
         if difference.exceeded
     ]
-    if differences:
-        summary.outputs = "differ" if summary.differences else "match"
+    if summary.differences:
+        summary.outputs = "differ"
+    elif differences and has_checked_all(case.workload, replicate):
+        summary.outputs = "match"
+    if replicate.checked_all:  # The pass has counted them, where the Workload could only estimate.
+        summary.all_sets = replicate.sets_checked or summary.all_sets
 
 
 def _first_error(replicates: Sequence[Replicate]) -> str | None:
@@ -187,8 +199,8 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
     summary.stream = stream_record(case.workload, summary.latency_s.median)
     if case.workload.script:
         summary.state = {pair.output: pair.input for pair in case.workload.state}
+    add_data_sets(summary, case.workload, rounds)
     if rounds:
         summary.histogram = _histogram(aggregators[None].samples.all)
         _add_outputs(summary, case, inspected(rounds))
-    add_data_sets(summary, case.workload, rounds)
     return summary

@@ -142,7 +142,7 @@ def _gate_parts(found: Comparison, limit: float) -> None:
             )
 
 
-def _decide_gate(found: Comparison, limit: float, unchecked_outputs: bool) -> None:
+def _decide_gate(found: Comparison, limit: float) -> None:
     """The main ratio can pass or fail the gate. Everything else can only keep it from passing."""
     found.gate = ratios.gate(found.ratio, limit)
     mean = METRICS["mean"].ratio_in(found)
@@ -157,9 +157,6 @@ def _decide_gate(found: Comparison, limit: float, unchecked_outputs: bool) -> No
     elif found.gate == "pass" and mean and mean.value > 1 + limit and ratios.verdict(mean) == "slower":
         found.gate = "undecided"
         found.gate_reason = "the mean is slower, and seems to be beyond it"
-    elif found.gate == "pass" and unchecked_outputs:
-        found.gate = "undecided"
-        found.gate_reason = "the outputs of some data sets were not checked"
 
 
 def _is_apart(tail: Estimate | None, main: Estimate) -> bool:
@@ -237,8 +234,10 @@ def _add_findings(
     is_ratio_the_answer = plan.cases[found.case].role == "measured" and plan.index_of("profiled") is None
     if imprecise and is_ratio_the_answer:
         summary.findings.append(Finding(code="imprecise", message=imprecise, case=found.case))
+    planned = plan.cases[found.case]
     if plan.study.goal == "latency" and (message := _tail_differs(found, found.ratio)):
-        summary.findings.append(Finding(code="tail-differs", message=message, case=found.case))
+        subject = found.case if planned.helps is None else planned.helps  # The Summary has no helpers.
+        summary.findings.append(Finding(code="tail-differs", message=message, case=subject))
 
 
 def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
@@ -252,9 +251,10 @@ def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replica
     summary.notes += _notes(found, base_case, other_case, case[0])
     if found.paired:
         add_output_errors(summary, found, plan, inspected(base), inspected(case))
+    else:
+        found.unchecked = "The two were not measured together."
     if limit := plan.limit_of(found.case):
-        is_partly_checked = found.sets_checked is not None and found.sets_checked < other_case.workload.sets
-        _decide_gate(found, limit, plan.is_held_to_base(found.case) and is_partly_checked)
+        _decide_gate(found, limit)
     _add_findings(summary, found, plan, base, case)
 
 

@@ -178,6 +178,7 @@ def add_data_sets(summary: CaseSummary, workload: Workload, rounds: Sequence[Rep
     """Fills in the figures by data set. `rounds` are those that timed something, and `summary` has their latency."""
     named_rounds = naming_sets(rounds)
     summary.data_sets = DataSets(count=workload.sets)
+    summary.all_sets = workload.all_sets
     if workload.sets == 1 or named_rounds or not rounds:
         summary.data_sets.timed = min(workload.sets, summary.runs)  # No set repeats before all have run.
     summary.shape_ranges = _shape_ranges(workload)

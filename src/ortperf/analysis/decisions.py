@@ -1,39 +1,12 @@
-"""What is decided about a study as a whole: its gate, its fastest and slowest Case, and the winner of a tuning."""
+"""What is decided about a study as a whole: its fastest and slowest Case, and the winner of a tuning."""
 
+from ortperf.analysis import searches
 from ortperf.analysis.load import meets_objective
 from ortperf.analysis.ratios import SAME_WITHIN, is_shown_below
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, GateOutcome, GateResult, Summary
-from ortperf.units import given_percent
-
-_RATIO_REASONS: dict[GateOutcome, str] = {
-    "pass": "shown to be within",
-    "fail": "shown to be beyond",
-    "undecided": "not shown to be within or beyond",
-}
-
-
-def _gate_by_ratio(outcome: GateOutcome, limit: float) -> GateResult:
-    reason = f"{_RATIO_REASONS[outcome]} the limit of +{given_percent(limit)}"
-    return GateResult(outcome=outcome, cause="ratio", reason=reason)
-
-
-def overall_gate(summary: Summary, limit: float) -> GateResult:
-    """A failed Case or differing outputs fail the gate. Otherwise the comparison with the worst outcome decides."""
-    if any(case.status == "failed" for case in summary.cases):
-        return GateResult(outcome="fail", cause="failed-case", reason="a case did not run")
-    if any(case.outputs == "differ" for case in summary.cases):
-        return GateResult(outcome="fail", cause="outputs-differ", reason="outputs differ")
-    worst_first: list[GateOutcome] = ["fail", "undecided"]
-    for outcome in worst_first:
-        deciding = next((comparison for comparison in summary.comparisons if comparison.gate == outcome), None)
-        if deciding and deciding.gate_reason:
-            return GateResult(outcome=outcome, cause="other-evidence", reason=deciding.gate_reason)
-        if deciding:
-            return _gate_by_ratio(outcome, limit)
-    return _gate_by_ratio("pass", limit)
+from ortperf.schema.summary import CaseSummary, Check, Summary
 
 
 def find_fastest_and_slowest(plan: Plan, summary: Summary) -> None:
@@ -72,7 +45,8 @@ def choose_tuned_setting(measurement: Measurement, summary: Summary) -> None:
     ratio = comparison.ratio if comparison else None
     changes_outputs = summary.cases[challenger].outputs == "differ"
     can_use_default = _is_usable(summary.cases[default])
-    can_use_challenger = _is_usable(summary.cases[challenger]) and not changes_outputs
+    is_checked = not inspected(measurement.by_case()[challenger]).check_error if ratio else True
+    can_use_challenger = _is_usable(summary.cases[challenger]) and is_checked and not changes_outputs
     if can_use_challenger and (is_shown_below(ratio, 1 - SAME_WITHIN) or not can_use_default):
         summary.best = challenger
         summary.best_reason = "challenger-faster" if is_shown_below(ratio, 1) else "default-unusable"
@@ -81,3 +55,20 @@ def choose_tuned_setting(measurement: Measurement, summary: Summary) -> None:
         summary.best_reason = "challenger-differs" if changes_outputs else "challenger-not-better"
     else:
         summary.best = None
+
+
+def tuning_check(measurement: Measurement, summary: Summary) -> Check:
+    plan = measurement.plan
+    challenger = plan.index_of("challenger")
+    if challenger is None:
+        return searches.search_check("undecided", None, "nothing was confirmed, since the search ended early.")
+    if summary.best == challenger:
+        return searches.search_check("pass", challenger, f"{summary.cases[challenger].label} is the best setting.")
+    comparison = summary.comparison_of(challenger)
+    case = summary.cases[challenger]
+    is_contender = _is_usable(case) and case.outputs != "differ" and case.label != summary.cases[0].label
+    if comparison and is_contender and searches.may_still_win(comparison.ratio):
+        return searches.unconfirmed(plan, case.label, comparison, timed_rounds(measurement.by_case()[challenger]))
+    if plan.study.untried:
+        return searches.untried(plan, "setting")
+    return searches.search_check("pass", summary.best, "no setting is clearly better than the default.")

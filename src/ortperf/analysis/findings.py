@@ -32,7 +32,7 @@ _INPUT_ADVICE = "See 'ortperf inputs', and give real data with --inputs or --val
 
 
 class Evidence:
-    """What the checks of one Case look at. `rounds` are those that timed something, and never none."""
+    """What the rules of one Case look at. `rounds` are those that timed something, and never none."""
 
     def __init__(self, plan: Plan, case: Case, rounds: list[Replicate], summary: CaseSummary) -> None:
         self.plan = plan
@@ -51,7 +51,7 @@ class Evidence:
         return [float(np.median(latencies)) for latencies in self.relative_latencies]
 
 
-Check = Callable[[Evidence], str | None]
+Rule = Callable[[Evidence], str | None]
 
 
 def few_samples(seen: Evidence) -> str | None:
@@ -159,11 +159,12 @@ def degenerate_input(seen: Evidence) -> str | None:
 
 def non_finite_output(seen: Evidence) -> str | None:
     for output in seen.inspected.outputs:
-        if output.non_finite:
-            return (
-                f"The output '{output.name}' has {output.non_finite:,} NaN or infinite values of {output.elements:,}, "
-                f"so the inputs may not be valid. {_INPUT_ADVICE}"
-            )
+        if not output.non_finite:
+            continue
+        count = f"The output '{output.name}' has {output.non_finite:,} NaN or infinite values of {output.elements:,}"
+        if output.from_base and output.from_base.sets_non_finite:
+            return f"{count}. The first case's are finite on the same inputs, so this model or setting is at fault."
+        return f"{count}, so the inputs may not be valid. {_INPUT_ADVICE}"
     return None
 
 
@@ -181,20 +182,13 @@ def cpu_fallback(seen: Evidence) -> str | None:
 
 def sets_not_covered(seen: Evidence) -> str | None:
     sets = seen.summary.data_sets
-    sentences = []
-    if sets.timed is not None and sets.timed < sets.count:
-        sentences.append(
-            f"{sets.timed:,} of {sets.count:,} data sets were timed, drawn evenly from all of them. "
-            f"A slow set among the rest would be missed: --runs {sets.count} times every one."
-        )
-    is_check_wanted = seen.plan.requires_check(seen.inspected.case)
-    checked = seen.summary.sets_checked
-    if is_check_wanted and checked is not None and checked < sets.count and not seen.inspected.check_error:
-        sentences.append(
-            f"The outputs of {checked:,} of {sets.count:,} data sets were checked in the time allowed. "
-            "With --runs or --duration, all are."
-        )
-    return " ".join(sentences) or None
+    if sets.timed is None or sets.timed >= sets.count:
+        return None
+    reach = "every one" if sets.count == seen.summary.all_sets else f"a sample of {sets.count:,}"
+    return (
+        f"{sets.timed:,} of {seen.summary.all_sets:,} data sets were timed, drawn evenly from all of them. "
+        f"A slow set among the rest would be missed: --runs {sets.count} times {reach}."
+    )
 
 
 def new_shape(seen: Evidence) -> str | None:
@@ -226,7 +220,7 @@ def gpu_unused(seen: Evidence) -> str | None:
     return device.gpu_unused(seen.rounds) if seen.plan.study.provider_is_default else None
 
 
-CHECKS: dict[FindingCode, Check] = {
+RULES: dict[FindingCode, Rule] = {
     "guessed-size": guessed_size,
     "degenerate-input": degenerate_input,
     "non-finite-output": non_finite_output,

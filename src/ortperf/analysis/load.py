@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from ortperf.analysis.budgets import judge_budget
 from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, timed_rounds
 from ortperf.analysis.samples import estimate, weighted
 from ortperf.analysis.sweep import work_rate
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective, Traffic
 from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import CaseSummary, Estimate, Finding, FindingCode, Queueing, Summary
+from ortperf.schema.summary import CaseSummary, Check, Estimate, Finding, FindingCode, GateOutcome, Queueing, Summary
 from ortperf.stats.intervals import critical_value, standard_error
 from ortperf.stats.quantiles import Pool, Weighted, pool, quantile_interval, samples_needed
 from ortperf.units import duration, figure, percent, plural
@@ -232,3 +233,29 @@ def add_load(measurement: Measurement, summary: Summary) -> None:
     meeting = [index for index, case in enumerate(summary.cases) if case.meets_slo]
     summary.best = max(meeting, key=lambda index: work_rate(summary.cases[index]), default=None)
     summary.lateness_p99_s = max(filter(None, (queue.lateness_p99_s for queue in queues.values())), default=None)
+
+
+def _is_shown_to_miss(objective: Objective, plan: Plan, summary: Summary, index: int) -> bool:
+    is_overloaded = any(finding.case == index and finding.code == "overloaded" for finding in summary.findings)
+    return is_overloaded or judge_budget(objective.as_budget(), plan, summary, index).outcome == "fail"
+
+
+def objective_check(objective: Objective, plan: Plan, summary: Summary, tried: Sequence[int]) -> Check:
+    """It passes if one of the Cases that were tried is shown to meet the objective, and fails if all miss it."""
+
+    def check(outcome: GateOutcome, message: str) -> Check:
+        return Check(kind="objective", outcome=outcome, case=summary.best, asked=str(objective), message=message)
+
+    if summary.best is not None and summary.cases[summary.best].meets_slo:
+        label = summary.cases[summary.best].label
+        among = ", and of those that are shown to, it gets the most done" if len(tried) > 1 else ""
+        return check("pass", f"{label} meets {objective}{among}.")
+    references = [index for index, case in enumerate(plan.cases) if case.role == "back-to-back"]
+    if references and all(_is_shown_to_miss(objective, plan, summary, index) for index in references):
+        advice = "Even with no queue a run is too slow: try 'ortperf optimize', or a looser objective."
+        return check("fail", f"no rate meets {objective}. {advice}")
+    ran = [index for index in tried if summary.cases[index].runs]
+    if ran and not plan.study.untried and all(_is_shown_to_miss(objective, plan, summary, index) for index in ran):
+        advice = "a lower --rate, more --processes or --callers" if references else "other settings"
+        return check("fail", f"nothing that was tried meets {objective}. Try {advice}, or a looser objective.")
+    return check("undecided", f"nothing that was tried is shown to meet {objective}. Raise --max-time.")

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortperf.runtime.arrays import Array, Value, dtype_name, map_arrays
+from ortperf.runtime.arrays import Array, Value, dtype_name
 from ortperf.runtime.ports import is_float, is_integer
-from ortperf.schema.measurement import Difference, OutputCheck
+from ortperf.schema.measurement import Difference
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case
 
-Outputs = dict[str, Value]
+ROUNDING = Tolerance(atol=1e-4, rtol=1e-2)  # What the order of a parallel sum can change.
 
-_ROUNDING = Tolerance(atol=1e-4, rtol=1e-2)  # What the order of a parallel sum can change.
+_NEGLIGIBLE = 1e-6  # Outputs that are this near to each other have the same scale, however near to 0 they are.
 _CHUNK_ELEMENTS = 1 << 16  # Small enough that the temporary arrays stay in the processor's cache.
 _MOST_SCORE_AXES = 3  # Batch, sequence and class. With more, it is not clear which axis holds the classes.
 
@@ -69,6 +69,11 @@ def _chunks(tensor: Array) -> Iterator[Array]:
     return (flat[start : start + _CHUNK_ELEMENTS] for start in range(0, flat.size, _CHUNK_ELEMENTS))
 
 
+def pieces_of(value: Value) -> Iterator[Array]:
+    """All the elements of an output, in flat pieces that are small enough to work on."""
+    return (chunk for part in _parts(value) for chunk in _chunks(part.tensor))
+
+
 def _integer_errors(ours: Array, theirs: Array) -> Array:
     """Subtracts before converting, since a float cannot tell 2**60 from 2**60 + 1."""
     ours, theirs = (side if side.dtype.kind in "iu" else side.astype(np.int64) for side in (ours, theirs))
@@ -104,6 +109,7 @@ class _ErrorSums:
         self.max_abs = 0.0
         self.max_rel = 0.0
         self.largest_value = 0.0
+        self.has_new_non_finite = False
         self._product = 0.0
         self._our_squares = 0.0
         self._their_squares = 0.0
@@ -121,7 +127,12 @@ class _ErrorSums:
         else:
             errors = _float_errors(wide_ours, wide_theirs)
         sizes = np.abs(wide_theirs)
-        sizes[~np.isfinite(sizes)] = 0
+        is_finite = np.isfinite(sizes)
+        if not (is_finite.all() and np.isfinite(errors).all()):
+            self.has_new_non_finite |= bool((is_finite & ~np.isfinite(wide_ours)).any())
+            sizes[~is_finite] = 0
+            are_alike = ~is_finite & (errors == 0)  # Such as a mask's -inf, which must not hide the other elements.
+            wide_ours[are_alike] = wide_theirs[are_alike] = 0
         self.has_numbers = True
         self._has_floats |= is_float(dtype_name(theirs))
         self.max_abs = max(self.max_abs, float(errors.max()))
@@ -141,7 +152,15 @@ class _ErrorSums:
         if norms:
             return _finite_or_none(self._product / norms)
         # One side is all zeros. For floats, that is as unlike as can be. For integers it may be just one other label.
-        return 0.0 if self._has_floats and self.max_abs > (_ROUNDING.atol or 0) else None
+        return 0.0 if self._has_floats and self.max_abs > (ROUNDING.atol or 0) else None
+
+    @property
+    def scale(self) -> float | None:
+        """Our length over theirs, which a cosine does not see. A length of 0 counts as a tiny one."""
+        if self.max_abs <= _NEGLIGIBLE:
+            return 1.0
+        ours, theirs = (max(math.sqrt(squares), _NEGLIGIBLE) for squares in (self._our_squares, self._their_squares))
+        return _finite_or_none(ours / theirs)
 
 
 def _mismatch(ours: list[Part], theirs: list[Part]) -> str | None:
@@ -201,102 +220,13 @@ def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bo
         found.max_rel = _finite_or_none(sums.max_rel)
         found.max_scaled = _finite_or_none(sums.max_abs / sums.largest_value) if sums.largest_value else None
         found.cosine = sums.cosine
+        found.scale = sums.scale
+        found.sets_non_finite = int(sums.has_new_non_finite)
     return found
 
 
-def _severity(found: Difference) -> tuple[bool, int, int]:
-    return bool(found.mismatch), found.differing, bool(found.elements)
-
-
-def _is_larger(error: float | None, largest: float | None, largest_set: int | None) -> bool:
-    """None is an infinite error."""
-    return largest_set is None or (largest is not None and (error is None or error > largest))
-
-
-def _accumulate(total: Difference | None, found: Difference, data_set: int) -> Difference:
-    """Adds one data set's Difference to that of the sets before it."""
-    if total is None or _severity(found) > _severity(total):
-        total = total or Difference()
-        total.data_set = data_set
-        total.mismatch = found.mismatch
-        total.elements = found.elements
-        total.differing = found.differing
-        total.worst = found.worst
-    if found.max_abs is not None or found.differing:
-        if _is_larger(found.max_abs, total.max_abs, total.max_abs_set):
-            total.max_abs = found.max_abs
-            total.max_abs_set = data_set
-        if _is_larger(found.max_rel, total.max_rel, total.max_rel_set):
-            total.max_rel = found.max_rel
-            total.max_rel_set = data_set
-    if found.max_scaled is not None:
-        total.max_scaled = max(total.max_scaled or 0, found.max_scaled)
-    if found.cosine is not None and (total.cosine is None or found.cosine < total.cosine):
-        total.cosine = found.cosine
-        total.cosine_set = data_set
-    total.sets_exceeded += found.exceeded
-    total.score_rows += found.score_rows
-    total.same_top_class += found.same_top_class
-    return total
-
-
-class OutputLog:
-    """What one Case's outputs held, and how they departed from their references, as data sets are added."""
-
-    def __init__(self, case: Case) -> None:
-        self.checks: list[OutputCheck] = []
-        self._case = case
-        self._by_name: dict[str, OutputCheck] = {}
-        self._expected: list[Outputs] | None = None
-
-    def _check_of(self, name: str) -> OutputCheck:
-        if name not in self._by_name:
-            self._by_name[name] = OutputCheck(name=name)
-            self.checks.append(self._by_name[name])
-        return self._by_name[name]
-
-    def _expected_in(self, data_set: int) -> Outputs:
-        if not self._case.workload.expected_file:
-            return {}
-        self._expected = self._expected or map_arrays(self._case.workload.expected_file)
-        return self._expected[data_set]
-
-    def add(self, data_set: int, outputs: Outputs) -> None:
-        """Counts what the outputs hold, and compares them with the expected ones."""
-        expected = self._expected_in(data_set)
-        for name, value in outputs.items():
-            check = self._check_of(name)
-            for chunk in (chunk for part in _parts(value) for chunk in _chunks(part.tensor)):
-                check.elements += chunk.size
-                check.non_zero += int(np.count_nonzero(chunk))
-                if is_float(dtype_name(chunk)):
-                    check.non_finite += int(np.count_nonzero(~np.isfinite(chunk)))
-            if name in expected:
-                found = difference(value, expected[name], self._case.tolerance)
-                check.from_expected = _accumulate(check.from_expected, found, data_set)
-
-    def add_repeat(self, outputs: Outputs, repeated: Outputs) -> None:
-        """Takes two runs on one data set, which show whether the model is random inside."""
-        for name, value in outputs.items():
-            self._check_of(name).random |= difference(value, repeated[name], _ROUNDING).exceeded
-
-    def add_base(self, data_set: int, outputs: Outputs, base_outputs: Outputs, base: Case) -> None:
-        """Outputs are matched by name, or by position if they were only renamed."""
-        were_renamed = len(outputs) == len(base_outputs) and not set(outputs) & set(base_outputs)
-        for name, base_name in zip(outputs if were_renamed else base_outputs, base_outputs, strict=True):
-            if name in outputs:
-                holds_scores = name in self._case.model.score_outputs or base_name in base.model.score_outputs
-                found = difference(outputs[name], base_outputs[base_name], self._case.tolerance, holds_scores)
-            else:
-                found = Difference(mismatch="is missing")
-            check = self._check_of(name)
-            check.from_base = _accumulate(check.from_base, found, data_set)
-            check.from_base.reference = base_name
-
-
-def describe(name: str, found: Difference, reference: str, case: Case) -> str:
+def describe(name: str, found: Difference, reference: str, case: Case, set_name: str) -> str:
     """A sentence on an output that is beyond its tolerance."""
-    set_name = case.workload.set_name(found.data_set)
     subject = f"Output '{name}' in {set_name}" if set_name else f"Output '{name}'"
     others = f" It differs in {found.sets_exceeded:,} data sets." if found.sets_exceeded > 1 else ""
     if found.mismatch:

@@ -13,7 +13,7 @@ from ortperf.units import margin
 
 _MEAN_TOLERANCE = 3  # A mean is noisier than a median, so its ratio may be this many times less precise.
 _PLAIN_REACHES = 2  # A plain ratio is this many times as far from 1 as its interval reaches. Chance seldom does that.
-_LONGEST_ADVICE_S = 600  # Nobody is told to wait for longer than ten minutes.
+LONGEST_ADVICE_S = 600  # Nobody is told to wait for longer than ten minutes.
 _FALLBACK_ADVICE_S = 60
 _ROUNDS_TO_ADVISE = 10  # Where so few rounds ran that their spread says nothing, the advice is for this many.
 _ROUNDS_TO_EXTRAPOLATE = 4
@@ -95,7 +95,7 @@ def time_advice(seconds: int, reached: float | None, rounds: Sequence[Replicate]
         in_place = " in place of --runs"
     elif stopping.duration:
         in_place = " in place of --duration"
-    if seconds <= _LONGEST_ADVICE_S or reached is None or len(rounds) < _ROUNDS_TO_EXTRAPOLATE:
+    if seconds <= LONGEST_ADVICE_S or reached is None or len(rounds) < _ROUNDS_TO_EXTRAPOLATE:
         return f"Try --max-time {seconds}{in_place}."
     refusal = "This machine cannot reach that precision in ten minutes"
     if _spent_s(rounds) > _FALLBACK_ADVICE_S / 2:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from ortperf.schema.measurement import Block, Replicate
+from ortperf.schema.plan import Workload
 
 PAIRED_TOLERANCE = 0.05  # How far a paired time may be from the same Case's time alone.
 LEAST_ROUNDS = 5  # An answer is never called precise on fewer.
@@ -22,8 +23,19 @@ def naming_sets(replicates: Iterable[Replicate]) -> list[Replicate]:
 
 
 def inspected(replicates: Sequence[Replicate]) -> Replicate:
-    """The round that looked at the outputs, or else the first."""
+    """The round that holds what the output pass found, or else the first."""
     return next((replicate for replicate in replicates if replicate.inspected), replicates[0])
+
+
+def set_name(workload: Workload, checked: Replicate, data_set: int) -> str:
+    """Of a data set that the output pass met."""
+    return checked.set_names.get(data_set) or workload.set_name(data_set)
+
+
+def has_checked_all(workload: Workload, checked: Replicate) -> bool:
+    if checked.checked_all is not None:
+        return checked.checked_all
+    return not checked.check_error and (checked.sets_checked or 0) >= workload.all_sets
 
 
 def all_blocks(replicates: Iterable[Replicate]) -> list[Block]:

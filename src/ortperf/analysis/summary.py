@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis import decisions, findings
-from ortperf.analysis.budgets import judge_budgets
+from ortperf.analysis import checks, decisions, findings
+from ortperf.analysis.budgets import budget_check, judge_budget
 from ortperf.analysis.cases import summarise_case
 from ortperf.analysis.chain import add_stages
 from ortperf.analysis.compare import add_comparisons
 from ortperf.analysis.diagnoses import RULES, ModelEvidence, different_fusions
-from ortperf.analysis.findings import Check, Evidence
+from ortperf.analysis.findings import Evidence, Rule
 from ortperf.analysis.identity import case_keys
-from ortperf.analysis.load import add_load
+from ortperf.analysis.load import add_load, objective_check
 from ortperf.analysis.optimisation import judge_candidates
+from ortperf.analysis.outcome import outcome_of, worst_first
 from ortperf.analysis.profile import add_profiles
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.sweep import add_sweep
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Finding, FindingCode, Summary
+from ortperf.schema.summary import Check, Finding, FindingCode, Summary
 from ortperf.units import plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
@@ -82,15 +83,15 @@ def _notes(seen: Evidence) -> Iterator[str]:
         yield "This result was saved before samples named their data set, so its sets may not have been timed evenly."
 
 
-def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
-    """The checks that suit a Case, by the code of their finding."""
+def _rules(plan: Plan, index: int) -> dict[FindingCode, Rule]:
+    """The rules that suit a Case, by the code of their finding."""
     case = plan.cases[index]
     if not case.is_main or case.treatment:
         return {}
-    checks = dict(findings.CHECKS)
+    rules = dict(findings.RULES)
     left_out: list[FindingCode] = []
     if case.traffic.rate:  # Queueing scatters an open loop's rounds, whatever the machine does.
-        checks["noisy-machine"] = findings.busy_machine
+        rules["noisy-machine"] = findings.busy_machine
         left_out += ["drift"]
     if case.workload.generation:  # Its tail is that of its tokens.
         left_out += ["few-samples"]
@@ -104,9 +105,9 @@ def _checks(plan: Plan, index: int) -> dict[FindingCode, Check]:
             left_out += ["noisy-machine"]
     # A profile's rounds are few and short on purpose. One that stopped early has no helpers, so no role shows it.
     if plan.study.kind == "profile":
-        checks["noisy-machine"] = findings.busy_machine
+        rules["noisy-machine"] = findings.busy_machine
         left_out += ["few-samples", "imprecise", "drift"]
-    return {code: check for code, check in checks.items() if code not in left_out}
+    return {code: rule for code, rule in rules.items() if code not in left_out}
 
 
 def _add_diagnoses(measurement: Measurement, summary: Summary) -> None:
@@ -134,6 +135,61 @@ def _common_commit(plan: Plan) -> str | None:
     return commits.pop() if len(commits) == 1 else None
 
 
+def _judged_cases(plan: Plan, summary: Summary) -> list[int]:
+    """A study that searches is judged on what it recommends."""
+    if plan.study.kind in ("tune", "optimize") or (plan.study.objective and summary.best is not None):
+        return [summary.best or 0]
+    return [index for index, case in enumerate(plan.cases) if case.role == "measured"]
+
+
+def _cases_that_must_run(plan: Plan, summary: Summary) -> list[int]:
+    """A sweep or a tuning expects some failures."""
+    if plan.study.kind == "optimize":
+        return [0]
+    indexes = [index for index, case in enumerate(plan.cases) if case.is_main] or list(range(len(summary.cases)))
+    has_some_result = any(summary.cases[index].status == "ok" for index in indexes)
+    return [] if plan.study.kind in ("sweep", "tune") and has_some_result else indexes
+
+
+def _version_checks(plan: Plan) -> Iterator[Check]:
+    for index, case in enumerate(plan.cases):
+        if case.old_version == "unknown":
+            advice = 'Name the file to compare with: baseline = "old.onnx".'
+            message = f"{case.label} cannot be compared, since its model {case.standing}. {advice}"
+            yield Check(
+                kind="speed",
+                outcome="undecided",
+                case=index,
+                asked="the model",
+                measured=case.standing,
+                message=message,
+            )
+    yield Check(kind="runs", outcome="pass", asked="every benchmark runs", message="every benchmark ran.")
+
+
+def _checks(measurement: Measurement, summary: Summary, judged: list[int]) -> Iterator[Check]:
+    plan = measurement.plan
+    kind = plan.study.kind
+    measured = [index for index, case in enumerate(plan.cases) if case.role == "measured"]
+    yield from checks.ending_checks(measurement)
+    yield from checks.failure_checks(measurement, summary, _cases_that_must_run(plan, summary))
+    if kind == "tune":
+        # Its default tolerance rules a setting out. Only one that the user gave must be shown to hold.
+        is_asked = plan.study.check_outputs or plan.cases[0].workload.expected_file
+        yield from checks.output_checks(measurement, summary, judged if is_asked and summary.best is not None else [])
+    elif kind != "optimize":
+        yield from checks.output_checks(measurement, summary, measured)
+    yield from checks.speed_checks(plan, summary, measured)
+    yield from (budget_check(result, summary) for result in summary.budgets)
+    if plan.study.objective:
+        tried = [index for index, case in enumerate(plan.cases) if case.is_main and case.role != "back-to-back"]
+        yield objective_check(plan.study.objective, plan, summary, tried)
+    if kind == "tune":
+        yield decisions.tuning_check(measurement, summary)
+    if kind == "check":
+        yield from _version_checks(plan)
+
+
 def summarise(measurement: Measurement) -> Summary:
     plan = measurement.plan
     summary = Summary(cases=[], date=plan.study.started_at or None, commit=_common_commit(plan))
@@ -146,8 +202,8 @@ def summarise(measurement: Measurement) -> Summary:
             if note := _single_step_note(seen):  # It changes what every figure means, so it comes first.
                 summary.notes.insert(0, note)
             summary.notes += _notes(seen)
-            for code, check in _checks(plan, index).items():
-                if message := check(seen):
+            for code, rule in _rules(plan, index).items():
+                if message := rule(seen):
                     minor = code == "imprecise" and findings.is_precise_enough_to_read(seen)
                     summary.findings.append(Finding(code=code, message=message, case=index, minor=minor))
     summary.notes += plan.study.notes
@@ -156,15 +212,20 @@ def summarise(measurement: Measurement) -> Summary:
     add_comparisons(measurement, summary)
     add_load(measurement, summary)
     add_stages(measurement, summary)
+    all_cases = summary.cases
     add_profiles(measurement, summary)
     _add_diagnoses(measurement, summary)
-    judge_candidates(measurement, summary)
+    search = [judge_candidates(measurement, summary, all_cases)] if plan.study.kind == "optimize" else []
     decisions.choose_tuned_setting(measurement, summary)
     decisions.find_fastest_and_slowest(plan, summary)
     add_sweep(plan, summary)
-    if limit := plan.study.fail_above or max((case.fail_above or 0 for case in plan.cases), default=0):
-        summary.gate = decisions.overall_gate(summary, limit)
-    judge_budgets(plan, summary)
+    judged = _judged_cases(plan, summary)
+    summary.budgets = [
+        judge_budget(budget, plan, summary, index) for index in judged for budget in plan.cases[index].budgets
+    ]
+    summary.checks = worst_first([*_checks(measurement, summary, judged), *search])
+    summary.outcome = outcome_of(summary.checks)
+    summary.gate = checks.overall_gate(plan, summary)
     while summary.cases and plan.cases[len(summary.cases) - 1].role in ("stage", "sleeping"):
         summary.cases.pop()
     if plan.study.interrupted:

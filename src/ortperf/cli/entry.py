@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from ortperf.errors import OrtperfError
+from ortperf.errors import OrtperfError, cause_of
 from ortperf.system import with_broken_pipe_errors
 
 STARTED_S = time.monotonic()  # The time limit counts from here.
@@ -101,8 +101,7 @@ def _exit_code_of(command: Callable[[], int], failure_code: int | None) -> int:
         _print_error("Out of memory. Try smaller inputs (--dim, --shape).")
         return failure_code or _FAILURE
     except OSError as error:
-        cause = error.strerror or str(error)
-        _print_error(f"{cause}: {error.filename}" if error.filename else cause)
+        _print_error(cause_of(error))
         silence_stdout()
         return failure_code or _FAILURE
     except Exception:

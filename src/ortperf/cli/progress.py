@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from ortperf.analysis.rounds import all_blocks
 from ortperf.cli.entry import STARTED_S
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.report.formats import terminal
 from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement
@@ -79,6 +79,11 @@ class ProgressDisplay(Bar, Watcher):
         self._precision = f" {margin(half_width)}" if half_width else ""
         if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
             self._redraw(at_once=True)
+
+    def checking_outputs(self, checked: int, wanted: int) -> None:
+        self.show(
+            checked / wanted, f"checking outputs, {checked:,} of {plural(wanted, 'data set')}", at_once=not checked
+        )
 
     def _spent_s(self) -> float:
         """A study with a limit of its own runs several Plans under it."""

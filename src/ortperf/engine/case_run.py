@@ -5,16 +5,21 @@ import random
 import zlib
 from collections.abc import Callable, Iterator
 
-from ortperf.engine import lengths, sample_cap
+from msgspec.structs import replace
+
+from ortperf.engine import lengths, node_reports, sample_cap
+from ortperf.engine.driver import Driver, Timing, TimingInterrupted
 from ortperf.engine.host import choose_threads
 from ortperf.engine.jobs import Job, Member
+from ortperf.engine.process_group import ProcessGroup
 from ortperf.engine.rotation import Rotation
-from ortperf.engine.runner import Runner, StartRunner, Timing, TimingInterrupted
+from ortperf.engine.runner import StartRunner
 from ortperf.engine.warmup import warm_up
 from ortperf.errors import InputError, OrtperfError
+from ortperf.runtime.native_session import RECORD_PLACEMENT
 from ortperf.runtime.providers import device_memory_name
 from ortperf.schema.measurement import Block, FirstRun, Machine, Replicate
-from ortperf.worker.protocol import SaveOutputs, Time
+from ortperf.worker.protocol import Time
 
 _FIRST_WARMUP_NS = 100_000_000  # The least in the first round, which cannot know how long a slow start lasts.
 _RUNS_TO_REACH_PEAK = 2  # The runtime plans a shape's memory in its first run, and allocates that in the second.
@@ -25,7 +30,7 @@ _LONG_BLOCK_SAMPLES = 1000  # A Block with more is thinned at once.
 
 
 class CaseRun:
-    """`runner` is None before the process starts, and once it has ended or failed."""
+    """`driver` is None before the process starts, and once it has ended or failed."""
 
     def __init__(
         self, job: Job, member: Member, machine: Machine, rotation: Rotation, elapsed_ns: Callable[[], int]
@@ -35,7 +40,7 @@ class CaseRun:
         self.replicate = Replicate(
             case=member.index, round=job.round, machine=machine, model_sha256=member.case.model.sha256
         )
-        self.runner: Runner | None = None
+        self.driver: Driver | None = None
         self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
         self.timed_runs = 0
         self.timed_ns = 0  # Wall-clock time.
@@ -48,7 +53,8 @@ class CaseRun:
         self._unmet_sizes = set() if job.stopping.in_order else set(self.case.workload.size_of_set)
         self._lead_in: list[int] = []
         self._profiled_runs: set[int] = set()
-        self._runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
+        runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
+        self._session = replace(self.case.session, threads=runtime_threads)
 
     @contextlib.contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -60,18 +66,18 @@ class CaseRun:
             self.close()
 
     @property
-    def live_runner(self) -> Runner:
-        assert self.runner
-        return self.runner
+    def live_driver(self) -> Driver:
+        assert self.driver
+        return self.driver
 
     def suspend(self) -> None:
         """Idle thread pools spin, so a process is stopped while another of its round runs."""
-        self.live_runner.set_suspended(True)
+        self.live_driver.runner.set_suspended(True)
         self._is_suspended = True
 
     def resume(self) -> None:
         if self._is_suspended:
-            self.live_runner.set_suspended(False)
+            self.live_driver.runner.set_suspended(False)
         self._is_suspended = False
 
     @contextlib.contextmanager
@@ -105,28 +111,25 @@ class CaseRun:
     def start(self, start_runner: StartRunner) -> None:
         if self.case.workload.error:
             raise InputError(self.case.workload.error)
-        timeout_s = self._job.stopping.timeout
-        if self.case.traffic.processes > 1:
-            from ortperf.engine.fleet import Fleet  # Its threads are slow to import, and the drop-in never needs them.
-
-            self.runner = Fleet(self.case, timeout_s, start_runner)
-        else:
-            self.runner = start_runner(self.case, timeout_s)
+        runner = ProcessGroup(self.case, start_runner) if self.case.traffic.processes > 1 else start_runner(self.case)
+        self.driver = Driver(runner, self._session, self._job.stopping.timeout)
 
     def wait_until_started(self) -> None:
-        started = self.live_runner.wait_until_started()
+        started = self.live_driver.wait_until_started()
         self.replicate.runtime_version = started.runtime_version
         self.replicate.start_rss_bytes = started.rss_bytes
 
     def load(self) -> None:
         self.replicate.threads = self.threads
-        loaded = self.live_runner.load(self._runtime_threads, record_placement=self._job.inspects)
+        config = {RECORD_PLACEMENT: "1"} if self._job.inspects else {}
+        session = replace(self._session, config=config | self._session.config)
+        loaded = self.live_driver.load([model.path for model in self.case.models], session)
         self.replicate.load_ns = loaded.load_ns
         self.replicate.load_cpu_ns = loaded.cpu_ns
         self.replicate.load_rss_bytes = loaded.rss_bytes
         if self._job.inspects:
             self.replicate.load_warnings = loaded.warnings or []
-        self.live_runner.feed(self.rotation.order)
+        self.live_driver.feed(self.case, self.rotation.order)
 
     def warm_up(self) -> None:
         """Makes the untimed runs that begin a process: its first, the largest data set, and then the warm-up."""
@@ -290,7 +293,7 @@ class CaseRun:
         )
 
     def _ask(self, request: Time) -> Timing:
-        return self._note(self.live_runner.time(request))
+        return self._note(self.live_driver.time(request))
 
     def _note(self, timing: Timing) -> Timing:
         self.process_cpu_ns = timing.process_cpu_ns
@@ -329,25 +332,18 @@ class CaseRun:
         """The runtime writes its profile now, if it makes one."""
         if self.case.session.profile_prefix:
             with self.awake():
-                self.replicate.profile_file, self.replicate.nodes = self.live_runner.end_profile(self._profiled_runs)
-
-    def save_outputs(self, data_set: int, path: str, run_again: bool) -> None:
-        with self.awake():
-            self.live_runner.save_outputs(SaveOutputs(data_set=data_set, path=path, run_again=run_again))
-
-    def rehearse(self, steps: int, path: str, tokens: list[list[int]] | None) -> None:
-        with self.awake():
-            self.live_runner.rehearse(steps, path, tokens)
+                profile = node_reports.end_profile(self.live_driver, self.case, self._profiled_runs)
+            self.replicate.profile_file, self.replicate.nodes = profile
 
     def read_placement(self) -> None:
         with self.awake():
-            placement = self.live_runner.placement()
+            placement = node_reports.read_placement(self.live_driver, self.case, self._session)
         self.replicate.nodes_by_provider = placement.nodes_by_provider
         self.replicate.bound_memories = placement.bound_memories
         # TensorRT is listed first, but needs more to be installed than CUDA does.
         self.replicate.gpu_providers = sorted(filter(device_memory_name, placement.built_in_providers))
 
     def close(self) -> None:
-        if self.runner:
-            self.runner.close()
-        self.runner = None
+        if self.driver:
+            self.driver.runner.close()
+        self.driver = None

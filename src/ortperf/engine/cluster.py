@@ -1,4 +1,4 @@
-"""A Dask cluster as the `map` of the engine. A machine gets one round at a time, and unlike machines are kept apart."""
+"""A Dask cluster as the Machines of a study. A machine gets one round at a time, and unlike machines are kept apart."""
 
 import contextlib
 import logging
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 from ortperf.engine import cluster_node
 from ortperf.engine.file_store import Bundle
-from ortperf.engine.jobs import Job, Round
+from ortperf.engine.jobs import AnyJob, Round
+from ortperf.engine.machines.interface import Progress
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, UsageError, unknown_name
 from ortperf.files import sha256_of
 from ortperf.runtime.libraries import find_library
@@ -102,8 +103,19 @@ class Cluster:
         with contextlib.suppress(Exception):
             self._client.close(timeout=_CLOSE_TIMEOUT_S)
 
-    def map(self, run: Callable[[Job], Round], jobs: Sequence[Job]) -> Iterator[Round]:
-        """Yields the rounds as they finish. `run` is bound to this process, so each machine uses its own."""
+    def run(self, jobs: Sequence[AnyJob], progress: Progress) -> Iterator[Round]:
+        for finished in self._dispatch(jobs):
+            for replicate in finished.replicates:
+                for block in replicate.blocks:
+                    progress.on_block(replicate.case, block)
+            for _ in range(finished.replicates[0].sets_checked or 0):
+                progress.on_set_checked()
+            yield finished
+
+    def rest(self) -> None:
+        """A node keeps no process between jobs."""
+
+    def _dispatch(self, jobs: Sequence[AnyJob]) -> Iterator[Round]:
         dispatcher = _Dispatcher(self, jobs)
         try:
             while dispatcher.unfinished_jobs:
@@ -117,8 +129,7 @@ class Cluster:
         finally:
             dispatcher.cancel_running_jobs()
 
-    def machines(self, wanted: Sequence[str]) -> list[str]:
-        """Checks the names that `--vary machine` gave, and expands 'all'."""
+    def names(self, wanted: Sequence[str]) -> list[str]:
         names = sorted({node.name for node in self._known_nodes})
         for name in wanted:
             if name != "all" and name not in names:
@@ -126,7 +137,11 @@ class Cluster:
         return names if "all" in wanted else list(wanted)
 
     @property
-    def usual(self) -> list[ClusterNode]:
+    def usual(self) -> list[Machine]:
+        return [node.machine for node in self._usual_nodes]
+
+    @property
+    def _usual_nodes(self) -> list[ClusterNode]:
         """One node of each machine of the commonest kind. These measure the Cases that name no machine."""
         node_by_name = {node.name: node for node in self._known_nodes if node.kind == self._usual_kind}
         return list(node_by_name.values())
@@ -150,7 +165,7 @@ class Cluster:
         kind = self._reference_node(case).kind
         return [node for node in live_nodes if node.kind == kind]
 
-    def submit(self, job: Job, node: ClusterNode) -> _Future:
+    def submit(self, job: AnyJob, node: ClusterNode) -> _Future:
         """Sends the files that the node lacks, and starts the round there."""
         bundles = self._send_files(job, node.address)
         arguments = (job, bundles, self._id)
@@ -162,7 +177,7 @@ class Cluster:
         with contextlib.suppress(Exception):  # The node may have gone.
             self._call(node.address, cluster_node.stop_rounds, self._id)
 
-    def failed_round(self, job: Job, message: str) -> Round:
+    def failed_round(self, job: AnyJob, message: str) -> Round:
         machine = self._reference_node(job.members[0].case).machine
         replicates = [
             Replicate(
@@ -185,7 +200,7 @@ class Cluster:
         for node in self._known_nodes:
             if node.name == case.machine:
                 return node
-        return self.usual[0]
+        return self._usual_nodes[0]
 
     def _call(self, address: str, function: Callable[..., T], *arguments: object) -> T:
         """Calls a function on one worker, and waits for what it returns."""
@@ -224,7 +239,7 @@ class Cluster:
             self._digest_by_path[path] = sha256_of(path)
         return self._digest_by_path[path]
 
-    def _send_files(self, job: Job, address: str) -> dict[str, Bundle]:
+    def _send_files(self, job: AnyJob, address: str) -> dict[str, Bundle]:
         """Sends the files that the worker lacks. Returns the Bundle behind each path that the Job's Cases hold."""
         bundles: dict[str, Bundle] = {}
         file_by_digest: dict[str, str] = {}
@@ -275,14 +290,14 @@ def _bundled_names(path: str, case: Case) -> list[str]:
 
 
 class _RunningJob(NamedTuple):
-    job: Job
+    job: AnyJob
     node: ClusterNode
 
 
 class _Dispatcher:
-    """The Jobs of one call of `Cluster.map`: it gives them to free nodes, and queues again those that are lost."""
+    """The Jobs of one call of `Cluster.run`: it gives them to free nodes, and queues again those that are lost."""
 
-    def __init__(self, cluster: Cluster, jobs: Sequence[Job]) -> None:
+    def __init__(self, cluster: Cluster, jobs: Sequence[AnyJob]) -> None:
         self._cluster = cluster
         self._waiting = list(jobs)
         self._running: dict[_Future, _RunningJob] = {}
@@ -291,7 +306,7 @@ class _Dispatcher:
         self._job_finished = threading.Event()
 
     @property
-    def unfinished_jobs(self) -> list[Job]:
+    def unfinished_jobs(self) -> list[AnyJob]:
         return self._waiting + [running.job for running in self._running.values()]
 
     def start_waiting_jobs(self, live_nodes: list[ClusterNode]) -> Iterator[Round]:
@@ -309,12 +324,12 @@ class _Dispatcher:
             elif len(busy_hosts) >= len(live_hosts):
                 return
 
-    def _choose_node(self, job: Job, free_nodes: list[ClusterNode]) -> ClusterNode:
+    def _choose_node(self, job: AnyJob, free_nodes: list[ClusterNode]) -> ClusterNode:
         """Each round, and each new try, moves on to the next node."""
         turn = job.round + self._tries_by_group[job.group]
         return free_nodes[turn % len(free_nodes)]
 
-    def _start(self, job: Job, node: ClusterNode) -> None:
+    def _start(self, job: AnyJob, node: ClusterNode) -> None:
         """The Job keeps waiting if the node is lost while its files are sent."""
         self._tries_by_group[job.group] += 1
         try:

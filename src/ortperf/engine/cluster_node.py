@@ -10,10 +10,10 @@ from ortperf import system
 from ortperf.engine import nvml
 from ortperf.engine.file_store import Bundle, FileStore, configured_limit
 from ortperf.engine.host import describe_machine
-from ortperf.engine.jobs import Job, Round
+from ortperf.engine.jobs import AnyJob, Round
+from ortperf.engine.machines.interface import Progress
+from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.process import WorkerProcess
-from ortperf.engine.round import run_round
-from ortperf.engine.runner import WorkerRunner
 from ortperf.runtime.libraries import cache_folder
 from ortperf.runtime.options import with_installed_libraries
 from ortperf.schema.measurement import Machine
@@ -57,13 +57,12 @@ def _worker_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in added}
 
 
-def _start_runner(client_id: str, case: Case, timeout_s: float | None) -> WorkerRunner:
-    session = with_installed_libraries(case.session)
-    worker = WorkerProcess(session, timeout_s, environment=_worker_environment())
+def _start_runner(client_id: str, case: Case) -> WorkerProcess:
+    worker = WorkerProcess(case.session, environment=_worker_environment())
     _workers_by_client[client_id].append(worker)
     if client_id in _stopped_clients:
         worker.abort()
-    return WorkerRunner(replace(case, session=session), timeout_s, worker)
+    return worker
 
 
 def stop_rounds(client_id: str) -> None:
@@ -73,13 +72,16 @@ def stop_rounds(client_id: str) -> None:
         worker.abort()
 
 
-def run_here(job: Job, bundles: dict[str, Bundle], client_id: str) -> Round:
+def run_here(job: AnyJob, bundles: dict[str, Bundle], client_id: str) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
     with _store().using(_sender(client_id), bundles) as local_paths, system.machine_lock("ortperf-round.lock"):
         for member in job.members:
             member.case = member.case.relocated(local_paths)
+            member.case.session = with_installed_libraries(member.case.session)
         _workers_by_client[client_id] = []
+        machine = LocalMachine(partial(_start_runner, client_id))
         try:
-            return run_round(job, partial(_start_runner, client_id))
+            return next(machine.run([job], Progress()))
         finally:
+            machine.rest()
             del _workers_by_client[client_id]

@@ -15,7 +15,7 @@ from ortperf.errors import RuntimeFailure
 from ortperf.runtime.providers import device_memory_name, is_cuda_based
 from ortperf.schema.measurement import Gpu
 from ortperf.schema.plan import Case
-from ortperf.worker.protocol import DeviceIdentity
+from ortperf.worker import protocol
 
 _WATCH_INTERVAL_S = 0.1
 _SPLIT_ROUNDS = 5  # Enough for an interval.
@@ -115,9 +115,9 @@ class DeviceRun:
     def identify(self) -> None:
         """Once the model is loaded, and before it has run."""
         try:
-            identity = self._run.live_runner.device_identity()
+            identity = self._run.live_driver.ask(protocol.IdentifyDevice())
         except RuntimeFailure:  # A device that cannot be named can still be timed.
-            identity = DeviceIdentity(name=None, pci_address=None, libraries={})
+            identity = protocol.DeviceIdentity(name=None, pci_address=None, libraries={})
         self._replicate.gpu_address = identity.pci_address
         self._gpu = nvml.gpu_at(identity.pci_address) if self._is_nvidia else None
         gpu = self._gpu.describe() if self._gpu else Gpu(name=identity.name or self._run.case.session.provider)
@@ -142,15 +142,15 @@ class DeviceRun:
         self._replicate.throttled_share = sum(map(bool, readings)) / len(readings) if readings else None
 
     def _read_memory(self) -> None:
-        runner = self._run.live_runner
-        statistics = runner.arena_statistics()
+        driver = self._run.live_driver
+        statistics = driver.ask(protocol.ReadArena())
         self._replicate.device_bytes = int(statistics.get("MaxInUse", 0)) or None
         self._replicate.arena_bytes = int(statistics.get("TotalAllocated", 0)) or None
-        self._replicate.process_device_bytes = self._gpu.process_bytes(runner.process_id) if self._gpu else None
+        self._replicate.process_device_bytes = self._gpu.process_bytes(driver.runner.process_id) if self._gpu else None
 
     def _split(self) -> None:
         repeats = max(1, min(_MOST_SPLIT_REPEATS, _SPLIT_NS // self._run.latency_ns))
-        parts = self._run.live_runner.split_run(self._run.rotation.typical_set, repeats)
+        parts = self._run.live_driver.ask(protocol.SplitRun(data_set=self._run.rotation.typical_set, repeats=repeats))
         self._replicate.copy_in_ns = parts.copy_in_ns
         self._replicate.compute_ns = parts.compute_ns
         self._replicate.copy_out_ns = parts.copy_out_ns

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from ortperf.engine.process import Hung, WorkerProcess
+from ortperf.engine.driver import Driver
+from ortperf.engine.runner import Hung, WorkerLost
 from ortperf.errors import RuntimeFailure
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, write_arrays
@@ -24,7 +25,7 @@ class InputTrials:
         )
         self._timeout_s = timeout_s
         self._data_file = str(data_file)
-        self._worker: WorkerProcess | None = None
+        self._worker: Driver | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -34,14 +35,14 @@ class InputTrials:
 
     def _close(self) -> None:
         if self._worker:
-            self._worker.kill()
+            self._worker.runner.close()
         self._worker = None
 
-    def _loaded_worker(self) -> WorkerProcess:
+    def _loaded_worker(self) -> Driver:
         if self._worker is None:
-            self._worker = WorkerProcess(self._session, self._timeout_s)
+            self._worker = Driver.of_new_process(self._session, self._timeout_s)
             self._worker.wait_until_started()
-            self._worker.load(self._model.file.path, self._session)
+            self._worker.load([self._model.file.path], self._session)
         return self._worker
 
     def __call__(self, values: dict[str, Value]) -> str | None:
@@ -54,11 +55,11 @@ class InputTrials:
         write_arrays(self._data_file, [values], self._model.inputs)
         try:
             # Any shorter wait would make the inputs depend on how busy the machine is.
-            worker.ask_within(protocol.RunOnce(data_file=self._data_file), self._timeout_s)
+            worker.begin_runs(protocol.RunOnce(data_file=self._data_file), planned_s=0, late_runs=1)()
         except Hung:  # That is left to the measurement to report.
             self._close()
         except RuntimeFailure as error:
-            if not worker.alive:
+            if isinstance(error, WorkerLost):
                 self._close()
                 if "SIGFPE" not in str(error):  # A division by zero is the inputs' fault; other crashes are not.
                     raise

@@ -1,4 +1,4 @@
-"""One round's work order, and what comes back. Both can be sent to another machine."""
+"""Work orders, and what comes back. Both can be sent to another machine."""
 
 from msgspec import Struct
 
@@ -33,10 +33,24 @@ class Job(Struct, kw_only=True):
     # Where one is set, each Case is timed for exactly this much. Otherwise the round chooses its own length.
     runs: int | None = None
     duration_ns: int | None = None
-    # One round of a group also checks the outputs and reads where the nodes run.
-    inspects: bool = False
-    check_limit_ns: int | None = None  # None checks every data set, however long that takes.
+    inspects: bool = False  # The first round of a group also reads where the nodes run.
     spool: str | None = None  # A file that gets a row for every timed run.
+
+
+class OutputJob(Struct, kw_only=True):
+    """A part of the output pass. All the members are fed the same data, and the others are compared with the first."""
+
+    group: int
+    members: list[Member]
+    data_sets: list[int]
+    timeout_s: float | None
+    first_number: int = 0  # That of the members' first data set, among all that the pass goes through.
+    steps: int = 0  # Of a script, which goes through its data sets by itself.
+    one_by_one: bool = False  # The members do not fit in memory together.
+    round: int = 0
+
+
+AnyJob = Job | OutputJob
 
 
 class Round(Struct, kw_only=True):

@@ -1,41 +1,18 @@
 """The one measuring path: a Plan in, a Measurement out."""
 
 import random
-import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from ortperf.analysis.identity import changed_conditions
+from ortperf.engine.clock import now_ns
 from ortperf.engine.jobs import Job, Round
-from ortperf.engine.round import run_round
-from ortperf.engine.runner import StartRunner, WorkerRunner
+from ortperf.engine.machines.interface import Machines, Progress
 from ortperf.engine.stopping import GroupProgress
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import OrtperfError, cause_of
 from ortperf.model.load import changed_file
-from ortperf.schema.measurement import Block, Measurement, Replicate
+from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Case, Plan
-
-# Runs each Job's round, and yields the Rounds as they finish. The built-in `map` does so on this machine.
-Map = Callable[[Callable[[Job], Round], Sequence[Job]], Iterable[Round]]
-
-
-class Watcher:
-    """Is told of progress between Blocks, when nothing is being timed."""
-
-    started_s: float | None = None  # On time.monotonic(), where the time limit began before the study did.
-
-    limit_s: float | None = None  # Set by a study that runs several Plans under one time limit.
-
-    def begin(self, measurement: Measurement) -> None:
-        """The Measurement grows in place from here on."""
-
-    def block(self, case: int, block: Block) -> None:
-        """A Block was timed."""
-
-    def round(self, half_width: float | None) -> None:
-        """A round has joined the Measurement."""
-
-    def stretch(self, limit_s: float) -> None:
-        """The default time limit is too short for a usable answer, and stretches to about this for each group."""
 
 
 def _why_unlike(case: Case, replicate: Replicate, first: Replicate | None) -> str | None:
@@ -96,61 +73,54 @@ class _Schedule:
 
     def add(self, finished: Round) -> None:
         group = self._groups[finished.group]
-        now_ns = self._clock()
+        end_ns = self._clock()
         replicates = [
             _refusing_unlike(self._plan.cases[replicate.case], replicate, group.first_replicate(replicate.case))
             for replicate in finished.replicates
         ]
         for replicate in replicates:
-            replicate.at_ns = max(0, now_ns - self._start_ns - replicate.round_ns)
+            replicate.at_ns = max(0, end_ns - self._start_ns - replicate.round_ns)
         self.measurement.replicates += replicates
         if finished.interrupted:
             raise KeyboardInterrupt
         # A lone group pays for everything between its rounds. Several may be running at once.
-        took_ns = now_ns - self._last_end_ns if len(self._groups) == 1 else replicates[0].round_ns
-        self._last_end_ns = now_ns
+        took_ns = end_ns - self._last_end_ns if len(self._groups) == 1 else replicates[0].round_ns
+        self._last_end_ns = end_ns
         group.add(replicates, took_ns)
         if group.stretched_limit_s:
             self._watcher.stretch(group.stretched_limit_s)
         self._watcher.round(group.precision.half_width)
 
 
-def _replay_blocks(finished: Round, watcher: Watcher) -> None:
-    for replicate in finished.replicates:
-        for block in replicate.blocks:
-            watcher.block(replicate.case, block)
-
-
 def measure(
     plan: Plan,
-    map_rounds: Map = map,
+    machines: Machines,
     *,
     watcher: Watcher | None = None,
     spent_s: float = 0.0,
     earlier: Sequence[Replicate] = (),
     spool: str | None = None,
-    start_runner: StartRunner = WorkerRunner,
-    clock: Callable[[], int] = time.monotonic_ns,
+    clock: Callable[[], int] = now_ns,
 ) -> Measurement:
     """Gives every unfinished group one round, in random order, until all have stopped.
 
     `spent_s` is the time that preparing the Plan took. `earlier` rounds are not run again.
-    After Ctrl-C the Measurement so far is returned, with `plan.study.interrupted` set.
+    After Ctrl-C or an error the Measurement so far is returned, and `plan.study` tells of that.
     """
     watcher = watcher or Watcher()
     schedule = _Schedule(plan, spent_s, watcher, clock)
     schedule.add_earlier(earlier)
-    run_here = partial(run_round, start_runner=start_runner, on_block=watcher.block, clock=clock)
-    runs_elsewhere = map_rounds is not map
     try:
         watcher.begin(schedule.measurement)
         while jobs := schedule.next_jobs():
             for job in jobs:
                 job.spool = spool
-            for finished in map_rounds(run_here, jobs):
-                if runs_elsewhere:
-                    _replay_blocks(finished, watcher)
+            for finished in machines.run(jobs, Progress(on_block=watcher.block)):
                 schedule.add(finished)
     except KeyboardInterrupt:
         plan.study.interrupted = True
+    except (OrtperfError, OSError) as error:
+        if not schedule.measurement.replicates:
+            raise
+        plan.study.errors.append(cause_of(error))
     return schedule.measurement

@@ -1,175 +1,90 @@
-"""Checks outputs after a round's timing, one data set at a time, so that memory does not grow with their number."""
+"""Compares each Case's outputs with the expected ones, and with the first Case's, one data set at a time."""
 
 import contextlib
-import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ortperf.analysis.output_screen import passes_screen
-from ortperf.engine.case_run import CaseRun
+from ortperf.engine.evaluate import Evaluator, RawOutputs
+from ortperf.engine.host import describe_machine
+from ortperf.engine.jobs import Member, OutputJob, Round
+from ortperf.engine.runner import StartRunner
 from ortperf.errors import OrtperfError
-from ortperf.runtime.values import map_sets
+from ortperf.runtime.values import RawTensor, map_sets
+from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
 
 if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
-    from ortperf.analysis.outputs import OutputLog, Outputs
+    from ortperf.analysis.output_log import OutputLog, Outputs
 
-# Where the Cases do not fit in memory together, the base's outputs wait on disk, up to this much.
+# Where the Cases do not fit in memory together, the first one's outputs wait on disk, up to either limit.
 _MOST_KEPT_BYTES = 2_000_000_000
-# How far a script is rehearsed. A lone generation is only searched for NaN and zeros.
-_MOST_TOKENS_COMPARED = 64
-_TOKENS_SCREENED = 4
-_LEAST_CHUNKS = 20
-_MOST_CHUNKS = 1000
+_MOST_KEPT_SETS = 256
 
 
-class OutputChecker:
-    """Compares each Case's outputs with the expected ones, and with the base's if both are fed the same data.
+class _Side:
+    """One Case's part in the check. A failure ends its part, and leaves what was found until then."""
 
-    The first of `runs` is the base. At least one data set is checked, and more until `limit_ns` is spent.
-    """
-
-    def __init__(self, runs: list[CaseRun], limit_ns: int | None, elapsed_ns: Callable[[], int]) -> None:
-        self.spent_ns = 0
-        self._runs = runs
-        self._base = runs[0]
-        self._limit_ns = limit_ns
-        self._elapsed_ns = elapsed_ns
-        self._base_files: dict[int, str] = {}  # By data set.
-        self._cleanup = contextlib.ExitStack()
-
-    def close(self) -> None:
-        self._cleanup.close()
+    def __init__(self, job: OutputJob, member: Member, start_runner: StartRunner) -> None:
+        self.case = member.case
+        self.found = Replicate(
+            case=member.index, round=0, machine=describe_machine(), model_sha256=self.case.model.sha256, sets_checked=0
+        )
+        self.is_compared = len(job.members) > 1
+        self._job = job
+        self._start_runner = start_runner
 
     @cached_property
-    def _folder(self) -> str:
-        return self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ortperf-", ignore_cleanup_errors=True))
+    def _log(self) -> "OutputLog":
+        from ortperf.analysis.output_log import OutputLog
 
-    def _share_ns(self, runs: list[CaseRun]) -> int | None:
-        return None if self._limit_ns is None else self._limit_ns * len(runs) // len(self._runs)
+        log = OutputLog(self.case, self._job.first_number)
+        self.found.outputs = log.checks
+        return log
 
-    def expected_ns(self, runs: list[CaseRun]) -> int:
-        """About how long checking these Cases will take."""
-        all_sets_ns = sum(run.rotation.set_count * run.latency_ns for run in runs)
-        share_ns = self._share_ns(runs)
-        return all_sets_ns if share_ns is None else min(share_ns, all_sets_ns)
-
-    def check(self, runs: list[CaseRun]) -> None:
-        """Takes all the Cases at once or, where they do not fit in memory together, each by itself, the base first."""
-        began_ns = self._elapsed_ns()
-        if not all(map(self._passes_screen, runs)):
-            self._compare(runs, began_ns)
-        self.spent_ns += self._elapsed_ns() - began_ns
-
-    def _passes_screen(self, run: CaseRun) -> bool:
-        """Whether plain data gives outputs of which there is nothing to say."""
-        workload = run.case.workload
-        if not workload.plain:
-            return False
-        expected = map_sets(workload.expected_file) if workload.expected_file else [{}] * workload.sets
-        with contextlib.suppress(OrtperfError, OSError):  # The full check meets the same error, and reports it.
-            for data_set in range(workload.sets):
-                (outputs,) = map_sets(self._save(run, data_set, f"screened-{data_set}"))
-                if not passes_screen(outputs, expected[data_set], run.case.tolerance):
-                    return False
-            run.replicate.sets_checked = workload.sets
-            return True
-        return False
-
-    def _compare(self, runs: list[CaseRun], began_ns: int) -> None:
-        from ortperf.analysis.outputs import OutputLog
-
-        share_ns = self._share_ns(runs)
-        logs = {run: OutputLog(run.case) for run in self._runs if run in runs}
-        for run, log in logs.items():
-            run.replicate.outputs = log.checks
-            run.replicate.sets_checked = 0
-        for position in range(max((run.rotation.set_count for run in runs), default=0)):
-            self._check_position(logs, position)
-            if self._base.case.workload.script:  # One rehearsal goes through the data sets in order.
-                break
-            is_late = share_ns is not None and self._elapsed_ns() - began_ns >= share_ns
-            if is_late or not self._can_go_on(runs, position + 1):
-                break
-
-    def _check_position(self, logs: "dict[CaseRun, OutputLog]", position: int) -> None:
-        for run, log in logs.items():
-            if run.runner and position < run.rotation.set_count:
-                with self._keeping_timings(run):
-                    if run.case.workload.script:
-                        self._check_script(run, log)
-                    else:
-                        self._check_set(run, log, run.rotation.order[position])
-                        run.replicate.sets_checked = position + 1
-        if not self._base.replicate.alone:
-            while self._base_files:
-                os.remove(self._base_files.popitem()[1])
-
-    def _can_go_on(self, runs: list[CaseRun], next_position: int) -> bool:
-        """A Case by itself is bound by the base's outputs that wait on disk."""
-        if not self._base.replicate.alone:
-            return True
-        if self._base in runs:
-            return sum(map(os.path.getsize, self._base_files.values())) < _MOST_KEPT_BYTES
-        return next_position < len(self._base_files) or not runs[0].case.has_data_of(self._base.case)
+    @property
+    def has_failed(self) -> bool:
+        return self.found.check_error is not None
 
     @contextlib.contextmanager
-    def _keeping_timings(self, run: CaseRun) -> Iterator[None]:
-        """A check that fails ends the Case's process, and leaves what it timed."""
+    def recording_failure(self) -> Iterator[None]:
         try:
             yield
         except (OrtperfError, OSError, MemoryError) as error:
-            run.replicate.check_error = str(error) or "Out of memory."
-            run.close()
+            self.found.check_error = str(error) or "Out of memory."
 
-    def _save(self, run: CaseRun, data_set: int, name: str, run_again: bool = False) -> str:
-        path = os.path.join(self._folder, name)
-        run.save_outputs(data_set, path, run_again)
-        return path
+    def evaluator(self, shares_machine: bool = False) -> Evaluator:
+        return Evaluator(self.case, self._start_runner, self._job.timeout_s, shares_machine)
 
-    def _check_set(self, run: CaseRun, log: "OutputLog", data_set: int) -> None:
-        is_base = run is self._base and len(self._runs) > 1
-        path = self._save(run, data_set, f"base-{data_set}" if is_base else "case")
-        outputs = _read(path)
-        log.add(data_set, outputs)
-        if is_base:
-            self._base_files[data_set] = path
-            if not run.replicate.sets_checked:
-                log.add_repeat(outputs, _read(self._save(run, data_set, "repeat", run_again=True)))
-        elif run.case.has_data_of(self._base.case) and data_set in self._base_files:
-            log.add_base(data_set, outputs, _read(self._base_files[data_set]), self._base.case)
+    def outputs(self, evaluator: Evaluator, data_sets: Sequence[int]) -> Iterator[RawOutputs]:
+        """If it is compared, its first data set runs twice."""
+        if self.is_compared and not self.found.sets_checked and not self._job.first_number:
+            self.add_repeat(*evaluator.outputs([data_sets[0]] * 2, run_again=True))
+        yield from evaluator.outputs(data_sets)
 
-    def _rehearse(self, run: CaseRun, steps: int, name: str, tokens: list[list[int]] | None = None) -> str:
-        path = os.path.join(self._folder, name)
-        run.rehearse(steps, path, tokens)
-        return path
+    def add_repeat(self, outputs: RawOutputs, repeated: RawOutputs) -> None:
+        self._log.add_repeat(_arrays(outputs), _arrays(repeated))
 
-    def _steps_to_check(self, run: CaseRun) -> int:
-        workload = run.case.workload
-        if workload.script and workload.script.is_chain:
-            return workload.script.steps
-        if workload.script and workload.script.vocabulary:
-            return _MOST_TOKENS_COMPARED if len(self._runs) > 1 and workload.generation else _TOKENS_SCREENED
-        return max(_LEAST_CHUNKS, min(workload.sets, _MOST_CHUNKS))
+    def add(self, data_set: int, raw: RawOutputs, base: "tuple[Case, Outputs] | None" = None) -> "Outputs":
+        outputs = _arrays(raw)
+        self._log.add(data_set, outputs)
+        if base:
+            base_case, base_outputs = base
+            self._log.add_base(data_set, outputs, base_outputs, base_case)
+        self.found.sets_checked = (self.found.sets_checked or 0) + 1
+        return outputs
 
-    def _check_script(self, run: CaseRun, log: "OutputLog") -> None:
-        """Each step's results count as a data set. All Cases follow the base's top tokens, on state of their own."""
-        is_base = run is self._base and len(self._runs) > 1
-        is_compared = not is_base and bool(self._base_files) and run.case.has_data_of(self._base.case)
-        base_results = _read_all(self._base_files[0]) if is_compared else []
-        tokens = _top_tokens(base_results, run.case, self._base.case)
-        path = self._rehearse(run, self._steps_to_check(run), "base" if is_base else "case", tokens)
-        results = _read_all(path)
-        for step, outputs in enumerate(results):
-            log.add(step, outputs)
-        if is_base:
-            self._base_files[0] = path
-            log.add_repeat(results[0], _read(self._rehearse(run, 1, "repeat")))
-        for step, (outputs, base_outputs) in enumerate(zip(results, base_results, strict=False)):
-            log.add_base(step, outputs, base_outputs, self._base.case)
-        run.replicate.sets_checked = min(len(results), run.case.workload.sets)
+
+def _arrays(raw: RawOutputs) -> "Outputs":
+    from ortperf.analysis.output_log import as_arrays
+
+    return as_arrays(raw)
+
+
+def _size_bytes(raw: RawOutputs) -> int:
+    tensors = (value for value in raw.values() if isinstance(value, RawTensor))
+    return sum(tensor.data.nbytes for tensor in tensors if isinstance(tensor.data, memoryview))
 
 
 def _top_tokens(base_results: "list[Outputs]", case: Case, base: Case) -> list[list[int]] | None:
@@ -182,11 +97,126 @@ def _top_tokens(base_results: "list[Outputs]", case: Case, base: Case) -> list[l
     return [logits.argmax(-1).tolist() for step in base_results for logits in step.values()]  # type: ignore[union-attr]
 
 
-def _read(path: str) -> "Outputs":
-    return _read_all(path)[0]
+class _Check:
+    """`on_set` is called whenever all the Cases are done with one more data set."""
+
+    def __init__(self, job: OutputJob, start_runner: StartRunner, on_set: Callable[[], None]) -> None:
+        self.sides = [_Side(job, member, start_runner) for member in job.members]
+        self._base, *self._others = self.sides
+        self._job = job
+        self._on_set = on_set
+
+    def run(self) -> None:
+        if self._job.steps:
+            self._check_scripts(self._job.steps)
+        elif self._job.one_by_one:
+            self._check_one_by_one()
+        elif not self._passes_screen():
+            self._check_together()
+
+    def _passes_screen(self) -> bool:
+        """Whether plain data gives outputs of which there is nothing to say."""
+        case = self._base.case
+        if not case.workload.plain:
+            return False
+        expected = map_sets(case.workload.expected_file) if case.workload.expected_file else [{}] * case.workload.sets
+        data_sets = self._job.data_sets
+        # The full check meets the same error, and reports it.
+        with contextlib.suppress(OrtperfError, OSError), self._base.evaluator() as evaluator:
+            evaluator.load()()
+            pairs = zip(data_sets, evaluator.outputs(data_sets), strict=True)
+            passed = [passes_screen(outputs, expected[data_set], case.tolerance) for data_set, outputs in pairs]
+            if all(passed):
+                self._base.found.sets_checked = len(data_sets)
+                return True
+        return False
+
+    def _start_all(self, cleanup: contextlib.ExitStack) -> dict[_Side, Evaluator]:
+        """Those that loaded."""
+        evaluators = {}
+        waits = {}
+        for side in self.sides:
+            with side.recording_failure():
+                evaluators[side] = cleanup.enter_context(side.evaluator(shares_machine=side.is_compared))
+        for side, evaluator in evaluators.items():
+            with side.recording_failure():
+                waits[side] = evaluator.load()
+        for side, wait in waits.items():
+            with side.recording_failure():
+                wait()
+        return {side: evaluator for side, evaluator in evaluators.items() if not side.has_failed}
+
+    def _check_together(self) -> None:
+        data_sets = self._job.data_sets
+        with contextlib.ExitStack() as cleanup:
+            streams = {side: side.outputs(evaluator, data_sets) for side, evaluator in self._start_all(cleanup).items()}
+            for data_set in data_sets if self._base in streams else ():
+                with self._base.recording_failure():
+                    base_outputs = self._base.add(data_set, next(streams[self._base]))
+                if self._base.has_failed:
+                    return
+                for side in self._others:
+                    if not side.has_failed:
+                        with side.recording_failure():
+                            side.add(data_set, next(streams[side]), (self._base.case, base_outputs))
+                self._on_set()
+
+    def _keep_base_outputs(self, data_sets: Sequence[int]) -> "list[Outputs]":
+        """Those of the first few of these sets."""
+        kept: list[Outputs] = []
+        kept_bytes = 0
+        with self._base.recording_failure(), self._base.evaluator() as evaluator:
+            evaluator.load()()
+            for data_set, raw in zip(data_sets, self._base.outputs(evaluator, data_sets), strict=True):
+                kept.append(self._base.add(data_set, raw))
+                kept_bytes += _size_bytes(raw)
+                if kept_bytes >= _MOST_KEPT_BYTES:
+                    break
+        return kept
+
+    def _check_one_by_one(self) -> None:
+        done = 0
+        while done < len(self._job.data_sets) and not self._base.has_failed:
+            kept = self._keep_base_outputs(self._job.data_sets[done : done + _MOST_KEPT_SETS])
+            data_sets = self._job.data_sets[done : done + len(kept)]
+            for side in self._others:
+                if kept and not side.has_failed:
+                    self._compare_with_kept(side, data_sets, kept)
+            for _ in kept:
+                self._on_set()
+            done += len(kept)
+
+    def _compare_with_kept(self, side: _Side, data_sets: Sequence[int], kept: "list[Outputs]") -> None:
+        with side.recording_failure(), side.evaluator() as evaluator:
+            evaluator.load()()
+            for data_set, raw, base_outputs in zip(data_sets, side.outputs(evaluator, data_sets), kept, strict=True):
+                side.add(data_set, raw, (self._base.case, base_outputs))
+
+    def _check_scripts(self, steps: int) -> None:
+        """Each step's results count as a data set. All Cases follow the base's top tokens, on state of their own."""
+        base = self._base.case
+        base_results: list[Outputs] = []
+        for side in self.sides:
+            with side.recording_failure(), side.evaluator() as evaluator:
+                evaluator.load()()
+                results = evaluator.steps(steps, _top_tokens(base_results, side.case, base))
+                if side.is_compared:
+                    side.add_repeat(results[0], evaluator.steps(1)[0])
+                if side is self._base:
+                    base_results = [side.add(step, raw) for step, raw in enumerate(results)]
+                for step, raw in enumerate(results[: len(base_results)] if side is not self._base else ()):
+                    side.add(step, raw, (base, base_results[step]))
+            side.found.sets_checked = len(self._job.data_sets) if side.found.sets_checked else 0
+        for _ in self._job.data_sets:
+            self._on_set()
 
 
-def _read_all(path: str) -> "list[Outputs]":
-    from ortperf.runtime.arrays import map_arrays
-
-    return map_arrays(path)
+def check_outputs(job: OutputJob, start_runner: StartRunner, on_set: Callable[[], None] = lambda: None) -> Round:
+    """The Replicates hold only what was found. Ctrl-C returns that too. No process outlives the call."""
+    check = _Check(job, start_runner, on_set)
+    interrupted = False
+    try:
+        check.run()
+    except KeyboardInterrupt:
+        interrupted = True
+    return Round(group=job.group, replicates=[side.found for side in check.sides], interrupted=interrupted)

@@ -3,13 +3,13 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.process import WorkerProcess
+from ortperf.engine.driver import Driver
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import DeviceInfo
@@ -17,8 +17,8 @@ from ortperf.worker import protocol
 
 
 @contextlib.contextmanager
-def _started_worker(session: SessionOptions, timeout_s: float | None = 60) -> Iterator[WorkerProcess]:
-    with WorkerProcess(session, timeout_s) as worker:
+def _started_worker(session: SessionOptions, timeout_s: float | None = 60) -> Iterator[Driver]:
+    with Driver.of_new_process(session, timeout_s) as worker:
         worker.wait_until_started()
         yield worker
 
@@ -28,7 +28,7 @@ def _writing_nothing(session: SessionOptions) -> SessionOptions:
 
 
 def runtime_version(session: SessionOptions) -> str:
-    with WorkerProcess(session) as worker:
+    with Driver.of_new_process(session) as worker:
         return worker.wait_until_started().runtime_version
 
 
@@ -45,15 +45,23 @@ def devices(session: SessionOptions) -> list[DeviceInfo]:
 def ports(model: str, session: SessionOptions) -> tuple[list[Port], list[Port]]:
     """The model's inputs and outputs."""
     with _started_worker(session) as worker:
-        worker.load(model, _writing_nothing(session))
+        worker.load([model], _writing_nothing(session))
         inputs, outputs = worker.ask(protocol.ListPorts())
     return [Port.from_fields(fields) for fields in inputs], [Port.from_fields(fields) for fields in outputs]
 
 
-def compile_model(model: str, session: SessionOptions, target: Path, embed: bool, timeout_s: float | None) -> int:
+def compile_model(
+    model: str,
+    session: SessionOptions,
+    target: Path,
+    embed: bool,
+    timeout_s: float | None,
+    refuse: Callable[[Path], None],
+) -> int:
     """Writes a context model, and returns the nanoseconds that took.
 
     It compiles in a folder of its own first, so that a failure leaves an older context model and its binaries whole.
+    `refuse` raises for a file that must not be replaced.
     """
     options = msgspec.to_builtins(_writing_nothing(session))
     with (
@@ -62,6 +70,9 @@ def compile_model(model: str, session: SessionOptions, target: Path, embed: bool
     ):
         request = protocol.Compile(model=model, options=options, target=f"{draft}/{target.name}", embed=embed)
         took_ns = worker.ask(request)
-        for file in Path(draft).iterdir():
-            shutil.move(file, target.with_name(file.name))
+        places = {file: target.with_name(file.name) for file in Path(draft).iterdir()}
+        for place in places.values():
+            refuse(place)
+        for file, place in places.items():
+            shutil.move(file, place)
     return took_ns

@@ -6,30 +6,24 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Self, TypeVar, cast
-
-import msgspec
+from typing import IO, cast
 
 from ortperf import system
 from ortperf.engine import clock
-from ortperf.engine.load_errors import explained
 from ortperf.engine.parent_worker import ParentWorker
+from ortperf.engine.runner import Hung, Reply, WorkerLost
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime.libraries import find_library
 from ortperf.schema.options import SessionOptions
+from ortperf.schema.plan import Case
 from ortperf.worker import protocol
-
-Reply = TypeVar("Reply")
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from ortperf.worker.server import main; main(int(sys.argv[2]))"
 _LOG_TAIL_BYTES = 4000
 _LOG_TAIL_LINES = 12
 _STOP_GRACE_S = 0.3  # How long Ctrl-C waits for the run in progress.
 _EXIT_WAIT_S = 5
-_LOAD_TIMEOUTS = 10  # Loading may take this many times --timeout, since providers compile then.
-_LEAST_LOAD_TIMEOUT_S = 10
 _SIGNAL_HINTS = {
     "SIGKILL": "The system sends that when memory runs out: try smaller inputs (--dim, --shape) or --no-arena.",
     "SIGFPE": "That is an integer division by zero: give the divisor another --value, or use a newer runtime.",
@@ -48,10 +42,6 @@ _WINDOWS_CRASHES = {
     0xC0000409: ("a fatal error", "SIGABRT"),
     0xE06D7363: ("an unhandled C++ exception", "SIGABRT"),
 }
-
-
-class Hung(RuntimeFailure):
-    """The worker did not answer in time, and was killed. The message is the end of its log."""
 
 
 def _worker_command(interpreter: str) -> list[str]:
@@ -82,23 +72,14 @@ def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subpro
 
 
 class WorkerProcess:
-    """Begins to load the runtime at once. Call `wait_until_started` before any request.
-
-    The worker is a new child, unless `parent` is given.
-    """
+    """The Runner that measures for real. The worker is a new child, unless `parent` is given."""
 
     def __init__(
-        self,
-        session: SessionOptions,
-        timeout_s: float | None = 60,
-        parent: ParentWorker | None = None,
-        environment: dict[str, str] | None = None,
+        self, session: SessionOptions, parent: ParentWorker | None = None, environment: dict[str, str] | None = None
     ) -> None:
-        library = find_library(session.runtime)
         if session.waits_for_kernels:
             environment = dict(environment or os.environ) | {"CUDA_LAUNCH_BLOCKING": "1"}
-        self._limit_s = timeout_s and max(_LEAST_LOAD_TIMEOUT_S, _LOAD_TIMEOUTS * timeout_s)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in kill()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
         try:
             self._process = parent or _spawn(None if session.verbose_log else self._log, environment)
         except RuntimeFailure:
@@ -108,52 +89,25 @@ class WorkerProcess:
         self._requests = self._process.stdin
         self._replies = self._process.stdout
         self._is_suspended = False
-        self._started: protocol.Started | None = None
-        self._start_request = protocol.Start(library=library, telemetry=session.telemetry, verbose=session.verbose_log)
-        self._send(self._start_request)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
-
-    def wait_until_started(self) -> protocol.Started:
-        self._started = self._started or self._await_reply(self._start_request)
-        return self._started
-
-    def ask(self, request: protocol.Request[Reply]) -> Reply:
-        """Waits as long as loading a model may take."""
-        self._send(request)
-        return self._await_reply(request)
-
-    def ask_within(self, request: protocol.Request[Reply], limit_s: float | None) -> Reply:
-        """Raises Hung after the limit."""
-        self._send(request)
-        return cast(Reply, self._receive(limit_s))
-
-    def load(self, model: str, session: SessionOptions, more_models: Sequence[str] = ()) -> protocol.Loaded:
-        request = protocol.Load(model=model, more_models=list(more_models), options=msgspec.to_builtins(session))
+    def submit(self, request: protocol.Request[Reply], limit_s: float | None) -> Callable[[], Reply]:
         try:
-            return self.ask(request)
-        except RuntimeFailure as error:
-            raise RuntimeFailure(explained(str(error))) from None
+            protocol.send(self._requests, request)
+        except OSError as error:
+            if not system.is_broken_pipe(error):  # Otherwise waiting for the reply will say why.
+                raise
+        return lambda: cast(Reply, self._receive(limit_s))
 
     @property
     def process_id(self) -> int:
         return self._process.pid
 
     def stop_timing(self) -> protocol.Timed | None:
-        """After Ctrl-C: what the request in flight had timed, or None if that takes more than a moment."""
         with contextlib.suppress(RuntimeFailure, ValueError, TypeError, KeyError):  # Ctrl-C may have split a reply.
             if system.ask_to_stop(self._process):
                 reply = self._receive(_STOP_GRACE_S)
                 return reply if isinstance(reply, protocol.Timed) else None
         return None
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def keep_on(self, cpu: int) -> None:
         system.keep_on_cpu(self._process.pid, cpu)
@@ -167,27 +121,12 @@ class WorkerProcess:
         """Another thread may call this. The request in flight then fails."""
         self._process.kill()
 
-    def kill(self) -> None:
+    def close(self) -> None:
         self._process.kill()
         self._process.wait()
         for file in (self._requests, self._replies, self._log):
             with contextlib.suppress(OSError):
                 file.close()
-
-    def _send(self, request: protocol.Message) -> None:
-        try:
-            protocol.send(self._requests, request)
-        except OSError as error:
-            if not system.is_broken_pipe(error):  # Otherwise waiting for the reply will say why.
-                raise
-
-    def _await_reply(self, request: protocol.Request[Reply]) -> Reply:
-        try:
-            return cast(Reply, self._receive(self._limit_s))
-        except Hung as log:
-            raise RuntimeFailure(
-                f"{request.activity} took over {self._limit_s:g} s. If it needs longer, raise --timeout.{log}"
-            ) from None
 
     def _receive(self, limit_s: float | None) -> object:
         if not clock.wait_readable(self._replies.fileno(), limit_s):
@@ -196,7 +135,7 @@ class WorkerProcess:
         try:
             reply = protocol.receive(self._replies)
         except EOFError:
-            raise RuntimeFailure(self._exit_message() + self._log_tail()) from None
+            raise WorkerLost(self._exit_message() + self._log_tail()) from None
         if isinstance(reply, protocol.Failure):
             raise RuntimeFailure(reply.text)
         return reply
@@ -221,3 +160,7 @@ class WorkerProcess:
             return f"The worker exited with code {code}."
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         return f"The worker was killed by {name}. {_SIGNAL_HINTS.get(name, '')}".strip()
+
+
+def start_process(case: Case) -> WorkerProcess:
+    return WorkerProcess(case.session)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.process import WorkerProcess
+from ortperf.engine.driver import Driver
 from ortperf.errors import UsageError
 from ortperf.runtime.arrays import Value, read_arrays, write_arrays
 from ortperf.runtime.ports import Port
@@ -38,21 +38,17 @@ class Stage:
         self._results_file = str(scratch / "rehearsal-results")
 
     def __enter__(self) -> Self:
-        self._worker = WorkerProcess(self._session, self._timeout_s)
+        self._worker = Driver.of_new_process(self._session, self._timeout_s)
         try:
             self._worker.wait_until_started()
-            self._worker.load(self._models[0], self._session, self._models[1:])
+            self._worker.load(self._models, self._session)
         except BaseException:
-            self._worker.kill()
+            self._worker.runner.close()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._worker.kill()
-
-    @property
-    def alive(self) -> bool:
-        return self._worker.alive
+        self._worker.runner.close()
 
     def rehearse(
         self,

@@ -1,8 +1,7 @@
-"""Runs one round: a fresh process for each Case of a group, which is loaded, warmed up, timed and inspected."""
+"""Runs one round: a fresh process for each Case of a group, which is loaded, warmed up, and timed."""
 
 import contextlib
 import random
-import time
 from collections.abc import Callable, Iterator
 
 from ortperf import system
@@ -10,9 +9,8 @@ from ortperf.engine.case_run import CaseRun
 from ortperf.engine.device_run import DeviceRun, crowded_each_other_out, fit_on_gpu_together, uses_device
 from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
-from ortperf.engine.output_check import OutputChecker
 from ortperf.engine.rotation import Rotation
-from ortperf.engine.runner import StartRunner, WorkerRunner
+from ortperf.engine.runner import StartRunner
 from ortperf.engine.timer import OnBlock, Quota, RoundTimer
 
 _MEMORY_PER_MODEL_BYTE = 3  # Until a round has shown better: the file, the weights and their packed copies.
@@ -37,7 +35,7 @@ def _rotation(job: Job, member: Member) -> Rotation:
 
 
 def _alive(runs: list[CaseRun]) -> Iterator[CaseRun]:
-    return (run for run in runs if run.runner)
+    return (run for run in runs if run.driver)
 
 
 class _RoundInProgress:
@@ -54,7 +52,6 @@ class _RoundInProgress:
         job = self._job
         machine = describe_machine()
         self.runs = [CaseRun(job, member, machine, _rotation(job, member), self.elapsed_ns) for member in job.members]
-        self.checker = OutputChecker(self.runs, job.check_limit_ns, self.elapsed_ns)
         self._devices = {
             run: DeviceRun(run, job, member)
             for run, member in zip(self.runs, job.members, strict=True)
@@ -63,7 +60,6 @@ class _RoundInProgress:
 
     def close(self) -> None:
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self.checker.close)
             for run in self.runs:
                 cleanup.callback(run.close)
 
@@ -79,8 +75,7 @@ class _RoundInProgress:
             self.close()
             self._begin()
             start_order = self.runs
-        # The base's outputs must be known before the others are compared with them.
-        self._measure_one_by_one(self.runs if self._job.inspects else start_order)
+        self._measure_one_by_one(start_order)
 
     def _measure_one_by_one(self, runs: list[CaseRun]) -> None:
         has_several_sets = any(run.rotation.set_count > 1 for run in runs)
@@ -102,7 +97,7 @@ class _RoundInProgress:
                 prepared[0].resume()  # It has nobody left to take turns with.
             timer.fit_turns()
             preparation_ns = self.elapsed_ns() - began_ns
-            quota = quota or timer.quota(preparation_ns, self._time_left_ns(prepared, waiting, preparation_ns))
+            quota = quota or timer.quota(preparation_ns, self._time_left_ns(waiting, preparation_ns))
             with contextlib.ExitStack() as watches:
                 for run in self._devices.keys() & set(prepared):
                     watches.enter_context(self._devices[run].watching())
@@ -112,11 +107,9 @@ class _RoundInProgress:
             run.replicate.other_cores = other_cores
         self._finish(runs)
 
-    def _time_left_ns(self, runs: list[CaseRun], waiting: int, preparation_ns: int) -> int:
+    def _time_left_ns(self, waiting: int, preparation_ns: int) -> int:
         """These Cases' share of the time limit, after what the rest of the round will need."""
         left_ns = self._job.time_left_ns - self.elapsed_ns() - waiting * preparation_ns
-        if self._job.inspects and not self._job.stopping.stretch_to:
-            left_ns -= self.checker.expected_ns(runs)
         return left_ns // (1 + waiting)
 
     def _prepare(self, runs: list[CaseRun]) -> None:
@@ -133,7 +126,7 @@ class _RoundInProgress:
         for run in _alive(runs):
             with run.recording_failure():
                 if take_turns and run.is_single_threaded:
-                    run.live_runner.keep_on(cpu)
+                    run.live_driver.runner.keep_on(cpu)
                 run.load()
                 if run in self._devices:
                     self._devices[run].identify()
@@ -147,25 +140,13 @@ class _RoundInProgress:
                 run.end_profile()
                 if run in self._devices:
                     self._devices[run].dissect()
-        if self._job.inspects:
-            self.checker.check(list(_alive(runs)))
-            for run in _alive(runs):
-                with run.recording_failure():
+                if self._job.inspects:
                     run.read_placement()
         for run in runs:
             run.close()
 
 
-def _ignore_block(case: int, block: object) -> None:
-    """Stands in where nobody watches the progress."""
-
-
-def run_round(
-    job: Job,
-    start_runner: StartRunner = WorkerRunner,
-    on_block: OnBlock = _ignore_block,
-    clock: Callable[[], int] = time.monotonic_ns,
-) -> Round:
+def run_round(job: Job, start_runner: StartRunner, on_block: OnBlock, clock: Callable[[], int]) -> Round:
     """A process's failure goes into its Replicate, and Ctrl-C returns what was timed. No process outlives the call."""
     progress = _RoundInProgress(job, start_runner, on_block, clock)
     interrupted = False
@@ -177,5 +158,4 @@ def run_round(
     replicates = [run.replicate for run in progress.runs if run.replicate.blocks or run.replicate.error]
     for replicate in replicates:
         replicate.round_ns = progress.elapsed_ns()
-        replicate.check_ns += progress.checker.spent_ns
     return Round(group=job.group, replicates=replicates, interrupted=interrupted)

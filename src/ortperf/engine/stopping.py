@@ -24,10 +24,6 @@ _ROUNDS_FOR_SLOW_START = 5  # The first so many rounds tell how long a process n
 _WIDEST_USEFUL_RATIO = 0.15  # With a wider half-width, even a difference of 1.5 times may stay unclear.
 _ANALYSIS_SHARE = 0.05  # Working out the precision may take this much of the time, so it may skip rounds.
 
-# The shares of the time limit that checking outputs may take.
-_LONE_CHECK_SHARE = 0.05  # It only looks for NaN and zeros.
-_PAIRED_CHECK_SHARE = 0.15
-_REQUIRED_CHECK_SHARE = 1 / 3  # Where the exit code depends on it. This one is of the stretched limit.
 # What preparing the Plan may use up of a limit that can stretch. The rest of its time is added on.
 _PREPARATION_SHARE = 0.1
 
@@ -95,7 +91,7 @@ class GroupProgress:
         return next(iter(timed_rounds(self._replicates[case])), None)
 
     def add(self, replicates: list[Replicate], took_ns: int) -> None:
-        """Takes a finished round. A limit that the user gave pays for checking outputs too; the default does not."""
+        """Takes a finished round. A limit that the user gave pays for its untimed parts too; the default does not."""
         self._rounds = max(self._rounds, 1 + max(replicate.round for replicate in replicates))
         self._spent_ns += took_ns - (replicates[0].check_ns if self._stopping.stretch_to else 0)
         most_samples = sample_cap.samples_per_case(len(self._plan.cases))
@@ -162,8 +158,7 @@ class GroupProgress:
             seed=f"{self._plan.seed}/{self._group}/{self._rounds}",
             time_left_ns=self._left_ns,
             stretch_ns=self._stretch_ns,
-            inspects=not any(replicate.inspected for replicate in self._replicates[members[0].index]),
-            check_limit_ns=self._check_limit_ns(members),
+            inspects=not members[0].runs_done,
         )
         if self._stopping.runs:
             job.runs = self._runs_for_round(self._stopping.runs, members)
@@ -172,14 +167,6 @@ class GroupProgress:
             job.duration_ns = self._duration_for_round(int(self._stopping.duration * 1e9), members)
             return job if job.duration_ns > 0 else None
         return job if not members[0].runs_done or self._wants_round(members) else None
-
-    def _check_limit_ns(self, members: list[Member]) -> int | None:
-        stopping = self._stopping
-        if any(self._plan.requires_check(member.index) for member in members):
-            longest_ns = lengths.limit_ns(stopping) + lengths.stretch_ns(stopping)
-            return None if self._is_fixed else int(_REQUIRED_CHECK_SHARE * longest_ns)
-        share = _LONE_CHECK_SHARE if len(members) == 1 else _PAIRED_CHECK_SHARE
-        return int(share * lengths.limit_ns(stopping))
 
     def _open_loop_rounds(self, rate: float, total_ns: float) -> int:
         """How many rounds a fixed amount of arrivals is spread over."""

@@ -77,7 +77,7 @@ class RoundTimer:
             self._try_turns()
 
     def _alive(self) -> list[CaseRun]:
-        return [run for run in self._runs if run.runner]
+        return [run for run in self._runs if run.driver]
 
     def quota(self, preparation_ns: int, left_ns: int) -> Quota:
         """`left_ns` is what these Cases may still use of the time limit."""
@@ -187,7 +187,7 @@ class RoundTimer:
         cycle = 0
         while self._alive() and self._wants_cycle(quota, cycle, least_cycles):
             order = order[::-1] if cycle % 2 else self._rng.sample(order, len(order))
-            self._run_cycle([run for run in order if run.runner], quota, cycle)
+            self._run_cycle([run for run in order if run.driver], quota, cycle)
             cycle += 1
 
     def _run_cycle(self, runs: list[CaseRun], quota: Quota, cycle: int) -> None:

@@ -1,5 +1,7 @@
 """Turns what --inputs names into data sets for a model."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from ortperf.inputs.media.tables import table_items
 from ortperf.inputs.media.target import Items, Target
 from ortperf.inputs.media.text import RECORD_SUFFIXES, read_records, takes_text, text_items
 from ortperf.inputs.read import check_file, data_set_from, read_arrays_in, reading_files
-from ortperf.inputs.sampling import read_sample, sample_of
+from ortperf.inputs.sampling import Page, pages_of, read_pages
 from ortperf.inputs.test_data import DataSet
 from ortperf.units import plural
 
@@ -38,7 +40,7 @@ def _records_of_arrays(path: Path, target: Target) -> list[DataSet]:
     return sets
 
 
-def _whole_files(listing: Listing, target: Target) -> Items | None:
+def _whole_files(listing: Listing, target: Target) -> Iterator[Items] | None:
     """For a model that decodes pictures or sound itself."""
     for port in target.ports:
         encoding = encoding_of(target.generator.graph, port.name)
@@ -52,8 +54,10 @@ def _whole_files(listing: Listing, target: Target) -> Items | None:
         content = np.fromfile(path, np.uint8).reshape([*target.shape(port)[:-1], -1])
         return [DataSet(path.name, {port.name: content}, {}, [path], [])]
 
-    sets, notes = read_sample(listing.paths, read, target.options.seed, least=1)
-    return Items(sets, [*notes, f"Read {plural(len(sets), 'file')}, which the model decodes itself."])
+    return (
+        Items(sets, [*notes, f"Read {plural(len(sets), 'file')}, which the model decodes itself."], share=share)
+        for sets, share, notes in read_pages(listing.paths, read, target.options.seed, least=1)
+    )
 
 
 def _require(module: str, feature: str) -> None:
@@ -61,7 +65,7 @@ def _require(module: str, feature: str) -> None:
         raise MissingExtra(feature, "data")
 
 
-def _prepared_items(listing: Listing, target: Target) -> Items:
+def _prepared_items(listing: Listing, target: Target) -> Iterator[Items]:
     files = listing.paths
     least = asked_batch(target) or 1
     if whole_files := _whole_files(listing, target):
@@ -81,16 +85,24 @@ def _prepared_items(listing: Listing, target: Target) -> Items:
     return text_items(files, target, least) if is_text else table_items(files, target, least)
 
 
-def read_given(path: Path, target: Target) -> Items:
+def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[Page[DataSet]] | None:
+    """None if the data has to be prepared first."""
     seed = target.options.seed
+    if listing.kind == "arrays":
+        return read_arrays_in(path, listing, target.model, seed)
+    sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
+    return pages_of(sets, "record", seed, least=1) if sets else None
+
+
+def read_given(path: Path, target: Target) -> Iterator[Items]:
+    """A page at a time. The first is a seeded sample of all."""
     with reading_files(path):
         listing = find_data(path)
-        if listing.kind == "arrays":
-            sets, notes = read_arrays_in(path, listing, target.model, seed)
-        else:
-            sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
-            sets, notes = sample_of(sets, "record", seed, least=1)
-        items = regrouped(sets, target) if sets else in_batches(_prepared_items(listing, target), target)
-    items.notes[:0] = [*listing.notes, *notes]
-    items.is_prepared = not sets
-    return items
+        if pages := _pages_of_arrays(path, listing, target):
+            for page in pages:
+                items = regrouped(page.items, target)
+                yield replace(items, notes=[*listing.notes, *page.notes, *items.notes], share=page.share)
+            return
+        for prepared in _prepared_items(listing, target):
+            items = in_batches(prepared, target)
+            yield replace(items, notes=[*listing.notes, *items.notes], share=prepared.share, is_prepared=True)

@@ -13,7 +13,7 @@ import numpy as np
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.casts import fit
 from ortperf.inputs.folders import Listing, children, find_data, kind_of, left_out_note
-from ortperf.inputs.sampling import read_sample
+from ortperf.inputs.sampling import Page, read_pages
 from ortperf.inputs.test_data import DataSet, read_set
 from ortperf.inputs.test_folders import numbered_files
 from ortperf.model.load import Model
@@ -233,18 +233,19 @@ def _sets_in_subfolder(folder: Path, model: Model) -> list[DataSet]:
     return [data_set for file in files for data_set in _sets_in_file(file, model)]
 
 
-def read_arrays_in(path: Path, listing: Listing, model: Model, seed: int) -> tuple[list[DataSet], list[str]]:
-    """The data sets in the listing of a file or a folder, with a note if they are a sample."""
+def read_arrays_in(path: Path, listing: Listing, model: Model, seed: int) -> Iterator[Page[DataSet]]:
+    """The data sets in the listing of a file or a folder, a page at a time."""
 
     def read(child: Path) -> list[DataSet]:
         return _sets_in_subfolder(child, model) if child.is_dir() else _sets_in_file(child, model)
 
     if path.is_dir() and (named := _files_by_input(listing.paths, model)):
-        return [_set_of_files(path, named, listing.paths, model)], []
-    sets, notes = read_sample(listing.paths, read, seed, least=1, most_bytes=math.inf)
-    if not sets:
-        raise InputError(f"The inputs in {path} lie too deep. Name the folder that holds the data sets.")
-    return sets, notes
+        yield Page([_set_of_files(path, named, listing.paths, model)], 1, [])
+        return
+    for page in read_pages(listing.paths, read, seed, least=1, most_bytes=math.inf):
+        if not page.items:
+            raise InputError(f"The inputs in {path} lie too deep. Name the folder that holds the data sets.")
+        yield page
 
 
 def read_inputs(path: Path, model: Model) -> list[DataSet]:
@@ -253,4 +254,4 @@ def read_inputs(path: Path, model: Model) -> list[DataSet]:
         listing = find_data(path)
         if listing.kind != "arrays":
             raise InputError(f"{path} holds {listing.kind}, which cannot be used here. Give .npz, .npy, .pb or .json.")
-        return read_arrays_in(path, listing, model, seed=0)[0]
+        return next(read_arrays_in(path, listing, model, seed=0)).items

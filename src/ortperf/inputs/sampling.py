@@ -1,9 +1,9 @@
-"""Draws a seeded sample from more data than a measurement can use or memory can hold."""
+"""Cuts more data than memory should hold into pages. The first page is a seeded sample, and is what gets timed."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ortperf.inputs.test_data import DataSet
 from ortperf.runtime.arrays import size_bytes
@@ -16,27 +16,36 @@ Item = TypeVar("Item")
 _COPIES_IN_MEMORY = 2  # Batching and writing the data copy it.
 
 
-def _note(taken: int, total: int, noun: str) -> str:
-    return f"Using a random sample of {taken:,} of the {plural(total, noun)}. --seed draws another."
+class Page(NamedTuple, Generic[Item]):
+    items: list[Item]  # In their own order.
+    share: float  # Of all the items.
+    notes: list[str]
 
 
-def sample_of(items: Sequence[Item], noun: str, seed: int, least: int) -> tuple[list[Item], list[str]]:
-    """In their own order, with a note if some were left out. The limit gives way to `least`."""
-    count = max(limits.ITEMS, least)
-    if len(items) <= count:
-        return list(items), []
-    chosen = sorted(random.Random(seed).sample(range(len(items)), count))
-    return [items[index] for index in chosen], [_note(count, len(items), noun)]
+def _page(items: list[Item], taken: int, total: int, noun: str) -> Page[Item]:
+    note = f"Using a random sample of {taken:,} of the {plural(total, noun)}. --seed draws another."
+    return Page(items, 1, []) if taken == total else Page(items, taken / total, [note])
 
 
-def read_sample(
+def pages_of(items: Sequence[Item], noun: str, seed: int, least: int) -> Iterator[Page[Item]]:
+    """The limit on a page's length gives way to `least`."""
+    count = min(len(items), max(limits.ITEMS, least))
+    chosen = set(random.Random(seed).sample(range(len(items)), count))
+    yield _page([items[index] for index in sorted(chosen)], count, len(items), noun)
+    rest = [item for index, item in enumerate(items) if index not in chosen]
+    for start in range(0, len(rest), max(1, count)):
+        page = rest[start : start + count]
+        yield _page(page, len(page), len(items), noun)
+
+
+def read_pages(
     paths: Sequence[Path],
     read: Callable[[Path], list[DataSet]],
     seed: int,
     least: int,
     most_bytes: float = limits.PREPARED_BYTES,
-) -> tuple[list[DataSet], list[str]]:
-    """Reads files in a random order until they reach the limit on items or on bytes, and then restores their order.
+) -> Iterator[Page[DataSet]]:
+    """Reads files in a random order. A page ends at the limit on items or on bytes, and has its files in their order.
 
     A file counts at least its size on disk, since a large picture is slow to read however small it is made.
     """
@@ -47,11 +56,13 @@ def read_sample(
     set_count = 0
     total_bytes = 0
     for index in order:
-        if set_count >= least and (set_count >= limits.ITEMS or total_bytes >= most_bytes):
-            break
         sets = sets_by_index[index] = read(paths[index])
         set_count += len(sets)
         held_bytes = sum(size_bytes(value) for data_set in sets for value in data_set.inputs.values())
         total_bytes += max(held_bytes, paths[index].stat().st_size)
-    notes = [_note(len(sets_by_index), len(paths), "file")] if len(sets_by_index) < len(paths) else []
-    return [data_set for index in sorted(sets_by_index) for data_set in sets_by_index[index]], notes
+        is_full = set_count >= least and (set_count >= limits.ITEMS or total_bytes >= most_bytes)
+        if is_full or index == order[-1]:
+            in_order = [data_set for place in sorted(sets_by_index) for data_set in sets_by_index[place]]
+            yield _page(in_order, len(sets_by_index), len(paths), "file")
+            sets_by_index = {}
+            set_count = total_bytes = 0

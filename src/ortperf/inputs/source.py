@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,13 +77,11 @@ def _read_test_data(model: Model, options: InputOptions, folders: list[Path]) ->
 
 
 def _given_sets(target: Target, arrays: Sequence[Mapping[str, object]] | None) -> Items:
-    """The user's data sets, or empty ones where all is to be generated, and notes on that choice."""
+    """Without --inputs: the data in memory or beside the model, or empty sets where all is to be generated."""
     model = target.model
     options = target.options
     if arrays:
         return regrouped([data_set_from("the given data", dict(entries), model, []) for entries in arrays], target)
-    if options.inputs:
-        return read_given(Path(options.inputs), target)
     folders = [] if options.generate else set_folders(model)
     # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
     if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
@@ -231,14 +229,24 @@ def gather(
     when: TrialPolicy = "doubt",
     arrays: Sequence[Mapping[str, object]] | None = None,
     sequence: SequenceOptions | None = None,
-) -> Data:
+) -> Iterator[Data]:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
-    The graph is analysed, and inputs are tried, for the first set. Later sets follow it wherever they can, since that
-    work takes longer than running most models.
+    Much data comes in several pages, of which the first is a seeded sample.
     """
     target = Target(model, options, sequence or SequenceOptions())
-    items = _given_sets(target, arrays)
+    has_files = options.inputs and not arrays
+    for items in read_given(Path(options.inputs or ""), target) if has_files else [_given_sets(target, arrays)]:
+        yield _completed(items, target, trial, when)
+
+
+def _completed(items: Items, target: Target, trial: Trial | None, when: TrialPolicy) -> Data:
+    """The graph is analysed, and inputs are tried, for the first set.
+
+    Later sets follow it wherever they can, since that work takes longer than running most models.
+    """
+    model = target.model
+    options = target.options
     given = items.sets
     inputs = [_without(data_set.inputs, options.values) for data_set in given]
     variants = [replace(options, dims=options.dims | items.dims)] * len(given)
@@ -261,6 +269,7 @@ def gather(
     workload = _describe(first, sets[0], given[0].name, options)
     workload.error = next(filter(None, errors), None)
     workload.sets = len(sets)
+    workload.sampled_from = max(len(sets) + 1, round(len(sets) / items.share)) if items.share < 1 else None
     workload.state = first.generator.state
     workload.set_names = _set_names(given)
     workload.prepared = items.is_prepared

@@ -20,6 +20,7 @@ Finder = Callable[[str], Path | None]  # Gives the path of a file with this name
 
 _NESTED_DECODERS = ("decoder", "text_config")  # Where a model of several parts keeps its decoder's settings.
 _PREPARATION_FILES = (PREPROCESSOR, TOKENIZER, TOKENIZER_SETTINGS)
+ALL_FILES = (GENAI, MODEL, GENERATION, *_PREPARATION_FILES)
 
 
 def finder_in(folder: Path) -> Finder:
@@ -33,7 +34,7 @@ def files_left_behind(old_folder: Path, new_folder: Path) -> list[str]:
     """The names of the files that a model would no longer find, if it moved."""
     find_old = finder_in(old_folder)
     find_new = finder_in(new_folder)
-    return [name for name in (GENAI, MODEL, GENERATION, *_PREPARATION_FILES) if find_old(name) and not find_new(name)]
+    return [name for name in ALL_FILES if find_old(name) and not find_new(name)]
 
 
 class Config:

@@ -10,6 +10,7 @@ from ortperf.errors import ModelError, UsageError
 from ortperf.files import BackgroundHash, sha256_of
 from ortperf.model import hub
 from ortperf.model.config import Config, finder_in
+from ortperf.model.git import git_environment, lies_in_checkout
 from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
 from ortperf.model.traits import read_traits
@@ -167,11 +168,18 @@ def locate_model(source: Source) -> Path:
 
 def _checked_out_commit(folder: Path) -> str | None:
     """None outside a git repository, and where git is not installed."""
-    if not any((parent / ".git").exists() for parent in (folder.resolve(), *folder.resolve().parents)):
+    if not lies_in_checkout(folder):
         return None
     command = ["git", "-C", str(folder), "rev-parse", "--verify", "--quiet", "HEAD"]
     try:
-        git = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_GIT_WAIT_S)
+        git = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_GIT_WAIT_S,
+            env=git_environment(),
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
     return git.stdout.strip() if git.returncode == 0 else None

@@ -9,8 +9,8 @@ from typing import TextIO
 import msgspec
 
 from ortperf.analysis.rounds import run_count
-from ortperf.engine.process import WorkerProcess
-from ortperf.files import check_writable, refuse_models, refuse_overwriting
+from ortperf.engine.driver import Driver
+from ortperf.files import check_writable
 from ortperf.perf_test import output
 from ortperf.perf_test.flags import Arguments
 from ortperf.perf_test.spool import Spool
@@ -18,7 +18,9 @@ from ortperf.perf_test.study import load_once, measure_once, prepare_case, quick
 from ortperf.report.text import print_message
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case
+from ortperf.schema.secrets import without_secrets
 from ortperf.studies.context import Context
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.options import Options
 from ortperf.studies.preparation import compile_case
 from ortperf.worker import protocol
@@ -33,23 +35,21 @@ def _print_lines(lines: Iterable[str]) -> None:
         print(line, flush=True)
 
 
-def _check_output_paths(case: Case, arguments: Arguments, result_path: str | None) -> None:
+def _check_output_paths(guard: OutputGuard, case: Case, arguments: Arguments, result_path: str | None) -> None:
     """The runtime accepts a profile in a missing folder in silence, and would overwrite the model.
 
     The result file need not be writable: if it is not, the statistics are printed.
     """
     session = case.session
-    result_paths = [Path(result_path)] if result_path else []
-    json_paths = [Path(arguments.json_path)] if arguments.json_path else []
-    model_paths = []
+    guard.protect_read(case.source_files())
     if session.optimised_path:
-        model_paths.append(Path(session.optimised_path))
+        guard.reserve("-u", Path(session.optimised_path), is_model=True)
         if arguments.weights_file:
-            model_paths.append(Path(session.optimised_path).parent / arguments.weights_file)
-    refuse_models([*result_paths, *json_paths])
-    refuse_overwriting([*model_paths, *json_paths, *result_paths], case.source_files())
-    for path in [*model_paths, *json_paths]:
-        check_writable(path)
+            guard.reserve("--opt_data", Path(session.optimised_path).parent / arguments.weights_file, is_model=True)
+    if arguments.json_path:
+        guard.reserve("--json", Path(arguments.json_path))
+    if result_path:
+        guard.claim("the result file", Path(result_path))
     if session.profile_prefix:
         check_writable(Path(f"{session.profile_prefix}.json"))
 
@@ -66,7 +66,7 @@ def _open_result_file(path: str | None) -> TextIO | None:
         return None
 
 
-def _print_settings(case: Case, arguments: Arguments, worker: WorkerProcess) -> None:
+def _print_settings(case: Case, arguments: Arguments, worker: Driver) -> None:
     if arguments.plugin_providers or arguments.devices or arguments.device_filter:
         worker.wait_until_started()
         request = protocol.ListChosenDevices(options=msgspec.to_builtins(case.session))
@@ -78,10 +78,10 @@ def _save(measurement: Measurement, arguments: Arguments) -> None:
     if arguments.json_path:
         from ortperf.studies.result import Result
 
-        Result.of(measurement).save(arguments.json_path)
+        Result.of(without_secrets(measurement)).save(arguments.json_path)
 
 
-def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: WorkerProcess) -> Measurement:
+def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: Driver) -> Measurement:
     measurement = load_once(context, case, worker)
     _save(measurement, arguments)
     _print_lines(["", output.creation_line(measurement.replicates[0].load_ns or 0)])
@@ -92,19 +92,21 @@ def _create_session_only(context: Context, case: Case, arguments: Arguments, wor
 
 
 def _run_model(
-    context: Context, case: Case, arguments: Arguments, worker: WorkerProcess, result_path: str | None
+    context: Context, case: Case, arguments: Arguments, worker: Driver, result_path: str | None
 ) -> Measurement:
     result_file = _open_result_file(result_path)
     spool = context.scratch / "spool"
     measurement = measure_once(context, case, worker, spool)
-    _save(measurement, arguments)
-    for replicate in measurement.replicates:  # There is none if Ctrl-C came early.
-        if not replicate.error:
-            model_name = context.models[0].folder.resolve().name
-            report = output.Report(case, replicate, Spool(spool, run_count([replicate])), arguments.dialect)
-            report.write(sys.stdout, result_file, model_name, arguments)
-        elif replicate.load_ns:
-            _print_lines([output.failure_line(replicate.error)])
+    try:
+        _save(measurement, arguments)
+    finally:
+        for replicate in measurement.replicates:  # There is none if Ctrl-C came early.
+            if not replicate.error:
+                model_name = context.models[0].folder.resolve().name
+                report = output.Report(case, replicate, Spool(spool, run_count([replicate])), arguments.dialect)
+                report.write(sys.stdout, result_file, model_name, arguments)
+            elif replicate.load_ns:
+                _print_lines([output.failure_line(replicate.error)])
     return measurement
 
 
@@ -136,7 +138,7 @@ def benchmark(
     result_path: str | None,
     arguments: Arguments,
     options: Options,
-    worker: WorkerProcess,
+    worker: Driver,
     words: list[str],
 ) -> int:
     """Returns the exit code."""
@@ -144,8 +146,8 @@ def benchmark(
         context.study.command = ["onnxruntime_perf_test", *words]
         runs_model = not arguments.create_only and not arguments.compile_only
         case = prepare_case(context, with_inputs=runs_model, describe_inputs=bool(arguments.json_path))
-        _check_output_paths(case, arguments, result_path)
-        if compile_ns := compile_case(case, options.compilation, options.stopping.timeout):
+        _check_output_paths(context.guard, case, arguments, result_path)
+        if compile_ns := compile_case(case, options.compilation, options.stopping.timeout, context.guard):
             _print_lines(output.compile_lines(compile_ns, arguments.compile_to))
         if arguments.compile_only:
             _print_remarks(("note", note) for note in case.workload.notes)

@@ -4,6 +4,8 @@ It must be quick on a tiny model, so each branch imports only what it needs.
 """
 
 import ortperf
+from ortperf.engine.driver import Driver
+from ortperf.engine.kept_runner import KeptRunner
 from ortperf.engine.parent_worker import ParentWorker
 from ortperf.engine.process import WorkerProcess
 from ortperf.errors import UsageError
@@ -47,7 +49,11 @@ def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
         _list_devices(options.session)
         return 0
     model_path, result_path = _split_paths(paths)
-    with WorkerProcess(options.session, options.stopping.timeout, parent) as worker:
+    runner = KeptRunner(WorkerProcess(options.session, parent))
+    try:
+        worker = Driver(runner, options.session, options.stopping.timeout)
         from ortperf.perf_test.benchmark import benchmark  # Meanwhile the worker loads the runtime.
 
         return benchmark(model_path, result_path, arguments, options, worker, words)
+    finally:
+        runner.end()

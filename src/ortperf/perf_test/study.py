@@ -1,14 +1,12 @@
 """The drop-in command's study: one round in a worker that has already started, with every run kept in a spool file."""
 
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from ortperf.analysis import contention
 from ortperf.analysis.rounds import run_count
+from ortperf.engine.driver import Driver
 from ortperf.engine.host import choose_threads, describe_machine
-from ortperf.engine.process import WorkerProcess
-from ortperf.engine.runner import WorkerRunner
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.test_folders import set_folders
 from ortperf.model.load import Model
@@ -61,15 +59,15 @@ def prepare_case(context: Context, with_inputs: bool, describe_inputs: bool) -> 
     return context.preparer.case(model, options, source, workload)
 
 
-def measure_once(context: Context, case: Case, worker: WorkerProcess, spool: Path) -> Measurement:
-    context.start_runner = partial(WorkerRunner, worker=worker)
+def measure_once(context: Context, case: Case, worker: Driver, spool: Path) -> Measurement:
+    context.start_runner = lambda _: worker.runner
     return context.measure(context.plan([case]), spool=spool)
 
 
-def load_once(context: Context, case: Case, worker: WorkerProcess) -> Measurement:
+def load_once(context: Context, case: Case, worker: Driver) -> Measurement:
     """Creates the session, and leaves it open in the worker."""
     started = worker.wait_until_started()
-    loaded = worker.load(case.model.path, case.session)
+    loaded = worker.load([case.model.path], case.session)
     if case.session.profile_prefix:
         worker.ask(protocol.EndProfile())
     machine = describe_machine()

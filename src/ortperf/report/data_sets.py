@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ortperf.report import phrases
 from ortperf.report.document import Table
+from ortperf.schema import figures
 from ortperf.schema.summary import CaseSummary, SizeLatency
 from ortperf.units import duration, shape_range_text, shape_text
 
@@ -38,8 +38,8 @@ def size_table(case: CaseSummary) -> list[Table]:
             size_heading(case): size_label(case, size),
             "sets": f"{size.data_sets:,}",
             "runs": f"{size.runs:,}",
-            "median": phrases.with_error(size.median_s, duration),
-            "first run": phrases.value(size.first_run_s, duration),
+            "median": figures.with_error(size.median_s, duration),
+            "first run": figures.value(size.first_run_s, duration),
         }
         for size in case.sizes
     ]
@@ -65,7 +65,7 @@ def compared_size_table(cases: Sequence[CaseSummary]) -> list[Table]:
         [
             size_label(first, size),
             f"{size.data_sets:,}",
-            *(phrases.value(case.sizes[row].median_s, duration) for case in cases),
+            *(figures.value(case.sizes[row].median_s, duration) for case in cases),
         ]
         for row, size in enumerate(first.sizes)
     ]

@@ -85,4 +85,6 @@ class Document:
     histogram: Sparkline | None = None  # Only the terminal shows it, below the first table.
     facts: list[Fact] = field(default_factory=list)
     dateline: str = ""
+    warnings: list[str] = field(default_factory=list)  # They join the first sentence, whatever the outcome.
+    shows_checks: bool = False  # A table lists every Check, so the opening need not list those that passed.
     code: list[tuple[str, str]] = field(default_factory=list)  # Each is a title, and text to paste.

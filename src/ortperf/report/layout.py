@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
-from ortperf.report.budgets import budget_sentences
 from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec
+from ortperf.report.opening import opening_sentences
 from ortperf.report.phrases import dateline, listing
 from ortperf.report.views.inputs import input_table
 from ortperf.schema.measurement import Machine, Measurement
@@ -47,8 +47,9 @@ def _has_one_set_of_inputs(measurement: Measurement) -> bool:
 
 def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
     document = _view_of(measurement).document(measurement, summary, roomy)
-    if measurement.plan.study.kind != "check":  # Its table holds them.
-        document.conclusions[:0] = budget_sentences(summary)
+    opening = opening_sentences(summary, lists_passes=not document.shows_checks)
+    first_paragraph = " ".join([*opening[:1], *document.warnings])
+    document.conclusions[:0] = filter(None, [first_paragraph, *opening[1:]])
     document.dateline = dateline(summary)
     if roomy:  # The appendix has these in full.
         in_appendix = ("Machine", "Inputs") if _has_one_set_of_inputs(measurement) else ("Machine",)
@@ -105,6 +106,9 @@ def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
         finding_labels = labels.setdefault((finding.code, finding.message), [])
         if finding.case is not None:
             finding_labels.append(summary.cases[finding.case].label)
+    for check in summary.checks:
+        if check.kind == "runs" and check.outcome == "error" and check.case is None:
+            labels.setdefault(("error", check.message), [])
     for case in summary.cases:
         for difference in case.differences:
             labels.setdefault(("differs", difference), []).append(case.label)

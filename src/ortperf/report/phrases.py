@@ -2,54 +2,21 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ortperf.report.document import Fact
+from ortperf.schema import figures
 from ortperf.schema.measurement import Machine, Measurement
-from ortperf.schema.metrics import Unit
 from ortperf.schema.options import Objective
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Device, Estimate, Summary
-from ortperf.units import byte_size, duration, families, figure, margin, plural, shape_range_text, shape_text
+from ortperf.schema.summary import CaseSummary, Device, Summary
+from ortperf.units import byte_size, families, plural, shape_range_text, shape_text, some_of
 
-Formatter = Callable[[float], str]
-
-FORMATTERS: dict[Unit, Formatter] = {
-    "seconds": duration,
-    "bytes": byte_size,
-    "per-second": lambda rate: f"{figure(rate)}/s",
-    "cores": "{:.2f}".format,
-    "joules": lambda joules: f"{figure(joules)} J" if joules >= 1 else f"{figure(1000 * joules)} mJ",
-    "watts": lambda watts: f"{figure(watts)} W",
-}
-
-_WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
 _USUAL_CONFIDENCE = 0.95
 _INPUTS_LISTED = 6
 _COMMIT_DIGITS = 10
 _DEVICE_CASES_LISTED = 4  # A sweep has the rest in its CSV.
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
-
-
-def value(estimate: Estimate | None, formatter: Formatter) -> str:
-    """Such as '1.20 ms', or '-'."""
-    return "-" if estimate is None else formatter(estimate.value)
-
-
-def interval(estimate: Estimate | None, formatter: Formatter) -> str:
-    """Such as '1.18 ms to 1.22 ms'. Empty if there is no interval."""
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return ""
-    if estimate.low > 0 and estimate.high > _WIDEST_INTERVAL * estimate.low:
-        return "too wide to use"
-    return f"{formatter(estimate.low)} to {formatter(estimate.high)}"
-
-
-def with_error(estimate: Estimate | None, formatter: Formatter) -> str:
-    """Such as '1.20 ms ±1.7%'."""
-    if estimate is None or estimate.half_width is None:
-        return value(estimate, formatter)
-    return f"{formatter(estimate.value)} {margin(estimate.half_width)}"
 
 
 def listing(texts: Sequence[str], most: int) -> str:
@@ -116,13 +83,11 @@ def _inputs(case: CaseSummary) -> str:
 def _data_sets(case: CaseSummary) -> str:
     """Empty for a single data set."""
     sets = case.data_sets
-    if sets.count == 1:
+    if case.all_sets == 1:
         return ""
     if sets.timed is None:
         return f"{sets.count:,} sets"
-    if sets.timed == sets.count:
-        return f"all {sets.count:,} sets timed"
-    return f"{sets.timed:,} of {sets.count:,} sets timed"
+    return f"{some_of(sets.timed, case.all_sets, 'set')} timed"
 
 
 def _runtime(planned: Case, case: CaseSummary, with_nodes: bool) -> str:
@@ -148,11 +113,11 @@ def _device_memory(device: Device) -> str:
 def _device_energy(device: Device) -> str:
     if device.energy_j is None:
         return ""
-    joules = FORMATTERS["joules"]
+    joules = figures.FORMATTERS["joules"]
     text = f"{joules(device.energy_j.value)} a run"
     if device.energy_per_token_j:
         text = f"{joules(device.energy_per_token_j)} a token, the prompt included"
-    return f"{text}; the GPU idles at {value(device.idle_power_w, FORMATTERS['watts'])}"
+    return f"{text}; the GPU idles at {figures.value(device.idle_power_w, figures.FORMATTERS['watts'])}"
 
 
 def _device_facts(measurement: Measurement, summary: Summary) -> list[Fact]:

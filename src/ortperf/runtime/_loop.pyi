@@ -28,7 +28,15 @@ class Arrivals:
     start_ns: int
     span_ns: int
     def __init__(
-        self, order: Order, first_run: int, runs: int | None, duration_ns: int, rate: float, poisson: bool, seed: int
+        self,
+        order: Order,
+        first_run: int,
+        runs: int | None,
+        duration_ns: int,
+        rate: float,
+        poisson: bool,
+        seed: int,
+        lead: float = 0,
     ) -> None: ...
     def unfinished(self) -> int: ...
 

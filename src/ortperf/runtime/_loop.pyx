@@ -169,22 +169,24 @@ cdef class Arrivals:
     """An open loop's requests. There is no generator thread: a free caller takes the next one and waits until it is due.
 
     Arrivals stop after `runs` or `duration_ns`, but not before the first. The queue then has a little time to drain.
+    Even arrivals come early by `lead`, a share of their gap.
     """
 
     cdef Order order
     cdef PyThread_type_lock lock
     cdef uint64_t seed, random
-    cdef double gap_ns, due_ns
+    cdef double gap_ns, lead_ns, due_ns
     cdef bint poisson, failed
     cdef int64_t first_run, deadline_ns
     cdef readonly int64_t count, taken, start_ns, span_ns
 
     def __cinit__(self, Order order not None, int64_t first_run, runs, int64_t duration_ns, double rate, bint poisson,
-                  uint64_t seed):
+                  uint64_t seed, double lead=0):
         self.lock = PyThread_allocate_lock()
         self.order = order
         self.first_run = first_run
         self.gap_ns = 1e9 / rate
+        self.lead_ns = 0 if poisson else lead * self.gap_ns
         self.poisson = poisson
         self.seed = seed
         if runs is None:
@@ -202,7 +204,7 @@ cdef class Arrivals:
 
     cdef void rewind(self) noexcept:
         self.random = random_state(self.seed)
-        self.due_ns = 0
+        self.due_ns = -self.lead_ns
 
     cdef inline double advance(self) noexcept nogil:
         """Draws the next request, and returns when it is due."""

@@ -15,6 +15,7 @@ from ortperf.runtime.ports import MAP, SEQUENCE, TENSOR, api_number, byte_count,
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, BinaryIO, TypeAlias
 
     # A list is a sequence, a pair is a map's keys and values, and None is an absent optional.
@@ -128,14 +129,17 @@ def _read_texts(api: Api, value: int, count: int) -> list[bytes]:
     return [joined[offsets[index] : offsets[index + 1]] for index in range(count)]
 
 
-def write_sets(path: str, sets: list[dict[str, Raw]]) -> None:
-    """Writes a data file."""
+def write_sets(path: str, sets: Iterable[dict[str, Raw]], most_bytes: int | None = None) -> int:
+    """Writes a data file, and returns how many sets it holds. It takes no more of them once it has `most_bytes`."""
     with writing_scratch(path), open(path, "wb") as file:
         index = []
         for data_set in sets:
             index.append({name: _write_value(file, raw) for name, raw in data_set.items()})
+            if most_bytes and file.tell() >= most_bytes:
+                break
         index_bytes = marshal.dumps(index, _MARSHAL_VERSION)
         file.write(index_bytes + len(index_bytes).to_bytes(_INDEX_LENGTH_BYTES, "little"))
+    return len(index)
 
 
 def _write_value(file: BinaryIO, raw: Raw) -> Any:

@@ -188,6 +188,8 @@ class CompareKeywords(MeasuringKeywords, EnergyKeywords, total=False):
 
     fail_above: Share | None
     """Make `exit_code` 3 if a case is shown to be slower by more than this, and 5 if that is undecided."""
+    min_cosine: float | None
+    """Make `exit_code` 4 if an output has a lower cosine with the first case's, or another scale."""
 
 
 class GenerateKeywords(CompareKeywords, PromptKeywords, total=False):

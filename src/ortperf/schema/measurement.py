@@ -117,7 +117,11 @@ class Difference(Struct, kw_only=True):
     cosine_set: int | None = None
     max_scaled: float | None = None  # The largest error over the output's largest value.
 
+    scale: float | None = None  # Its length over the reference's, where that is furthest from 1.
+    scale_set: int | None = None
     # These are totals over all the sets.
+    sets_non_finite: int = 0  # Those with NaN or infinity where the reference is finite.
+    non_finite_set: int | None = None  # The first of them.
     sets_exceeded: int = 0
     score_rows: int = 0  # Rows of class scores or logits.
     same_top_class: int = 0  # Those rows whose highest score is in the same place.
@@ -134,7 +138,7 @@ class OutputCheck(Struct, kw_only=True):
     elements: int = 0
     non_zero: int = 0
     non_finite: int = 0
-    random: bool = False  # It differs between two runs. Only the first Case of a group is tested.
+    random: bool = False  # It differs between two runs. Only Cases that are compared are tested.
     from_expected: Difference | None = None
     from_base: Difference | None = None
 
@@ -170,7 +174,7 @@ class Replicate(Struct, kw_only=True):
     machine: Machine
     model_sha256: str
     at_ns: Count = 0  # When the round began, since the measurement did.
-    round_ns: Count = 0
+    round_ns: int = 0
     runtime_version: str | None = None
     threads: int | None = None
     load_ns: Count | None = None
@@ -201,11 +205,14 @@ class Replicate(Struct, kw_only=True):
     warmup: list[Block] = []
     blocks: list[Block] = []
     first_runs: list[FirstRun] = []
-    # One round also looks at what was computed, and where.
+    check_ns: int = 0  # The part of `round_ns` that no time limit counts, such as measuring energy.
+    # What the output pass found is kept with the Case's first round.
     sets_checked: Count | None = None
-    check_ns: Count = 0  # The part of `round_ns` that went to checking outputs.
+    checked_all: bool | None = None  # Whether those are all the data sets. None where only the count tells.
     check_error: str | None = None  # Why the outputs could not be checked. The timings stand.
     outputs: list[OutputCheck] = []
+    set_names: dict[int, str] = {}  # Of the sets that `outputs` point to, where the pass had more than the Workload.
+    # The first round also looks at where the nodes run.
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []
     load_warnings: list[str] = []  # The runtime's last ones.
@@ -217,7 +224,7 @@ class Replicate(Struct, kw_only=True):
 
     @property
     def inspected(self) -> bool:
-        """Whether this is the round that looked at the outputs."""
+        """Whether this is the round that holds what the output pass found."""
         return self.sets_checked is not None or bool(self.outputs)
 
     @property

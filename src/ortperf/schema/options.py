@@ -348,7 +348,12 @@ class StudyOptions(Struct, kw_only=True):
     output: Annotated[str | None, Option("Save the winner as this .onnx file.", "FILE", parsing.text)] = None
     min_cosine: Annotated[
         float | None,
-        Option("Let a remedy that changes the numbers win, if its outputs keep this cosine.", "X", parsing.cosine),
+        Option(
+            "The lowest cosine that an output may have with the first model's. Its scale must hold too.",
+            "X",
+            parsing.cosine,
+            heading="Checking",
+        ),
     ] = None
     allow: Annotated[
         list[str],

@@ -22,6 +22,8 @@ from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 Setting = bool | int | float | str
 StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream", "optimize", "check"]
+OldVersionState = Literal["unchanged", "new", "broken", "unknown"]
+
 Role = Literal[
     "measured",  # What the user asked about.
     "back-to-back",  # A load test's reference.
@@ -43,6 +45,8 @@ Role = Literal[
 ]
 # The roles whose Cases are a study's answer. The others are only steps toward it.
 _MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "old-version", "default", "challenger")
+
+_COMPARED_ROLES: tuple[Role, ...] = ("play-off", "unchanged", "confirming")
 _STAGES = {"measured": "", "back-to-back": "", "default": "confirmation", "challenger": "confirmation"}
 
 
@@ -121,6 +125,7 @@ class Workload(Struct, kw_only=True):
     error: str | None = None  # Why the Case cannot be measured.
     data_id: str = ""  # Equal for Cases that are fed the same data.
     sets: int = 1
+    sampled_from: int | None = None  # The data sets that the user's files hold, if `sets` is only a sample of them.
     notes: list[str] = []
     file: str = ""  # The scratch file that holds the data while the Plan runs.
     expected_file: str = ""  # Likewise the expected outputs, if there are any.
@@ -139,6 +144,10 @@ class Workload(Struct, kw_only=True):
     @property
     def guess_message(self) -> str | None:
         return guess_message(self.guessed, self.other_guess) if self.guessed else None
+
+    @property
+    def all_sets(self) -> int:
+        return self.sampled_from or self.sets
 
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0
@@ -173,7 +182,9 @@ class Case(Struct, kw_only=True):
     budgets: list[Budget] = []
     fail_above: float | None = None  # In a suite, where each benchmark has a limit of its own.
     check_outputs: bool = False  # Likewise, whether outputs that differ from its base's are a failure.
-    standing: str = ""  # In a suite: how its model stands to the git revision, such as "is new since main".
+    min_cosine: float | None = None  # Likewise, the lowest cosine that they may have with its base's.
+    old_version: OldVersionState | None = None  # In a suite: why the model has no old version beside it.
+    standing: str = ""  # That in words, such as "is new since main". For an old version, where it is from.
     treatment: Treatment | None = None  # Of a candidate in an optimisation.
     machine: str | None = None  # On a cluster.
     role: Role = "measured"
@@ -191,6 +202,11 @@ class Case(Struct, kw_only=True):
     @property
     def is_main(self) -> bool:
         return self.role in _MAIN_ROLES
+
+    @property
+    def has_own_outputs(self) -> bool:
+        """Whether its outputs are worth a look. Those of a quick trial are only if there are expected ones."""
+        return self.is_main or self.role in _COMPARED_ROLES or bool(self.workload.expected_file)
 
     def with_role(self, role: Role) -> "Case":
         return replace(self, role=role, stage=_STAGES.get(role, role))
@@ -239,12 +255,16 @@ class Study(Struct, kw_only=True):
     interrupted: bool = False
     unfinished: bool = False  # It was saved while it was still running.
     save_error: str | None = None  # Why it could not be saved as it went.
+    errors: list[str] = []  # What failed besides its Cases, such as a full disk.
+    untried: list[str] = []  # What a search had no time for.
+    named_models: list[str] = []  # No output may replace these, or what belongs to them,
+    named_data: list[str] = []  # or these files, or the data in these folders.
     pairs: list[tuple[int, int]] = []  # The comparisons to make: a base and a Case.
     goal: Goal = "latency"
     objective: Objective | None = None
     fail_above: float | None = None
-    min_cosine: float | None = None  # These four are of an optimisation.
-    allow: list[str] = []
+    min_cosine: float | None = None
+    allow: list[str] = []  # These three are of an optimisation.
     written: str | None = None  # The file that the winner was saved as.
     written_beside: list[str] = []  # The names of the files that were saved with it.
     provider_is_default: bool = False  # The user did not choose the CPU.
@@ -274,9 +294,16 @@ class Plan(Struct, kw_only=True):
         """Whether outputs that differ from its base's are a failure."""
         return self.cases[case].check_outputs or self.study.check_outputs
 
+    def min_cosine_of(self, case: int) -> float | None:
+        return self.cases[case].min_cosine or self.study.min_cosine
+
+    def limits_outputs(self, case: int) -> bool:
+        """Whether the user set a limit on how far a Case's outputs may be from its base's."""
+        return self.is_held_to_base(case) or self.min_cosine_of(case) is not None
+
     def requires_check(self, case: int) -> bool:
-        """Whether the exit code depends on a Case's outputs."""
-        return self.is_held_to_base(case) or bool(self.cases[case].workload.expected_file)
+        """Whether the outcome depends on a Case's outputs."""
+        return self.limits_outputs(case) or bool(self.cases[case].workload.expected_file)
 
     def source_files(self) -> set[str]:
         return {file for case in self.cases for file in case.source_files()}

@@ -6,7 +6,7 @@ from typing import cast, get_args
 import msgspec
 
 from ortperf.errors import ResultFileError
-from ortperf.schema.measurement import FORMAT, Measurement
+from ortperf.schema.measurement import FORMAT, Measurement, Replicate
 from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import Summary
 
@@ -62,6 +62,12 @@ def _add_roles(plan: Plan) -> None:
             case.role = "back-to-back"
 
 
+def mend_round(replicate: Replicate) -> None:
+    """Format 2 could count a pause once for each process, and so save a length below 0."""
+    replicate.round_ns = max(replicate.round_ns, 0)
+    replicate.check_ns = max(replicate.check_ns, 0)
+
+
 def _format_of(content: bytes, name: str) -> int:
     try:
         return msgspec.json.decode(content, type=_Header).format
@@ -87,6 +93,8 @@ def decode(content: bytes, name: str) -> Measurement:
         raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
     if version == 1:
         _add_roles(measurement.plan)
+    for replicate in measurement.replicates:
+        mend_round(replicate)
     return measurement
 
 

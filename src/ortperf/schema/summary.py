@@ -10,6 +10,16 @@ Status = Literal["ok", "failed"]
 OutputState = Literal["match", "differ", "unchecked"]
 Verdict = Literal["faster", "slower", "same", "unclear"]
 GateOutcome = Literal["pass", "fail", "undecided"]
+
+Outcome = Literal["pass", "fail", "undecided", "incomplete", "error"]
+CheckKind = Literal[
+    "runs",  # A Case loads and runs, and the study gets to its end.
+    "outputs",  # They are within a tolerance or a cosine, and finite.
+    "speed",  # A ratio is within --fail-above.
+    "budget",
+    "objective",  # --slo.
+    "search",  # A tuning or an optimisation has found its answer.
+]
 GateCause = Literal[
     "failed-case",
     "outputs-differ",
@@ -264,6 +274,7 @@ class CaseSummary(Record, kw_only=True):
     differences: list[str] = []
     sets_checked: int | None = None  # The data sets whose outputs were looked at.
     data_sets: DataSets = field(default_factory=DataSets)
+    all_sets: int = 1  # All that the user's files hold. Those of `data_sets` may be a sample of them.
     shape_ranges: dict[str, ShapeRange] = {}  # Of the inputs whose shape varies.
     sizes: list[SizeLatency] = []
     slowest_sets: list[SetLatency] = []
@@ -356,9 +367,14 @@ class Comparison(Record, kw_only=True):
     cosine: float | None = None
     top1_agreement: float | None = None  # The lowest, of the outputs that are class scores or logits.
     top1_rows: int | None = None  # The predictions that it is a share of.
-    error_places: dict[str, ErrorPlace] = {}  # Where `max_abs_error`, `max_rel_error` and `cosine` were found.
+    error_places: dict[str, ErrorPlace] = {}  # Where each of the extremes was found, by its field.
     sets_checked: int | None = None
+    scale: float | None = None  # An output's length over the base's, where that is furthest from 1.
     output_mismatch: str | None = None
+    gives_non_finite: bool = False  # An output holds NaN or infinity where the base's is finite.
+    random_outputs: list[str] = []  # Those of the base that differ between its own runs, and are not compared.
+    checked_all: bool = False  # `sets_checked` are all the data sets.
+    unchecked: str | None = None  # Why some output could not be compared, and what would allow it.
     operator_changes: list[TimeChange] = []  # In a profile. The largest change is first.
     module_changes: list[TimeChange] = []
 
@@ -378,6 +394,17 @@ class BudgetResult(Record, kw_only=True):
     figure: Estimate | None = None
 
 
+class Check(Record, kw_only=True):
+    """One thing that was asked for, and what was shown of it."""
+
+    kind: CheckKind
+    outcome: Outcome
+    case: int | None = None
+    asked: str  # Such as "p99<20ms".
+    measured: str = ""
+    message: str  # All of that in words. If it is undecided, also what would decide it.
+
+
 class Finding(Record, kw_only=True):
     code: FindingCode
     message: str
@@ -392,6 +419,8 @@ class SettingEffect(Record, kw_only=True):
 
 class Summary(Record, kw_only=True):
     cases: list[CaseSummary]
+    outcome: Outcome | None = None  # Of the whole command. None if nothing was asked, and nothing went wrong.
+    checks: list[Check] = []  # What the outcome rests on, the worst first.
     comparisons: list[Comparison] = []
     gate: GateResult | None = None
     budgets: list[BudgetResult] = []
@@ -411,6 +440,11 @@ class Summary(Record, kw_only=True):
     notes: list[str] = []
     date: str | None = None  # When the study began, in ISO 8601.
     commit: str | None = None  # Of the git repository that holds the models.
+
+    @property
+    def search(self) -> Check | None:
+        """Whether a tuning or an optimisation has found its answer."""
+        return next((check for check in self.checks if check.kind == "search"), None)
 
     def comparison_of(self, case: int) -> Comparison | None:
         """The comparison of a Case with its base. None for a base, and for a Case with no partner."""

@@ -1,20 +1,24 @@
 """One call of a study: from its models and keywords to its Result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import cast
 
-from ortperf.engine.measure import Watcher
-from ortperf.errors import UsageError
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import OrtperfError, ResultFileError, UsageError
+from ortperf.files import full_scratch_error
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan, StudyKind
+from ortperf.schema.secrets import without_secrets
 from ortperf.studies.catalog import Declaration
 from ortperf.studies.context import Context
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.options import Options, read_options, refusal
 from ortperf.studies.repeat import CannotRepeat, repeat_command
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 from ortperf.studies.vary import check_combinations, varied_axes, varied_machines
+
+MeasureStudy = Callable[[Context], Measurement]
 
 
 def _listed(models: Sequence[object]) -> list[object]:
@@ -39,12 +43,51 @@ def _idle_option_notes(options: Options, plan: Plan) -> Iterator[str]:
     """On options that the study takes, but that had nothing to act on."""
     if "inter_threads" in options.given and not any(case.session.parallel for case in plan.cases):
         yield "--inter-threads has no effect without --parallel."
-    if options.given & {"atol", "rtol"} and not any(map(plan.requires_check, range(len(plan.cases)))):
-        yield "--atol and --rtol have no effect here, since there are no expected outputs to compare with."
     if options.compilation.compile_embed and not options.compilation.compile_to:
         yield "--compile-embed has no effect without --compile."
     if "arrivals" in options.given and not any(case.traffic.rate for case in plan.cases):
         yield "--arrivals has no effect without --rate."
+
+
+def _describe_request(context: Context, declaration: Declaration) -> None:
+    """Records in the Study what was asked for."""
+    options = context.options
+    study = context.study
+    study.kind = cast(StudyKind, declaration.name)
+    study.goal = options.study.goal
+    study.objective = options.study.slo
+    study.fail_above = options.study.fail_above
+    study.check_outputs = bool(options.given & {"atol", "rtol"})
+    named = {*options.given, *options.study.vary}
+    study.provider_is_default = declaration.name != "tune" and not named & {"provider", "devices", "device"}
+    study.precision_is_default = "precision" not in named
+    try:
+        study.command = repeat_command(declaration, context.sources, options)
+    except CannotRepeat as reason:
+        study.cannot_repeat = f"No command repeats this study, since {reason}."
+
+
+def _measure(context: Context, measure_study: MeasureStudy) -> Measurement:
+    """A full temporary folder is named as the cause of whatever failed."""
+    try:
+        measurement = measure_study(context)
+    except (OrtperfError, OSError) as error:
+        is_own_fault = isinstance(error, UsageError | ResultFileError)
+        raise error if is_own_fault else full_scratch_error(context.scratch) or error from None
+    has_failure = any(replicate.error or replicate.check_error for replicate in measurement.replicates)
+    if has_failure and not context.study.errors and (full := full_scratch_error(context.scratch)):
+        context.study.errors.append(str(full))
+    return measurement
+
+
+def _summarised(measurement: Measurement) -> Result:
+    """Ctrl-C at this last step must not lose the measurement."""
+    result = Result.of(without_secrets(measurement))
+    try:
+        result.summary  # noqa: B018 - it is computed on first use.
+    except KeyboardInterrupt:
+        result.plan.study.interrupted = True
+    return result
 
 
 def run_study(
@@ -52,34 +95,26 @@ def run_study(
     models: Sequence[object],
     keywords: Mapping[str, object],
     watcher: Watcher | None = None,
-    output_files: Iterable[Path] = (),
+    guard: OutputGuard | None = None,
+    measure_study: MeasureStudy | None = None,
 ) -> Result:
-    """Raises MeasurementError if the study fails, and Interrupted on Ctrl-C. Both carry the Result so far."""
+    """Raises MeasurementError if the study fails, and Interrupted on Ctrl-C. Both carry the Result so far.
+
+    `measure_study` replaces the study's own way of measuring.
+    """
     options = read_options(declaration, keywords)
     sources = _listed(models)
     _check_usage(declaration, sources, options)
-    with Context(options, sources, watcher, output_files) as context:
+    with Context(options, sources, watcher, guard) as context:
         if options.study.exclusive:
             context.wait_for_machine()
-        study = context.study
-        study.kind = cast(StudyKind, declaration.name)
-        study.goal = options.study.goal
-        study.objective = options.study.slo
-        study.fail_above = options.study.fail_above
-        named = {*options.given, *options.study.vary}
-        study.provider_is_default = declaration.name != "tune" and not named & {"provider", "devices", "device"}
-        study.precision_is_default = "precision" not in named
-        try:
-            study.command = repeat_command(declaration, sources, options)
-        except CannotRepeat as reason:
-            study.cannot_repeat = f"No command repeats this study, since {reason}."
-        measure_study: Callable[[Context], Measurement] = import_module(
-            f"ortperf.studies.{declaration.name}"
-        ).measure_study
-        measurement = measure_study(context)
-    study.notes += _idle_option_notes(options, measurement.plan)
-    result = Result.of(measurement)
-    if study.interrupted:
+        _describe_request(context, declaration)
+        measurement = _measure(
+            context, measure_study or import_module(f"ortperf.studies.{declaration.name}").measure_study
+        )
+    context.study.notes += _idle_option_notes(options, measurement.plan)
+    result = _summarised(measurement)
+    if result.plan.study.interrupted:
         raise Interrupted(result)
     if result.failed:
         raise MeasurementError(result)

@@ -2,13 +2,14 @@
 
 import contextlib
 import random
+import re
 import time
+import zipfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ortperf.errors import InputError, ModelError, OrtperfError
-from ortperf.files import write_atomically
+from ortperf.errors import InputError, ModelError, OrtperfError, ScratchError, writing_scratch
 from ortperf.inputs.decoder import Decoder
 from ortperf.inputs.write import npz_bytes
 from ortperf.model.load import Model
@@ -35,6 +36,19 @@ _FAILED_PROOF = (
 _TRANSFORMER_TYPES = ("bart", "clip", "gpt2", "gpt_neox", "phi", "swin", "t5", "vit")
 # In a transformer, quantising the other operators costs accuracy and gains nothing.
 _QUANTISED_IN_TRANSFORMERS = ["MatMul", "Gemm", "Conv"]
+
+
+def samples_beside(output: Path) -> Path:
+    """Where the data that a model was calibrated on is saved."""
+    return output.with_suffix(".samples.npz")
+
+
+def holds_samples(path: Path) -> bool:
+    """Whether an earlier optimisation wrote this file. It names each array by the number of its data set."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return all(re.match(r"\d+/", name) for name in archive.namelist())
 
 
 def _decoder_of(model: Model, state: dict[str, str]) -> Decoder | None:
@@ -66,7 +80,7 @@ class CandidateMaker:
         self._whole_workload: Workload | None = None  # With the sets that are kept for calibration.
         self._output = self._options.study.output or _USUAL_OUTPUT
         self.samples_file = context.scratch / "samples.npz"
-        self.saved_samples_name = str(Path(self._output).with_suffix(".samples.npz"))
+        self.saved_samples = samples_beside(Path(self._output))
 
     def _generation(self, decoder: Decoder) -> Case:
         (case,) = GenerationMaker(self._context, [decoder]).cases()
@@ -129,7 +143,7 @@ class CandidateMaker:
             can_calibrate=bool(self._samples),
         )
 
-    def _arguments(self, original: Case, symptoms: Symptoms, samples: str) -> dict[str, dict[str, object]]:
+    def _arguments(self, original: Case, symptoms: Symptoms, samples: Path | str) -> dict[str, dict[str, object]]:
         """What the remedies need to know of this model."""
         free_inputs = [
             port.name for port in self._model.inputs if not all(type(size) is int for size in port.shape or ())
@@ -148,7 +162,8 @@ class CandidateMaker:
     def _case_of(self, path: Path, original: Case) -> Case:
         """It keeps the original's configuration, which does not lie beside it."""
         model = self._context.preparer.model(path, self._options.session)._replace(config=self._model.config)
-        model = model._replace(file=replace(model.file, score_outputs=original.model.score_outputs))
+        file = replace(model.file, source=original.model.source, score_outputs=original.model.score_outputs)
+        model = model._replace(file=file)
         if self._decoder:
             case = self._generation(Decoder(model, None, None, self._options.sequence.state))
             if case.workload.error:  # The original passed the same proof, so the remedy is at fault.
@@ -162,25 +177,31 @@ class CandidateMaker:
         file = original.model
         large = bool(file.external_files) or file.size_bytes > _LARGEST_WHOLE_FILE
         samples = {f"{at}/{name}": value for at, one in enumerate(self._samples) for name, value in one.items()}
-        write_atomically(self.samples_file, npz_bytes(samples))
+        with writing_scratch(str(self.samples_file)):
+            self.samples_file.write_bytes(npz_bytes(samples))
         arguments = self._arguments(original, symptoms, str(self.samples_file))
         workshop = Workshop(file.path, self._context.scratch, large, arguments)
-        shown_arguments = self._arguments(original, symptoms, self.saved_samples_name)
+        shown_arguments = self._arguments(original, symptoms, self.saved_samples)
         chains = chains_for(symptoms, prefers_lossy=self._options.study.min_cosine is not None)
         end_s = time.monotonic() + limit_s
         cases: list[Case] = []
         for position, chain in enumerate(chains):
             if position and time.monotonic() > end_s:
-                skipped = ", ".join("+".join(chain) for chain in chains[position:])
+                self._context.study.untried = ["+".join(chain) for chain in chains[position:]]
+                skipped = ", ".join(self._context.study.untried)
                 count = plural(len(chains) - position, "more candidate")
                 self._context.study.notes.append(f"There was no time for {count}: {skipped}. Raise --max-time.")
                 break
             try:
                 case = self._case_of(workshop.make(chain, max(limit_s, _LEAST_REMEDY_S)), original)
+            except ScratchError:
+                raise
             except OrtperfError as error:
                 case = replace(original, workload=Workload(error=str(error)))
             case.label = "+".join(chain)
-            case.treatment = _treatment(chain, program_for(chain, file.path, self._output, large, shown_arguments))
+            case.treatment = _treatment(
+                chain, program_for(chain, Path(file.path), Path(self._output), large, shown_arguments)
+            )
             earlier_files = [(other.model.sha256, other.model.external_sha256) for other in (original, *cases)]
             if case.workload.error or (case.model.sha256, case.model.external_sha256) not in earlier_files:
                 cases.append(case)

@@ -1,6 +1,6 @@
 """Crosses models with settings to make Cases, on shared inputs where they are compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -150,6 +150,17 @@ def _keep_guesses(borrowed: Workload, own: Workload) -> None:
     borrowed.dim_sources = own.dim_sources
 
 
+def _borrowed_pages(
+    preparer: Preparer, spec: CaseSpec, own: Case, donor_names: dict[str, str], donor: Case
+) -> Iterator[Workload]:
+    for (page,) in preparer.pages([donor.workload]):
+        sets = [_usable_values(spec.model, donor_names, donated) for donated in read_arrays(page.file)]
+        if not all(sets):
+            raise InputError(f"{spec.label} cannot take all the data sets of {donor.label}.")
+        options = _borrowing_options(spec.options, own.workload, page, sets)
+        yield replace(preparer.case(spec.model, options, spec.label).workload, set_names=page.set_names)
+
+
 def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, donor: Case) -> Case | None:
     """The Case on as much of the donor's data as it can take, or None if it does not run on that."""
     if own.has_data_of(donor):
@@ -178,12 +189,19 @@ def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, d
         case.workload.generated = donor.workload.generated
     if takes_some and all(len(values) == len(donor_names) for values in sets):
         case.workload.data_id = donor.workload.data_id
+    if takes_some and donor.workload.sampled_from:
+        case.workload.sampled_from = donor.workload.sampled_from
+        preparer.offer_pages(case.workload, lambda: _borrowed_pages(preparer, spec, own, donor_names, donor))
     return case
 
 
 def _share(preparer: Preparer, specs: Sequence[CaseSpec], cases: list[Case], members: list[int]) -> None:
-    """Moves these Cases to the data of the first of them on which all run, if there is one."""
-    for donor in members:
+    """Moves these Cases to the data of the first of them on which all run, if there is one.
+
+    Data with expected outputs comes first, and generated data last, so that no check is lost.
+    """
+    workloads = {index: cases[index].workload for index in members}
+    for donor in sorted(members, key=lambda index: (not workloads[index].expected_file, workloads[index].generated)):
         borrowed = [
             _borrow(preparer, specs[index], cases[index], specs[donor].model, cases[donor]) for index in members
         ]

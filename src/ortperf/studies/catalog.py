@@ -22,7 +22,6 @@ class Declaration(NamedTuple):
     default_texts: Mapping[str, str] = {}  # For help, where a default depends on other options.
     # Other options are ignored with a note. These would change what is measured, so they are errors.
     refused: tuple[str, ...] = ()
-    tolerates_failures: bool = False  # It succeeds if any of its Cases does.
     keeps_given_options: bool = False  # It varies the options that were not given, so giving a default matters.
     stretched_limit_s: float = 60.0  # How far the default time limit may stretch for a slow model.
 
@@ -64,7 +63,7 @@ COMPARE = Declaration(
       ortperf compare model.onnx --vary threads=1,2
       ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
     """,
-    options=("vary", *_CLOSED_LOOP, "energy", "fail_above", "cluster"),
+    options=("vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine", "cluster"),
     models="several",
     defaults={"precision": 0.005},
     default_texts={"precision": "0.5%, or a third of --fail-above"},
@@ -83,7 +82,6 @@ SWEEP = Declaration(
     models="several",
     defaults={"max_time": 3.0},
     default_texts={"max_time": "3 for each case"},
-    tolerates_failures=True,
 )
 
 TUNE = Declaration(
@@ -99,7 +97,6 @@ TUNE = Declaration(
     options=("goal", "cluster", "vary", *_CLOSED_LOOP, "processes", "slo"),
     defaults={"max_time": 60.0, "precision": 0.01, "atol": 1e-3, "rtol": 1e-3},
     refused=("rate",),
-    tolerates_failures=True,
     keeps_given_options=True,
 )
 
@@ -152,7 +149,7 @@ GENERATE = Declaration(
       ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
       ortperf generate whisper-tiny/ --greedy
     """,
-    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above"),
+    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine"),
     models="several",
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
@@ -173,7 +170,6 @@ OPTIMIZE = Declaration(
     options=("output", "min_cosine", "allow", "prompt", "tokens", "state", *_CLOSED_LOOP),
     defaults={"max_time": 100.0},
     refused=("rate", "processes"),
-    tolerates_failures=True,
     stretched_limit_s=100.0,
 )
 
@@ -185,7 +181,7 @@ STREAM = Declaration(
     Example:
       ortperf stream silero_vad.onnx --shape input=1x576 --hop 32ms
     """,
-    options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above"),
+    options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine"),
     models="several",
     refused=("rate", "processes"),
 )

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from ortperf.errors import InputError, UsageError
+from ortperf.model.load import Model
 from ortperf.runtime.arrays import read_arrays, write_arrays
 from ortperf.schema.plan import Case, Plan, Workload
 from ortperf.schema.script import Phase, Script
@@ -58,12 +59,10 @@ def _workload(context: Context, specs: list[CaseSpec], stages: list[Case]) -> Wo
     return workload
 
 
-def chain_plan(context: Context) -> Plan:
-    """The chain takes turns with each stage by itself, and with a copy of itself whose idle threads sleep."""
+def chain_and_stages(context: Context, models: list[Model]) -> tuple[Case, list[Case]]:
     options = context.options
     if options.compilation.compile_to or options.traffic.processes > 1:
         raise UsageError("--then cannot be used with --compile or --processes.")
-    models = [*context.models, *(context.preparer.model(source, options.session) for source in options.study.then)]
     specs = case_specs(models, options)
     stages = [_stage_case(context, spec, spec is specs[0]) for spec in specs]
     chain = replace(
@@ -72,6 +71,14 @@ def chain_plan(context: Context) -> Plan:
         more_models=[stage.model for stage in stages[1:]],
         workload=_workload(context, specs, stages),
     )
+    return chain, stages
+
+
+def chain_plan(context: Context) -> Plan:
+    """The chain takes turns with each stage by itself, and with a copy of itself whose idle threads sleep."""
+    options = context.options
+    models = [*context.models, *(context.preparer.model(source, options.session) for source in options.study.then)]
+    chain, stages = chain_and_stages(context, models)
     helpers = [stage.with_role("stage") for stage in stages]
     if not chain.session.no_spin and chain.session.threads != 1:
         helpers.append(replace(chain.with_role("sleeping"), session=replace(chain.session, no_spin=True)))

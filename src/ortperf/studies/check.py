@@ -1,31 +1,32 @@
 """A suite of benchmarks, each held to its budgets and, if asked, to its own version at a git revision."""
 
 import os
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from msgspec.structs import replace
 
+from ortperf.analysis.rounds import inspected
 from ortperf.engine.host import describe_machine
-from ortperf.engine.measure import Watcher
-from ortperf.errors import OrtperfError
-from ortperf.files import refuse_overwriting
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import ModelError, OrtperfError, ResultFileError, RuntimeFailure, ScratchError, UsageError, cause_of
 from ortperf.model import hub
-from ortperf.model.decoder_files import locate_decoder
-from ortperf.model.load import locate_model, read_model
-from ortperf.model.revision import Revision
 from ortperf.schema import parsing
 from ortperf.schema.keywords import CheckKeywords, PathLike
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Objective
-from ortperf.schema.plan import Case, ModelFile, Plan
-from ortperf.studies.call import run_study
-from ortperf.studies.catalog import CHECK, COMPARE, GENERATE, LOAD, RUN, Declaration
+from ortperf.schema.plan import Case, ModelFile, OldVersionState, Plan
+from ortperf.studies.call import MeasureStudy, run_study
+from ortperf.studies.catalog import CHECK, LOAD
 from ortperf.studies.context import Context
+from ortperf.studies.old_versions import OldVersion, OldVersions
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 from ortperf.studies.suite import Benchmark, default_file, read_suite
+from ortperf.studies.versions import digests, measure_versions
 
-_UNPAIRED_KEYS = ("then", "processes", "vary", "compile_to")  # A comparison of two versions cannot have these.
+_OPEN_LOOP_KEYS = ("rate", "arrivals", "slo")
 
 
 def check(file: PathLike | None = None, *, watcher: Watcher | None = None, **options: Unpack[CheckKeywords]) -> Result:
@@ -39,26 +40,20 @@ def check(file: PathLike | None = None, *, watcher: Watcher | None = None, **opt
         return failure.result
 
 
-def _failure(benchmark: Benchmark, error: OrtperfError) -> Measurement:
+def _unmeasured(benchmark: Benchmark, error: str | None = None) -> Measurement:
+    """Stands for a benchmark that failed or, without an error, for one that was not begun."""
     model = ModelFile(source=benchmark.model, path=benchmark.model, sha256="", size_bytes=0)
-    replicate = Replicate(case=0, round=0, machine=describe_machine(), model_sha256="", error=str(error))
-    return Measurement(plan=Plan(cases=[Case(label="", model=model)], groups=[[0]]), replicates=[replicate])
-
-
-def _digests(source: str, declaration: Declaration) -> list[list[str]]:
-    if declaration is GENERATE:
-        folder, names = locate_decoder(source)
-        paths = [folder / name for name in names if name]
-    else:
-        paths = [locate_model(source)]
-    files = [read_model(path, path).file for path in paths]
-    return [[file.sha256, *file.external_sha256] for file in files]
+    failure = Replicate(case=0, round=0, machine=describe_machine(), model_sha256="", error=error)
+    plan = Plan(cases=[Case(label="", model=model)], groups=[[0]])
+    return Measurement(plan=plan, replicates=[failure] if error else [])
 
 
 def _label(benchmark: Benchmark, case: Case) -> str:
     if case.role == "back-to-back":  # Its own label has its settings.
         return f"{benchmark.name} {case.label}"
     words = [benchmark.name, *(f"{key}={parsing.word(value)}" for key, value in case.settings.items())]
+    if benchmark.declaration is LOAD and case.model.sha256 and not case.traffic.rate:
+        words.append("closed loop")
     if case.role == "old-version":
         words.append(case.standing)
     return " ".join(words)
@@ -93,66 +88,165 @@ def _held_to_objective(benchmark: Benchmark, result: Result) -> Measurement:
     return result
 
 
+class _NoComparison(NamedTuple):
+    """Why a benchmark's model is measured by itself."""
+
+    state: OldVersionState
+    standing: str  # It follows the words "its model".
+
+
+def _closed_loop_keywords(benchmark: Benchmark) -> dict[str, object]:
+    """Two versions cannot share one queue, so those of a load test are compared back to back."""
+    vary = {key: values for key, values in benchmark.options.study.vary.items() if key not in _OPEN_LOOP_KEYS}
+    keywords = {key: value for key, value in benchmark.keywords.items() if key not in (*_OPEN_LOOP_KEYS, "budgets")}
+    return keywords | {"vary": vary or None}
+
+
+def _why_broken(result: Result) -> str | None:
+    """What is wrong with an old version, if the new one does not share the fault."""
+    by_case = result.by_case()
+    for old, new in result.plan.study.pairs:
+        if error := next(filter(None, (replicate.error for replicate in by_case[old])), None):
+            return error
+        if by_case[old] and by_case[new] and not result.summary.cases[new].error:
+            old_outputs, new_outputs = (inspected(by_case[index]).outputs for index in (old, new))
+            is_repaired = new_outputs and not any(output.non_finite for output in new_outputs)
+            if is_repaired and any(output.non_finite for output in old_outputs):
+                return "it gives NaN or infinity."
+    return None
+
+
 class _Checker:
-    def __init__(self, context: Context, revision: Revision | None) -> None:
+    def __init__(self, context: Context, old_versions: OldVersions | None) -> None:
         self._context = context
-        self._revision = revision
+        self._old_versions = old_versions
 
-    def _old_version(self, benchmark: Benchmark, revision: Revision) -> tuple[Path | None, str]:
-        """The model to compare with or, if there is none, why."""
-        model = Path(benchmark.model)
-        if benchmark.declaration is LOAD or benchmark.keywords.keys() & set(_UNPAIRED_KEYS):
-            return None, "cannot be compared in pairs"
-        if benchmark.model.startswith(hub.SCHEME) or not revision.holds_path(model):
-            return None, "is not in the repository"
-        new_digests = _digests(benchmark.model, benchmark.declaration)
-        copy = self._context.preparer.new_path("revision")
-        old = revision.copy_of(model, copy, with_partners=benchmark.declaration is GENERATE)
-        if old is None:
-            return None, f"is new since {revision.name}"
-        if _digests(str(old), benchmark.declaration) == new_digests:
-            return None, f"is unchanged since {revision.name}"
-        return old, ""
+    def _origin(self, benchmark: Benchmark) -> str:
+        """Where the old version is from, in words that follow its name."""
+        if benchmark.baseline:
+            return f"baseline {Path(benchmark.baseline).name}"
+        return f"at {self._context.options.study.against}"
 
-    def _run(self, declaration: Declaration, models: list[object], keywords: dict[str, object]) -> Result:
+    def _fail_above(self, benchmark: Benchmark) -> float | None:
+        return benchmark.fail_above or self._context.options.study.fail_above
+
+    def _old_sources(self, benchmark: Benchmark) -> list[str] | _NoComparison:
+        """The old version of its model, and of each that `then` names."""
+        further = benchmark.options.study.then
+        git = self._old_versions
+        if benchmark.baseline:
+            if not benchmark.baseline.startswith(hub.SCHEME) and not os.path.exists(benchmark.baseline):
+                return _NoComparison("unknown", f"has a baseline, {benchmark.baseline}, that does not exist")
+            first = OldVersion("found", benchmark.baseline)
+        elif git:
+            first = git.of(benchmark)
+        else:
+            return _NoComparison("unknown", "has no baseline, and --against was not given")
+        if first.state != "found":
+            return _NoComparison(first.state, first.reason)
+        sources = [first.source]
+        for model in further:
+            old = git.of_file(model) if git else OldVersion("new")
+            if old.state == "unknown":
+                return _NoComparison("unknown", f"is followed by {Path(model).name}, which {old.reason}")
+            sources.append(old.source or model)
+        return sources
+
+    def _run(
+        self, benchmark: Benchmark, keywords: dict[str, object], measure_study: MeasureStudy | None = None
+    ) -> Result:
         context = self._context
         context.watcher.started_s = None  # Each benchmark has a time limit of its own.
         if "max_time" in context.options.given:
             keywords = keywords | {"max_time": context.options.stopping.max_time}
         try:
-            return run_study(declaration, models, keywords, context.watcher, context.output_files)
+            return run_study(
+                benchmark.declaration, [benchmark.model], keywords, context.watcher, context.guard, measure_study
+            )
         except MeasurementError as failure:
             return failure.result
         except Interrupted as interrupt:
             context.study.interrupted = True
             return interrupt.result
 
-    def _measure(self, benchmark: Benchmark) -> Measurement:
-        old, standing = self._old_version(benchmark, self._revision) if self._revision else (None, "")
-        if old is None or self._revision is None:
-            result = self._run(benchmark.declaration, [benchmark.model], benchmark.keywords)
-            measurement = _held_to_objective(benchmark, result)
-            measurement.plan.cases[0].standing = standing
-            return measurement
-        limit = benchmark.fail_above or self._context.options.study.fail_above
-        declaration = COMPARE if benchmark.declaration is RUN else benchmark.declaration
-        result = self._run(declaration, [old, benchmark.model], benchmark.keywords | {"fail_above": limit})
-        base, new = result.plan.cases
-        base = replace(base.with_role("old-version"), standing=f"at {self._revision.name}")
-        result.plan.cases = [base, replace(new, fail_above=limit)]
+    def _broken(self, benchmark: Benchmark, cause: str) -> _NoComparison:
+        name = f"{benchmark.name} {self._origin(benchmark)}"
+        self._context.study.notes.append(f"{name} is broken, so the budgets alone decide: {cause.splitlines()[0]}")
+        return _NoComparison("broken", f"was broken ({self._origin(benchmark)})")
+
+    def _compare(self, benchmark: Benchmark) -> Result | _NoComparison:
+        new_digests = digests([benchmark.model, *benchmark.options.study.then], benchmark.declaration)
+        sources = self._old_sources(benchmark)
+        if isinstance(sources, _NoComparison):
+            return sources
+        is_from_git = not benchmark.baseline and not sources[0].startswith(hub.SCHEME)
+        keywords = _closed_loop_keywords(benchmark) if benchmark.declaration is LOAD else benchmark.keywords
+        try:
+            if digests(sources, benchmark.declaration) == new_digests:
+                since = f"since {self._context.options.study.against}"
+                return _NoComparison(
+                    "unchanged", "equals its baseline" if benchmark.baseline else f"is unchanged {since}"
+                )
+            result = self._run(
+                benchmark, keywords, partial(measure_versions, benchmark, sources, self._fail_above(benchmark))
+            )
+        except (ScratchError, ResultFileError):
+            raise
+        except OrtperfError as error:  # If the new version is at fault, that shows when it is measured by itself.
+            if isinstance(error, RuntimeFailure) or (isinstance(error, ModelError) and is_from_git):
+                return self._broken(benchmark, str(error))
+            return _NoComparison("unknown", f"has an old version that cannot be used ({str(error).rstrip('.')})")
+        has_ended_early = result.plan.study.interrupted or result.plan.study.errors
+        if not has_ended_early and (cause := _why_broken(result)):
+            return self._broken(benchmark, cause)
+        for case in result.plan.cases:
+            case.check_outputs = result.plan.study.check_outputs and case.role == "measured"
+            case.standing = self._origin(benchmark) if case.role == "old-version" else ""
         return result
 
-    def measure(self, benchmark: Benchmark) -> Measurement:
-        try:
-            measurement = self._measure(benchmark)
-        except OrtperfError as error:
-            measurement = _failure(benchmark, error)
-        for case in measurement.plan.cases:
-            case.check_outputs = measurement.plan.study.check_outputs
-            if case.helps is None:
-                case.label = _label(benchmark, case)
-        self._context.study.notes += [f"{benchmark.name}: {note}" for note in measurement.plan.study.notes]
+    def _alone(self, benchmark: Benchmark, why: _NoComparison | None) -> Measurement:
+        measurement = _held_to_objective(benchmark, self._run(benchmark, benchmark.keywords))
+        first = measurement.plan.cases[0]
+        has_tolerance = measurement.plan.study.check_outputs and not first.workload.expected_file
+        if why:
+            first.old_version, first.standing = why
+        elif benchmark.fail_above or benchmark.min_cosine or has_tolerance:
+            first.standing = "is not compared without --against or a baseline"
         return measurement
+
+    def _parts(self, benchmark: Benchmark) -> Iterator[Measurement]:
+        options = self._context.options.study
+        if not (benchmark.baseline or options.against or options.fail_above):
+            yield self._alone(benchmark, None)
+            return
+        compared = self._compare(benchmark)
+        if isinstance(compared, _NoComparison):
+            yield self._alone(benchmark, compared)
+            return
+        yield compared
+        if benchmark.declaration is LOAD and not self._context.study.interrupted:
+            measurement = self._alone(benchmark, None)
+            measurement.plan.cases[0].standing = ""
+            yield measurement
+
+    def measure(self, benchmark: Benchmark) -> list[Measurement]:
+        study = self._context.study
+        parts: list[Measurement] = []
+        try:
+            for part in () if study.interrupted else self._parts(benchmark):
+                parts.append(part)
+        except KeyboardInterrupt:
+            study.interrupted = True
+        except (OrtperfError, OSError) as error:
+            parts.append(_unmeasured(benchmark, cause_of(error)))
+        parts = parts or [_unmeasured(benchmark)]
+        for part in parts:
+            for case in part.plan.cases:
+                if case.helps is None:
+                    case.label = _label(benchmark, case)
+            study.notes += [f"{benchmark.name}: {note}" for note in part.plan.study.notes]
+            study.errors += [f"{benchmark.name}: {error}" for error in part.plan.study.errors]
+        return parts
 
 
 def _merged(context: Context, parts: list[Measurement]) -> Measurement:
@@ -170,12 +264,14 @@ def measure_study(context: Context) -> Measurement:
     (source,) = context.sources
     path = Path(os.fspath(source) if isinstance(source, os.PathLike) else str(source))
     benchmarks = read_suite(path)
-    refuse_overwriting(context.output_files, [str(path)])
-    against = context.options.study.against
-    checker = _Checker(context, Revision(path.parent, against) if against else None)
+    options = context.options.study
+    if options.fail_above and not options.against and not any(benchmark.baseline for benchmark in benchmarks):
+        raise UsageError(
+            "--fail-above needs something to compare with. Give --against REF, or a baseline in the suite."
+        )
+    for benchmark in benchmarks:  # All of them now, since a report is written even if some never run.
+        context.protect_named([benchmark.model, *filter(None, [benchmark.baseline])], benchmark.options)
+    old_versions = OldVersions(path, options.against, benchmarks, context.scratch) if options.against else None
+    checker = _Checker(context, old_versions)
     context.study.fail_above = None  # Each Case has its own.
-    parts = []
-    for benchmark in benchmarks:
-        if not context.study.interrupted:
-            parts.append(checker.measure(benchmark))
-    return _merged(context, parts)
+    return _merged(context, [part for benchmark in benchmarks for part in checker.measure(benchmark)])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.schema import limits
 from ortperf.schema.keywords import CompareKeywords, ModelSource, Vary
@@ -13,7 +13,7 @@ from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_specs, cases_on_shared_inputs
 from ortperf.studies.catalog import COMPARE
 from ortperf.studies.context import Context
-from ortperf.studies.paired import apply_checks
+from ortperf.studies.paired import apply_limits
 from ortperf.studies.result import Result
 from ortperf.studies.saved import saved_results, side_by_side
 from ortperf.studies.vary import case_count, varied_machines
@@ -40,6 +40,7 @@ def _against_first(count: int) -> list[tuple[int, int]]:
 
 def _plan(context: Context) -> Plan:
     cases = cases_on_shared_inputs(context.preparer, case_specs(context.models, context.options))
+    apply_limits(context, cases)
     context.study.pairs = _against_first(len(cases))
     plan = context.plan(cases, interleaved=True)
     if len(cases) == 1:  # One Case on several machines.
@@ -69,5 +70,4 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(
             f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
         )
-    apply_checks(context)
     return context.prepare_and_measure(_plan)

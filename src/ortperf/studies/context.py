@@ -4,7 +4,8 @@ The drop-in command must start quickly, so what it does not need is imported whe
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -14,21 +15,26 @@ from msgspec.structs import replace
 
 import ortperf
 from ortperf.engine.clock import now_ns
-from ortperf.engine.host import describe_machine
-from ortperf.engine.measure import Watcher, measure
-from ortperf.engine.runner import StartRunner, WorkerRunner
-from ortperf.files import refuse_overwriting, scratch_folder
+from ortperf.engine.machines.interface import Machines
+from ortperf.engine.machines.local import LocalMachine
+from ortperf.engine.measure import measure
+from ortperf.engine.output_pass import Coverage, OutputPass
+from ortperf.engine.process import start_process
+from ortperf.engine.runner import StartRunner
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import OrtperfError, UsageError, cause_of
+from ortperf.files import scratch_folder
 from ortperf.model.load import Model
-from ortperf.schema.measurement import Machine, Measurement, Replicate
+from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Plan, Study
 from ortperf.studies.exclusive import machine_to_ourselves
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.options import Options
 from ortperf.studies.preparation import Preparer
 from ortperf.studies.vary import varied_machines
 
 if TYPE_CHECKING:
-    from ortperf.engine.cluster import Cluster
     from ortperf.studies.result import Result
 
 # What the runtime says when it refuses a run's inputs.
@@ -71,26 +77,23 @@ def merged(parts: Sequence[Measurement], stopping: Stopping, study: Study) -> Me
 
 
 class Context:
-    """What a study needs while it runs.
-
-    `output_files` will be written afterwards, so none of them may be a file that the study reads.
-    """
+    """What a study needs while it runs. It tells the guard of every file that it names or reads."""
 
     # Tests replace these two, to run a whole study on simulated processes.
     clock = staticmethod(now_ns)
-    start_runner: StartRunner = WorkerRunner
+    start_runner: StartRunner = staticmethod(start_process)
 
     def __init__(
         self,
         options: Options,
         sources: Sequence[object] = (),
         watcher: Watcher | None = None,
-        output_files: Iterable[Path] = (),
+        guard: OutputGuard | None = None,
     ) -> None:
         self.options = options
         self.sources = sources
         self.watcher = watcher or Watcher()
-        self.output_files = list(output_files)
+        self.guard = guard or OutputGuard()
         self.study = Study(
             ortperf_version=ortperf.__version__,
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -101,6 +104,7 @@ class Context:
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        self.protect_named(self.sources, self.options)
         self.scratch = self._cleanup.enter_context(scratch_folder())
         self.preparer = Preparer(self.scratch)
         return self
@@ -118,30 +122,38 @@ class Context:
         return [self.preparer.model(source, self.options.session) for source in self.sources]
 
     @cached_property
-    def _cluster(self) -> "Cluster | None":
+    def machines(self) -> Machines:
         if self.options.study.cluster is None:
-            return None
+            return LocalMachine(self.start_runner, self.clock)
         from ortperf.engine.cluster import Cluster
 
         return self._cleanup.enter_context(Cluster(self.options.study.cluster))
-
-    @property
-    def machine(self) -> Machine:
-        """The kind of machine that measures a Case which names none."""
-        return self._cluster.usual[0].machine if self._cluster else describe_machine()
-
-    @property
-    def rounds_at_once(self) -> int:
-        return len(self._cluster.usual) if self._cluster else 1
 
     @property
     def spent_s(self) -> float:
         return self.clock() / 1e9 - self._start_s - self.preparer.uncounted_s
 
     @property
+    def has_stopped(self) -> bool:
+        """After Ctrl-C, or an error that is not a Case's own, nothing more is begun."""
+        return self.study.interrupted or bool(self.study.errors)
+
+    @contextlib.contextmanager
+    def keeping_work(self) -> Iterator[None]:
+        """For what follows a first measurement. Ctrl-C or an error there stops the study, and loses nothing."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.study.interrupted = True
+        except UsageError:
+            raise
+        except (OrtperfError, OSError) as error:
+            self.study.errors.append(cause_of(error))
+
+    @property
     def left_s(self) -> float:
         """Of the study's whole time limit."""
-        return 0 if self.study.interrupted else max(0.0, self.options.stopping.max_time - self.spent_s)
+        return 0 if self.has_stopped else max(0.0, self.options.stopping.max_time - self.spent_s)
 
     def plan(self, cases: list[Case], interleaved: bool = False) -> Plan:
         """The study's Plan for these Cases, on each machine that --vary names."""
@@ -154,10 +166,19 @@ class Context:
             study=self.study,
         )
         wanted = varied_machines(self.options.study.vary)
-        return _on_each_machine(plan, self._cluster.machines(wanted)) if wanted and self._cluster else plan
+        return _on_each_machine(plan, self.machines.names(wanted)) if wanted else plan
+
+    def protect_named(self, sources: Sequence[object], options: Options) -> None:
+        further_models, data = options.named_paths()
+        models = [os.fsdecode(source) for source in sources if isinstance(source, str | os.PathLike)]
+        self.guard.protect([*models, *further_models], data)
+        self.study.named_models = list(filter(os.path.exists, self.guard.models))
+        self.study.named_data = list(self.guard.data)
+        self.guard.refuse_reserved()
 
     def protect_sources(self, plan: Plan) -> None:
-        refuse_overwriting(self.output_files, plan.source_files())
+        self.guard.protect_plan(plan)
+        self.guard.refuse_reserved()
 
     def measure(
         self,
@@ -167,20 +188,33 @@ class Context:
         earlier: Sequence[Replicate] = (),
         watcher: Watcher | None = None,
         spool: Path | None = None,
+        outputs: Coverage = "asked",
     ) -> Measurement:
-        """`spent_s` is what the Plan's time limit has already lost, and `earlier` rounds are not run again."""
+        """Times the Plan, and then checks its outputs, which no time limit counts.
+
+        `spent_s` is what the Plan's time limit has already lost, and `earlier` rounds are not run again.
+        """
         self.protect_sources(plan)
-        measurement = measure(
-            plan,
-            self._cluster.map if self._cluster else map,
-            watcher=watcher or self.watcher,
-            spent_s=spent_s,
-            earlier=earlier,
-            spool=str(spool) if spool else None,
-            start_runner=self.start_runner,
-            clock=self.clock,
-        )
-        self.study.interrupted |= plan.study.interrupted
+        watcher = watcher or self.watcher
+        spool_file = str(spool) if spool else None
+        try:
+            measurement = measure(
+                plan,
+                self.machines,
+                watcher=watcher,
+                spent_s=spent_s,
+                earlier=earlier,
+                spool=spool_file,
+                clock=self.clock,
+            )
+            timed_until_ns = self.clock()
+            OutputPass(self.machines, watcher, self.preparer.pages).check(measurement, outputs)
+        finally:
+            self.machines.rest()
+        self.preparer.uncounted_s += (self.clock() - timed_until_ns) / 1e9
+        if plan.study is not self.study:
+            self.study.interrupted |= plan.study.interrupted
+            self.study.errors += plan.study.errors
         return measurement
 
     def prepare_and_measure(self, make_plan: Callable[[Self], Plan]) -> Measurement:
@@ -190,13 +224,18 @@ class Context:
         """
         self.preparer.try_when = "conflict"
         measurement = self.measure(make_plan(self), spent_s=self.spent_s)
-        if _were_inputs_refused(measurement) and not self.study.interrupted:
+        if _were_inputs_refused(measurement) and not self.has_stopped:
             self.preparer.try_when = "always"
             measurement = self.measure(make_plan(self), spent_s=self.spent_s)
         return measurement
 
     def step(
-        self, cases: list[Case], stopping: Stopping, study: Study | None = None, interleaved: bool = False
+        self,
+        cases: list[Case],
+        stopping: Stopping,
+        study: Study | None = None,
+        interleaved: bool = False,
+        outputs: Coverage = "asked",
     ) -> "Result":
         """Measures one of several Plans that share the time limit. `study` says what to conclude from this one."""
         from ortperf.studies.result import Result
@@ -205,7 +244,7 @@ class Context:
         self._steps += 1
         plan = replace(self.plan(cases, interleaved), stopping=stopping, study=study or Study())
         plan.seed += self._steps
-        return Result.of(self.measure(plan))
+        return Result.of(self.measure(plan, outputs=outputs))
 
     def merge(self, steps: Sequence[Measurement]) -> Measurement:
         """The study's Measurement, from those of its steps."""

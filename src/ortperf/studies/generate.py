@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.inputs.prompts import tokenizer_of
 from ortperf.inputs.tokenizer import can_tokenise
 from ortperf.model.config import TOKENIZER
@@ -47,5 +47,6 @@ def measure_study(context: Context) -> Measurement:
     check_case_count(context)
     maker = GenerationMaker(context)
     measurement = context.measure(paired_plan(context, maker.cases()), spent_s=context.spent_s)
-    _add_texts(measurement, maker)
+    with context.keeping_work():
+        _add_texts(measurement, maker)
     return measurement

@@ -6,7 +6,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from ortperf.analysis.rounds import all_blocks, timed_rounds
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Stopping, Traffic
@@ -47,7 +47,7 @@ def _time_ratio(context: Context, measurement: Measurement, dims: dict[str, int]
     stopping = Stopping(runs=runs, rounds=1, max_time=_MOST_S, timeout=_MOST_S)
     cases = [replace(one, traffic=Traffic()) for one in (case, other)]
     plan = Plan(cases=cases, groups=[[0, 1]], stopping=stopping)
-    sides = context.measure(plan, watcher=Watcher()).by_case()
+    sides = context.measure(plan, watcher=Watcher(), outputs="none").by_case()
     if not all(timed_rounds(replicates) for replicates in sides):
         return None
     return _median_s(sides[1]) / _median_s(sides[0])
@@ -57,12 +57,9 @@ def add_guess_cost(context: Context, measurement: Measurement) -> None:
     """For a Measurement of one Case, on generated inputs, where that takes little time."""
     workload = measurement.plan.cases[0].workload
     other_guess = workload.other_guess
-    is_whole = timed_rounds(measurement.replicates) and not context.study.interrupted
+    is_whole = timed_rounds(measurement.replicates) and not context.has_stopped
     if not other_guess or not workload.generated or not is_whole or context.options.compilation.compile_to:
         return
-    try:
-        with contextlib.suppress(OrtperfError):  # The larger inputs may not fit in memory.
-            if _is_cheap(context, measurement):
-                other_guess.time_ratio = _time_ratio(context, measurement, other_guess.dims)
-    except KeyboardInterrupt:
-        context.study.interrupted = True
+    with context.keeping_work(), contextlib.suppress(OrtperfError):  # The larger inputs may not fit in memory.
+        if _is_cheap(context, measurement):
+            other_guess.time_ratio = _time_ratio(context, measurement, other_guess.dims)

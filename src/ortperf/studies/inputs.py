@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from ortperf.errors import ResultFileError
-from ortperf.files import check_writable, refuse_overwriting, write_atomically
 from ortperf.inputs.write import message_bytes, npz_bytes
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
@@ -13,6 +12,7 @@ from ortperf.runtime.ports import Port
 from ortperf.schema.plan import Case
 from ortperf.studies.catalog import INPUTS
 from ortperf.studies.context import Context
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.options import read_options
 
 _OTHER_SUFFIXES = (".npy", ".pb", ".json", ".onnx", ".ort")  # A folder with such a name would be a slip.
@@ -47,14 +47,15 @@ def _files_to_save(target: Path, sets: list[dict[str, Value]], ports: list[Port]
     return _test_data_files(target, sets, ports)
 
 
-def _save(target: Path, case: Case, ports: list[Port]) -> None:
+def _save(target: Path, case: Case, ports: list[Port], guard: OutputGuard) -> None:
     files = _files_to_save(target, read_arrays(case.workload.file), ports)
-    refuse_overwriting(files, case.source_files())
+    for path in files:
+        guard.refuse(path)
     for path, content in files.items():
         if path.suffix == ".pb":
             path.parent.mkdir(parents=True, exist_ok=True)
-        check_writable(path)
-        write_atomically(path, content)
+        guard.reserve("--save", path)
+        guard.write(path, content)
 
 
 def _file_to_show(model: object) -> object:
@@ -69,16 +70,17 @@ def _file_to_show(model: object) -> object:
     return model
 
 
-def work_out_inputs(model: object, **keywords: object) -> Case:
+def work_out_inputs(model: object, guard: OutputGuard | None = None, **keywords: object) -> Case:
     """The Case that `run` would measure. Its data is saved if `save` names a place, and is then gone."""
     options = read_options(INPUTS, keywords)
-    with Context(options, [_file_to_show(model)]) as context:
+    with Context(options, [_file_to_show(model)], guard=guard) as context:
         (loaded,) = context.models
         if options.study.save:  # What is saved must run, as what `run` ends up with does.
             context.preparer.try_when = "always"
         case = context.preparer.case(loaded, options, loaded.file.source)
+        context.protect_sources(context.plan([case]))
         if options.study.save and not case.workload.error:
-            _save(Path(options.study.save), case, loaded.inputs)
+            _save(Path(options.study.save), case, loaded.inputs, context.guard)
     case.workload.file = ""
     case.workload.expected_file = ""
     return case

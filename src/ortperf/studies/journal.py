@@ -17,19 +17,20 @@ from ortperf.analysis.identity import case_keys, changed_case, changed_condition
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine import probes
 from ortperf.engine.host import choose_threads, describe_machine
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import ResultFileError
-from ortperf.files import write_atomically
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Block, Conditions, Measurement, Replicate
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Plan
+from ortperf.schema.secrets import without_secrets
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.result import Result
 
 _SAVING_SHARE = 0.1
 
 
-def _journal_of(path: Path) -> Path:
+def journal_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
 
 
@@ -39,7 +40,7 @@ def _line(record: Measurement | Replicate) -> bytes:
 
 def _saved(path: Path) -> Measurement | None:
     """What the journal holds, or else the result file. A journal is a Measurement, then a Replicate on each line."""
-    journal = _journal_of(path)
+    journal = journal_of(path)
     if not journal.is_file():
         return Result.load(path) if path.exists() else None
     head, *lines = journal.read_bytes().split(b"\n")
@@ -47,7 +48,8 @@ def _saved(path: Path) -> Measurement | None:
     with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
         for line in lines:
             saved.replicates.append(msgspec.json.decode(line, type=Replicate))
-    return saved
+            result_file.mend_round(saved.replicates[-1])
+    return without_secrets(saved)
 
 
 def _refusal(path: Path, label: str, cause: str) -> ResultFileError:
@@ -74,17 +76,19 @@ def earlier_replicates(path: Path, plan: Plan, runs_here: bool) -> list[Replicat
     saved = _saved(path)
     if saved is None:
         return []
+    cases = without_secrets(Measurement(plan=plan, replicates=[])).plan.cases  # As they were saved.
     sound = [replicate for replicate in timed_rounds(saved.replicates) if not replicate.error]
-    by_label = {case.label: index for index, case in enumerate(plan.cases)}
-    by_key = {key: index for index, key in enumerate(case_keys(plan.cases))}
+    by_label = {case.label: index for index, case in enumerate(cases)}
+    by_key = {key: index for index, key in enumerate(case_keys(cases))}
     saved_keys = case_keys(saved.plan.cases)
     new_index = {}
     for old_index in sorted({replicate.case for replicate in sound}):
         old_case = saved.plan.cases[old_index]
-        index = by_label.get(old_case.label, by_key.get(saved_keys[old_index]))
+        is_in_place = old_index < len(cases) and cases[old_index].label == old_case.label  # Masked labels may be equal.
+        index = old_index if is_in_place else by_label.get(old_case.label, by_key.get(saved_keys[old_index]))
         if index is None:
             raise _refusal(path, old_case.label, "is not a case of this sweep")
-        if changes := changed_case(old_case, plan.cases[index]):
+        if changes := changed_case(old_case, cases[index]):
             raise _refusal(path, old_case.label, f"differs from then in {', '.join(changes)}")
         new_index[old_index] = index
     replicates = [replace(replicate, case=new_index[replicate.case]) for replicate in sound]
@@ -96,8 +100,9 @@ def earlier_replicates(path: Path, plan: Plan, runs_here: bool) -> list[Replicat
 class Journal(Watcher):
     """Saves each round as it ends, and passes all progress on to another Watcher."""
 
-    def __init__(self, path: Path, display: Watcher) -> None:
+    def __init__(self, path: Path, display: Watcher, guard: OutputGuard) -> None:
         self._path = path
+        self._guard = guard
         self._display = display
         self._next_save_s = 0.0
 
@@ -106,13 +111,16 @@ class Journal(Watcher):
         self._measurement = measurement
         self._replicates_written = len(measurement.replicates)
         measurement.plan.study.unfinished = True
-        write_atomically(_journal_of(self._path), _line(measurement))
+        self._guard.write(journal_of(self._path), _line(without_secrets(measurement)))
 
     def block(self, case: int, block: Block) -> None:
         self._display.block(case, block)
 
     def stretch(self, limit_s: float) -> None:
         self._display.stretch(limit_s)
+
+    def checking_outputs(self, checked: int, wanted: int) -> None:
+        self._display.checking_outputs(checked, wanted)
 
     def round(self, half_width: float | None) -> None:
         if not self._measurement.plan.study.save_error:
@@ -131,17 +139,22 @@ class Journal(Watcher):
         except ResultFileError as error:
             study.save_error = str(error)
         except OSError as error:
-            study.save_error = f"{_journal_of(self._path)} cannot be written: {error.strerror}."
+            study.save_error = f"{journal_of(self._path)} cannot be written: {error.strerror}."
 
     def _append_new_replicates(self) -> None:
         new_replicates = self._measurement.replicates[self._replicates_written :]
-        with _journal_of(self._path).open("ab") as file:
+        if any(replicate.error or replicate.load_warnings for replicate in new_replicates):
+            new_replicates = without_secrets(replace(self._measurement, replicates=new_replicates)).replicates
+        with journal_of(self._path).open("ab") as file:
             file.writelines(b"\n" + _line(replicate) for replicate in new_replicates)
         self._replicates_written += len(new_replicates)
 
+    def _write_result(self) -> None:
+        self._guard.write(self._path, Result.of(without_secrets(self._measurement)).to_json().encode())
+
     def _save_result(self) -> None:
         start_s = time.monotonic()
-        Result.of(self._measurement).save(self._path)
+        self._write_result()
         took_s = time.monotonic() - start_s
         self._next_save_s = time.monotonic() + took_s / _SAVING_SHARE
 
@@ -151,5 +164,5 @@ class Journal(Watcher):
         study.unfinished = False
         study.save_error = None
         with self._noting_failure():
-            Result.of(self._measurement).save(self._path)
-            _journal_of(self._path).unlink(missing_ok=True)
+            self._write_result()
+            journal_of(self._path).unlink(missing_ok=True)

@@ -1,11 +1,10 @@
 """Latency under arrivals at a rate, or the highest rate that meets an objective."""
 
-import contextlib
 from typing import Unpack
 
 from msgspec.structs import replace
 
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.schema import limits
 from ortperf.schema.keywords import LoadKeywords, ModelSource, Vary
@@ -87,7 +86,7 @@ class _RateSearch:
         reference = self._measure_back_to_back()
         throughput = reference.summary.cases[0].throughput_per_s
         if throughput and not reference.failed:
-            with contextlib.suppress(KeyboardInterrupt):
+            with self._context.keeping_work():
                 self._bisect(min(throughput.value, limits.RATE))
         return self._context.merge([*(self._trials[rate] for rate in sorted(self._trials)), reference])
 
@@ -101,7 +100,7 @@ class _RateSearch:
         return reference
 
     def _has_time_for_trial(self) -> bool:
-        if self._context.study.interrupted or len(self._trials) >= _MOST_TRIALS:
+        if self._context.has_stopped or len(self._trials) >= _MOST_TRIALS:
             return False
         two_rounds_s = 2 * (_SHORTEST_TRIAL_S + self._round_overhead_s)
         return not self._trials or self._is_fixed or self._context.left_s > two_rounds_s
@@ -131,6 +130,8 @@ class _RateSearch:
                 lowest = rate
             else:
                 highest = rate
+        if len(self._trials) < _MOST_TRIALS and not lowest:
+            self._context.study.untried.append(f"rates below {highest:g}")
 
 
 def measure_study(context: Context) -> Measurement:

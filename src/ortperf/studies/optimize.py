@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from ortperf.analysis.optimisation import ranked_candidates
 from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
-from ortperf.engine.measure import Watcher
-from ortperf.errors import MissingExtra, UsageError, unknown_name
-from ortperf.files import check_writable, copy_atomically, refuse_overwriting
+from ortperf.engine.output_pass import Coverage
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import MissingExtra, ResultFileError, UsageError, unknown_name
+from ortperf.files import copy_atomically
 from ortperf.model.config import files_left_behind
 from ortperf.model.load import is_ort_format
 from ortperf.model.save import save_model_as
@@ -19,7 +20,7 @@ from ortperf.schema.keywords import ModelSource, OptimizeKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
-from ortperf.studies.candidates import CandidateMaker
+from ortperf.studies.candidates import CandidateMaker, holds_samples, samples_beside
 from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.context import Context
 from ortperf.studies.profile import diagnose
@@ -60,8 +61,14 @@ def _check_request(context: Context) -> None:
         output = Path(options.output)
         if output.suffix.lower() != ".onnx":
             raise UsageError(f"--output names the new model, so it must end in .onnx, which {output} does not.")
-        refuse_overwriting([output], model.file.files)
-        check_writable(output)
+        context.guard.protect_read(model.file.files)
+        context.guard.reserve("--output", output, is_model=True)
+        samples = samples_beside(output)
+        context.guard.reserve("the calibration samples of --output", samples)
+        if samples.exists() and not holds_samples(samples):
+            raise ResultFileError(
+                f"Saving {output} may overwrite {samples}, which ortperf did not write. Choose another name."
+            )
 
 
 def _fit_default_time_to_size(context: Context) -> None:
@@ -84,12 +91,13 @@ class _Optimiser:
         self._context = context
         self._steps: list[Result] = []
 
-    def _compare_with_first(self, cases: list[Case], seconds: float, precision: float, checks_all: bool) -> Result:
+    def _compare_with_first(self, cases: list[Case], seconds: float, precision: float, outputs: Coverage) -> Result:
         context = self._context
         max_time = max(seconds, _SHORTEST_STAGE_S)
         stopping = replace(context.options.stopping, max_time=max_time, precision=precision, stretch_to=None)
-        study = Study(pairs=[(0, index) for index in range(1, len(cases))], check_outputs=checks_all)
-        return context.step(cases, stopping, study, interleaved=True)
+        pairs = [(0, index) for index in range(1, len(cases))]
+        study = Study(pairs=pairs, check_outputs=context.study.check_outputs, min_cosine=context.study.min_cosine)
+        return context.step(cases, stopping, study, interleaved=True, outputs=outputs)
 
     def _confirming_s(self, has_runner_up: bool) -> float:
         """A default limit stretches so that a slow model gets the rounds that an interval needs."""
@@ -99,7 +107,7 @@ class _Optimiser:
         screening = self._steps[0]
         first_round = [replicate for replicate in timed_rounds(screening.replicates) if replicate.round == 0]
         pair_s = 2 * first_round[0].round_ns / 1e9 / len(first_round)
-        return max(share_s, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The spare round pays for checking the outputs.
+        return max(share_s, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The estimate is rough, so there is a spare round.
 
     def _result(self) -> Result:
         measurement = self._context.merge(self._steps)
@@ -109,42 +117,52 @@ class _Optimiser:
         self._context.study.pairs = pairs
         return Result.of(measurement)
 
-    def _confirm(self, screened: Result, maker: CandidateMaker) -> Result:
+    def _confirm(self, maker: CandidateMaker) -> None:
         """In fresh processes, since the best of many candidates owes part of its lead to luck.
 
-        It uses all the data sets, since any of them may be the one whose cosine is too low.
+        It uses all the data sets, since any of them may be the one whose cosine is too low. A candidate that this
+        rules out for its outputs makes room for the next.
         """
-        result = screened
+        screened = self._result()
         cases = screened.plan.cases
-        leaders = ranked_candidates(screened, screened.summary)[:_MOST_CONFIRMED]
+        leaders = ranked_candidates(screened, screened.summary)
+        tries_left = _MOST_CONFIRMED
         for index in leaders:
-            if self._context.study.interrupted or result.summary.best:
-                break
+            if self._context.has_stopped or not tries_left:
+                return
             original = replace(maker.on_all_data(cases[0]).with_role("unchanged"), helps=0)
             candidate = replace(maker.on_all_data(cases[index]).with_role("confirming"), helps=index)
             precision = self._context.options.stopping.precision
-            seconds = self._confirming_s(has_runner_up=index != leaders[-1])
-            is_lossy = screened.summary.cases[index].lossy
-            self._steps.append(self._compare_with_first([original, candidate], seconds, precision, is_lossy))
-            result = self._result()
-        return result
+            seconds = self._confirming_s(has_runner_up=tries_left > 1 and index != leaders[-1])
+            self._steps.append(self._compare_with_first([original, candidate], seconds, precision, "asked"))
+            summary = self._result().summary
+            if summary.best:
+                return
+            tries_left -= not summary.cases[index].obstacle
+
+    def _improve(self, maker: CandidateMaker, original: Case, diagnosis: Result) -> None:
+        context = self._context
+        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
+        seconds = _SCREENING_SHARE * context.left_s
+        screening = self._compare_with_first([original, *candidates], seconds, _SCREENING_PRECISION, "sample")
+        if not screening.replicates:
+            return
+        self._steps = [screening, _helpers_of(diagnosis)]
+        self._confirm(maker)
+        result = self._result()
+        if result.summary.best and context.options.study.output and not context.has_stopped:
+            _save(context, original, result.plan.cases[result.summary.best], maker)
 
     def run(self) -> Measurement:
         context = self._context
         maker = CandidateMaker(context)
         original = maker.original()
         diagnosis = diagnose(context, original)
-        if diagnosis.failed or context.study.interrupted:
-            return context.merge([diagnosis])
-        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
-        screening = self._compare_with_first(
-            [original, *candidates], _SCREENING_SHARE * context.left_s, _SCREENING_PRECISION, checks_all=False
-        )
-        self._steps = [screening, _helpers_of(diagnosis)]
-        result = self._confirm(self._result(), maker)
-        if result.summary.best and context.options.study.output and not context.study.interrupted:
-            _save(context, original, result.plan.cases[result.summary.best], maker)
-        return Measurement(plan=result.plan, replicates=result.replicates)
+        self._steps = [diagnosis]
+        if not diagnosis.failed and not context.has_stopped:
+            with context.keeping_work():
+                self._improve(maker, original, diagnosis)
+        return self._result()
 
 
 def _helpers_of(diagnosis: Result) -> Result:
@@ -158,12 +176,14 @@ def _save(context: Context, original: Case, winner: Case, maker: CandidateMaker)
     output = Path(context.options.study.output or "")
     assert winner.treatment
     study = context.study
-    if "int8-static" in winner.treatment.remedies:
-        samples = Path(maker.saved_samples_name)
-        copy_atomically(maker.samples_file, samples)
-        study.written_beside.append(samples.name)
-    study.written_beside[:0] = save_model_as(winner.model, output)
+    context.guard.refuse(output)
+    study.written_beside = save_model_as(winner.model, output)
     study.written = str(output)
+    context.guard.protect(models=[study.written])
+    if "int8-static" in winner.treatment.remedies:
+        context.guard.refuse(maker.saved_samples)
+        copy_atomically(maker.samples_file, maker.saved_samples)
+        study.written_beside.append(maker.saved_samples.name)
     if names := files_left_behind(Path(original.model.path).parent, output.absolute().parent):
         study.notes.append(
             f"Copy {in_words(names)} from the original's folder to that of {output}. "

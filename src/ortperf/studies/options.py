@@ -23,6 +23,8 @@ from ortperf.studies.catalog import STUDIES, Declaration
 
 _REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
+_OUTPUT_FIELDS = ("save", "trace", "output", "compile_to")
+
 _COMMANDS_WITH_FIGURE = {
     "first_token": ("generate", "optimize"),
     "tokens_per_s": ("generate", "optimize"),
@@ -51,6 +53,17 @@ class Options(Struct, kw_only=True):
             for option in declared(group):
                 if option.field in self.given:
                     yield option, getattr(getattr(self, name), option.field)
+
+    def named_paths(self) -> tuple[list[str], list[str]]:
+        """The further models that the options name, and the other files and folders. Outputs are not among them."""
+        words = [
+            word
+            for option, value in self.given_values()
+            if option.field not in _OUTPUT_FIELDS and option.field != "vary"
+            for _, word in option.entries(value)
+        ]
+        words += [str(value) for values in self.study.vary.values() for value in values]
+        return self.study.then, [word for word in words if word not in self.study.then and os.path.exists(word)]
 
 
 def _arrays_in(data: object) -> Sequence[object] | Mapping[str, object] | None:

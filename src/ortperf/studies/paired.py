@@ -2,7 +2,6 @@
 
 from ortperf.errors import UsageError
 from ortperf.schema import limits
-from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case, Plan
 from ortperf.studies.cases import alike_groups
 from ortperf.studies.context import Context
@@ -11,12 +10,13 @@ from ortperf.studies.vary import case_count
 _LIMIT_TO_PRECISION = 3  # A gate is mostly decided once the interval is this many times narrower than its limit.
 
 
-def apply_checks(context: Context) -> None:
-    """Lets --fail-above set the precision, and a tolerance make differing outputs a failure."""
+def apply_limits(context: Context, cases: list[Case]) -> None:
+    """Lets --fail-above set the precision, and holds each Case to --min-cosine."""
     options = context.options
     if options.study.fail_above and "precision" not in options.given:
         options.stopping.precision = options.study.fail_above / _LIMIT_TO_PRECISION
-    context.study.check_outputs = options.tolerance != Tolerance()
+    for case in cases:
+        case.min_cosine = options.study.min_cosine
 
 
 def check_case_count(context: Context) -> None:
@@ -27,7 +27,7 @@ def check_case_count(context: Context) -> None:
 
 def paired_plan(context: Context, cases: list[Case]) -> Plan:
     """Cases on the same inputs take turns, and are compared with the first of them."""
-    apply_checks(context)
+    apply_limits(context, cases)
     plan = context.plan(cases)
     plan.groups = alike_groups(cases)
     plan.study.pairs = [(base, case) for base, *others in plan.groups for case in others]

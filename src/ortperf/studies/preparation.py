@@ -3,14 +3,15 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ortperf.engine import probes
-from ortperf.errors import ModelError, writing_scratch
-from ortperf.files import check_writable, refuse_overwriting, sha256_of
+from ortperf.errors import InputError, ModelError, writing_scratch
+from ortperf.files import sha256_of
 from ortperf.inputs.plain_data import read_plain_data
 from ortperf.inputs.test_folders import folder_tolerance
 from ortperf.model.load import Model, is_ort_format, locate_model, read_model
@@ -22,6 +23,7 @@ from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import write_sets
 from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
 from ortperf.schema.plan import Case, Workload
+from ortperf.studies.guard import OutputGuard
 from ortperf.studies.options import Options
 from ortperf.units import duration
 
@@ -91,6 +93,8 @@ class Preparer:
         self._scratch_files = 0
         self._models: dict[Path, Model] = {}
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
+        # By the file of a Workload that is a sample: its hash, and what prepares all the data, a page at a time.
+        self._page_makers: dict[str, tuple[str, Callable[[], Iterator[Workload]]]] = {}
 
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -147,25 +151,57 @@ class Preparer:
             workload=Workload(notes=[*model.notes, *notes]),
         )
 
-    def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+    def _pages(self, model: Model, options: Options, session: SessionOptions) -> Generator[Workload, None, None]:
         # These need NumPy, which plain data does not.
         from ortperf.engine.input_trials import InputTrials
         from ortperf.inputs.source import gather
         from ortperf.runtime.arrays import write_arrays
 
-        start_s = time.monotonic()
         arrays = sets_in_memory(options, model.inputs)
-        with InputTrials(model, session, options.stopping.timeout, self._scratch / "trial") as trials:
-            workload, sets, expected = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
-        workload.file = str(self.new_path("data"))
-        write_arrays(workload.file, sets, model.inputs)
-        workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
-        if any(expected):
-            workload.expected_file = str(self.new_path("data"))
-            write_arrays(workload.expected_file, expected, model.outputs)
+        with InputTrials(model, session, options.stopping.timeout, self.new_path("trial")) as trials:
+            pages = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
+            for workload, sets, expected in pages:
+                workload.file = str(self.new_path("data"))
+                write_arrays(workload.file, sets, model.inputs)
+                workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
+                if any(expected):
+                    workload.expected_file = str(self.new_path("data"))
+                    write_arrays(workload.expected_file, expected, model.outputs)
+                yield workload
+
+    def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        start_s = time.monotonic()
+        with contextlib.closing(self._pages(model, options, session)) as pages:
+            workload = next(pages)
+        if workload.sampled_from:
+            self.offer_pages(workload, lambda: self._pages(model, options, session))
         if workload.prepared and "max_time" in options.given:  # The default limit has its own allowance for this.
             self.uncounted_s += time.monotonic() - start_s
         return workload
+
+    def offer_pages(self, sample: Workload, make_pages: Callable[[], Iterator[Workload]]) -> None:
+        """Notes how to prepare all the data that a Workload is a sample of."""
+        self._page_makers[sample.file] = sha256_of(sample.file), make_pages
+
+    def pages(self, samples: list[Workload]) -> Generator[list[Workload], None, None]:
+        """All the data that these are samples of, page by page, with an entry for each. A page's files go after it."""
+        offers = [self._page_makers[sample.file] for sample in samples]
+        # Equal samples were prepared alike, so one maker serves them. Expected outputs belong to one model.
+        keys = [(digest, sample.expected_file) for (digest, _), sample in zip(offers, samples, strict=True)]
+        makers = {key: make_pages() for key, (_, make_pages) in zip(keys, offers, strict=True)}
+        for pages in zip_longest(*makers.values()):
+            if not all(pages) or any(page.set_names != pages[0].set_names for page in pages):
+                raise InputError("The models read the files into different data sets.")
+            if error := next(filter(None, (page.error for page in pages)), None):
+                raise InputError(error)
+            by_key = dict(zip(makers, pages, strict=True))
+            yield [
+                by_key[key] if sample.expected_file else replace(by_key[key], expected_file="")
+                for key, sample in zip(keys, samples, strict=True)
+            ]
+            for file in filter(None, (file for page in pages for file in (page.file, page.expected_file))):
+                with contextlib.suppress(PermissionError):  # Windows keeps a file that is still mapped.
+                    os.remove(file)
 
     def plain_workload(self, model: Model) -> Workload | None:
         """The test data beside the model, if it can be used as it is. Nothing is said of its shapes or values."""
@@ -203,15 +239,20 @@ class Preparer:
         return case
 
 
-def compile_case(case: Case, compilation: Compilation, timeout_s: float | None) -> int | None:
+def compile_case(case: Case, compilation: Compilation, timeout_s: float | None, guard: OutputGuard) -> int | None:
     """Points the Case at its compiled model, if one is asked for. Returns the nanoseconds that compiling took."""
     if not compilation.compile_to:
         return None
     target = Path(compilation.compile_to).absolute()
-    refuse_overwriting([target], case.source_files())
-    check_writable(target)
-    took_ns = probes.compile_model(case.model.path, case.session, target, compilation.compile_embed, timeout_s)
+    guard.protect_read(case.source_files())
+    guard.reserve("--compile", target, is_model=True)
+    took_ns = probes.compile_model(
+        case.model.path, case.session, target, compilation.compile_embed, timeout_s, guard.refuse
+    )
+    guard.note_written(target)
     case.workload.notes.append(f"Compiled to {compilation.compile_to} in {duration(took_ns / 1e9)}.")
     case.workload.read_files += case.source_files()
     case.model = read_model(compilation.compile_to, target).file
+    for file in case.model.files:
+        guard.note_written(Path(file))
     return took_ns

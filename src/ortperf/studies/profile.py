@@ -1,6 +1,6 @@
 """Where does the time go? A short profiled pass, interleaved with an unprofiled one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -11,9 +11,8 @@ from ortperf.analysis.profile import BANDWIDTH_SHAPE, REFERENCE_SIDE
 from ortperf.analysis.samples import median_s
 from ortperf.analysis.traces import read_events
 from ortperf.engine.device_run import uses_device
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import check_writable, refuse_models, write_atomically
 from ortperf.model.builtin import row_product_model, sine_chain_model, square_matmul_model
 from ortperf.runtime.providers import CAPTURE_ENTRIES, CAPTURE_OPTIONS, is_cuda_based
 from ortperf.schema import limits
@@ -156,7 +155,7 @@ def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping
         return context.step(pair, brief, Study(pairs=[(0, 1)]), interleaved=True)
 
     ratio = measure_pair(_DENORMAL_SCREEN_RUNS, rounds=1).summary.comparisons[0].ratio
-    if ratio is None or ratio.value > _DENORMAL_SCREEN_RATIO or context.study.interrupted:
+    if ratio is None or ratio.value > _DENORMAL_SCREEN_RATIO or context.has_stopped:
         return None
     return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
 
@@ -214,16 +213,17 @@ def diagnose(context: Context, case: Case) -> Result:
     runs = 1 if case.workload.script else _DIAGNOSIS_RUNS
     stopping = replace(context.options.stopping, runs=runs, duration=None, rounds=1, warmup_runs=1)
     profiled = _profiled(context, case, 0)
-    steps = [context.step([case, profiled], stopping, interleaved=True)]
-    if not steps[0].failed and not context.study.interrupted:
-        if profiled.session.waits_for_kernels:
-            steps.append(_measure_tiny_nodes(context, profiled, stopping))
-        if not case.workload.script and (denormals := _test_denormals(context, case, 0, stopping)):
-            steps.append(denormals)
+    steps = [context.step([case, profiled], stopping, interleaved=True, outputs="none")]
+    if not steps[0].failed and not context.has_stopped:
+        with context.keeping_work():
+            if profiled.session.waits_for_kernels:
+                steps.append(_measure_tiny_nodes(context, profiled, stopping))
+            if not case.workload.script and (denormals := _test_denormals(context, case, 0, stopping)):
+                steps.append(denormals)
     return Result.of(merged(steps, stopping, Study()))
 
 
-def _write_trace(path: Path, result: Result) -> None:
+def _write_trace(context: Context, path: Path, result: Result) -> None:
     """Each Case's first profiled process, as a process of its own in Perfetto."""
     first_files = {one.case: one.profile_file for one in reversed(result.replicates) if one.profile_file}
     events: list[object] = []
@@ -233,13 +233,22 @@ def _write_trace(path: Path, result: Result) -> None:
         events.append(
             {"cat": "Session", "name": "process_name", "ph": "M", "pid": process_id, "tid": 0, "ts": 0, "args": name}
         )
-    write_atomically(path, msgspec.json.encode(events))
+    context.guard.write(path, msgspec.json.encode(events))
 
 
-def _reserve_trace(context: Context, path: Path) -> None:
-    refuse_models([path])
-    check_writable(path)
-    context.output_files.append(path)
+def _helper_steps(
+    context: Context, case: Case, profiled: Case, trial: Replicate, stopping: Stopping
+) -> Iterator[Result]:
+    """What puts a Case's node times in proportion."""
+    index = profiled.helps or 0
+    if not context.has_stopped and (denormals := _test_denormals(context, case, index, stopping)):
+        yield denormals
+    if not context.has_stopped and profiled.session.waits_for_kernels:
+        yield _measure_tiny_nodes(context, profiled, stopping)
+    if not context.has_stopped and any(node.operations for node in trial.nodes):
+        yield _measure_reference(context, case, index, stopping)
+    if not context.has_stopped and _has_slow_products(trial):
+        yield _measure_bandwidth(context, case, index, stopping)
 
 
 def measure_study(context: Context) -> Measurement:
@@ -247,7 +256,7 @@ def measure_study(context: Context) -> Measurement:
     if case_count(options, len(context.sources)) > limits.PROFILED:
         raise UsageError(f"A profile takes up to {limits.PROFILED} cases, from models and --vary.")
     if options.study.trace:
-        _reserve_trace(context, Path(options.study.trace))
+        context.guard.reserve("--trace", Path(options.study.trace))
     by_phase = "prompt" in options.given or "prompt" in options.study.vary
     if by_phase:
         cases = _phase_cases(context)
@@ -256,25 +265,20 @@ def measure_study(context: Context) -> Measurement:
     profiled = [_profiled(context, case, index) for index, case in enumerate(cases)]
 
     trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
-    if trial.failed or context.study.interrupted:
+    if trial.failed or context.has_stopped:
         trial.plan.cases = cases
         return context.merge([trial])
 
     stopping = _profile_stopping(trial, options.stopping, context.left_s)
-    main_step = context.step([*cases, *profiled], stopping, interleaved=True)
-    steps = [main_step]
-    for index, (case, trial_rounds) in enumerate(zip(cases, trial.by_case(), strict=True)):
-        if not context.study.interrupted and (denormals := _test_denormals(context, case, index, stopping)):
-            steps.append(denormals)
-        if profiled[index].session.waits_for_kernels and not context.study.interrupted:
-            steps.append(_measure_tiny_nodes(context, profiled[index], stopping))
-        counts_operations = any(node.operations for node in trial_rounds[0].nodes)
-        if counts_operations and not context.study.interrupted:
-            steps.append(_measure_reference(context, case, index, stopping))
-        if _has_slow_products(trial_rounds[0]) and not context.study.interrupted:
-            steps.append(_measure_bandwidth(context, case, index, stopping))
-    if options.study.trace:
-        _write_trace(Path(options.study.trace), main_step)
     phases = len(_PHASES) if by_phase else 1
     context.study.pairs = [(index % phases, index) for index in range(phases, len(cases))]
+    study = Study(pairs=context.study.pairs, check_outputs=context.study.check_outputs)
+    steps = [context.step([*cases, *profiled], stopping, study, interleaved=True)]
+    with context.keeping_work():
+        for index, (case, trial_rounds) in enumerate(zip(cases, trial.by_case(), strict=True)):
+            for step in _helper_steps(context, case, profiled[index], trial_rounds[0], stopping):
+                steps.append(step)
+    if options.study.trace:
+        with context.keeping_work():
+            _write_trace(context, Path(options.study.trace), steps[0])
     return context.merge(steps)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortperf.engine.rehearsal import Rehearsed, Stage
+from ortperf.engine.runner import WorkerLost
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoder import NO_STATE_ADVICE, Decoder, StateLayout
 from ortperf.inputs.decoder_script import LOGITS, ScriptWriter, Sequences, Wiring, state_of_encoder
@@ -83,9 +84,9 @@ class Prover:
             wiring = Wiring(head_size, in_place=False, constants=state_of_encoder(self._decoder))
             try:
                 return wiring, self._play(wiring, _PREFILLED, 1)
+            except WorkerLost:
+                raise
             except RuntimeFailure as error:
-                if not self._stage.alive:
-                    raise
                 errors.append(error)
         raise RuntimeFailure(
             f"The loop of {self._decoder.source} does not run. 'ortperf inputs' shows which outputs feed which inputs, "
@@ -163,9 +164,9 @@ class Prover:
             return False
         try:
             return bool(self._judge(wiring._replace(in_place=True))[0])
+        except WorkerLost:
+            raise
         except RuntimeFailure:
-            if not self._stage.alive:
-                raise
             return False
 
     def prove(self) -> Proof:

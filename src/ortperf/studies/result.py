@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from ortperf.analysis.outcome import exit_code
 from ortperf.analysis.summary import summarise
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError, unknown_name
-from ortperf.files import refuse_overwriting, write_atomically
 from ortperf.report.formats import image, rows
 from ortperf.report.formats.exports import EXPORTS
 from ortperf.report.formats.html import to_html
@@ -17,26 +17,12 @@ from ortperf.report.formats.markdown import to_markdown
 from ortperf.report.layout import appendix, document_for, remarks
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import GateOutcome, Summary
-from ortperf.studies.catalog import STUDIES
+from ortperf.schema.secrets import without_secrets
+from ortperf.schema.summary import Summary
+from ortperf.studies.guard import OutputGuard
 
 if TYPE_CHECKING:
     import pandas
-
-
-class ExitCode:
-    """What a command exits with. Wrong usage is 2, and comes with its error."""
-
-    DONE = 0
-    FAILED = 1
-    GATE_FAILED = 3
-    OUTPUTS_DIFFER = 4
-    GATE_UNDECIDED = 5
-    INTERRUPTED = 130
-
-
-_WORST_FIRST: tuple[GateOutcome, ...] = ("fail", "undecided")
-_EXIT_CODE_OF_GATE = {"pass": ExitCode.DONE, "fail": ExitCode.GATE_FAILED, "undecided": ExitCode.GATE_UNDECIDED}
 
 
 class Result(Measurement, kw_only=True, dict=True):
@@ -58,7 +44,7 @@ class Result(Measurement, kw_only=True, dict=True):
             content = Path(path).read_bytes()
         except OSError as error:
             raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
-        result = cls.of(result_file.decode(content, os.fspath(path)))
+        result = cls.of(without_secrets(result_file.decode(content, os.fspath(path))))
         try:
             result.to_markdown()  # Damage that the types cannot show comes to light here.
         except (ArithmeticError, LookupError, ValueError) as error:
@@ -67,8 +53,7 @@ class Result(Measurement, kw_only=True, dict=True):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON file, replacing any old one atomically."""
-        refuse_overwriting([Path(path)], self.plan.source_files())
-        write_atomically(Path(path), self.to_json().encode())
+        OutputGuard.of_plan(self.plan).write(Path(path), self.to_json().encode())
 
     def to_json(self) -> str:
         """Everything, with the raw timings."""
@@ -90,7 +75,7 @@ class Result(Measurement, kw_only=True, dict=True):
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Saves the main chart as .png or .svg."""
         image.check_plot_path(os.fspath(path))
-        write_atomically(Path(path), image.image(self.charts(), os.fspath(path)))
+        OutputGuard.of_plan(self.plan).write(Path(path), image.image(self.charts(), os.fspath(path)))
 
     def charts(self) -> list[image.Spec]:
         """As Vega-Lite specifications."""
@@ -119,36 +104,14 @@ class Result(Measurement, kw_only=True, dict=True):
         return rows.to_dataframe(rows.result_rows(self.summary))
 
     @property
-    def _tolerates_failures(self) -> bool:
-        return STUDIES[self.plan.study.kind].tolerates_failures
-
-    @property
     def failed(self) -> bool:
-        """Whether a Case failed. A sweep or a tuning expects some failures, and fails only if all its Cases do."""
-        if self.plan.study.kind == "optimize":
-            return self.summary.cases[0].status == "failed"
-        failures = [case.status == "failed" for case in self.summary.cases]
-        return all(failures) if self._tolerates_failures else any(failures)
-
-    def _required_check_failed(self) -> bool:
-        """Whether outputs were to be held to a tolerance, and could not be read."""
-        unchecked = [replicate.case for replicate in self.replicates if replicate.check_error]
-        return not self._tolerates_failures and any(map(self.plan.requires_check, unchecked))
+        """Whether a Case that had to run did not, or the study could not get to its end."""
+        return any(check.outcome == "error" and check.kind != "outputs" for check in self.summary.checks)
 
     @property
     def exit_code(self) -> int:
-        """What the command exits with."""
-        if self.plan.study.interrupted:
-            return ExitCode.INTERRUPTED
-        if self.failed or self._required_check_failed():
-            return ExitCode.FAILED
-        cases = zip(self.plan.cases, self.summary.cases, strict=False)  # A profile's helpers have no summary.
-        if any(planned.is_main and case.outputs == "differ" for planned, case in cases):
-            return ExitCode.OUTPUTS_DIFFER
-        outcomes = {budget.outcome for budget in self.summary.budgets}
-        if self.summary.gate:
-            outcomes.add(self.summary.gate.outcome)
-        return next((_EXIT_CODE_OF_GATE[worst] for worst in _WORST_FIRST if worst in outcomes), ExitCode.DONE)
+        """What the command exits with. It follows from `summary.outcome`."""
+        return exit_code(self.summary)
 
     def check(self) -> None:
         """Raises AssertionError unless the command would exit with 0. For tests: `run(m, budgets=...).check()`."""
@@ -167,7 +130,8 @@ class MeasurementError(OrtperfError):
     """A model failed to load or run. `result` holds whatever had been measured."""
 
     def __init__(self, result: Result) -> None:
-        super().__init__("\n".join(text for tag, text in remarks(result.summary) if tag == "error"))
+        errors = [text for tag, text in remarks(result.summary) if tag == "error"]
+        super().__init__("\n".join(errors))
         self.result = result
 
     def __reduce__(self) -> tuple[type[Self], tuple[Result]]:

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.schema.keywords import ModelSource, RunKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
@@ -29,7 +29,7 @@ def _plan(context: Context) -> Plan:
         return chain_plan(context)
     (model,) = context.models
     case = context.preparer.case(model, context.options, model.file.source)
-    compile_case(case, context.options.compilation, context.options.stopping.timeout)
+    compile_case(case, context.options.compilation, context.options.stopping.timeout, context.guard)
     return context.plan([case])
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.analysis.outputs import difference
-from ortperf.engine.measure import Watcher
 from ortperf.engine.rehearsal import Stage
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoder import NO_STATE_ADVICE
 from ortperf.model.graph import Graph
@@ -133,13 +133,17 @@ def _make_stream(context: Context, spec: CaseSpec, case: Case, path: str) -> Non
     write_arrays(path, chunks, spec.model.inputs)
 
 
-def measure_study(context: Context) -> Measurement:
-    check_case_count(context)
-    specs = case_specs(context.models, context.options)
+def stream_cases(context: Context, models: Sequence[Model]) -> list[Case]:
+    specs = case_specs(models, context.options)
     for spec in specs:
         _require_state(spec)
     cases = cases_on_shared_inputs(context.preparer, specs)
-    for index, (spec, case) in enumerate(zip(specs, cases, strict=True)):
+    for spec, case in zip(specs, cases, strict=True):
         if not case.workload.error:
-            _make_stream(context, spec, case, str(context.scratch / f"stream-{index}"))
-    return context.measure(paired_plan(context, cases), spent_s=context.spent_s)
+            _make_stream(context, spec, case, str(context.preparer.new_path("stream")))
+    return cases
+
+
+def measure_study(context: Context) -> Measurement:
+    check_case_count(context)
+    return context.measure(paired_plan(context, stream_cases(context, context.models)), spent_s=context.spent_s)

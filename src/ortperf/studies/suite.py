@@ -11,12 +11,12 @@ from ortperf.schema import parsing
 from ortperf.schema.declaration import declared
 from ortperf.schema.options import GROUPS
 from ortperf.studies.catalog import GENERATE, LOAD, RUN, STREAM, Declaration
-from ortperf.studies.options import read_options
+from ortperf.studies.options import Options, read_options
 
 _FILE_NAMES = ("ortperf.toml", "pyproject.toml")
 _COMMANDS = {study.name: study for study in (RUN, GENERATE, STREAM, LOAD)}
-_OWN_KEYS = ("name", "model", "command", "fail_above")
-_PATH_KEYS = ("model", "inputs", "then", "custom_ops", "compile_to")
+_OWN_KEYS = ("name", "model", "command", "baseline", "fail_above", "min_cosine")
+_PATH_KEYS = ("model", "baseline", "inputs", "then", "custom_ops", "compile_to")
 _PATHS_IF_THEY_EXIST = ("runtime", "custom_ops")  # These may also be a requirement, or the word 'extensions'.
 
 
@@ -25,8 +25,15 @@ class Benchmark(NamedTuple):
     model: str
     declaration: Declaration
     keywords: dict[str, object]
+    options: Options  # Those keywords, read.
+    baseline: str | None  # The model to compare with, in place of its version in git.
     fail_above: float | None
-    searches_rate: bool  # A load test with an objective, and no rate.
+    min_cosine: float | None
+
+    @property
+    def searches_rate(self) -> bool:
+        """Whether it is a load test with no rate."""
+        return self.declaration is LOAD and not (self.options.traffic.rate or "rate" in self.options.study.vary)
 
 
 def default_file() -> Path:
@@ -65,27 +72,38 @@ def _by_field(entry: dict[str, Any], declaration: Declaration) -> dict[str, Any]
     return values
 
 
+def _read_limit(key: str, given: object, read: parsing.Reader[float]) -> float | None:
+    try:
+        return None if given is None else read(given)
+    except ValueError as error:
+        raise UsageError(f"{key}: {error}.") from None
+
+
 def _benchmark(entry: dict[str, Any], folder: Path) -> Benchmark:
     command = str(next((value for key, value in entry.items() if key.lower() == "command"), RUN.name)).lower()
     if command not in _COMMANDS:
         raise unknown_name("command", command, _COMMANDS)
     declaration = _COMMANDS[command]
     keywords = {key: _from_folder(key, value, folder) for key, value in _by_field(entry, declaration).items()}
-    name, model, _, limit = (keywords.pop(key, None) for key in _OWN_KEYS)
+    name, model, _, baseline, fail_above, min_cosine = (keywords.pop(key, None) for key in _OWN_KEYS)
     if not isinstance(model, str):
         raise UsageError('It needs a model, such as model = "models/model.onnx".')
-    if not isinstance(name, str | None):
-        raise UsageError("Its name must be text.")
-    try:
-        fail_above = None if limit is None else parsing.share(limit)
-    except ValueError as error:
-        raise UsageError(f"fail_above: {error}.") from None
+    if not isinstance(name, str | None) or not isinstance(baseline, str | None):
+        raise UsageError("Its name and its baseline must be text.")
     keywords.pop("exclusive", None)  # The whole suite holds the machine.
-    options = read_options(declaration, keywords)
-    searches_rate = declaration is LOAD and not (options.traffic.rate or "rate" in options.study.vary)
-    if searches_rate and not options.study.slo:
+    benchmark = Benchmark(
+        name=name or Path(model).stem,
+        model=model,
+        declaration=declaration,
+        keywords=keywords,
+        options=read_options(declaration, keywords),
+        baseline=baseline,
+        fail_above=_read_limit("fail_above", fail_above, parsing.share),
+        min_cosine=_read_limit("min_cosine", min_cosine, parsing.cosine),
+    )
+    if benchmark.searches_rate and not benchmark.options.study.slo:
         raise UsageError("A load test needs a rate or an slo.")
-    return Benchmark(name or Path(model).stem, model, declaration, keywords, fail_above, searches_rate)
+    return benchmark
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from ortperf.engine.measure import Watcher
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
-from ortperf.files import check_writable
 from ortperf.schema.keywords import ModelSource, PathLike, SweepKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
@@ -14,7 +13,7 @@ from ortperf.studies.call import run_study
 from ortperf.studies.cases import case_or_failure, case_specs
 from ortperf.studies.catalog import SWEEP
 from ortperf.studies.context import Context
-from ortperf.studies.journal import Journal, earlier_replicates
+from ortperf.studies.journal import Journal, earlier_replicates, journal_of
 from ortperf.studies.result import NotSaved, Result
 
 
@@ -46,17 +45,18 @@ def _plan(context: Context) -> Plan:
 
 
 def _measure_with_journal(context: Context, path: Path) -> Measurement:
-    check_writable(path)
-    context.output_files.append(path)
+    context.guard.reserve("--json", path)
+    context.guard.reserve("the journal of --json", journal_of(path))
     plan = _plan(context)
     context.protect_sources(plan)
     earlier = []
     if context.options.study.resume:
         earlier = earlier_replicates(path, plan, runs_here=not context.options.study.cluster)
-    journal = Journal(path, context.watcher)
+    journal = Journal(path, context.watcher, context.guard)
     measurement = context.measure(plan, earlier=earlier, watcher=journal)
     if measurement.replicates:
-        journal.close()
+        with context.keeping_work():
+            journal.close()
     return measurement
 
 

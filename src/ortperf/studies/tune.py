@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from ortperf.analysis.load import meets_objective
 from ortperf.analysis.rounds import timed_rounds
-from ortperf.engine.measure import Watcher
+from ortperf.engine.output_pass import Coverage
+from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.inputs.dimensions import BATCH_ALIAS
 from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
@@ -79,17 +80,21 @@ class _Tuner:
         self._context = context
         self._stopping = context.options.stopping
         self._model = context.models[0]
-        self._space = Space(context.options, context.machine, _batch_key(context))
+        self._space = Space(context.options, context.machines.usual[0], _batch_key(context))
         self._costs: dict[Point, float] = {}
 
-    def run(self) -> None:
+    def try_default(self) -> None:
+        self._left_before_search_s = self._context.left_s
+        self._try([self._space.default])
+
+    def improve(self) -> None:
         self._search()
-        if self.steps[0].failed:
-            return
+        untried = [point for point in self._space.first_points() if point not in self._costs]
+        self._context.study.untried = list(map(self._space.label_at, untried))
         challenger = self._play_off(self._finalists())
         if challenger:
             challenger = self._without_idle_changes(challenger)
-        if not self._context.study.interrupted:
+        if not self._context.has_stopped:
             self._confirm(challenger or self._space.default)
 
     def _case(self, point: Point, role: Role) -> Case:
@@ -125,19 +130,16 @@ class _Tuner:
 
     def _search(self) -> None:
         context = self._context
-        left_before_s = context.left_s
+        left_before_s = self._left_before_search_s
         search_s = _SEARCH_SHARE * left_before_s
-        self._try([self._space.default])
-        if self.steps[0].failed:
-            return
         trial_s = max(left_before_s - context.left_s, _SHORTEST_STAGE_S)
-        affordable = int(context.rounds_at_once * search_s / trial_s)
+        affordable = int(len(context.machines.usual) * search_s / trial_s)
         points = self._space.points(affordable, context.options.inputs.seed)
         context.study.notes += self._space.notes
-        while not context.study.interrupted and (
+        while not context.has_stopped and (
             context.left_s > left_before_s - search_s or len(self._costs) < self._space.least_trials
         ):
-            batch = list(islice(points, context.rounds_at_once))
+            batch = list(islice(points, len(context.machines.usual)))
             if not batch:
                 return
             untried = [point for point in dict.fromkeys(batch) if point not in self._costs]
@@ -155,15 +157,15 @@ class _Tuner:
         simpler = [point for point in self._space.simpler(ranked[0]) if changes_in(point)]
         return list(dict.fromkeys([*ranked[:_FINALISTS], *simpler]))[: _FINALISTS + 1]
 
-    def _compare_with_first(self, cases: list[Case], stopping: Stopping) -> Result:
+    def _compare_with_first(self, cases: list[Case], stopping: Stopping, outputs: Coverage = "sample") -> Result:
         pairs = [(0, index) for index in range(1, len(cases))]
         study = Study(kind="compare", pairs=pairs, goal=self._context.study.goal, check_outputs=True)
         stopping = replace(stopping, max_time=max(stopping.max_time, _SHORTEST_STAGE_S))
-        return self._context.step(cases, stopping, study, interleaved=True)
+        return self._context.step(cases, stopping, study, interleaved=True, outputs=outputs)
 
     def _play_off(self, finalists: list[Point]) -> Point | None:
         """The finalist that does best against the default, in pairs."""
-        if len(finalists) < 2 or self._context.study.interrupted:
+        if len(finalists) < 2 or self._context.has_stopped:
             return next(iter(finalists), None)
         points = [self._space.default, *finalists]
         stopping = replace(self._stopping, max_time=_PLAY_OFF_SHARE * self._context.left_s, stretch_to=None)
@@ -198,20 +200,20 @@ class _Tuner:
     def _confirm(self, challenger: Point) -> None:
         """Its two Cases come first in the Result, which programs rely on."""
         cases = [self._case(self._space.default, "default"), self._case(challenger, "challenger")]
-        confirmation = self._compare_with_first(cases, replace(self._stopping, max_time=self._context.left_s))
+        has_limit = self._context.study.check_outputs or cases[0].workload.expected_file
+        stopping = replace(self._stopping, max_time=self._context.left_s)
+        confirmation = self._compare_with_first(cases, stopping, "asked" if has_limit else "sample")
         self.steps.insert(0, confirmation)
         self._context.study.pairs = confirmation.plan.study.pairs
-        self._context.study.check_outputs = True
+        confirmation.plan.cases[1].check_outputs = True  # By the default tolerance, if the user gave none.
 
 
 def measure_study(context: Context) -> Measurement:
     if varied_machines(context.options.study.vary):
         raise UsageError("Tuning is for one kind of machine. To compare machines, sweep.")
     tuner = _Tuner(context)
-    try:
-        tuner.run()
-    except KeyboardInterrupt:
-        if not tuner.steps:
-            raise
-        context.study.interrupted = True
+    tuner.try_default()
+    if not tuner.steps[0].failed:
+        with context.keeping_work():
+            tuner.improve()
     return context.merge(tuner.steps)

@@ -211,7 +211,7 @@ class Space:
         axes = [keys.index(key) for key in ("callers", "processes") if key in keys]
         return [_with(start, axis, index) for axis in axes for index in reversed(self._allowed[axis])]
 
-    def _first_points(self) -> list[Point]:
+    def first_points(self) -> list[Point]:
         """Each provider as it comes, and then each change to it by itself. A device's few changes come first."""
         starts = self._provider_starts()
         on_devices = [start for start in starts if device_memory_name(self.options_at(start).session.provider)]
@@ -224,7 +224,7 @@ class Space:
         """Each change by itself first. Then all the rest if there is time, and otherwise what Optuna suggests."""
         if self._size <= affordable:
             every_point = (point for allowed in self._allowed_by_provider() for point in product(*allowed))
-            return iter(dict.fromkeys([*self._first_points(), *every_point]))
+            return iter(dict.fromkeys([*self.first_points(), *every_point]))
         if find_spec("optuna"):
             return self._suggestions(seed)
         self.notes.append(
@@ -235,8 +235,8 @@ class Space:
 
     def _neighbours_of_best(self) -> Iterator[Point]:
         """Each change by itself, and then changes to the best point so far, until it has no untried ones."""
-        offered = set(self._first_points())
-        yield from self._first_points()
+        offered = set(self.first_points())
+        yield from self.first_points()
         while self._costs:
             best = min(self._costs, key=self._costs.__getitem__)
             changed = (_with(best, axis, index) for axis, allowed in enumerate(self._allowed) for index in allowed)
@@ -251,7 +251,7 @@ class Space:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         search = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % _OPTUNA_SEEDS, n_startup_trials=0))
-        for point in self._first_points():
+        for point in self.first_points():
             search.enqueue_trial({str(axis): index for axis, index in enumerate(point)})
         for _ in range(min(_SUGGESTIONS_PER_POINT * self._size, _MOST_SUGGESTIONS)):
             trial = search.ask()

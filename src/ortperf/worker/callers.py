@@ -130,6 +130,7 @@ class Callers:
     ) -> None:
         """`scripts` has one for each caller, or is empty if a timed unit is one run."""
         api = session.api
+        self._session = session  # The server may load another, and these callers still use this one.
         self.scripts = scripts
         self._is_chain = bool(request.script and request.script["is_chain"])
         if scripts:  # They feed themselves.
@@ -257,7 +258,14 @@ class Callers:
         lateness = _tallies(callers, _QUEUE_SAMPLES, request.first_run)
         duration_ns = request.duration_ns or 0
         arrivals = Arrivals(
-            order, request.first_run, request.runs, duration_ns, rate, request.poisson, request.arrival_seed
+            order,
+            request.first_run,
+            request.runs,
+            duration_ns,
+            rate,
+            request.poisson,
+            request.arrival_seed,
+            request.arrival_lead,
         )
         began_ns = time.perf_counter_ns()
 

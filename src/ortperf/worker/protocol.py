@@ -136,6 +136,7 @@ class Time(Request[Timed]):
     rate: float | None = None
     poisson: bool = True
     arrival_seed: int = 0
+    arrival_lead: float = 0.0  # Even arrivals come early by this share of their gap, so that processes take turns.
 
 
 class EndProfile(Request[list[str]]):
@@ -183,12 +184,17 @@ class SplitRun(Request[RunParts]):
     repeats: int
 
 
-class SaveOutputs(Request[None]):
-    """Writes one data set's outputs to a data file. Unless `run_again`, those of the last run do if they fit."""
+class SaveOutputs(Request[int]):
+    """Runs data sets in turn, untimed, and writes their outputs to a data file. The reply is how many it ran.
+
+    It runs at least one, and stops early at either limit. Unless `run_again`, the last run's outputs do if they fit.
+    """
 
     activity = "Reading the outputs"
-    data_set: int
+    data_sets: list[int]
     path: str
+    duration_ns: int
+    most_bytes: int
     run_again: bool = False
 
 

@@ -67,6 +67,7 @@ class ScriptRun:
         script: Script,
         shows_results: bool = False,
     ) -> None:
+        self.state_shapes: list[dict[str, list[int]]] = []
         self._api = sessions[0].api
         self._sessions = sessions
         self._data_sets = data_sets
@@ -226,18 +227,15 @@ class ScriptRun:
         last_logits = b"".join(data[end - position_bytes : end] for end in row_ends)
         return RawTensor(logits.dtype, (rows, logits.shape[-1]), memoryview(last_logits))
 
-    def rehearse(self, count: int, all_positions: bool) -> tuple[list[dict[str, Raw]], list[dict[str, list[int]]]]:
-        """The results, and the shapes of the state, after each of the first so many steps that give results."""
-        results: list[dict[str, Raw]] = []
-        shapes = []
+    def results(self, count: int, all_positions: bool) -> Iterator[dict[str, Raw]]:
+        """Plays the first so many steps that give results, and notes the shapes of the state after each."""
         index = 0
-        while len(results) < count and (index < len(self._steps) or not self._script.restarts):
+        while len(self.state_shapes) < count and (index < len(self._steps) or not self._script.restarts):
             phase = self._steps[index % len(self._steps)].phase
             self.player.step(index % len(self._steps))
             index += 1
             if phase.results:
                 last_position_only = phase.yields_token and not all_positions
-                results.append({label: self._result(label, last_position_only) for label in phase.results.values()})
-                shapes.append(self._state_shapes())
+                self.state_shapes.append(self._state_shapes())
+                yield {label: self._result(label, last_position_only) for label in phase.results.values()}
         self.player.release_outputs()
-        return results, shapes

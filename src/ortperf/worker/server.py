@@ -21,9 +21,11 @@ from ortperf.worker.split import split_replay, split_run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import SimpleNamespace
     from typing import IO, Any
 
+    from ortperf.runtime.values import Raw
     from ortperf.schema.options import SessionOptions
     from ortperf.schema.script import Script
 else:
@@ -68,7 +70,7 @@ class Server:
             case protocol.Feed():
                 self._feed(request)
             case protocol.SaveOutputs():
-                self._save_outputs(request)
+                return write_sets(request.path, self._outputs_until(request), request.most_bytes)
             case protocol.RunOnce():
                 self._session.run(read_sets(request.data_file)[0], self._output_names())
             case protocol.ReadPlacement():
@@ -153,9 +155,8 @@ class Server:
         run = ScriptRun(self._sessions, self._options, read_sets(request.data_file), script, shows_results=True)
         if request.tokens and script.token_table:
             run.dictate(request.tokens)
-        results, shapes = run.rehearse(request.steps, request.all_positions)
-        write_sets(request.path, results)
-        return shapes
+        write_sets(request.path, run.results(request.steps, request.all_positions))
+        return run.state_shapes
 
     def _end_profile(self, session: NativeSession) -> str:
         return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", session.handle)))
@@ -204,17 +205,22 @@ class Server:
     def _output_names(self) -> list[str]:
         return [port.name for port in self._session.outputs]
 
-    def _save_outputs(self, request: protocol.SaveOutputs) -> None:
-        names = self._output_names()
+    def _outputs_of(self, data_set: int, run_again: bool) -> list[Raw]:
+        """They are valid until the next run."""
         if self._callers.captured:  # A plain run would only replay the graph, and give nothing back.
-            self._callers.outputs_of(request.data_set, request.run_again)
-            outputs = self._callers.captured.outputs()
-        elif self._options.io_binding:  # Bound outputs may lie on a device, so a plain run makes others.
-            outputs = self._session.run(self._data_sets[request.data_set], names)
-        else:
-            values = self._callers.outputs_of(request.data_set, request.run_again)
-            outputs = [read_value(self._api, value, borrow=True) for value in values]
-        write_sets(request.path, [dict(zip(names, outputs, strict=True))])
+            self._callers.outputs_of(data_set, run_again)
+            return self._callers.captured.outputs()
+        if self._options.io_binding:  # Bound outputs may lie on a device, so a plain run makes others.
+            return self._session.run(self._data_sets[data_set], self._output_names())
+        return [read_value(self._api, value, borrow=True) for value in self._callers.outputs_of(data_set, run_again)]
+
+    def _outputs_until(self, request: protocol.SaveOutputs) -> Iterator[dict[str, Raw]]:
+        names = self._output_names()
+        end_ns = time.monotonic_ns() + request.duration_ns
+        for data_set in request.data_sets:
+            yield dict(zip(names, self._outputs_of(data_set, request.run_again), strict=True))
+            if time.monotonic_ns() >= end_ns:
+                return
 
 
 def _reply_to(server: Server, request: protocol.Message) -> object:

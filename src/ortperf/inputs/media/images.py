@@ -1,5 +1,6 @@
 """Pictures for a model: sized, laid out and normalised as the model or its preprocessor says."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ortperf.inputs.dimension_roles import channel_axis
 from ortperf.inputs.media.image_steps import Steps, steps_of
 from ortperf.inputs.media.target import Items, Target
 from ortperf.inputs.read import check_file
-from ortperf.inputs.sampling import read_sample
+from ortperf.inputs.sampling import read_pages
 from ortperf.inputs.test_data import DataSet
 from ortperf.runtime.arrays import Array, numpy_dtype
 from ortperf.runtime.ports import Port, is_float
@@ -136,16 +137,17 @@ class _Preparer:
         return f"{resized}, and scaled the values to 0..1, since no preprocessor_config.json says how."
 
 
-def image_items(files: list[Path], target: Target, least: int) -> Items:
-    """`least` is the number of items that a sample must have."""
+def image_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
+    """A page at a time. `least` is the number of items that a page must have."""
     layout = next(filter(None, (_layout_of(port, target) for port in target.ports)), None)
     if layout is None:
         raise target.refusal("pictures", "an image")
     preparer = _Preparer(layout, target)
-    sets, notes = read_sample(files, preparer.read, target.options.seed, least)
-    items = Items(sets, [*notes, preparer.note(len(sets))])
-    if layout.batch is not None:
-        items.batch_axes = {layout.port.name: layout.batch}
-    if not preparer.sizes_differ:
-        items.resized_keys = [key for axis in (layout.height, layout.width) if (key := target.key(layout.port, axis))]
-    return items
+    for sets, share, notes in read_pages(files, preparer.read, target.options.seed, least):
+        items = Items(sets, [*notes, preparer.note(len(sets))], share=share)
+        if layout.batch is not None:
+            items.batch_axes = {layout.port.name: layout.batch}
+        if not preparer.sizes_differ:
+            keys = (target.key(layout.port, axis) for axis in (layout.height, layout.width))
+            items.resized_keys = [key for key in keys if key]
+        yield items

@@ -1,6 +1,7 @@
 """Recordings for a model that takes samples: whole, or cut into chunks where it takes a certain length."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ortperf.errors import InputError, UsageError
 from ortperf.inputs.dimension_roles import AUDIO, SOUND_CHUNK, is_filtered
 from ortperf.inputs.media.target import Items, Target
 from ortperf.inputs.read import check_file
-from ortperf.inputs.sampling import read_sample
+from ortperf.inputs.sampling import read_pages
 from ortperf.inputs.test_data import DataSet
 from ortperf.model import config
 from ortperf.model.config import size_in
@@ -152,16 +153,16 @@ class _Preparer:
         return f"{note}." if self._is_rate_stated else f"{note}. The model does not say which rate it takes."
 
 
-def sound_items(files: list[Path], target: Target, least: int) -> Items:
-    """`least` is the number of items that a sample must have."""
+def sound_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
+    """A page at a time. `least` is the number of items that a page must have."""
     port = next((port for port in target.ports if _takes_samples(port, target)), None)
     if port is None:
         raise target.refusal("sound", "samples, rather than features such as a spectrogram")
     preparer = _Preparer(port, target)
-    sets, notes = read_sample(files, preparer.read, target.options.seed, least)
-    items = Items(sets, [*notes, preparer.note(sets)])
-    if len(target.shape(port)) > 1:
-        items.batch_axes = {port.name: 0}
-    if preparer.is_chunked and (key := target.key(port, -1)):
-        items.resized_keys = [key]
-    return items
+    for sets, share, notes in read_pages(files, preparer.read, target.options.seed, least):
+        items = Items(sets, [*notes, preparer.note(sets)], share=share)
+        if len(target.shape(port)) > 1:
+            items.batch_axes = {port.name: 0}
+        if preparer.is_chunked and (key := target.key(port, -1)):
+            items.resized_keys = [key]
+        yield items

@@ -3,6 +3,8 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from ortperf.errors import InputError
 from ortperf.inputs.casts import cast
 from ortperf.inputs.media.cells import Row, decimal_mark, is_missing, is_number, parse_number, read_cells
 from ortperf.inputs.media.target import Items, Target
-from ortperf.inputs.sampling import sample_of
+from ortperf.inputs.sampling import pages_of
 from ortperf.inputs.test_data import DataSet
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import Port
@@ -176,35 +178,49 @@ def _note(layout: _Layout, path: Path) -> str:
     return f"{note} Left out: {in_words(unused[:_NAMES_LISTED])}." if unused else note
 
 
-def _read_table(path: Path, target: Target, least: int) -> Items:
+class _Table(NamedTuple):
+    path: Path
+    layout: _Layout
+    decimal_mark: str
+
+
+def _read_table(path: Path, target: Target) -> _Table:
     rows, separator = read_cells(path)
     layout = _layout(rows, target, path)
     if not layout.rows:
         raise InputError(f"{path} has no rows of data.")
     for row in layout.rows:
         row.require_width_of(layout.header or layout.rows[0], path)
-    sampled_rows, notes = sample_of(layout.rows, "row", target.options.seed, least)
-    layout = layout._replace(rows=sampled_rows)
     number_columns = [
         column for port, columns in layout.columns.items() if port.dtype != "string" for column in columns
     ]
     numbers = ((row.line, row.cells[column]) for row in layout.rows for column in number_columns)
-    mark = decimal_mark(numbers, separator, path)
-    sets = [DataSet(f"{path.name}:{row.line}", {}, {}, [path], []) for row in layout.rows]
+    return _Table(path, layout, decimal_mark(numbers, separator, path))
+
+
+def _items_of_rows(table: _Table, rows: list[Row], target: Target) -> Items:
+    path = table.path
+    layout = table.layout._replace(rows=rows)
+    sets = [DataSet(f"{path.name}:{row.line}", {}, {}, [path], []) for row in rows]
     for port, columns in layout.columns.items():
         shape = _item_shape(port, target)
         shape = shape if math.prod(shape) == len(columns) else [1, len(columns)]
-        for data_set, values in zip(sets, _matrix(layout, port, mark, path), strict=True):
+        for data_set, values in zip(sets, _matrix(layout, port, table.decimal_mark, path), strict=True):
             data_set.inputs[port.name] = values.reshape(shape)
     batch_axes = {port.name: 0 for port in layout.columns if _has_batch(port, target)}
-    return Items(sets, [*notes, _note(layout, path)], batch_axes)
+    return Items(sets, [_note(layout, path)], batch_axes)
 
 
-def table_items(files: list[Path], target: Target, least: int) -> Items:
-    """`least` is the number of items that a sample must have."""
-    files, file_notes = sample_of(files, "file", target.options.seed, least)
-    tables = [_read_table(file, target, least) for file in files]
-    sets, row_notes = sample_of([row for table in tables for row in table.sets], "row", target.options.seed, least)
-    return Items(
-        sets, [*file_notes, *(note for table in tables for note in table.notes), *row_notes], tables[0].batch_axes
-    )
+def table_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
+    """A page at a time. `least` is the number of items that a page must have."""
+    for some_files in pages_of(files, "file", target.options.seed, least):
+        tables = [_read_table(file, target) for file in some_files.items]
+        every_row = [(number, row) for number, table in enumerate(tables) for row in table.layout.rows]
+        for rows, share, notes in pages_of(every_row, "row", target.options.seed, least):
+            parts = [
+                _items_of_rows(tables[number], [row for _, row in own_rows], target)
+                for number, own_rows in groupby(rows, key=lambda entry: entry[0])
+            ]
+            sets = [data_set for part in parts for data_set in part.sets]
+            all_notes = [*some_files.notes, *notes, *(note for part in parts for note in part.notes)]
+            yield Items(sets, all_notes, parts[0].batch_axes, share=some_files.share * share)

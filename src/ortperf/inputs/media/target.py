@@ -29,6 +29,7 @@ class Items:
     resized_keys: list[str] = field(default_factory=list)  # The dimensions whose size the data was made to fit.
     dims: dict[str, int] = field(default_factory=dict)  # What the data implies for the inputs that it leaves out.
     is_prepared: bool = False  # They were not arrays to begin with.
+    share: float = 1.0  # Of all that the user's files hold.
 
 
 class Target:

@@ -13,7 +13,7 @@ from ortperf.inputs.decoder_roles import input_roles, table_rows
 from ortperf.inputs.media.cells import read_cells
 from ortperf.inputs.media.plain_text import read_text
 from ortperf.inputs.media.target import Items, Target
-from ortperf.inputs.sampling import sample_of
+from ortperf.inputs.sampling import pages_of
 from ortperf.inputs.size_search import longest_that_fits
 from ortperf.inputs.test_data import DataSet
 from ortperf.inputs.tokenizer import Encoded, Text, Tokenizer
@@ -260,17 +260,18 @@ def _as_tokens(lines: list[Line], port: Port, target: Target) -> Items:
     return Items(sets, [note], inputs.batch_axes, fillers, dims=dims)
 
 
-def text_items(files: list[Path], target: Target, least: int) -> Items:
-    """`least` is the number of items that a sample must have."""
+def text_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
+    """A page at a time. `least` is the number of items that a page must have."""
     string_port = _string_port(target)
     port = string_port or _token_port(target)
     if port is None:
         raise target.refusal("text", "tokens or strings")
-    files, file_notes = sample_of(files, "file", target.options.seed, least)
-    every_line = [line for file in files for line in read_lines(file)]
-    if not every_line:
-        raise InputError(f"{files[0]} holds no text.")
-    lines, line_notes = sample_of(every_line, "text", target.options.seed, least)
-    items = _as_strings(lines, port, target) if string_port else _as_tokens(lines, port, target)
-    items.notes[:0] = [*file_notes, *line_notes]
-    return items
+    for some_files in pages_of(files, "file", target.options.seed, least):
+        every_line = [line for file in some_files.items for line in read_lines(file)]
+        if not every_line:
+            raise InputError(f"{some_files.items[0]} holds no text.")
+        for lines, share, notes in pages_of(every_line, "text", target.options.seed, least):
+            items = _as_strings(lines, port, target) if string_port else _as_tokens(lines, port, target)
+            items.notes[:0] = [*some_files.notes, *notes]
+            items.share = some_files.share * share
+            yield items

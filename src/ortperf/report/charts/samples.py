@@ -103,7 +103,8 @@ def _round_lines(rounds: Sequence[Replicate]) -> Chart:
 
 def timeline_chart(measurement: Measurement, summary: Summary) -> Chart | None:
     """A dot for some of the runs, and a line where each round begins."""
-    rounds = [replicate for replicate in measurement.replicates if replicate.case < MOST_CASES and replicate.blocks]
+    shown = min(MOST_CASES, len(summary.cases))  # The Summary has no helpers.
+    rounds = [replicate for replicate in measurement.replicates if replicate.case < shown and replicate.blocks]
     if not rounds:
         return None
     all_blocks = list(_placed_blocks(rounds, summary))

@@ -36,7 +36,7 @@ def _figures(measurement: Measurement, summary: Summary) -> Iterator[_Figure]:
     is_suite = measurement.plan.study.kind == "check"
     for planned, case in zip(measurement.plan.cases, summary.cases, strict=False):
         if planned.is_main and not case.error and planned.role != "old-version":
-            name = case.label if is_suite else " ".join(filter(None, [case.key, case.remedy]))
+            name = case.label if is_suite else case.key
             for metric_name, measure in _MEASURES.items():
                 if estimate := METRICS[metric_name].of(case):
                     yield _Figure(name, measure, METRICS[metric_name], estimate)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
+from ortperf.paths import shortened
 from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec, require_charts, svg
 from ortperf.report.text import printable
@@ -43,7 +44,7 @@ def to_html(
 
     def as_printable(value: object) -> str:
         """Jinja passes every value through this before it escapes it. Only our own markup is left alone."""
-        return value if isinstance(value, Markup) else printable(str(value)[:_LONGEST_TEXT], lines=True)
+        return value if isinstance(value, Markup) else printable(shortened(str(value)[:_LONGEST_TEXT]), lines=True)
 
     drawings = [
         {screen: Markup(_svg_at_width(chart, width)) for screen, width in _CHART_WIDTHS.items()} for chart in charts

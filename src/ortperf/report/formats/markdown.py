@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+from ortperf.paths import shortened
 from ortperf.report.document import Document, Remark, Table
 from ortperf.report.text import printable
 
@@ -21,7 +22,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;&#
 
 
 def _escaped(text: str) -> str:
-    one_line = printable(text, lines=True).replace("\n", " ")
+    one_line = printable(shortened(text), lines=True).replace("\n", " ")
     return _MARKUP.sub(r"\\\g<0>", one_line).translate(_ENTITIES)
 
 

@@ -4,74 +4,58 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.budgets import OUTCOME_WORDS, measured_text
 from ortperf.report.document import Document, Table
-from ortperf.report.views.compare import span
+from ortperf.report.views.compare import answer_change
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Case
-from ortperf.schema.summary import Comparison, Summary
-from ortperf.units import duration, given_percent, in_words, plural
+from ortperf.schema.summary import Outcome, Summary
+from ortperf.units import duration
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
-_FAILED = "FAILED"
 _NO_OUTCOME = "-"
-_MISSES_TOLD = 3  # The table has them all.
+_OUTCOME_CELLS: dict[Outcome, str] = {
+    "pass": "met",
+    "fail": "MISSED",
+    "undecided": "undecided",
+    "incomplete": "not run",
+    "error": "FAILED",
+}
 
 
-def _change_row(comparison: Comparison, base: Case, case: Case) -> list[str]:
-    limit = f"under +{given_percent(case.fail_above)}" if case.fail_above else "time"
-    ratio = comparison.ratio
-    change = f"{ratio.value - 1:+.1%} ({span(ratio)})" if ratio else "not measured"
-    if comparison.gate_reason:
-        change += f", but {comparison.gate_reason}"
-    against = base.standing.replace("at ", "against ", 1) or f"against {base.label}"
-    return [f"{limit} {against}", change, OUTCOME_WORDS[comparison.gate] if comparison.gate else comparison.verdict]
-
-
-def _checks_of(measurement: Measurement, summary: Summary, index: int) -> Iterator[list[str]]:
+def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator[list[str]]:
     """What was checked, what was measured, and the outcome."""
-    cases = measurement.plan.cases
+    planned = measurement.plan.cases[index]
     case = summary.cases[index]
+    checks = [check for check in summary.checks if check.case == index]
     if case.error:
-        yield ["it runs", "no", _FAILED]
+        has_failed = any(check.outcome == "error" for check in checks)
+        yield ["it runs", "no", _OUTCOME_CELLS["error" if has_failed else "incomplete"]]
         return
-    if case.outputs == "differ":
-        yield ["outputs", "differ", _FAILED]
-    if cases[index].role == "old-version":
+    if planned.role != "measured":
         return
-    budgets = [result for result in summary.budgets if result.case == index]
-    for result in budgets:
-        yield [result.budget, measured_text(result), OUTCOME_WORDS[result.outcome]]
-    if comparison := summary.comparison_of(index):
-        yield _change_row(comparison, cases[comparison.base], cases[index])
-    elif not budgets and cases[index].role == "measured":
-        yield ["median", phrases.with_error(case.latency_s.median, duration), _NO_OUTCOME]
-    if cases[index].standing:
-        yield ["the model", cases[index].standing, _NO_OUTCOME]
+    for check in checks:
+        yield [check.asked, check.measured, _OUTCOME_CELLS[check.outcome]]
+    comparison = summary.comparison_of(index)
+    if comparison and comparison.gate is None:
+        yield [
+            f"time against {summary.cases[comparison.base].label}",
+            figures.percent_change(comparison.ratio),
+            comparison.verdict,
+        ]
+    elif not checks:
+        yield ["median", figures.with_error(case.latency_s.median, duration), _NO_OUTCOME]
+    if planned.standing and planned.old_version != "unknown":
+        yield ["the model", planned.standing, _NO_OUTCOME]
 
 
-def _may_settle_with_time(summary: Summary) -> bool:
-    """Two sides that did different work stay undecided, however long they are timed."""
-    gates = [comparison.gate for comparison in summary.comparisons if not comparison.different_work]
-    return "undecided" in [*gates, *(budget.outcome for budget in summary.budgets)]
-
-
-def _conclusions(rows: list[list[str]], summary: Summary) -> Iterator[str]:
-    subjects = {_FAILED: "Failed", OUTCOME_WORDS["fail"]: "Over a limit", OUTCOME_WORDS["undecided"]: "Undecided"}
-    outcomes = [row[-1] for row in rows]
-    for outcome, subject in subjects.items():
-        if names := list(dict.fromkeys(row[0] for row in rows if row[-1] == outcome)):
-            needs_time = subject == "Undecided" and _may_settle_with_time(summary)
-            advice = " More time may settle that: raise max_time." if needs_time else ""
-            yield f"{subject}: {in_words(names)}.{advice}"
-    missed = [row for row in rows if row[-1] == OUTCOME_WORDS["fail"]]
-    for benchmark, check, measured, _ in missed[:_MISSES_TOLD]:
-        yield f"{benchmark} needs {check}, and measured {measured}."
-    if set(subjects).isdisjoint(outcomes):
-        met = outcomes.count(OUTCOME_WORDS["pass"])
-        yield f"All is well: {plural(met, 'limit')} met." if met else "All ran. No limit was there to check."
+def _changed_answers(measurement: Measurement, summary: Summary) -> Iterator[str]:
+    """A limit on speed alone passes a model that gives other answers."""
+    for comparison in summary.comparisons:
+        if not measurement.plan.limits_outputs(comparison.case) and (how := answer_change(measurement, comparison)):
+            label = summary.cases[comparison.case].label
+            yield f"The answers of {label} changed: {how}. No limit holds them: add min_cosine or atol."
 
 
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
@@ -79,13 +63,15 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         [case.label, *cells]
         for index, case in enumerate(summary.cases)
         if measurement.plan.cases[index].is_main
-        for cells in _checks_of(measurement, summary, index)
+        for cells in _rows_of(measurement, summary, index)
     ]
     facts = [
         fact for fact in phrases.setting_facts(measurement, summary) if fact[0] in ("Runtime", "Machine", "Device")
     ]
     table = Table.of_text(["benchmark", "check", "measured", "outcome"], rows)
-    return Document("Performance check", list(_conclusions(rows, summary)), [table], facts=facts)
+    report = Document("Performance check", tables=[table], facts=facts, shows_checks=True)
+    report.warnings = list(_changed_answers(measurement, summary))
+    return report
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":

@@ -7,42 +7,22 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.data_sets import compared_size_table
 from ortperf.report.document import Document, Fact, Table, any_filled
+from ortperf.schema import figures
+from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, GateOutcome, GateResult, Summary
-from ortperf.units import byte_size, duration, figure, given_percent, percent, plural
+from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
+from ortperf.units import byte_size, duration, percent, some_of
 
 if TYPE_CHECKING:
     from ortperf.report.charts.style import Chart
 
 _CASES_SIDE_BY_SIDE = 3
-_LEAST_FACTOR = 1.25  # A smaller change reads better as a percentage.
 _NOTABLE_RATIO = 1.2  # Load time, first run and memory join the sentence if they are shown to differ by this much.
 _NOTABLE_AGREEMENT = 0.99  # A Case that picks the same top class less often than this is said to, beside its speed.
+
+_NOTABLE_ERROR = 0.01  # Of an output's largest value.
 _ERROR_NAMES = {"max_abs_error": "largest error", "cosine": "lowest cosine"}
-_GATE_WORDS: dict[GateOutcome, str] = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
-
-
-def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
-    """Such as '2.3x faster (2.2 to 2.4)' or '4.1% slower (3.0% to 5.2%)'. The interval must exclude 1."""
-    assert ratio.low is not None and ratio.high is not None
-    word = more if ratio.value > 1 else less
-    factors = [ratio.value, ratio.low, ratio.high]
-    if ratio.value <= 1:
-        factors = [1 / ratio.value, 1 / ratio.high, 1 / ratio.low]
-    value, low, high = factors
-    if value < _LEAST_FACTOR:
-        return f"{percent(value - 1)} {word} ({percent(low - 1)} to {percent(high - 1)})"
-    digits = 2 if figure(low, 2) != figure(high, 2) else 3
-    return f"{figure(value, digits)}x {word} ({figure(low, digits)} to {figure(high, digits)})"
-
-
-def span(ratio: Estimate) -> str:
-    if ratio.low is None or ratio.high is None:
-        return "one run of each gives no interval"
-    if (ratio.half_width or 0) > 1:
-        return "too few runs for a useful interval"
-    return f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}"
 
 
 def latency_sentence(comparison: Comparison, summary: Summary) -> str:
@@ -57,7 +37,7 @@ def latency_sentence(comparison: Comparison, summary: Summary) -> str:
     else:
         text = f"It is unclear whether {case} differs from {base} in latency ({span(comparison.ratio)})"
     if comparison.sets_compared:
-        text += f", over {plural(comparison.sets_compared, 'data set')}"
+        text += f", timed on {some_of(comparison.sets_compared, summary.cases[comparison.base].all_sets, 'data set')}"
     if not comparison.paired:
         text += ", on unpaired evidence"
     if comparison.different_work:
@@ -65,14 +45,34 @@ def latency_sentence(comparison: Comparison, summary: Summary) -> str:
     return f"{text}."
 
 
-def disagreement_sentences(measurement: Measurement, comparison: Comparison) -> Iterator[str]:
+def _other_top_choice(measurement: Measurement, comparison: Comparison, least_agreement: float) -> str | None:
     """A high cosine can hide different answers. On generated inputs, the answers mean nothing."""
     workload = measurement.plan.cases[comparison.base].workload
     agreement = comparison.top1_agreement
-    if agreement is None or agreement >= _NOTABLE_AGREEMENT or (workload.generated and not workload.generation):
-        return
-    choice, occasions = ("token", "steps") if workload.generation else ("class", "predictions")
-    yield f"It picks another top {choice} in {percent(1 - agreement)} of the {occasions}."
+    if agreement is None or agreement >= least_agreement or (workload.generated and not workload.generation):
+        return None
+    choice, occasion = ("token", "step") if workload.generation else ("class", "prediction")
+    rows = comparison.top1_rows or 0
+    share = f" ({percent(1 - agreement)})" if agreement else ""
+    return f"picks another top {choice} in {some_of(round(rows * (1 - agreement)), rows, occasion)}{share}"
+
+
+def disagreement_sentences(measurement: Measurement, comparison: Comparison) -> Iterator[str]:
+    if comparison.gives_non_finite:
+        yield f"It gives {comparison.output_mismatch}."
+    elif other_choice := _other_top_choice(measurement, comparison, _NOTABLE_AGREEMENT):
+        yield f"It {other_choice}."
+
+
+def answer_change(measurement: Measurement, comparison: Comparison) -> str | None:
+    """How the answers differ, if they do by more than rounding. It follows a colon."""
+    if comparison.output_mismatch:
+        return comparison.output_mismatch
+    if other_choice := _other_top_choice(measurement, comparison, least_agreement=1):
+        return f"it {other_choice}"
+    if (comparison.max_scaled_error or 0) > _NOTABLE_ERROR:
+        return f"an output differs by up to {percent(comparison.max_scaled_error or 0)} of its largest value"
+    return None
 
 
 def _other_compared_metrics() -> list[Metric]:
@@ -98,15 +98,6 @@ def _further_sentences(comparison: Comparison) -> Iterator[str]:
             yield f"Its {metric.label} is {change(ratio, 'lower', 'higher')}."
 
 
-def gate_sentence(gate: GateResult, limit: float) -> str:
-    start = f"Gate: {_GATE_WORDS[gate.outcome]}"
-    if gate.cause == "ratio":
-        return f"{start}, {gate.reason}."
-    if gate.cause == "other-evidence":
-        return f"{start} on the limit of +{given_percent(limit)}, since {gate.reason}."
-    return f"{start}, since {gate.reason}."
-
-
 def _verdict(summary: Summary, index: int) -> str:
     if summary.cases[index].error:
         return "failed"
@@ -121,12 +112,12 @@ def _metric_cells(case: CaseSummary, comparison: Comparison) -> dict[str, str]:
     for metric in METRICS.values():
         if metric.is_latency and metric.ratio_field == "metrics":
             is_compared = metric.name in comparison.metrics
-            ratio = phrases.with_error(metric.ratio_in(comparison), "{:.3f}".format)
+            ratio = figures.with_error(metric.ratio_in(comparison), "{:.3f}".format)
             cells[f"ratio of {metric.label}s"] = ratio if is_compared else ""
     for metric in _other_compared_metrics():
         # Memory hardly varies between rounds, so its error would only be clutter.
-        phrase = phrases.value if metric.unit == "bytes" else phrases.with_error
-        cells[metric.label] = phrase(metric.of(case), phrases.FORMATTERS[metric.unit])
+        phrase = figures.value if metric.unit == "bytes" else figures.with_error
+        cells[metric.label] = phrase(metric.of(case), figures.FORMATTERS[metric.unit])
     return cells
 
 
@@ -146,13 +137,13 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
     comparison = summary.comparison_of(index) or Comparison(base=index, case=index, ratio=None, verdict="unclear")
     outputs = "" if case.outputs == "unchecked" else case.outputs
     return {
-        "median": phrases.with_error(case.latency_s.median, duration),
+        "median": figures.with_error(case.latency_s.median, duration),
         "ratio": f"{comparison.ratio.value:.3f}" if comparison.ratio else "",
-        f"{phrases.confidence(summary)} interval": phrases.interval(comparison.ratio, "{:.3f}".format),
+        f"{phrases.confidence(summary)} interval": figures.interval(comparison.ratio, "{:.3f}".format),
         "verdict": _verdict(summary, index),
         **_metric_cells(case, comparison),
         "file size": byte_size(measurement.plan.cases[index].size_bytes),
-        "max abs error": _number(comparison.max_abs_error, ".3g"),
+        "max abs error": "infinite" if comparison.gives_non_finite else _number(comparison.max_abs_error, ".3g"),
         "error / largest value": percent(comparison.max_scaled_error) if comparison.max_scaled_error else "",
         "cosine": _number(comparison.cosine, ".6f"),
         "top-1 agreement": _agreement(comparison),
@@ -173,8 +164,8 @@ def comparison_table(measurement: Measurement, summary: Summary, indexes: list[i
 
 def _output_phrases(comparison: Comparison, case: CaseSummary) -> Iterator[str]:
     """How many data sets the errors rest on, and where the worst ones are."""
-    if comparison.sets_checked is not None and case.data_sets.count > 1:
-        yield f"checked on {comparison.sets_checked:,} of {case.data_sets.count:,} data sets"
+    if comparison.sets_checked is not None and case.all_sets > 1:
+        yield f"checked on {comparison.sets_checked:,} of {case.all_sets:,} data sets"
     if not comparison.max_abs_error:
         return
     for field, name in _ERROR_NAMES.items():
@@ -231,9 +222,6 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         conclusions.append(latency_sentence(comparison, summary))
         if further := [*disagreement_sentences(measurement, comparison), *_further_sentences(comparison)]:
             conclusions.append(" ".join(further))
-    limit = measurement.plan.study.fail_above
-    if summary.gate and limit:
-        conclusions.append(gate_sentence(summary.gate, limit))
     tables = [comparison_table(measurement, summary, list(range(len(summary.cases))))]
     if len(summary.cases) <= _CASES_SIDE_BY_SIDE:
         tables += compared_size_table(summary.cases)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
-from ortperf.report.views.compare import change, gate_sentence, span
+from ortperf.schema import figures
+from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Comparison, Generation, Summary
 from ortperf.units import byte_size, duration, figure, plural
@@ -25,32 +26,32 @@ _SUBJECTS = {"first_token_s": "its first token is", "token_s": "its later tokens
 def _main_row(case: CaseSummary, made: Generation) -> dict[str, str]:
     return {
         "": case.label,
-        "first token": "failed" if case.error else phrases.with_error(made.first_token_s, duration),
-        "token": phrases.with_error(made.token_s, duration),
-        "prefill/s": phrases.value(made.prefill_tokens_per_s, figure),
-        "decode/s": phrases.value(made.tokens_per_s, figure),
-        "memory": phrases.value(case.peak_rss_bytes, byte_size),
+        "first token": "failed" if case.error else figures.with_error(made.first_token_s, duration),
+        "token": figures.with_error(made.token_s, duration),
+        "prefill/s": figures.value(made.prefill_tokens_per_s, figure),
+        "decode/s": figures.value(made.tokens_per_s, figure),
+        "memory": figures.value(case.peak_rss_bytes, byte_size),
     }
 
 
 def _detail_row(case: CaseSummary, made: Generation) -> dict[str, str]:
     return {
         "": case.label,
-        "in all": phrases.value(case.latency_s.median, duration),
-        "token p90": phrases.value(made.token_p90_s, duration),
-        "token p99": phrases.value(made.token_p99_s, duration),
+        "in all": figures.value(case.latency_s.median, duration),
+        "token p90": figures.value(made.token_p90_s, duration),
+        "token p99": figures.value(made.token_p99_s, duration),
         "cache a token": byte_size(made.cache_bytes_per_token) if made.cache_bytes_per_token else "-",
-        "real-time factor": phrases.value(case.stream.real_time_factor if case.stream else None, figure),
-        "load": phrases.value(case.load_s, duration),
+        "real-time factor": figures.value(case.stream.real_time_factor if case.stream else None, figure),
+        "load": figures.value(case.load_s, duration),
     }
 
 
 def _lone_sentence(case: CaseSummary, made: Generation) -> str:
     if case.error or made.first_token_s is None:
-        return "Failed: nothing was timed." if not case.runs else "The worker failed."
-    sentence = f"The first token takes {phrases.with_error(made.first_token_s, duration)}."
+        return "Nothing was timed." if not case.runs else "The worker failed."
+    sentence = f"The first token takes {figures.with_error(made.first_token_s, duration)}."
     if made.tokens_per_s:
-        rate = phrases.with_error(made.tokens_per_s, lambda tokens: f"{figure(tokens)} tokens a second")
+        rate = figures.with_error(made.tokens_per_s, lambda tokens: f"{figure(tokens)} tokens a second")
         sentence += f" After it, the model makes {rate}."
     return sentence
 
@@ -126,9 +127,6 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         conclusions.append(_lone_sentence(*generations[0]))
     elif not summary.comparisons:
         conclusions += [f"{case.label}: {_lone_sentence(case, made)}" for case, made in generations[:_CASES_TOLD]]
-    limit = measurement.plan.study.fail_above
-    if summary.gate and limit:
-        conclusions.append(gate_sentence(summary.gate, limit))
     tables = []
     if any(case.runs for case in summary.cases):
         tables = [Table.of([row(case, made) for case, made in generations]) for row in (_main_row, _detail_row)]

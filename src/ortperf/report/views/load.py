@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.options import Objective
@@ -27,36 +28,22 @@ def _cases_with_role(plan: Plan, summary: Summary, role: Role) -> list[CaseSumma
     return [case for planned, case in zip(plan.cases, summary.cases, strict=True) if planned.role == role]
 
 
-def _objective_sentence(objective: Objective, summary: Summary) -> str:
-    if summary.best is not None:
-        return f"Of the rates tried, the highest shown to meet {objective} is {summary.cases[summary.best].label}."
-    sentence = f"No rate tried was shown to meet {objective}."
-    closed_loops = [case.latency_s for case in summary.cases if not case.queueing]
-    tails = [latency[objective.percentile] or latency.median for latency in closed_loops]
-    if any(tail and tail.value > objective.limit_s for tail in tails):
-        return f"{sentence} Even with no queue a run is too slow: try 'ortperf optimize', or a looser objective."
-    if any(case.queueing and case.meets_slo is None for case in summary.cases):
-        return f"{sentence} Some seem to: raise --max-time."
-    return f"{sentence} Try a lower --rate, more --processes or --callers, or a looser objective."
-
-
 def _rate_sentence(case: CaseSummary) -> str:
-    return f"At {case.label}, the median is {phrases.with_error(case.latency_s.median, duration)}, waiting included."
+    return f"At {case.label}, the median is {figures.with_error(case.latency_s.median, duration)}, waiting included."
 
 
 def _back_to_back_sentence(case: CaseSummary) -> str:
-    median = phrases.with_error(case.latency_s.median, duration)
-    return f"Back to back, the median is {median} at {phrases.value(case.throughput_per_s, figure)} a second."
+    median = figures.with_error(case.latency_s.median, duration)
+    return f"Back to back, the median is {median} at {figures.value(case.throughput_per_s, figure)} a second."
 
 
 def _conclusions(plan: Plan, summary: Summary) -> list[str]:
     if not any(case.runs for case in summary.cases):
-        return ["Failed: nothing was timed."]
+        return ["Nothing was timed."]
+    rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
     if plan.study.objective:
-        sentences = [_objective_sentence(plan.study.objective, summary)]
-    else:
-        first_rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
-        sentences = [_rate_sentence(case) for case in first_rates if case.queueing]
+        rates = [] if summary.best is None else [summary.cases[summary.best]]
+    sentences = [_rate_sentence(case) for case in rates if case.queueing]
     references = _cases_with_role(plan, summary, "back-to-back")
     if len(references) == 1 and references[0].runs:  # Varied settings have one each, which the table shows.
         sentences.append(_back_to_back_sentence(references[0]))
@@ -67,16 +54,16 @@ def _row(case: CaseSummary, objective: Objective | None) -> dict[str, str]:
     row = {
         "": case.label,
         "meets": phrases.objective_outcome(case, objective) if case.queueing and objective else "-",
-        "finished/s": "failed" if case.error else phrases.value(case.throughput_per_s, figure),
+        "finished/s": "failed" if case.error else figures.value(case.throughput_per_s, figure),
     }
     for metric in _latency_metrics(objective):
-        row[metric.label] = phrases.value(metric.of(case), duration)
+        row[metric.label] = figures.value(metric.of(case), duration)
     queueing = case.queueing
     return row | {
         "wait": duration(queueing.mean_waiting_s) if queueing else "-",
-        "service": duration(queueing.mean_service_s) if queueing else phrases.value(case.latency_s.mean, duration),
+        "service": duration(queueing.mean_service_s) if queueing else figures.value(case.latency_s.mean, duration),
         "unfinished": f"{queueing.unfinished:,}" if queueing and queueing.unfinished else "-",
-        "cores": phrases.value(case.busy_cores, "{:.2f}".format),
+        "cores": figures.value(case.busy_cores, "{:.2f}".format),
     }
 
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
-from ortperf.report.views.compare import change, disagreement_sentences, span
+from ortperf.report.views.compare import disagreement_sentences
+from ortperf.schema import figures
+from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Study
 from ortperf.schema.summary import CaseSummary, Comparison, Summary
@@ -37,12 +39,12 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
     comparison = summary.comparison_of(index)
     cosine = comparison.cosine if comparison else None
     agreement = comparison.top1_agreement if comparison else None
-    time = phrases.value(case.latency_s.median, duration)
+    time = figures.value(case.latency_s.median, duration)
     return {
         "": case.label.replace("+", " + "),  # So that a narrow table can wrap it.
         "speed": "failed" if case.error else _speed(comparison) if comparison else time,
-        "load": phrases.value(case.load_s, duration),
-        "memory": phrases.value(case.peak_rss_bytes, byte_size),
+        "load": figures.value(case.load_s, duration),
+        "memory": figures.value(case.peak_rss_bytes, byte_size),
         "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
         "cosine": "" if cosine is None else f"{cosine:.4f}",
         "top-1": "" if agreement is None else f"{agreement:.1%}",
@@ -59,8 +61,8 @@ def _generation_row(case: CaseSummary) -> dict[str, str]:
     made = case.generation
     return {
         "": case.label,
-        "first token": phrases.with_error(made.first_token_s if made else None, duration),
-        "decode/s": phrases.with_error(made.tokens_per_s if made else None, figure),
+        "first token": figures.with_error(made.first_token_s if made else None, duration),
+        "decode/s": figures.with_error(made.tokens_per_s if made else None, figure),
     }
 
 
@@ -99,27 +101,27 @@ def _fastest_ruled_out(summary: Summary, min_cosine: float | None) -> Iterator[s
 
 def _saved_sentence(study: Study) -> str:
     if not study.written:
-        return "To keep it, give --output FILE."
+        return "It is not saved." if study.errors or study.interrupted else "To keep it, give --output FILE."
     beside = f", with {in_words(study.written_beside)}" if study.written_beside else ""
     return f"It is saved as {study.written}{beside}."
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
+    """The opening tells of a search that is undecided, or has failed."""
     study = measurement.plan.study
-    if summary.best is None:
-        yield "Failed: the original does not run."
-    elif summary.best and summary.confirmation:
+    search = summary.search
+    assert search
+    if summary.best and summary.confirmation:
         yield f"Use {summary.cases[summary.best].label}: {_gain(summary.confirmation)}, confirmed in fresh processes."
         if screening := summary.comparison_of(summary.best):
             yield from disagreement_sentences(measurement, screening)
         yield _saved_sentence(study)
-    elif len(summary.cases) > 1 and all(case.error for case in summary.cases[1:]):
-        yield "No answer: no candidate could be made and measured. The errors say why. No file was written."
-    else:
+    elif search.outcome == "pass":
         yield "Keep the original: no allowed remedy is clearly better. No file was written."
-        if summary.confirmation and summary.confirmation.verdict == "unclear":
-            label = summary.cases[summary.confirmation.case].label
-            yield f"{label} seemed faster, but that was not confirmed. A longer --max-time may settle it."
+    elif summary.outcome == "incomplete":
+        yield f"Not confirmed: {search.message} No file was written."
+    else:
+        yield "No file was written."
     yield from _fastest_ruled_out(summary, study.min_cosine)
 
 
@@ -131,12 +133,13 @@ def _error_sentences(summary: Summary) -> Iterator[str]:
     if any(comparison.top1_agreement is not None for comparison in summary.comparisons):
         yield _TOP1_MEANING
     checked = [comparison.sets_checked for comparison in summary.comparisons if comparison.sets_checked]
-    sets = summary.cases[0].data_sets.count
+    sets = summary.cases[0].all_sets
     if not checked or sets == 1:
         return
-    coverage = f"Checked on {min(checked):,} of {sets:,} data sets"
+    coverage = f"Checked on {min(checked):,} of the table's {sets:,} data sets"
     if summary.best and summary.confirmation and summary.confirmation.sets_checked:
-        coverage += f", and the winner on {summary.confirmation.sets_checked:,} when it was confirmed"
+        extent = "all" if summary.confirmation.checked_all else "a sample of"
+        coverage += f", and the winner on {extent} {summary.confirmation.sets_checked:,} when it was confirmed"
     yield f"{coverage}."
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
 from ortperf.report.views.compare import latency_sentence
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import (
     CaseSummary,
@@ -133,7 +134,7 @@ def _share_tables(case: CaseSummary, room: _Room) -> Iterator[Table]:
 
 
 def _share_sentence(case: CaseSummary) -> str:
-    median = phrases.with_error(case.latency_s.median, duration)
+    median = figures.with_error(case.latency_s.median, duration)
     if not case.operators:
         return (
             f"A run takes {median}. This device does not report the time of its nodes."

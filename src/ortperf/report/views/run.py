@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.data_sets import size_table, slowest_sets_table
 from ortperf.report.document import Document, Fact, Sparkline, Table
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Summary
@@ -42,8 +43,8 @@ def _metric_table(case: CaseSummary) -> Table:
     rows = []
     for metric in _table_metrics(case):
         estimate = metric.of(case)
-        formatter = phrases.FORMATTERS[metric.unit]
-        rows.append([metric.label, phrases.value(estimate, formatter), phrases.interval(estimate, formatter)])
+        formatter = figures.FORMATTERS[metric.unit]
+        rows.append([metric.label, figures.value(estimate, formatter), figures.interval(estimate, formatter)])
     return Table(["", "value", "95% interval"], rows)
 
 
@@ -51,8 +52,8 @@ def _stage_table(case: CaseSummary) -> list[Table]:
     rows = [
         {
             "stage": stage.label,
-            "alone": phrases.with_error(stage.alone_s, duration),
-            "together": phrases.with_error(stage.together_s, duration),
+            "alone": figures.with_error(stage.alone_s, duration),
+            "together": figures.with_error(stage.together_s, duration),
         }
         for stage in case.stages
     ]
@@ -60,7 +61,7 @@ def _stage_table(case: CaseSummary) -> list[Table]:
 
 
 def _memory(case: CaseSummary) -> str:
-    sizes = [f"{phrases.value(METRICS[name].of(case), byte_size)} {when}" for name, when in _MEMORY_MOMENTS.items()]
+    sizes = [f"{figures.value(METRICS[name].of(case), byte_size)} {when}" for name, when in _MEMORY_MOMENTS.items()]
     text = ", ".join(sizes)
     if case.peak_rss_bytes and case.other_sets_bytes > _NOTABLE_MEMORY_SHARE * case.peak_rss_bytes.value:
         text += f" ({byte_size(case.other_sets_bytes)} of that holds the data sets other than the largest)"
@@ -68,31 +69,32 @@ def _memory(case: CaseSummary) -> str:
 
 
 def _outputs(case: CaseSummary) -> str:
+    coverage = f"{case.sets_checked or 0:,} of {case.all_sets:,} data sets"
+    if case.outputs == "unchecked":
+        return f"searched for NaN and zeros on {coverage}" if case.sets_checked and case.all_sets > 1 else ""
     text = "match the expected ones" if case.outputs == "match" else "DIFFER from the expected ones"
-    if case.sets_checked and case.data_sets.count > 1:
-        text += f"; checked on {case.sets_checked:,} of {case.data_sets.count:,} data sets"
-    return text
+    return f"{text}; checked on {coverage}" if case.sets_checked and case.all_sets > 1 else text
 
 
 def _case_facts(case: CaseSummary) -> Iterator[Fact]:
-    if case.outputs != "unchecked":
-        yield "Outputs", _outputs(case)
-    yield "Range", ", ".join(f"{name} {phrases.value(METRICS[name].of(case), duration)}" for name in _EXTREMES)
+    if outputs := _outputs(case):
+        yield "Outputs", outputs
+    yield "Range", ", ".join(f"{name} {figures.value(METRICS[name].of(case), duration)}" for name in _EXTREMES)
     if case.new_shape_ratio:
-        ratio = phrases.with_error(case.new_shape_ratio, "{:.2f}x".format)
+        ratio = figures.with_error(case.new_shape_ratio, "{:.2f}x".format)
         yield "New shape", f"its first run takes {ratio} as long as its later ones, and is left out of the latency"
     yield "Memory", _memory(case)
 
 
 def _conclusion(case: CaseSummary) -> str:
-    median = phrases.with_error(case.latency_s.median, duration)
+    median = figures.with_error(case.latency_s.median, duration)
     ending = " before the worker failed." if case.error else "."
     return f"Median {median}, from {plural(case.runs, 'run')} in {plural(case.rounds, 'round')}{ending}"
 
 
 def _load_conclusion(case: CaseSummary) -> str:
-    cpu_time = phrases.value(case.load_cpu_s, duration)
-    return f"Loaded in {phrases.value(case.load_s, duration)}, with {cpu_time} of CPU time. No run was asked for."
+    cpu_time = figures.value(case.load_cpu_s, duration)
+    return f"Loaded in {figures.value(case.load_s, duration)}, with {cpu_time} of CPU time. No run was asked for."
 
 
 def _sparkline(case: CaseSummary) -> Sparkline | None:
@@ -110,13 +112,10 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
             case.label, conclusions=[_load_conclusion(case)], facts=[("Memory", _memory(case)), *setting_facts]
         )
     if case.latency_s.median is None:
-        return Document(case.label, conclusions=["Failed: nothing was timed."], facts=setting_facts)
-    conclusions = [_conclusion(case)]
-    if case.outputs == "differ":
-        conclusions.append("The outputs differ from the expected ones.")
+        return Document(case.label, conclusions=["Nothing was timed."], facts=setting_facts)
     return Document(
         case.label,
-        conclusions=conclusions,
+        conclusions=[_conclusion(case)],
         tables=[_metric_table(case), *_stage_table(case), *size_table(case), *slowest_sets_table(case)],
         histogram=_sparkline(case),
         facts=[*_case_facts(case), *setting_facts],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.document import Document
 from ortperf.report.views import compare, run, sweep
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import duration, figure
@@ -24,11 +25,11 @@ def _plain_view(summary: Summary) -> ModuleType:
 
 def _real_time_sentence(case: CaseSummary) -> str:
     factor = case.stream.real_time_factor if case.stream else None
-    chunk = f"A chunk takes {phrases.value(case.latency_s.median, duration)}"
+    chunk = f"A chunk takes {figures.value(case.latency_s.median, duration)}"
     if case.stream is None or case.stream.hop_s is None or factor is None:
         return f"{chunk}. For the real-time factor, give the time that a chunk advances with --hop."
     pace = f"{figure(1 / factor.value)} times faster than real time" if factor.value < 1 else "too slow for real time"
-    value = phrases.with_error(factor, figure)
+    value = figures.with_error(factor, figure)
     return f"{chunk} of its {duration(case.stream.hop_s)}: a real-time factor of {value}, {pace}."
 
 

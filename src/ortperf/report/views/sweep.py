@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
+from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Objective
 from ortperf.schema.summary import CaseSummary, Summary
@@ -20,12 +21,12 @@ def _row(case: CaseSummary, with_items: bool, objective: Objective | None) -> di
     tail = objective.percentile if objective and objective.percentile != "median" else "p99"
     return {
         "meets": phrases.objective_outcome(case, objective) if objective else "-",
-        "median": "failed" if case.error else phrases.with_error(case.latency_s.median, duration),
-        percentile_name(tail): phrases.value(case.latency_s[tail], duration),
-        "runs/s": phrases.value(case.throughput_per_s, figure),
-        "items/s": phrases.value(case.items_per_s, figure) if with_items else "-",
-        "cores": phrases.value(case.busy_cores, "{:.1f}".format),
-        "memory": phrases.value(case.peak_rss_bytes, byte_size),
+        "median": "failed" if case.error else figures.with_error(case.latency_s.median, duration),
+        percentile_name(tail): figures.value(case.latency_s[tail], duration),
+        "runs/s": figures.value(case.throughput_per_s, figure),
+        "items/s": figures.value(case.items_per_s, figure) if with_items else "-",
+        "cores": figures.value(case.busy_cores, "{:.1f}".format),
+        "memory": figures.value(case.peak_rss_bytes, byte_size),
     }
 
 
@@ -48,33 +49,28 @@ def _batch_varies(measurement: Measurement) -> bool:
 def case_table(measurement: Measurement, summary: Summary) -> Table:
     """A row for each Case, and a column for each setting. Items a second are shown only if the batch size varies."""
     objective = measurement.plan.study.objective if measurement.plan.study.kind == "sweep" else None
-    figures = Table.of([_row(case, _batch_varies(measurement), objective) for case in summary.cases])
+    numbers = Table.of([_row(case, _batch_varies(measurement), objective) for case in summary.cases])
     headings, *names = _name_cells(summary)
-    rows = [[*name, *cells] for name, cells in zip(names, figures.rows, strict=True)]
+    rows = [[*name, *cells] for name, cells in zip(names, numbers.rows, strict=True)]
     return Table(
-        [*headings, *figures.columns], rows, text_columns=tuple(range(len(headings))), key_columns=len(headings)
+        [*headings, *numbers.columns], rows, text_columns=tuple(range(len(headings))), key_columns=len(headings)
     )
 
 
 def _fastest_sentence(fastest: CaseSummary, as_fast: list[int]) -> str:
-    sentence = f"{fastest.label} has the lowest median, {phrases.value(fastest.latency_s.median, duration)}."
+    sentence = f"{fastest.label} has the lowest median, {figures.value(fastest.latency_s.median, duration)}."
     return f"{sentence} {plural(len(as_fast), 'other case')} may be as fast." if as_fast else sentence
 
 
 def _throughput_sentence(case: CaseSummary, as_productive: list[int], with_items: bool) -> str:
     rate = case.items_per_s if with_items and case.items_per_s else case.throughput_per_s
     unit = "items" if rate is case.items_per_s else "runs"
-    sentence = f"{case.label} gives the most {unit} a second, {phrases.with_error(rate, figure)}."
+    sentence = f"{case.label} gives the most {unit} a second, {figures.with_error(rate, figure)}."
     return f"{sentence} {plural(len(as_productive), 'other case')} may give as many." if as_productive else sentence
 
 
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
-    objective = measurement.plan.study.objective
-    if objective and summary.best is not None:
-        yield f"Of those shown to meet {objective}, {summary.cases[summary.best].label} gets the most done."
-    elif objective:
-        yield f"No case was shown to meet {objective}."
-    elif summary.fastest is not None:
+    if summary.fastest is not None and not measurement.plan.study.objective:
         yield _fastest_sentence(summary.cases[summary.fastest], summary.as_fast)
         productive = summary.most_productive
         if productive is not None and productive != summary.fastest and productive not in summary.as_fast:

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ortperf.paths import imports_for, path_expression
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
-from ortperf.report.views.compare import change, comparison_table
+from ortperf.report.views.compare import comparison_table
 from ortperf.report.views.sweep import case_table
 from ortperf.runtime.native_session import config_entries
 from ortperf.runtime.providers import PROVIDERS, captures_graph
+from ortperf.schema import figures
 from ortperf.schema.declaration import as_flags
+from ortperf.schema.figures import change
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.options import SessionOptions
@@ -63,7 +66,7 @@ def _option_statements(session: SessionOptions) -> Iterator[str]:
     for denotation, size in session.fixed_denotations.items():
         yield f"options.add_free_dimension_override_by_denotation({denotation!r}, {size})"
     for library in session.custom_ops:
-        yield f"options.register_custom_ops_library({library!r})"
+        yield f"options.register_custom_ops_library({path_expression(library)})"
 
 
 def _session_statements(session: SessionOptions, model_path: str) -> Iterator[str]:
@@ -75,23 +78,22 @@ def _session_statements(session: SessionOptions, model_path: str) -> Iterator[st
             entries.append(
                 (PROVIDERS["cuda"].runtime_name, {"device_id": session.provider_options.get("device_id", "0")})
             )
-        yield f"session = ort.InferenceSession({model_path!r}, options, providers={entries!r})"
+        yield f"session = ort.InferenceSession({path_expression(model_path)}, options, providers={entries!r})"
         return
     for name, library in session.plugins.items():
-        yield f"ort.register_execution_provider_library({name!r}, {library!r})"
+        yield f"ort.register_execution_provider_library({name!r}, {path_expression(library)})"
     if session.devices:
         yield f"devices = [ort.get_ep_devices()[index] for index in {session.devices!r}]"
     else:
         yield f"devices = [device for device in ort.get_ep_devices() if device.ep_name == {provider!r}][:1]"
     yield f"options.add_provider_for_devices(devices, {session.provider_options!r})"
-    yield f"session = ort.InferenceSession({model_path!r}, options)"
+    yield f"session = ort.InferenceSession({path_expression(model_path)}, options)"
 
 
 def python_snippet(case: Case) -> str:
     """A program that makes a session with the Case's settings, in onnxruntime's own Python package."""
-    lines = ["import onnxruntime as ort", "", "options = ort.SessionOptions()"]
-    lines += _option_statements(case.session)
-    lines += _session_statements(case.session, case.model.path)
+    statements = [*_option_statements(case.session), *_session_statements(case.session, case.model.path)]
+    lines = [*imports_for(statements), "import onnxruntime as ort", "", "options = ort.SessionOptions()", *statements]
     if case.session.io_binding:
         lines.append("# Bind inputs and outputs with session.io_binding(), and call session.run_with_iobinding.")
     if case.traffic.processes > 1:
@@ -125,10 +127,8 @@ def _binding_demands(case: Case) -> str:
 def _advice(study: Study, summary: Summary, challenger: int) -> str:
     label = summary.cases[challenger].label
     match summary.best_reason:
-        case None if study.objective:
-            return f"No setting tried meets {study.objective}."
         case None:
-            return "The confirmation failed."
+            return "No setting can be recommended."
         case "challenger-faster":
             comparison = summary.comparison_of(challenger)
             assert comparison and comparison.ratio
@@ -151,19 +151,21 @@ def _advice(study: Study, summary: Summary, challenger: int) -> str:
 
 
 def _conclusions(study: Study, summary: Summary, challenger: int) -> Iterator[str]:
-    yield _advice(study, summary, challenger)
-    if study.objective and summary.best is not None and summary.cases[summary.best].meets_slo is None:
-        yield f"It seems to meet {study.objective}, but that is not shown: confirm it with 'ortperf load'."
+    """The opening tells of a search that is undecided."""
+    if summary.search and summary.search.outcome == "pass" and summary.outcome != "incomplete":
+        yield _advice(study, summary, challenger)
+    else:
+        yield "Until a setting is confirmed, keep the default."
 
 
 def _confirmation_table(measurement: Measurement, summary: Summary, indexes: list[int]) -> Table:
     cases = [summary.cases[index] for index in indexes]
     table = comparison_table(measurement, summary, indexes)
     table.rows = [row for row in table.rows if row[0] not in _ROWS_LEFT_OUT]
-    table.rows.append(["runs a second", *(phrases.with_error(case.throughput_per_s, figure) for case in cases)])
+    table.rows.append(["runs a second", *(figures.with_error(case.throughput_per_s, figure) for case in cases)])
     for name in _COST_METRICS:
         metric = METRICS[name]
-        cells = [phrases.value(metric.of(case), phrases.FORMATTERS[metric.unit]) for case in cases]
+        cells = [figures.value(metric.of(case), figures.FORMATTERS[metric.unit]) for case in cases]
         table.rows.append([metric.label, *cells])
     return table
 

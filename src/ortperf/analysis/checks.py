@@ -1,0 +1,228 @@
+"""The Checks that any study may need: that it ran, that outputs hold, and that a ratio is within its limit.
+
+Each function starts from what was asked for, and finds what was shown. Where nothing was, the Check is undecided.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from ortperf.analysis.agreement import cosine_shortfall, place_text
+from ortperf.analysis.precision import LONGEST_ADVICE_S
+from ortperf.analysis.rounds import has_checked_all, inspected, set_name
+from ortperf.schema import figures
+from ortperf.schema.measurement import Difference, Measurement, Replicate
+from ortperf.schema.plan import Case, Plan
+from ortperf.schema.summary import CaseSummary, Check, Comparison, GateOutcome, GateResult, Summary
+from ortperf.units import given_percent, in_words, some_of
+
+VERBS: dict[GateOutcome, str] = {"pass": "meets", "fail": "misses", "undecided": "is not shown to meet"}
+
+_LABELS_LISTED = 8
+_RATIO_REASONS: dict[GateOutcome, str] = {
+    "pass": "shown to be within",
+    "fail": "shown to be beyond",
+    "undecided": "not shown to be within or beyond",
+}
+
+
+def ending_checks(measurement: Measurement) -> Iterator[Check]:
+    """Whether the study got to its end."""
+    study = measurement.plan.study
+    for error in study.errors:
+        yield Check(kind="runs", outcome="error", asked="the command ends", message=error)
+    if not study.interrupted and not study.unfinished:
+        return
+    message = "interrupted." if study.interrupted else "this was saved while it was still running."
+    planned_and_run = zip(measurement.plan.cases, measurement.by_case(), strict=True)
+    if labels := [case.label for case, replicates in planned_and_run if case.is_main and not replicates]:
+        more = [f"{len(labels) - _LABELS_LISTED} more"] if len(labels) > _LABELS_LISTED else []
+        message += f" Not run: {in_words([*labels[:_LABELS_LISTED], *more])}."
+    yield Check(kind="runs", outcome="incomplete", asked="the command ends", message=message)
+
+
+def failure_checks(measurement: Measurement, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
+    """For those of these Cases that failed. One that an early end kept from running has not failed."""
+    study = measurement.plan.study
+    has_ended_early = study.interrupted or study.unfinished
+    by_case = measurement.by_case()
+    for index in indexes:
+        case = summary.cases[index]
+        if case.error and (by_case[index] or not has_ended_early):
+            message = f"{case.label or 'the model'} failed: {case.error.splitlines()[0]}"
+            yield Check(kind="runs", outcome="error", case=index, asked="it runs", measured="no", message=message)
+
+
+def _tolerance_text(case: Case) -> str:
+    return f"atol {case.tolerance.atol or 0:g} and rtol {case.tolerance.rtol or 0:g}"
+
+
+def _coverage(case: CaseSummary, checked: int | None) -> str:
+    return some_of(checked or 0, case.all_sets, "data set")
+
+
+def _excess(differences: dict[str, Difference], planned: Case, case: CaseSummary, checked: Replicate) -> str | None:
+    """Where outputs are beyond their tolerance, if they are."""
+    exceeded = {name: difference for name, difference in differences.items() if difference.exceeded}
+    if not exceeded:
+        return None
+    name = max(exceeded, key=lambda name: exceeded[name].sets_exceeded)
+    place = place_text(name, set_name(planned.workload, checked, exceeded[name].data_set))
+    if case.all_sets == 1 or planned.workload.script:
+        return f"a difference in {place}"
+    return f"a difference in {_coverage(case, exceeded[name].sets_exceeded or 1)}, the worst in {place}"
+
+
+class _OutputChecks:
+    """Those of one Case that did not fail."""
+
+    def __init__(self, plan: Plan, summary: Summary, index: int, by_case: list[list[Replicate]]) -> None:
+        self._plan = plan
+        self._index = index
+        self._planned = plan.cases[index]
+        self._case = summary.cases[index]
+        self._checked = inspected(by_case[index])
+        self._comparison = summary.comparison_of(index)
+        self._base = summary.cases[self._comparison.base] if self._comparison else None
+        base_rounds = by_case[self._comparison.base] if self._comparison else []
+        self._check_error = self._checked.check_error or (inspected(base_rounds).check_error if base_rounds else None)
+        self._is_base = any(comparison.base == index for comparison in summary.comparisons)
+
+    def _check(self, asked: str, outcome: GateOutcome, measured: str, advice: str = "") -> Check:
+        message = f"{self._case.label} {VERBS[outcome]} {asked}, with {measured}. {advice}".strip()
+        return Check(kind="outputs", outcome=outcome, case=self._index, asked=asked, measured=measured, message=message)
+
+    def _unfinished(self, asked: str, sets_checked: int | None) -> Check:
+        measured = f"{_coverage(self._case, sets_checked)} checked"
+        if error := self._check_error:
+            message = f"the outputs of {self._case.label} could not be checked: {error.splitlines()[0]}"
+            return Check(
+                kind="outputs", outcome="error", case=self._index, asked=asked, measured=measured, message=message
+            )
+        return self._check(asked, "undecided", measured, "The rest were not checked.")
+
+    def _against_expected(self) -> Check:
+        asked = "the expected outputs"
+        differences = {check.name: check.from_expected for check in self._checked.outputs if check.from_expected}
+        if excess := _excess(differences, self._planned, self._case, self._checked):
+            return self._check(asked, "fail", excess)
+        if not has_checked_all(self._planned.workload, self._checked):
+            return self._unfinished(asked, self._checked.sets_checked)
+        return self._check(asked, "pass", f"{_coverage(self._case, self._checked.sets_checked)} checked")
+
+    def _against_base(self, asked: str, comparison: Comparison, shortfall: str | None) -> Check:
+        if shortfall:
+            return self._check(asked, "fail", shortfall)
+        if self._check_error:
+            return self._unfinished(asked, comparison.sets_checked)
+        if comparison.unchecked:
+            return self._check(asked, "undecided", "outputs that cannot be compared", comparison.unchecked)
+        if not comparison.checked_all:
+            return self._unfinished(asked, comparison.sets_checked)
+        return self._check(asked, "pass", f"{_coverage(self._case, comparison.sets_checked)} checked")
+
+    def _beyond_tolerance(self, comparison: Comparison) -> str | None:
+        if comparison.gives_non_finite:
+            return comparison.output_mismatch
+        differences = {
+            check.name: check.from_base
+            for check in self._checked.outputs
+            if check.from_base and check.from_base.reference not in comparison.random_outputs
+        }
+        return _excess(differences, self._planned, self._case, self._checked)
+
+    def _compared(self, comparison: Comparison, base: CaseSummary) -> Iterator[Check]:
+        planned = self._planned
+        if self._plan.is_held_to_base(self._index):
+            asked = f"{_tolerance_text(planned)} against {base.label}"
+            yield self._against_base(asked, comparison, self._beyond_tolerance(comparison))
+        if planned.min_cosine:
+            asked = f"a cosine of {planned.min_cosine:g} against {base.label}"
+            yield self._against_base(asked, comparison, cosine_shortfall(comparison, planned.min_cosine))
+        if self._plan.limits_outputs(self._index) or not (self._plan.limit_of(self._index) or planned.budgets):
+            return
+        # A limit on speed is no use on a model that gives NaN.
+        if comparison.gives_non_finite:
+            yield self._check("finite outputs", "fail", comparison.output_mismatch or "")
+        elif self._check_error:
+            yield self._check("finite outputs", "undecided", "a check that failed", comparison.unchecked or "")
+
+    def _uncompared(self) -> Iterator[Check]:
+        planned = self._planned
+        advice = "Compare it with another model on the same inputs"
+        if self._plan.is_held_to_base(self._index) and not planned.workload.expected_file:
+            advice_on_data = f"{advice}, or give test data with expected outputs."
+            yield self._check(_tolerance_text(planned), "undecided", "nothing to compare with", advice_on_data)
+        if planned.min_cosine:
+            yield self._check(
+                f"a cosine of {planned.min_cosine:g}", "undecided", "nothing to compare with", f"{advice}."
+            )
+
+    def __iter__(self) -> Iterator[Check]:
+        if self._planned.workload.expected_file:
+            yield self._against_expected()
+        if self._comparison and self._base:
+            yield from self._compared(self._comparison, self._base)
+        elif not self._is_base:
+            yield from self._uncompared()
+
+
+def output_checks(measurement: Measurement, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
+    by_case = measurement.by_case()
+    for index in indexes:
+        if summary.cases[index].runs and not summary.cases[index].error:
+            yield from _OutputChecks(measurement.plan, summary, index, by_case)
+
+
+def _speed_check(comparison: Comparison, limit: float, summary: Summary) -> Check:
+    outcome = comparison.gate or "undecided"
+    asked = f"+{given_percent(limit)} against {summary.cases[comparison.base].label}"
+    measured = figures.percent_change(comparison.ratio)
+    if comparison.gate_reason:
+        measured += f", but {comparison.gate_reason}"
+    message = f"{summary.cases[comparison.case].label} {VERBS[outcome]} the limit of {asked}, with {measured}."
+    if comparison.different_work:
+        message += " Give both the same inputs, with --inputs, --dim or --shape."
+    elif outcome == "undecided" and comparison.ratio:
+        seconds = comparison.seconds_to_settle
+        advice = f"try --max-time {seconds}" if seconds and seconds <= LONGEST_ADVICE_S else "raise --max-time"
+        message += f" More time may settle it: {advice}." if comparison.paired else " Compare the models themselves."
+    return Check(
+        kind="speed", outcome=outcome, case=comparison.case, asked=f"under {asked}", measured=measured, message=message
+    )
+
+
+def speed_checks(plan: Plan, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
+    bases = {comparison.base for comparison in summary.comparisons}
+    for index in indexes:
+        limit = plan.limit_of(index)
+        if not limit:
+            continue
+        if comparison := summary.comparison_of(index):
+            yield _speed_check(comparison, limit, summary)
+        elif index not in bases:
+            asked = f"under +{given_percent(limit)}"
+            message = f"{summary.cases[index].label} has no partner, so it is not shown to be {asked}."
+            yield Check(
+                kind="speed", outcome="undecided", case=index, asked=asked, measured="no partner", message=message
+            )
+
+
+def overall_gate(plan: Plan, summary: Summary) -> GateResult | None:
+    """What the Checks say of --fail-above, which a failed Case and differing outputs fail too."""
+    limits = [limit for index in range(len(plan.cases)) if (limit := plan.limit_of(index))]
+    deciding = next((check for check in summary.checks if check.kind in ("runs", "outputs", "speed")), None)
+    if not limits or deciding is None:
+        return None
+    if deciding.outcome == "error":
+        return GateResult(outcome="fail", cause="failed-case", reason="a case did not run")
+    if deciding.outcome == "incomplete":
+        return GateResult(outcome="undecided", cause="other-evidence", reason="the command did not get to its end")
+    if deciding.kind == "outputs" and deciding.outcome == "fail":
+        return GateResult(outcome="fail", cause="outputs-differ", reason="outputs differ")
+    if deciding.kind != "speed" and deciding.outcome == "undecided":
+        return GateResult(outcome="undecided", cause="other-evidence", reason="the outputs were not all checked")
+    comparison = summary.comparison_of(deciding.case or 0)
+    if comparison and comparison.gate_reason:
+        return GateResult(outcome=deciding.outcome, cause="other-evidence", reason=comparison.gate_reason)
+    limit = plan.limit_of(deciding.case or 0) or max(limits)
+    reason = f"{_RATIO_REASONS[deciding.outcome]} the limit of +{given_percent(limit)}"
+    return GateResult(outcome=deciding.outcome, cause="ratio", reason=reason)

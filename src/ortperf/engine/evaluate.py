@@ -1,0 +1,120 @@
+"""Runs a Case untimed, in a process of its own: data sets in, outputs out, as a stream."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from ortperf.engine.driver import Driver
+from ortperf.engine.host import choose_threads, describe_machine
+from ortperf.engine.runner import StartRunner
+from ortperf.files import scratch_folder
+from ortperf.runtime.values import map_sets
+from ortperf.schema.options import Traffic
+from ortperf.schema.plan import Case
+from ortperf.worker import protocol
+
+if TYPE_CHECKING:
+    from ortperf.runtime.values import Raw
+
+RawOutputs: TypeAlias = "dict[str, Raw]"
+
+# Outputs come in batches, each a file. A batch ends at the first of these limits.
+_BATCH_NS = 100_000_000
+_BATCH_BYTES = 16_000_000
+_BATCH_SETS = 512
+
+
+class _Batch(NamedTuple):
+    path: Path
+    wait: Callable[[], int]  # Gives the number of its data sets, once it is written.
+
+
+class Evaluator:
+    """Its methods raise an OrtperfError if the process fails.
+
+    One that `shares_machine` runs beside others, so its idle threads sleep. That changes no output.
+    """
+
+    def __init__(
+        self, case: Case, start_runner: StartRunner, timeout_s: float | None, shares_machine: bool = False
+    ) -> None:
+        threads, _ = choose_threads(case.session.threads, describe_machine())
+        no_spin = case.session.no_spin or shares_machine
+        session = replace(case.session, threads=threads, no_spin=no_spin, optimised_path=None, profile_prefix=None)
+        self._case = replace(case, session=session, traffic=Traffic())
+        self._start_runner = start_runner
+        self._timeout_s = timeout_s
+        self._file_numbers = itertools.count()
+        self._read_files: list[Path] = []
+        self._is_fed = False
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as cleanup:
+            self._folder = cleanup.enter_context(scratch_folder())
+            runner = self._start_runner(self._case)
+            self._driver = cleanup.enter_context(Driver(runner, self._case.session, self._timeout_s))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def load(self) -> Callable[[], object]:
+        """Returns the function that waits for the end of loading, so that several Cases can load at once."""
+        self._driver.wait_until_started()
+        return self._driver.begin_load([model.path for model in self._case.models], self._case.session)
+
+    def _new_path(self) -> Path:
+        return self._folder / f"outputs-{next(self._file_numbers)}"
+
+    def _begin_batch(self, data_sets: Sequence[int], run_again: bool) -> _Batch:
+        path = self._new_path()
+        request = protocol.SaveOutputs(
+            data_sets=list(data_sets),
+            path=str(path),
+            duration_ns=_BATCH_NS,
+            most_bytes=_BATCH_BYTES,
+            run_again=run_again,
+        )
+        return _Batch(path, self._driver.begin_runs(request, _BATCH_NS / 1e9, late_runs=1))
+
+    def _remove_read_files(self) -> None:
+        """Windows keeps a file that is still mapped, so that one is tried again later."""
+        for path in list(self._read_files):
+            with contextlib.suppress(PermissionError):
+                path.unlink()
+                self._read_files.remove(path)
+
+    def outputs(self, data_sets: Sequence[int], run_again: bool = False) -> Iterator[RawOutputs]:
+        """Those of each data set in turn. The process makes the next batch while the last one is looked at."""
+        if not self._is_fed:
+            self._driver.feed(self._case, rotation=[0])
+            self._is_fed = True
+        done = 0
+        batch = self._begin_batch(data_sets[:_BATCH_SETS], run_again)
+        while done < len(data_sets):
+            done += batch.wait()
+            finished = batch.path
+            if done < len(data_sets):
+                batch = self._begin_batch(data_sets[done : done + _BATCH_SETS], run_again)
+            yield from map_sets(str(finished))
+            self._read_files.append(finished)
+            self._remove_read_files()
+
+    def steps(self, count: int, tokens: list[list[int]] | None = None) -> list[RawOutputs]:
+        """The results of a script's first steps. A generation makes these tokens, or else its own top ones."""
+        workload = self._case.workload
+        assert workload.script
+        path = str(self._new_path())
+        script = msgspec.to_builtins(workload.script)
+        request = protocol.Rehearse(
+            data_file=workload.file, script=script, steps=count, path=path, greedy=not tokens, tokens=tokens
+        )
+        inferences = count + sum(phase.steps for phase in (*workload.script.setup, *workload.script.phases))
+        self._driver.begin_runs(request, planned_s=0, late_runs=inferences)()
+        return map_sets(path)

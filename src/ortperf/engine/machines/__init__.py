@@ -1,0 +1,1 @@
+"""The machines that run jobs: this one, or those of a Dask cluster."""

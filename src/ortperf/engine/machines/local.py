@@ -1,0 +1,59 @@
+"""The machine that this process runs on."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ortperf.engine.clock import now_ns
+from ortperf.engine.host import describe_machine
+from ortperf.engine.jobs import AnyJob, OutputJob, Round
+from ortperf.engine.kept_runner import KeptRunner
+from ortperf.engine.machines.interface import Progress
+from ortperf.engine.output_check import check_outputs
+from ortperf.engine.process import start_process
+from ortperf.engine.round import run_round
+from ortperf.engine.runner import StartRunner
+from ortperf.errors import UsageError
+from ortperf.schema.measurement import Machine
+from ortperf.schema.plan import Case
+
+
+class LocalMachine:
+    """Tests give it simulated processes, and their clock."""
+
+    def __init__(self, start_runner: StartRunner = start_process, clock: Callable[[], int] = now_ns) -> None:
+        self._start_runner = start_runner
+        self._clock = clock
+        self._kept: tuple[Case, KeptRunner] | None = None  # The process of the last round, if that had only one.
+
+    @property
+    def usual(self) -> list[Machine]:
+        return [describe_machine()]
+
+    def names(self, wanted: Sequence[str]) -> list[str]:
+        raise UsageError("--vary machine needs --cluster, which 'compare' and 'sweep' take.")
+
+    def run(self, jobs: Sequence[AnyJob], progress: Progress) -> Iterator[Round]:
+        for job in jobs:
+            start_runner = self._starter_for(job)
+            if isinstance(job, OutputJob):
+                yield check_outputs(job, start_runner, progress.on_set_checked)
+            else:
+                yield run_round(job, start_runner, progress.on_block, self._clock)
+
+    def _starter_for(self, job: AnyJob) -> StartRunner:
+        """Every round has fresh processes. The output pass of a lone Case goes on in the last of them."""
+        cases = [member.case for member in job.members]
+        if isinstance(job, OutputJob) and self._kept and cases == [self._kept[0]]:
+            runner = self._kept[1]
+            return lambda _: runner
+        self.rest()
+        is_one_process = len(cases) == 1 and cases[0].traffic.processes == 1
+        return self._start_and_keep if is_one_process and not isinstance(job, OutputJob) else self._start_runner
+
+    def _start_and_keep(self, case: Case) -> KeptRunner:
+        self._kept = case, KeptRunner(self._start_runner(case))
+        return self._kept[1]
+
+    def rest(self) -> None:
+        if self._kept:
+            self._kept[1].end()
+        self._kept = None

@@ -1,0 +1,209 @@
+"""The untimed pass that follows the timing: it chooses whose outputs are checked, and on which data sets.
+
+No choice here depends on a clock, so the same files give the same verdict on an idle and on a busy machine.
+"""
+
+import contextlib
+from collections.abc import Callable, Generator, Iterator
+from typing import Literal
+
+from msgspec.structs import replace
+
+from ortperf.analysis.rounds import inspected, timed_rounds
+from ortperf.engine.jobs import Member, OutputJob, Round
+from ortperf.engine.machines.interface import Machines, Progress
+from ortperf.engine.rotation import Rotation
+from ortperf.engine.watcher import Watcher
+from ortperf.errors import InputError, OrtperfError, cause_of
+from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.plan import Case, Workload
+
+# "asked" is every data set where there is a limit on the outputs, and otherwise a sample.
+Coverage = Literal["none", "sample", "asked"]
+# Takes Workloads that hold one sample of the user's files. Yields theirs for each page of all that the files hold.
+Pages = Callable[[list[Workload]], Generator[list[Workload], None, None]]
+
+# A sample has as many data sets as fit in an amount of work. A run's work is taken to be the bytes of its model, and
+# this many times those of its inputs.
+_WORK_PER_INPUT_BYTE = 50
+_COMPARED_WORK = 10**10
+_FEWEST_COMPARED = 8
+_MOST_COMPARED = 500
+# A Case that is compared with nothing is only searched for NaN and zeros.
+_LONE_WORK = 10**9
+_MOST_LONE = 100
+
+# How far a script is played for a sample.
+_TOKENS_COMPARED = 64
+_TOKENS_SEARCHED = 4
+_LEAST_CHUNKS = 20
+_MOST_CHUNKS = 1000
+
+
+def _sample(base: Case, is_compared: bool) -> list[int]:
+    """Seeded, and drawn evenly from the small and the large data sets."""
+    workload = base.workload
+    mean_input_bytes = sum(workload.sizes[size].size_bytes for size in workload.size_of_set) / workload.sets
+    work = max(1, base.size_bytes + _WORK_PER_INPUT_BYTE * mean_input_bytes)
+    if is_compared:
+        count = max(_FEWEST_COMPARED, min(_MOST_COMPARED, int(_COMPARED_WORK / work)))
+    else:
+        count = max(1, min(_MOST_LONE, int(_LONE_WORK / work)))
+    return sorted(Rotation(workload, base.input_options.seed).order[: min(count, workload.sets)])
+
+
+def _script_steps(workload: Workload, is_compared: bool, wants_all: bool) -> tuple[int, int]:
+    """The steps to play, and the data sets that those go through."""
+    script = workload.script
+    assert script
+    if script.is_chain:
+        sets = workload.sets if wants_all else 1
+        return script.steps * sets, sets
+    if script.vocabulary:
+        sample = _TOKENS_COMPARED if is_compared and workload.generation else _TOKENS_SEARCHED
+        return max(sample, script.steps) if wants_all else sample, 1
+    sets = workload.sets if wants_all else min(workload.sets, _MOST_CHUNKS)
+    return max(_LEAST_CHUNKS, sets), sets
+
+
+def _compared_groups(measurement: Measurement) -> list[list[int]]:
+    """Each Case that was timed is in one: as a base, or beside the base that it took turns with on the same data."""
+    plan = measurement.plan
+    sound = [
+        index
+        for index, replicates in enumerate(measurement.by_case())
+        if timed_rounds(replicates) and not any(replicate.error for replicate in replicates)
+    ]
+    groups = {index: [index] for index in sound if plan.cases[index].has_own_outputs}
+    for base, case in plan.study.pairs:
+        is_paired = any(base in group and case in group for group in plan.groups)
+        if is_paired and base in groups and case in groups and plan.cases[case].has_data_of(plan.cases[base]):
+            groups[base] += groups.pop(case)
+    return list(groups.values())
+
+
+def _sets_named_in(found: Replicate) -> Iterator[int]:
+    for check in found.outputs:
+        for one in filter(None, (check.from_base, check.from_expected)):
+            places = one.data_set, one.max_abs_set, one.max_rel_set, one.cosine_set, one.scale_set, one.non_finite_set
+            yield from (place for place in places if place is not None)
+
+
+def _no_more_pages(workloads: list[Workload]) -> Generator[list[Workload], None, None]:
+    raise InputError("The rest of the data cannot be prepared in this way.")
+
+
+class OutputPass:
+    def __init__(self, machines: Machines, watcher: Watcher, pages: Pages = _no_more_pages) -> None:
+        self._machines = machines
+        self._watcher = watcher
+        self._pages = pages
+
+    def check(self, measurement: Measurement, coverage: Coverage = "asked") -> None:
+        """Adds what it finds to each Case's first round. After Ctrl-C, `plan.study.interrupted` is set."""
+        self._plan = measurement.plan
+        self._rounds = [timed_rounds(replicates) for replicates in measurement.by_case()]
+        if coverage == "none" or self._plan.study.interrupted or self._plan.study.errors:
+            return
+        jobs: list[OutputJob] = []
+        paged_jobs: list[OutputJob] = []
+        for group in _compared_groups(measurement):
+            wants_all = coverage == "asked" and any(map(self._plan.requires_check, group))
+            if wants_all or not self._record_of(group[0]).inspected:  # A resumed sweep has had its sample.
+                job = self._job(len(jobs) + len(paged_jobs), group, wants_all)
+                is_paged = wants_all and job.members[0].case.workload.sampled_from and not job.steps
+                (paged_jobs if is_paged else jobs).append(job)
+        self._checked = 0
+        self._wanted = sum(len(job.data_sets) for job in jobs)
+        self._wanted += sum(job.members[0].case.workload.all_sets for job in paged_jobs)
+        try:
+            self._run(jobs)
+            for job in paged_jobs:
+                self._run_in_pages(job)
+        except KeyboardInterrupt:
+            self._plan.study.interrupted = True
+        except (OrtperfError, OSError) as error:
+            self._plan.study.errors.append(cause_of(error))
+
+    def _record_of(self, case: int) -> Replicate:
+        return inspected(self._rounds[case])
+
+    def _job(self, number: int, group: list[int], wants_all: bool) -> OutputJob:
+        """It also clears what an earlier pass found."""
+        members = [Member(index=index, case=self._plan.cases[index]) for index in group]
+        base = members[0].case
+        is_compared = len(group) > 1
+        job = OutputJob(group=number, members=members, data_sets=[], timeout_s=self._plan.stopping.timeout)
+        job.one_by_one = is_compared and any(replicate.alone for replicate in self._rounds[group[0]])
+        if base.workload.script:
+            job.steps, sets = _script_steps(base.workload, is_compared, wants_all)
+            job.data_sets = list(range(sets))
+        elif wants_all or base.workload.plain:
+            job.data_sets = list(range(base.workload.sets))
+        else:
+            job.data_sets = _sample(base, is_compared)
+        for record in map(self._record_of, group):
+            record.sets_checked = 0
+            record.checked_all = False
+            record.check_error = None
+            record.outputs = []
+            record.set_names = {}
+        return job
+
+    def _count_set(self) -> None:
+        self._checked += 1
+        self._watcher.checking_outputs(self._checked, self._wanted)
+
+    def _rounds_of(self, jobs: list[OutputJob]) -> Iterator[Round]:
+        """Each is yielded once it has joined the records."""
+        self._watcher.checking_outputs(self._checked, self._wanted)
+        for finished in self._machines.run(jobs, Progress(on_set_checked=self._count_set)):
+            for found in finished.replicates:
+                self._add(found)
+            yield finished
+            if finished.interrupted:
+                raise KeyboardInterrupt
+
+    def _add(self, found: Replicate) -> None:
+        record = self._record_of(found.case)
+        record.sets_checked = (record.sets_checked or 0) + (found.sets_checked or 0)
+        record.check_error = record.check_error or found.check_error or found.error
+        if not record.outputs:
+            record.outputs = found.outputs
+            return
+        from ortperf.analysis.output_log import add_checks  # It needs NumPy, which the drop-in does without.
+
+        add_checks(record.outputs, found.outputs)
+
+    def _run(self, jobs: list[OutputJob]) -> None:
+        for finished in self._rounds_of(jobs) if jobs else ():
+            for found in finished.replicates:
+                record = self._record_of(found.case)
+                has_all = record.sets_checked == self._plan.cases[found.case].workload.all_sets
+                record.checked_all = has_all and not record.check_error
+
+    def _run_in_pages(self, job: OutputJob) -> None:
+        """The timing had only a sample of the user's files. They are prepared again here, a page at a time."""
+        records = [self._record_of(member.index) for member in job.members]
+        try:
+            with contextlib.closing(self._pages([member.case.workload for member in job.members])) as pages:
+                for page in pages:
+                    self._run_page(job, page)
+                    if records[0].check_error:
+                        return
+                    job.first_number += page[0].sets
+        except (OrtperfError, OSError) as error:
+            records[0].check_error = cause_of(error)
+            return
+        for record in records:
+            record.checked_all = not record.check_error
+
+    def _run_page(self, job: OutputJob, page: list[Workload]) -> None:
+        members = [
+            replace(member, case=replace(member.case, workload=workload))
+            for member, workload in zip(job.members, page, strict=True)
+        ]
+        for finished in self._rounds_of([replace(job, members=members, data_sets=list(range(page[0].sets)))]):
+            for found in finished.replicates:
+                names = {place: page[0].set_name(place - job.first_number) for place in _sets_named_in(found)}
+                self._record_of(found.case).set_names |= names

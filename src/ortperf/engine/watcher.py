@@ -1,0 +1,26 @@
+"""How a study tells of its progress."""
+
+from ortperf.schema.measurement import Block, Measurement
+
+
+class Watcher:
+    """Is told of progress between Blocks, when nothing is being timed."""
+
+    started_s: float | None = None  # On time.monotonic(), where the time limit began before the study did.
+
+    limit_s: float | None = None  # Set by a study that runs several Plans under one time limit.
+
+    def begin(self, measurement: Measurement) -> None:
+        """The Measurement grows in place from here on."""
+
+    def block(self, case: int, block: Block) -> None:
+        """A Block was timed."""
+
+    def round(self, half_width: float | None) -> None:
+        """A round has joined the Measurement."""
+
+    def stretch(self, limit_s: float) -> None:
+        """The default time limit is too short for a usable answer, and stretches to about this for each group."""
+
+    def checking_outputs(self, checked: int, wanted: int) -> None:
+        """The output pass has checked so many of the data sets that it wants. No time limit counts it."""

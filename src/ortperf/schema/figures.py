@@ -1,0 +1,69 @@
+"""Estimates as short texts, for the messages of checks and for reports alike."""
+
+from collections.abc import Callable
+
+from ortperf.schema.metrics import Unit
+from ortperf.schema.summary import Estimate
+from ortperf.units import byte_size, duration, figure, margin, percent
+
+Formatter = Callable[[float], str]
+
+FORMATTERS: dict[Unit, Formatter] = {
+    "seconds": duration,
+    "bytes": byte_size,
+    "per-second": lambda rate: f"{figure(rate)}/s",
+    "cores": "{:.2f}".format,
+    "joules": lambda joules: f"{figure(joules)} J" if joules >= 1 else f"{figure(1000 * joules)} mJ",
+    "watts": lambda watts: f"{figure(watts)} W",
+}
+
+_WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
+_LEAST_FACTOR = 1.25  # A smaller change reads better as a percentage.
+
+
+def value(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.20 ms', or '-'."""
+    return "-" if estimate is None else formatter(estimate.value)
+
+
+def interval(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.18 ms to 1.22 ms'. Empty if there is no interval."""
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return ""
+    if estimate.low > 0 and estimate.high > _WIDEST_INTERVAL * estimate.low:
+        return "too wide to use"
+    return f"{formatter(estimate.low)} to {formatter(estimate.high)}"
+
+
+def with_error(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '1.20 ms ±1.7%'."""
+    if estimate is None or estimate.half_width is None:
+        return value(estimate, formatter)
+    return f"{formatter(estimate.value)} {margin(estimate.half_width)}"
+
+
+def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
+    """Such as '2.3x faster (2.2 to 2.4)' or '4.1% slower (3.0% to 5.2%)'. The interval must exclude 1."""
+    assert ratio.low is not None and ratio.high is not None
+    word = more if ratio.value > 1 else less
+    factors = [ratio.value, ratio.low, ratio.high]
+    if ratio.value <= 1:
+        factors = [1 / ratio.value, 1 / ratio.high, 1 / ratio.low]
+    value, low, high = factors
+    if value < _LEAST_FACTOR:
+        return f"{percent(value - 1)} {word} ({percent(low - 1)} to {percent(high - 1)})"
+    digits = 2 if figure(low, 2) != figure(high, 2) else 3
+    return f"{figure(value, digits)}x {word} ({figure(low, digits)} to {figure(high, digits)})"
+
+
+def span(ratio: Estimate) -> str:
+    if ratio.low is None or ratio.high is None:
+        return "one run of each gives no interval"
+    if (ratio.half_width or 0) > 1:
+        return "too few runs for a useful interval"
+    return f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}"
+
+
+def percent_change(ratio: Estimate | None) -> str:
+    """Such as '+20.4% (+18.8% to +22.0%)'."""
+    return f"{ratio.value - 1:+.1%} ({span(ratio)})" if ratio else "no ratio"

@@ -1,0 +1,134 @@
+"""What an optimisation or a tuning concludes when its evidence is poor, or its work is cut short."""
+
+import errno
+import itertools
+import os
+
+import numpy as np
+import pytest
+import zoo
+from fakes import MS, World
+
+import ortperf
+from ortperf.errors import ResultFileError
+from ortperf.remedies.workshop import Workshop
+from ortperf.schema.plan import Study, Treatment
+from ortperf.studies.result import Result
+
+ROLES = {"original": "measured", "copy": "measured", "unchanged": "unchanged", "again": "confirming"}
+
+
+def optimisation(latency, spread=0.0, output=None, lossy=False, runs=30, **study):
+    """The original and one candidate, and then the two again."""
+
+    def adapt(case):
+        case.role = ROLES[case.label]
+        case.helps = {"unchanged": 0, "again": 1}.get(case.label)
+        if case.label in ("copy", "again"):
+            case.treatment = Treatment(remedies=["simplify"], lossy=lossy)
+
+    world = World(latency, process_spread=spread)
+    world.output = output or world.output
+    request = Study(kind="optimize", pairs=[(0, 1), (2, 3)], **study)
+    return world.measure(list(ROLES), [[0, 1], [2, 3]], request, adapt=adapt, runs=runs, rounds=3)
+
+
+def faster(worker):
+    return MS if worker.label in ("copy", "again") else 3 * MS
+
+
+def test_a_likely_winner_on_a_busy_machine_is_undecided():
+    result = optimisation(faster, spread=0.6)
+    assert (result.summary.best, result.exit_code) == (0, 5)
+    assert "copy is the likely winner" in result.summary.checks[0].message
+    assert "--max-time" in result.summary.checks[0].message
+    assert "Keep the original" not in result.to_markdown()
+
+
+def test_a_candidate_that_is_no_faster_is_an_answer():
+    result = optimisation(lambda worker: MS, spread=0.002)
+    assert (result.summary.best, result.summary.outcome) == (0, "pass")
+    assert "Keep the original" in result.to_markdown()
+
+
+def test_candidates_that_were_never_tried_leave_it_open():
+    assert optimisation(lambda worker: MS, spread=0.002, untried=["int4"]).exit_code == 5
+
+
+def test_a_winner_that_gives_nan_when_it_is_confirmed_is_ruled_out():
+    result = optimisation(faster, output=lambda worker, _: np.float32([np.nan if worker.label == "again" else 1]))
+    assert (result.summary.best, result.exit_code) == (0, 0)
+    assert "NaN" in result.summary.cases[1].obstacle
+    assert "--max-time" not in " ".join(line for line in result.to_markdown().splitlines() if line.startswith("**"))
+
+
+def test_a_finding_of_the_confirmation_belongs_to_its_candidate():
+    def latency(worker):
+        return 40 * MS if worker.label == "again" and worker.runs % 7 == 0 else faster(worker)
+
+    result = optimisation(latency, runs=600)
+    assert 1 in [finding.case for finding in result.summary.findings if finding.code == "tail-differs"]
+    assert "tail-differs" in result.to_markdown()
+
+
+def test_no_lossy_remedy_wins_while_an_output_is_unchecked():
+    draws = itertools.count(1)
+    result = optimisation(faster, output=lambda worker, _: np.float32([next(draws)]), lossy=True, min_cosine=0.9)
+    assert (result.summary.best, result.exit_code) == (0, 5)
+    assert "random inside" in result.summary.checks[0].message
+
+
+def test_an_interrupted_optimisation_is_not_confirmed():
+    result = optimisation(faster)
+    result.plan.study.interrupted = True
+    cut_short = Result(plan=result.plan, replicates=[one for one in result.replicates if one.case < 2])
+    text = cut_short.to_markdown()
+    assert "Not confirmed: copy is the likely winner, at 3.00x" in text
+    assert "Keep the original" not in text and "| copy |" in text
+
+
+def test_a_tuning_on_a_busy_machine_is_undecided():
+    def adapt(case):
+        case.role = case.label
+
+    world = World(lambda worker: MS if worker.label == "challenger" else 3 * MS, process_spread=1.2)
+    study = Study(kind="tune", pairs=[(0, 1)])
+    result = world.measure(["default", "challenger"], study=study, adapt=adapt, runs=30, rounds=3)
+    assert result.exit_code == 5
+    assert "The default is fine" not in result.to_markdown()
+
+
+def slow_model(folder):
+    """Its weights are listed as inputs, so their folding is repeated in every run."""
+    body = " ".join(f"w{n + 1} = Tanh(w{n})" for n in range(20)) + " y = MatMul(x, w20)"
+    text = f"(float[1, 256] x, float[256, 256] w0) => (float[1, 256] y) {{ {body} }}"
+    return zoo.save(zoo.parse(text, w0=zoo.floats(256, 256)), folder / "m.onnx")
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))])
+def test_the_diagnosis_outlives_a_stop_while_a_remedy_is_applied(tmp_path, monkeypatch, stop):
+    def apply(*_):
+        raise stop
+
+    monkeypatch.setattr(Workshop, "make", apply)
+    with pytest.raises((ortperf.Interrupted, ortperf.MeasurementError)) as raised:
+        ortperf.optimize(slow_model(tmp_path), threads=1)
+    result = raised.value.result
+    assert result.exit_code == (130 if stop is KeyboardInterrupt else 1)
+    assert result.summary.cases[0].operators and "original" in result.to_markdown()
+
+
+def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
+    def no_space(source, path):
+        raise ResultFileError(f"{path} cannot be written: No space left on device.")
+
+    monkeypatch.setattr("ortperf.model.save.copy_atomically", no_space)
+    monkeypatch.setattr("ortperf.studies.candidates.chains_for", lambda *_, **__: [("unlist-weights",)])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ortperf.MeasurementError, match="No space left") as failure:
+        ortperf.optimize(slow_model(tmp_path), output="best.onnx", threads=1, runs=40)
+    result = failure.value.result
+    assert (result.summary.best, result.exit_code, os.listdir(tmp_path)) == (1, 1, ["m.onnx"])
+    assert "It is not saved" in result.to_markdown()
+    assert str(tmp_path) not in result.plan.cases[1].treatment.program
+    assert result.summary.cases[1].key == "m.onnx remedy=unlist-weights threads=1"
