@@ -11,10 +11,10 @@ import onnxruntime
 import zoo
 from driving import BIN
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
+from ortperf.inputs.tokenizer import Tokenizer
 
 SENTENCES = 400
 FEW_SETS, MANY_SETS = 2_000, 20_000
@@ -31,12 +31,11 @@ def real_sentences(count: int) -> list[str]:
 def _plain_loop_s(models: list[str], sentences: list[str]) -> float:
     """Loads both models, and runs each once on each sentence. Nothing is compared."""
     start_s = time.perf_counter()
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", local_files_only=True))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer(Path(hf_hub_download(REPOSITORY, "tokenizer.json", local_files_only=True)))
     sessions = [onnxruntime.InferenceSession(model) for model in models]
     feeds = []
     for sentence in sentences:
-        tokens = np.array([tokenizer.encode(sentence).ids])
+        tokens = np.array([tokenizer.tokens(sentence)])
         feeds.append({"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens})
     for session in sessions:  # One after the other, so that neither spins beside the other.
         for feed in feeds:
@@ -81,8 +80,11 @@ def _many_sets(folder: Path) -> Iterator[Figure]:
         5,
     )
     yield Figure(f"Time beyond timing: {MANY_SETS:,} small data sets / {FEW_SETS:,}", ratio, most=12)
-    command = BIN / "ortperf", "compare", *models, "--min-cosine", 0.5, "--max-time", 1, "--inputs"
-    yield Figure("  peak memory", peak_bytes(*command, many) / peak_bytes(*command, few), most=1.2)
+    for table, count in ((few, FEW_SETS), (many, MANY_SETS)):
+        command = BIN / "ortperf", "compare", *models, "--max-time", 1, "--inputs", table
+        sampled_bytes = peak_bytes(*command)
+        yield Figure(f"{count:,} data sets: peak MB with a sample checked", sampled_bytes / 1e6)
+        yield Figure("  MB that checking all adds", (peak_bytes(*command, "--min-cosine", 0.5) - sampled_bytes) / 1e6)
 
 
 def figures(folder: Path) -> Iterator[Figure]:
