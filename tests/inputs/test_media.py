@@ -15,7 +15,7 @@ from zoo import floats
 
 import ortperf as library
 from ortperf.errors import InputError
-from ortperf.inputs.media.cells import decimal_mark, parse_number
+from ortperf.inputs.files.cells import decimal_mark, parse_number
 from ortperf.inputs.source import gather
 from ortperf.model.load import read_model
 from ortperf.schema import limits

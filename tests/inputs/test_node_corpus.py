@@ -10,11 +10,11 @@ from driving import ortperf
 
 from ortperf import OrtperfError
 from ortperf.analysis.outputs import difference
+from ortperf.inputs.files.test_data import read_set
 from ortperf.inputs.source import gather
-from ortperf.inputs.test_data import read_set
 from ortperf.model.graph import Graph, Tensor
 from ortperf.model.load import read_model
-from ortperf.model.shapes import DryRun
+from ortperf.model.shapes.inference import DryRun
 from ortperf.runtime.api import load_api
 from ortperf.runtime.arrays import from_raw, to_raw
 from ortperf.runtime.libraries import find_library

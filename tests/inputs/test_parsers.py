@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortperf
-from ortperf.inputs.formulas import evaluate
-from ortperf.inputs.read import read_inputs
-from ortperf.inputs.recipes import make_value, parse_recipe
+from ortperf.inputs.files.arrays import read_inputs
+from ortperf.inputs.generated.formulas import evaluate
+from ortperf.inputs.generated.recipes import make_value, parse_recipe
 from ortperf.model.load import read_model
 from ortperf.model.proto import read_model_proto
 from ortperf.perf_test.flags import FLAGS, dashed, parse

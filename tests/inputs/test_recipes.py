@@ -3,7 +3,7 @@
 import pytest
 
 from ortperf.errors import UsageError
-from ortperf.inputs.recipes import constant, make_value, parse_recipe
+from ortperf.inputs.generated.recipes import constant, make_value, parse_recipe
 from ortperf.runtime.ports import Port
 
 IDS = Port(name="ids", dtype="int64", shape=["n"])

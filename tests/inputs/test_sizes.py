@@ -11,8 +11,8 @@ from driving import codes, ortperf
 from zoo import floats
 
 import ortperf as library
-from ortperf.inputs.generate import Generator
-from ortperf.inputs.size_search import find_sizes
+from ortperf.inputs.generated.data_set import Generator
+from ortperf.inputs.generated.size_search import find_sizes
 from ortperf.model.load import read_model
 from ortperf.schema.options import InputOptions
 from ortperf.studies.inputs import work_out_inputs

@@ -10,7 +10,7 @@ import pytest
 import zoo
 
 from ortperf.errors import ModelError, OrtperfError, UsageError
-from ortperf.model.git import git_environment
+from ortperf.model.git.command import git_environment
 from ortperf.studies.old_versions import OldVersion, OldVersions
 from ortperf.studies.suite import read_suite
 

@@ -10,18 +10,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
-from ortperf.inputs.dimension_roles import PAST
-from ortperf.inputs.dimensions import LEFT_FREE
-from ortperf.inputs.generate import Choice, Generator, shape_of
-from ortperf.inputs.given import read_given, regrouped
-from ortperf.inputs.media.target import Items, Target
-from ortperf.inputs.read import data_set_from
-from ortperf.inputs.recipes import Recipe, why_degenerate
-from ortperf.inputs.size_search import find_sizes
-from ortperf.inputs.size_sources import size_sources
-from ortperf.inputs.test_data import DataSet, read_set
-from ortperf.inputs.test_folders import note_on_sets, set_folders
-from ortperf.inputs.trials import Trial, first_that_runs
+from ortperf.inputs.files.arrays import data_set_from
+from ortperf.inputs.files.given import read_given, regrouped
+from ortperf.inputs.files.target import Items, Target
+from ortperf.inputs.files.test_data import DataSet, read_set
+from ortperf.inputs.files.test_folders import note_on_sets, set_folders
+from ortperf.inputs.generated.data_set import Choice, Generator, shape_of
+from ortperf.inputs.generated.dimension_roles import PAST
+from ortperf.inputs.generated.dimensions import LEFT_FREE
+from ortperf.inputs.generated.recipes import Recipe, why_degenerate
+from ortperf.inputs.generated.size_search import find_sizes
+from ortperf.inputs.generated.size_sources import size_sources
+from ortperf.inputs.generated.trials import Trial, first_that_runs
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, size_bytes
 from ortperf.schema.options import InputOptions, SequenceOptions, TrialPolicy

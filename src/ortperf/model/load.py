@@ -10,7 +10,7 @@ from ortperf.errors import ModelError, UsageError
 from ortperf.files import BackgroundHash, sha256_of
 from ortperf.model import hub
 from ortperf.model.config import Config, finder_in
-from ortperf.model.git import git_environment, lies_in_checkout
+from ortperf.model.git.command import git_environment, lies_in_checkout
 from ortperf.model.proto import all_tensors, context_binaries, fed_inputs, pb, port_of, read_model_proto
 from ortperf.model.scores import score_outputs
 from ortperf.model.traits import read_traits

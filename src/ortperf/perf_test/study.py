@@ -8,7 +8,7 @@ from ortperf.analysis.rounds import run_count
 from ortperf.engine.driver import Driver
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.errors import InputError, unknown_name
-from ortperf.inputs.test_folders import set_folders
+from ortperf.inputs.files.test_folders import set_folders
 from ortperf.model.load import Model
 from ortperf.model.proto import denotations
 from ortperf.report.text import print_message

@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ortperf.errors import InputError, ModelError, OrtperfError, ScratchError, writing_scratch
-from ortperf.inputs.decoder import Decoder
-from ortperf.inputs.write import npz_bytes
+from ortperf.inputs.decoders.decoder import Decoder
+from ortperf.inputs.files.write import npz_bytes
 from ortperf.model.load import Model
 from ortperf.remedies.catalog import REMEDIES, Chain, Symptoms, chains_for
 from ortperf.remedies.workshop import Workshop, program_for

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from ortperf.analysis.identity import numbered_if_equal, path_tails, varied_inputs
 from ortperf.errors import InputError, OrtperfError, UsageError
-from ortperf.inputs.casts import cast
-from ortperf.inputs.dimensions import BATCH_ALIAS
-from ortperf.inputs.formulas import symbols
+from ortperf.inputs.files.casts import cast
+from ortperf.inputs.generated.dimensions import BATCH_ALIAS
+from ortperf.inputs.generated.formulas import symbols
 from ortperf.model.load import Model
 from ortperf.model.proto import denotations
 from ortperf.runtime.arrays import Value, read_arrays

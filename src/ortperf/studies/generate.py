@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from ortperf.engine.watcher import Watcher
-from ortperf.inputs.prompts import tokenizer_of
+from ortperf.inputs.decoders.prompts import tokenizer_of
 from ortperf.inputs.tokenizer import can_tokenise
 from ortperf.model.config import TOKENIZER
 from ortperf.schema.keywords import GenerateKeywords, ModelSource, Vary

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from ortperf.engine.rehearsal import Stage
 from ortperf.errors import InputError, UsageError, unknown_name
-from ortperf.inputs import prompts
-from ortperf.inputs.decoder import Decoder
-from ortperf.inputs.decoder_script import LOGITS, ScriptWriter, Sequences, encoder_output_for
-from ortperf.inputs.prompts import Lengths, Prompt
+from ortperf.inputs.decoders import prompts
+from ortperf.inputs.decoders.decoder import Decoder
+from ortperf.inputs.decoders.prompts import Lengths, Prompt
+from ortperf.inputs.decoders.script import LOGITS, ScriptWriter, Sequences, encoder_output_for
 from ortperf.model import hub
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import Model, models_in

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortperf.errors import OrtperfError, ResultFileError, UsageError
 from ortperf.files import check_writable, write_atomically
-from ortperf.inputs.folders import find_data
+from ortperf.inputs.files.folders import find_data
 from ortperf.model import config
 from ortperf.model.load import external_names, models_in
 from ortperf.model.proto import read_model_proto

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ortperf.errors import ResultFileError
-from ortperf.inputs.write import message_bytes, npz_bytes
+from ortperf.inputs.files.write import message_bytes, npz_bytes
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
 from ortperf.runtime.arrays import Value, read_arrays

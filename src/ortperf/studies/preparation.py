@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ortperf.engine import probes
 from ortperf.errors import InputError, ModelError, writing_scratch
 from ortperf.files import sha256_of
-from ortperf.inputs.plain_data import read_plain_data
-from ortperf.inputs.test_folders import folder_tolerance
+from ortperf.inputs.files.plain_data import read_plain_data
+from ortperf.inputs.files.test_folders import folder_tolerance
 from ortperf.model.load import Model, is_ort_format, locate_model, read_model
 from ortperf.model.proto import denotations
 from ortperf.runtime.libraries import find_library

@@ -7,8 +7,8 @@ import numpy as np
 from ortperf.engine.rehearsal import Rehearsed, Stage
 from ortperf.engine.runner import WorkerLost
 from ortperf.errors import InputError, RuntimeFailure
-from ortperf.inputs.decoder import NO_STATE_ADVICE, Decoder, StateLayout
-from ortperf.inputs.decoder_script import LOGITS, ScriptWriter, Sequences, Wiring, state_of_encoder
+from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE, Decoder, StateLayout
+from ortperf.inputs.decoders.script import LOGITS, ScriptWriter, Sequences, Wiring, state_of_encoder
 from ortperf.model.graph import every_node
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import byte_count

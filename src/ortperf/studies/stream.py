@@ -10,7 +10,7 @@ from ortperf.analysis.outputs import difference
 from ortperf.engine.rehearsal import Stage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import InputError, RuntimeFailure
-from ortperf.inputs.decoder import NO_STATE_ADVICE
+from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE
 from ortperf.model.graph import Graph
 from ortperf.model.load import Model
 from ortperf.model.state import find_state

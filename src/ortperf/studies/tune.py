@@ -11,7 +11,7 @@ from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
-from ortperf.inputs.dimensions import BATCH_ALIAS
+from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping

@@ -7,7 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from ortperf.errors import UsageError
-from ortperf.inputs.dimensions import BATCH_ALIAS
+from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.runtime.providers import CAPTURE_OPTIONS, device_memory_name, short_name
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Setting

@@ -1,0 +1,1 @@
+"""What a generative model is fed at each step of a generation."""

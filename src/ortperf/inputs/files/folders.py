@@ -1,0 +1,108 @@
+"""Finds the data in what --inputs names, and tells which kind it is."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ortperf.errors import InputError
+from ortperf.inputs.files.test_folders import in_number_order, numbered_files
+from ortperf.units import in_words
+
+Kind = Literal["arrays", "images", "sound", "text", "tables"]
+
+_SUFFIXES: dict[Kind, tuple[str, ...]] = {
+    "arrays": (".npz", ".npy", ".pb", ".json"),
+    "images": (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
+    "sound": (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"),
+    "text": (".txt", ".jsonl", ".ndjson"),
+    "tables": (".csv", ".tsv"),
+}
+_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
+_SIDE_SUFFIXES = (".json", *_SUFFIXES["text"], *_SUFFIXES["tables"])  # Labels and notes come in these too.
+_FORMATS = ".npz, .npy, .pb, .json, text (.txt, .jsonl), a table (.csv, .tsv), a picture or a recording"
+_NAMES_LISTED = 3
+
+
+class Listing(NamedTuple):
+    kind: Kind
+    paths: list[Path]  # Files, or for arrays also folders.
+    notes: list[str]
+
+
+def kind_of(path: Path) -> Kind | None:
+    return _KINDS.get(path.suffix.lower())
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "__MACOSX"))
+
+
+def children(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its data files and its subfolders, each in order."""
+    with os.scandir(folder) as scan:
+        entries = [entry for entry in scan if _is_visible(entry.name)]
+    files = [Path(entry) for entry in entries if entry.is_file()]
+    subfolders = [Path(entry) for entry in entries if entry.is_dir()]
+    return in_number_order(list(filter(kind_of, files))), in_number_order(subfolders)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Links to folders further down are not followed, since they may lead in a circle."""
+    files, subfolders = children(folder)
+    yield from files
+    for subfolder in subfolders:
+        if not subfolder.is_symlink():
+            yield from _files_below(subfolder)
+
+
+def _are_side_files(files: list[Path]) -> bool:
+    return all(file.suffix.lower() in _SIDE_SUFFIXES for file in files)
+
+
+def _main_files(files: list[Path]) -> list[Path]:
+    """Those of the commonest kind. The files that may be labels or notes count only if there are no others."""
+    telling = [file for file in files if not _are_side_files([file])] or files
+    counts = Counter(map(kind_of, telling))
+    kind = max(_SUFFIXES, key=lambda kind: counts[kind])
+    return [file for file in files if kind_of(file) == kind]
+
+
+def left_out_note(folder: Path, paths: list[Path]) -> list[str]:
+    names = [path.name + ("/" if path.is_dir() else "") for path in paths[:_NAMES_LISTED]]
+    if len(paths) > _NAMES_LISTED:
+        names.append(f"{len(paths) - _NAMES_LISTED:,} more")
+    return [f"Left out of {folder.name or folder}: {in_words(names)}."] if paths else []
+
+
+def _listing_of_folder(folder: Path) -> Listing:
+    """The data lies either in the folder itself or in its subfolders: wherever there is more of it."""
+    if numbered_files(folder, "input"):
+        return Listing("arrays", [folder], [])
+    files, subfolders = children(folder)
+    own_files = _main_files(files)
+    below = {subfolder: found for subfolder in subfolders if (found := list(_files_below(subfolder)))}
+    nested_files = _main_files([file for found in below.values() for file in found])
+    are_only_labels = _are_side_files(own_files) and not _are_side_files(nested_files)
+    if own_files and len(own_files) >= len(below) and not are_only_labels:
+        kind = kind_of(own_files[0])
+        assert kind
+        notes = left_out_note(folder, [*(file for file in files if kind_of(file) != kind), *below])
+        return Listing(kind, own_files, notes)
+    if not nested_files:
+        raise InputError(f"The folder {folder} holds no inputs. They may be {_FORMATS}.")
+    kind = kind_of(nested_files[0])
+    assert kind
+    paths = list(below) if kind == "arrays" else nested_files
+    return Listing(kind, paths, left_out_note(folder, files))
+
+
+def find_data(path: Path) -> Listing:
+    if path.is_dir():
+        return _listing_of_folder(path)
+    path.stat()  # A missing file is reported as that, whatever its name.
+    kind = kind_of(path)
+    if kind is None:
+        raise InputError(f"{path} is not of a kind that ortperf reads: {_FORMATS}. Pickles are never loaded.")
+    return Listing(kind, [path], [])

@@ -1,0 +1,108 @@
+"""Turns what --inputs names into data sets for a model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from ortperf.errors import InputError, MissingExtra
+from ortperf.inputs.files.arrays import check_file, data_set_from, read_arrays_in, reading_files
+from ortperf.inputs.files.batches import asked_batch, in_batches, split_into_items
+from ortperf.inputs.files.folders import Listing, find_data
+from ortperf.inputs.files.sampling import Page, pages_of, read_pages
+from ortperf.inputs.files.tables import table_items
+from ortperf.inputs.files.target import Items, Target
+from ortperf.inputs.files.test_data import DataSet
+from ortperf.inputs.files.text import RECORD_SUFFIXES, read_records, takes_text, text_items
+from ortperf.inputs.generated.encoded import encoding_of
+from ortperf.units import plural
+
+
+def regrouped(sets: list[DataSet], target: Target) -> Items:
+    """Data sets of arrays stay as they are, unless the user asked for another batch."""
+    items = split_into_items(sets, target) if asked_batch(target) else None
+    return in_batches(items, target) if items else Items(sets, [])
+
+
+def _records_of_arrays(path: Path, target: Target) -> list[DataSet]:
+    """Empty unless the JSON Lines file holds the model's inputs by name, as opposed to text."""
+    names = {port.name for port in target.model.inputs}
+    records = read_records(path) if path.suffix.lower() in RECORD_SUFFIXES else []
+    sets: list[DataSet] = []
+    for number, record in records:
+        if not isinstance(record, dict) or not any(not isinstance(record[name], str) for name in names & set(record)):
+            if sets:
+                raise InputError(f"{path}, line {number}, holds none of the model's inputs.")
+            break
+        sets.append(data_set_from(f"{path.name}:{number}", record, target.model, [path]))
+    return sets
+
+
+def _whole_files(listing: Listing, target: Target) -> Iterator[Items] | None:
+    """For a model that decodes pictures or sound itself."""
+    for port in target.ports:
+        encoding = encoding_of(target.generator.graph, port.name)
+        if encoding and encoding.medium == listing.kind:
+            break
+    else:
+        return None
+
+    def read(path: Path) -> list[DataSet]:
+        check_file(path)
+        content = np.fromfile(path, np.uint8).reshape([*target.shape(port)[:-1], -1])
+        return [DataSet(path.name, {port.name: content}, {}, [path], [])]
+
+    return (
+        Items(sets, [*notes, f"Read {plural(len(sets), 'file')}, which the model decodes itself."], share=share)
+        for sets, share, notes in read_pages(listing.paths, read, target.options.seed, least=1)
+    )
+
+
+def _require(module: str, feature: str) -> None:
+    if find_spec(module) is None:
+        raise MissingExtra(feature, "data")
+
+
+def _prepared_items(listing: Listing, target: Target) -> Iterator[Items]:
+    files = listing.paths
+    least = asked_batch(target) or 1
+    if whole_files := _whole_files(listing, target):
+        return whole_files
+    if listing.kind == "images":
+        _require("PIL", "Reading pictures")
+        from ortperf.inputs.files.images import image_items
+
+        return image_items(files, target, least)
+    if listing.kind == "sound":
+        _require("soundfile", "Reading sound")
+        from ortperf.inputs.files.sound import sound_items
+
+        return sound_items(files, target, least)
+    # A spreadsheet saves a table as .txt too, and a table may have a column of text.
+    is_text = takes_text(target) or files[0].suffix.lower() in RECORD_SUFFIXES
+    return text_items(files, target, least) if is_text else table_items(files, target, least)
+
+
+def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[Page[DataSet]] | None:
+    """None if the data has to be prepared first."""
+    seed = target.options.seed
+    if listing.kind == "arrays":
+        return read_arrays_in(path, listing, target.model, seed)
+    sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
+    return pages_of(sets, "record", seed, least=1) if sets else None
+
+
+def read_given(path: Path, target: Target) -> Iterator[Items]:
+    """A page at a time. The first is a seeded sample of all."""
+    with reading_files(path):
+        listing = find_data(path)
+        if pages := _pages_of_arrays(path, listing, target):
+            for page in pages:
+                items = regrouped(page.items, target)
+                yield replace(items, notes=[*listing.notes, *page.notes, *items.notes], share=page.share)
+            return
+        for prepared in _prepared_items(listing, target):
+            items = in_batches(prepared, target)
+            yield replace(items, notes=[*listing.notes, *items.notes], share=prepared.share, is_prepared=True)

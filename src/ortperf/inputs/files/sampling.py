@@ -1,0 +1,68 @@
+"""Cuts more data than memory should hold into pages. The first page is a seeded sample, and is what gets timed."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from ortperf.inputs.files.test_data import DataSet
+from ortperf.runtime.arrays import size_bytes
+from ortperf.schema import limits
+from ortperf.system import available_memory_bytes
+from ortperf.units import plural
+
+Item = TypeVar("Item")
+
+_COPIES_IN_MEMORY = 2  # Batching and writing the data copy it.
+
+
+class Page(NamedTuple, Generic[Item]):
+    items: list[Item]  # In their own order.
+    share: float  # Of all the items.
+    notes: list[str]
+
+
+def _page(items: list[Item], taken: int, total: int, noun: str) -> Page[Item]:
+    note = f"Using a random sample of {taken:,} of the {plural(total, noun)}. --seed draws another."
+    return Page(items, 1, []) if taken == total else Page(items, taken / total, [note])
+
+
+def pages_of(items: Sequence[Item], noun: str, seed: int, least: int) -> Iterator[Page[Item]]:
+    """The limit on a page's length gives way to `least`."""
+    count = min(len(items), max(limits.ITEMS, least))
+    chosen = set(random.Random(seed).sample(range(len(items)), count))
+    yield _page([items[index] for index in sorted(chosen)], count, len(items), noun)
+    rest = [item for index, item in enumerate(items) if index not in chosen]
+    for start in range(0, len(rest), max(1, count)):
+        page = rest[start : start + count]
+        yield _page(page, len(page), len(items), noun)
+
+
+def read_pages(
+    paths: Sequence[Path],
+    read: Callable[[Path], list[DataSet]],
+    seed: int,
+    least: int,
+    most_bytes: float = limits.PREPARED_BYTES,
+) -> Iterator[Page[DataSet]]:
+    """Reads files in a random order. A page ends at the limit on items or on bytes, and has its files in their order.
+
+    A file counts at least its size on disk, since a large picture is slow to read however small it is made.
+    """
+    most_bytes = min(most_bytes, available_memory_bytes() * limits.INPUT_MEMORY_SHARE / _COPIES_IN_MEMORY)
+    order = list(range(len(paths)))
+    random.Random(seed).shuffle(order)
+    sets_by_index: dict[int, list[DataSet]] = {}
+    set_count = 0
+    total_bytes = 0
+    for index in order:
+        sets = sets_by_index[index] = read(paths[index])
+        set_count += len(sets)
+        held_bytes = sum(size_bytes(value) for data_set in sets for value in data_set.inputs.values())
+        total_bytes += max(held_bytes, paths[index].stat().st_size)
+        is_full = set_count >= least and (set_count >= limits.ITEMS or total_bytes >= most_bytes)
+        if is_full or index == order[-1]:
+            in_order = [data_set for place in sorted(sets_by_index) for data_set in sets_by_index[place]]
+            yield _page(in_order, len(sets_by_index), len(paths), "file")
+            sets_by_index = {}
+            set_count = total_bytes = 0

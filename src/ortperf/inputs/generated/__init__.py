@@ -1,0 +1,1 @@
+"""Works out sizes and values that a model runs on, from its graph and its configuration."""

@@ -1,1 +1,0 @@
-"""Prepares people's own files for a model: text, pictures, recordings and tables."""

@@ -1,0 +1,1 @@
+"""Models as they were at a git revision."""

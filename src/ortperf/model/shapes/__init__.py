@@ -1,0 +1,1 @@
+"""Follows shapes and small values through a graph, without running it."""
