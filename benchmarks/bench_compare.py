@@ -13,7 +13,7 @@ import zoo
 
 import ortperf
 from benchmarks.harness import MACHINE_STATES, NULL_TRIALS, POWER_TRIALS, Figure, machine, paired_ratio
-from ortperf.analysis.ratios import PROCESS_ALLOWANCE
+from ortperf.analysis.timing.ratios import PROCESS_ALLOWANCE
 from ortperf.schema.summary import Comparison
 
 NULL_S = float(os.environ.get("NULL_SECONDS", 2))

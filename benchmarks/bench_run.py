@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
-from ortperf.engine.driver import Driver
+from ortperf.engine.runners.driver import Driver
 from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.studies.catalog import RUN

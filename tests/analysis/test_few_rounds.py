@@ -8,7 +8,7 @@ import pytest
 from fakes import MS, World
 from msgspec.structs import replace
 
-from ortperf.analysis.ratios import PairedRatios
+from ortperf.analysis.timing.ratios import PairedRatios
 
 TRUE_RATIO = 1.2
 TRIALS = 1500  # A coverage of 95% is then 3.5 standard errors above the least that passes.

@@ -8,7 +8,7 @@ import pytest
 from fakes import MS, World
 from msgspec.structs import asdict, fields
 
-from ortperf.analysis import cases
+from ortperf.analysis.timing import cases
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Comparison, Device, Estimate, Generation, Latency

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import ortperf as library
-from ortperf.analysis import outputs
-from ortperf.analysis.outputs import difference
+from ortperf.analysis.outputs import differences as outputs
+from ortperf.analysis.outputs.differences import difference
 from ortperf.errors import RuntimeFailure
 from ortperf.model.scores import score_outputs
 from ortperf.runtime.arrays import map_arrays, write_arrays

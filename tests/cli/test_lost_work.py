@@ -17,7 +17,7 @@ from driving import busy_worker, finish, gone, ortperf, start, wait_for
 import ortperf as library
 from ortperf import files, system
 from ortperf.cli.output import Outputs
-from ortperf.engine.process_group import ProcessGroup
+from ortperf.engine.runners.process_group import ProcessGroup
 from ortperf.paths import path_expression, shortened
 from ortperf.runtime._loop import Arrivals, Order
 from ortperf.schema.options import Traffic
@@ -153,7 +153,7 @@ def test_the_next_command_clears_the_folder_of_a_killed_one_but_not_one_in_use(a
 def test_a_remedy_dies_with_its_parent(tmp_path):
     program = f"""
 from pathlib import Path
-from ortperf.remedies import workshop
+from ortperf.remedies import context as workshop
 workshop.program_for = lambda *_: "import time; open('begun', 'w').close(); time.sleep(100)"
 workshop.Workshop("m.onnx", Path({str(tmp_path)!r}), False, {{}}).make(("simplify",), 100)
 """

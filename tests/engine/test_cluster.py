@@ -14,7 +14,7 @@ import zoo
 from driving import BIN, finish, gone, ortperf, start, wait_for
 
 import ortperf as library
-from ortperf.engine.cluster import Cluster
+from ortperf.engine.machines.dask import Cluster
 from ortperf.runtime.libraries import find_library
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortperf as library
-from ortperf.analysis.data_sets import median_latency
-from ortperf.engine.rotation import Rotation
+from ortperf.analysis.timing.data_sets import median_latency
+from ortperf.engine.timing.rotation import Rotation
 
 
 def timed_sets(replicates):

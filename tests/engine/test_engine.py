@@ -7,7 +7,7 @@ import pytest
 from driving import codes
 from fakes import MS, World
 
-from ortperf.engine.sample_cap import thin
+from ortperf.engine.timing.sample_cap import thin
 from ortperf.schema.measurement import Block
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ortperf.engine import cluster_node
-from ortperf.engine.file_store import ABANDONED_AFTER_S, DEFAULT_LIMIT_BYTES, FileStore, configured_limit
+from ortperf.engine.machines import dask_node as cluster_node
+from ortperf.engine.machines.store import ABANDONED_AFTER_S, DEFAULT_LIMIT_BYTES, FileStore, configured_limit
 from ortperf.errors import RuntimeFailure, UsageError
 
 FILE_BYTES = 1000
@@ -103,7 +103,7 @@ def test_a_running_job_keeps_its_files_however_long_it_takes(store, folder):
 
 def test_a_job_whose_process_died_holds_nothing(store, folder):
     program = (
-        "import os, pathlib, sys; from ortperf.engine.file_store import FileStore\n"
+        "import os, pathlib, sys; from ortperf.engine.machines.store import FileStore\n"
         f"with FileStore(pathlib.Path(sys.argv[1]), 0).using('s', {send(store, 'ab')}): os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, folder], check=True)

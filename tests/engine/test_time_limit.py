@@ -13,7 +13,7 @@ from driving import codes, ortperf
 from fakes import MS, World
 
 import ortperf as library
-from ortperf.analysis.ratios import PROCESS_ALLOWANCE
+from ortperf.analysis.timing.ratios import PROCESS_ALLOWANCE
 from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.measure import measure as measure_plan
 from ortperf.engine.watcher import Watcher

@@ -12,10 +12,10 @@ import pytest
 from driving import codes
 from fakes import MS, FakeWorker, World
 
-from ortperf.analysis.device_profile import nodes_forcing_copies
-from ortperf.engine import device_run, nvml
-from ortperf.engine.host import describe_machine
-from ortperf.engine.load_errors import explained
+from ortperf.analysis.profile.device_times import nodes_forcing_copies
+from ortperf.engine.gpu import device_run, nvml
+from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.runners.load_errors import explained
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.cuda import loaded_cuda
 from ortperf.schema.measurement import NodeTime

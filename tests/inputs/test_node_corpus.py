@@ -9,7 +9,7 @@ import pytest
 from driving import ortperf
 
 from ortperf import OrtperfError
-from ortperf.analysis.outputs import difference
+from ortperf.analysis.outputs.differences import difference
 from ortperf.inputs.files.test_data import read_set
 from ortperf.inputs.source import gather
 from ortperf.model.graph import Graph, Tensor

@@ -12,8 +12,8 @@ from fakes import MS, World
 
 import ortperf as library
 from ortperf import system
-from ortperf.analysis.ratios import gate, verdict
-from ortperf.analysis.samples import estimate
+from ortperf.analysis.timing.ratios import gate, verdict
+from ortperf.analysis.timing.samples import estimate
 from ortperf.schema.summary import Estimate
 from ortperf.stats.intervals import paired_ratio
 

@@ -17,7 +17,7 @@ from fakes import MS, World
 
 import ortperf as library
 from ortperf.engine import probes
-from ortperf.engine.host import describe_machine
+from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.schema.options import SessionOptions
 

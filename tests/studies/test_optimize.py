@@ -15,12 +15,12 @@ from fakes import MS, World
 from zoo import floats
 
 import ortperf as library
-from ortperf.analysis.diagnoses import RULES
+from ortperf.analysis.diagnoses.model import RULES
 from ortperf.errors import ModelError, RuntimeFailure
 from ortperf.model.load import read_model
 from ortperf.model.save import save_model_as
 from ortperf.remedies.catalog import REMEDIES
-from ortperf.remedies.workshop import Workshop
+from ortperf.remedies.context import Workshop
 from ortperf.report.layout import document_for
 from ortperf.schema.summary import Estimate
 from ortperf.studies import candidates

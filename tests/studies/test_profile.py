@@ -7,8 +7,8 @@ from driving import codes, ortperf
 from fakes import MS, World
 
 import ortperf as library
-from ortperf.analysis.profile import _Grouping
-from ortperf.analysis.traces import node_times
+from ortperf.analysis.profile.shares import _Grouping
+from ortperf.analysis.profile.traces import node_times
 from ortperf.report.views.profile import short_names
 from ortperf.schema.measurement import NodeTime
 

@@ -11,7 +11,7 @@ from fakes import MS, World
 
 import ortperf
 from ortperf.errors import ResultFileError
-from ortperf.remedies.workshop import Workshop
+from ortperf.remedies.context import Workshop
 from ortperf.schema.plan import Study, Treatment
 from ortperf.studies.result import Result
 

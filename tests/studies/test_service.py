@@ -9,8 +9,8 @@ from driving import codes
 from fakes import MS, World
 
 import ortperf
-from ortperf.engine.host import describe_machine
-from ortperf.engine.process_group import merged_block
+from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.runners.process_group import merged_block
 from ortperf.schema.measurement import Block
 from ortperf.schema.options import Objective
 from ortperf.schema.plan import Study

@@ -8,7 +8,7 @@ from driving import ortperf, summary_of
 
 import ortperf as library
 from ortperf.engine.evaluate import Evaluator
-from ortperf.engine.process import start_process
+from ortperf.engine.runners.process import start_process
 from ortperf.model.state import pairs_by_name
 from ortperf.runtime.arrays import from_raw, read_arrays
 from ortperf.runtime.ports import Port

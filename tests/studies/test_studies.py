@@ -11,8 +11,8 @@ import zoo
 from driving import codes, finish, ortperf, start, summary_of, wait_for
 
 import ortperf as library
-from ortperf.analysis.load import add_load, meets_objective
-from ortperf.engine.host import describe_machine
+from ortperf.analysis.timing.open_loop import add_load, meets_objective
+from ortperf.engine.machines.host import describe_machine
 from ortperf.report.views import tune
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.options import read_objective

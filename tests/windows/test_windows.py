@@ -14,7 +14,7 @@ from driving import finish, ortperf, perf_test, start, summary_of, wait_for
 
 import ortperf as library
 from ortperf import system
-from ortperf.engine.driver import Driver
+from ortperf.engine.runners.driver import Driver
 from ortperf.errors import RuntimeFailure
 from ortperf.schema.options import SessionOptions
 from ortperf.worker import protocol
@@ -133,7 +133,7 @@ def test_a_worker_is_kept_on_one_cpu(worker):
 def test_a_suspended_worker_ends_with_its_parent():
     script = """if True:
         import os
-        from ortperf.engine.driver import Driver
+        from ortperf.engine.runners.driver import Driver
         from ortperf.schema.options import SessionOptions
         worker = Driver.of_new_process(SessionOptions())
         worker.wait_until_started()

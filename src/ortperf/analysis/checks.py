@@ -5,9 +5,9 @@ Each function starts from what was asked for, and finds what was shown. Where no
 
 from collections.abc import Iterable, Iterator
 
-from ortperf.analysis.agreement import cosine_shortfall, place_text
-from ortperf.analysis.precision import LONGEST_ADVICE_S
-from ortperf.analysis.rounds import has_checked_all, inspected, set_name
+from ortperf.analysis.outputs.agreement import cosine_shortfall, place_text
+from ortperf.analysis.timing.precision import LONGEST_ADVICE_S
+from ortperf.analysis.timing.rounds import has_checked_all, inspected, set_name
 from ortperf.schema import figures
 from ortperf.schema.measurement import Difference, Measurement, Replicate
 from ortperf.schema.plan import Case, Plan

@@ -1,9 +1,9 @@
 """What is decided about a study as a whole: its fastest and slowest Case, and the winner of a tuning."""
 
 from ortperf.analysis import searches
-from ortperf.analysis.load import meets_objective
-from ortperf.analysis.ratios import SAME_WITHIN, is_shown_below
-from ortperf.analysis.rounds import inspected, timed_rounds
+from ortperf.analysis.timing.open_loop import meets_objective
+from ortperf.analysis.timing.ratios import SAME_WITHIN, is_shown_below
+from ortperf.analysis.timing.rounds import inspected, timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Check, Summary

@@ -3,9 +3,9 @@
 import math
 
 from ortperf.analysis import searches
-from ortperf.analysis.agreement import cosine_shortfall
-from ortperf.analysis.ratios import is_shown_below
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.outputs.agreement import cosine_shortfall
+from ortperf.analysis.timing.ratios import is_shown_below
+from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Case, Plan, Study
 from ortperf.schema.summary import CaseSummary, Check, Comparison, Summary

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ortperf.analysis.precision import seconds_to_reach, time_advice
+from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Plan

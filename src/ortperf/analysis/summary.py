@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis import checks, decisions, findings
+from ortperf.analysis import checks, decisions
 from ortperf.analysis.budgets import budget_check, judge_budget
-from ortperf.analysis.cases import summarise_case
-from ortperf.analysis.chain import add_stages
-from ortperf.analysis.compare import add_comparisons
-from ortperf.analysis.diagnoses import RULES, ModelEvidence, different_fusions
-from ortperf.analysis.findings import Evidence, Rule
+from ortperf.analysis.diagnoses import timing as findings
+from ortperf.analysis.diagnoses.model import RULES, ModelEvidence, different_fusions
+from ortperf.analysis.diagnoses.timing import Evidence, Rule
 from ortperf.analysis.identity import case_keys
-from ortperf.analysis.load import add_load, objective_check
 from ortperf.analysis.optimisation import judge_candidates
 from ortperf.analysis.outcome import outcome_of, worst_first
-from ortperf.analysis.profile import add_profiles
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.profile.shares import add_profiles
 from ortperf.analysis.sweep import add_sweep
+from ortperf.analysis.timing.cases import summarise_case
+from ortperf.analysis.timing.chain import add_stages
+from ortperf.analysis.timing.comparisons import add_comparisons
+from ortperf.analysis.timing.open_loop import add_load, objective_check
+from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Check, Finding, FindingCode, Summary

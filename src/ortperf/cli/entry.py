@@ -131,7 +131,7 @@ def ortperf() -> None:
 
 def perf_test() -> None:
     def command() -> int:
-        from ortperf.engine.parent_worker import fork_conductor
+        from ortperf.engine.runners.parent_worker import fork_conductor
 
         parent = fork_conductor()
         gc.disable()  # Collecting would be a tenth of a short command's time, and little garbage is made.

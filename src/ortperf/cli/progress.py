@@ -5,7 +5,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ortperf.analysis.rounds import all_blocks
+from ortperf.analysis.timing.rounds import all_blocks
 from ortperf.cli.entry import STARTED_S
 from ortperf.engine.watcher import Watcher
 from ortperf.report.formats import terminal

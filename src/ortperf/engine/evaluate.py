@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.driver import Driver
-from ortperf.engine.host import choose_threads, describe_machine
-from ortperf.engine.runner import StartRunner
+from ortperf.engine.machines.host import choose_threads, describe_machine
+from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import StartRunner
 from ortperf.files import scratch_folder
 from ortperf.runtime.values import map_sets
 from ortperf.schema.options import Traffic

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from ortperf.engine.driver import Driver
-from ortperf.engine.runner import Hung, WorkerLost
+from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import Hung, WorkerLost
 from ortperf.errors import RuntimeFailure
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, write_arrays

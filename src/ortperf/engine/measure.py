@@ -7,7 +7,7 @@ from ortperf.analysis.identity import changed_conditions
 from ortperf.engine.clock import now_ns
 from ortperf.engine.jobs import Job, Round
 from ortperf.engine.machines.interface import Machines, Progress
-from ortperf.engine.stopping import GroupProgress
+from ortperf.engine.timing.stopping import GroupProgress
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError, cause_of
 from ortperf.model.load import changed_file

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ortperf.analysis.output_screen import passes_screen
+from ortperf.analysis.outputs.screen import passes_screen
 from ortperf.engine.evaluate import Evaluator, RawOutputs
-from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Member, OutputJob, Round
-from ortperf.engine.runner import StartRunner
+from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.runners.interface import StartRunner
 from ortperf.errors import OrtperfError
 from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
 
 if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
-    from ortperf.analysis.output_log import OutputLog, Outputs
+    from ortperf.analysis.outputs.log import OutputLog, Outputs
 
 # Where the Cases do not fit in memory together, the first one's outputs wait on disk, up to either limit.
 _MOST_KEPT_BYTES = 2_000_000_000
@@ -37,7 +37,7 @@ class _Side:
 
     @cached_property
     def _log(self) -> "OutputLog":
-        from ortperf.analysis.output_log import OutputLog
+        from ortperf.analysis.outputs.log import OutputLog
 
         log = OutputLog(self.case, self._job.first_number)
         self.found.outputs = log.checks
@@ -77,7 +77,7 @@ class _Side:
 
 
 def _arrays(raw: RawOutputs) -> "Outputs":
-    from ortperf.analysis.output_log import as_arrays
+    from ortperf.analysis.outputs.log import as_arrays
 
     return as_arrays(raw)
 

@@ -9,10 +9,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import inspected, timed_rounds
+from ortperf.analysis.timing.rounds import inspected, timed_rounds
 from ortperf.engine.jobs import Member, OutputJob, Round
 from ortperf.engine.machines.interface import Machines, Progress
-from ortperf.engine.rotation import Rotation
+from ortperf.engine.timing.rotation import Rotation
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import InputError, OrtperfError, cause_of
 from ortperf.schema.measurement import Measurement, Replicate
@@ -171,7 +171,7 @@ class OutputPass:
         if not record.outputs:
             record.outputs = found.outputs
             return
-        from ortperf.analysis.output_log import add_checks  # It needs NumPy, which the drop-in does without.
+        from ortperf.analysis.outputs.log import add_checks  # It needs NumPy, which the drop-in does without.
 
         add_checks(record.outputs, found.outputs)
 

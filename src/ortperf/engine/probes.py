@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.driver import Driver
+from ortperf.engine.runners.driver import Driver
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import DeviceInfo

@@ -8,8 +8,8 @@ from typing import TextIO
 
 import msgspec
 
-from ortperf.analysis.rounds import run_count
-from ortperf.engine.driver import Driver
+from ortperf.analysis.timing.rounds import run_count
+from ortperf.engine.runners.driver import Driver
 from ortperf.files import check_writable
 from ortperf.perf_test import output
 from ortperf.perf_test.flags import Arguments

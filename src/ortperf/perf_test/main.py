@@ -4,10 +4,10 @@ It must be quick on a tiny model, so each branch imports only what it needs.
 """
 
 import ortperf
-from ortperf.engine.driver import Driver
-from ortperf.engine.kept_runner import KeptRunner
-from ortperf.engine.parent_worker import ParentWorker
-from ortperf.engine.process import WorkerProcess
+from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.kept_runner import KeptRunner
+from ortperf.engine.runners.parent_worker import ParentWorker
+from ortperf.engine.runners.process import WorkerProcess
 from ortperf.errors import UsageError
 from ortperf.perf_test.flags import parse
 from ortperf.perf_test.options import options_from

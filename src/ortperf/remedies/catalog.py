@@ -3,25 +3,25 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from ortperf.remedies.accuracy_level import accuracy_level
-from ortperf.remedies.drop_zipmap import drop_zipmap
-from ortperf.remedies.fix_dims import fix_dims
-from ortperf.remedies.float16 import float16
-from ortperf.remedies.float32 import float32
-from ortperf.remedies.float_conv import float_conv
-from ortperf.remedies.float_weights import float_weights
-from ortperf.remedies.fuse_attention import fuse_attention
-from ortperf.remedies.fuse_transformer import fuse_transformer
-from ortperf.remedies.int4 import int4
-from ortperf.remedies.int8_dynamic import int8_dynamic
-from ortperf.remedies.int8_dynamic_attention import int8_dynamic_attention
-from ortperf.remedies.int8_dynamic_careful import int8_dynamic_careful
-from ortperf.remedies.int8_static import int8_static
-from ortperf.remedies.save_optimised import save_optimised
-from ortperf.remedies.simplify import simplify
-from ortperf.remedies.uint8_activations import uint8_activations
-from ortperf.remedies.unlist_weights import unlist_weights
-from ortperf.remedies.zero_denormals import zero_denormals
+from ortperf.remedies.quantise.accuracy_level import accuracy_level
+from ortperf.remedies.quantise.float16 import float16
+from ortperf.remedies.quantise.int4 import int4
+from ortperf.remedies.quantise.int8_dynamic import int8_dynamic
+from ortperf.remedies.quantise.int8_dynamic_attention import int8_dynamic_attention
+from ortperf.remedies.quantise.int8_dynamic_careful import int8_dynamic_careful
+from ortperf.remedies.quantise.int8_static import int8_static
+from ortperf.remedies.repairs.drop_zipmap import drop_zipmap
+from ortperf.remedies.repairs.float32 import float32
+from ortperf.remedies.repairs.float_conv import float_conv
+from ortperf.remedies.repairs.float_weights import float_weights
+from ortperf.remedies.repairs.uint8_activations import uint8_activations
+from ortperf.remedies.repairs.unlist_weights import unlist_weights
+from ortperf.remedies.repairs.zero_denormals import zero_denormals
+from ortperf.remedies.rewrites.fix_dims import fix_dims
+from ortperf.remedies.rewrites.fuse_attention import fuse_attention
+from ortperf.remedies.rewrites.fuse_transformer import fuse_transformer
+from ortperf.remedies.rewrites.save_optimised import save_optimised
+from ortperf.remedies.rewrites.simplify import simplify
 from ortperf.schema.plan import ModelTraits
 
 Chain = tuple[str, ...]  # The names of remedies, in the order in which they are applied.

@@ -93,7 +93,7 @@ def _of_device(name: str, label: str, unit: Unit, source: str) -> Metric:
 # The order is that of the CSV's columns, so a new row goes last.
 _ROWS = [
     Metric("min", "min", "seconds", "lower", "minimum", ("min_ns",)),
-    # With several data sets, or with throughput as the goal, `ratio` is of something else: see analysis/ratios.py.
+    # With several data sets, or with throughput as the goal, `ratio` is of something else: see ratios.py.
     Metric("median", "median", "seconds", "lower", "median", _SAMPLES, "ratio"),
     Metric("mean", "mean", "seconds", "lower", "ratio-of-totals", ("total_ns", "count"), "metrics"),
     _percentile("p75"),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 from msgspec import Struct
 
-from ortperf.analysis.outputs import difference
+from ortperf.analysis.outputs.differences import difference
 from ortperf.model.builtin import add_one_model
 from ortperf.model.load import Model, Source
 from ortperf.report.formats import rows as tabular

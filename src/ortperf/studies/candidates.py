@@ -14,7 +14,7 @@ from ortperf.inputs.decoders.decoder import Decoder
 from ortperf.inputs.files.write import npz_bytes
 from ortperf.model.load import Model
 from ortperf.remedies.catalog import REMEDIES, Chain, Symptoms, chains_for
-from ortperf.remedies.workshop import Workshop, program_for
+from ortperf.remedies.context import Workshop, program_for
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.schema.plan import Case, Treatment, Workload
 from ortperf.schema.summary import Summary

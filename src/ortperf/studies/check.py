@@ -8,8 +8,8 @@ from typing import NamedTuple, Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import inspected
-from ortperf.engine.host import describe_machine
+from ortperf.analysis.timing.rounds import inspected
+from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import ModelError, OrtperfError, ResultFileError, RuntimeFailure, ScratchError, UsageError, cause_of
 from ortperf.model import hub

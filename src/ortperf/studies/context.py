@@ -19,8 +19,8 @@ from ortperf.engine.machines.interface import Machines
 from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.measure import measure
 from ortperf.engine.output_pass import Coverage, OutputPass
-from ortperf.engine.process import start_process
-from ortperf.engine.runner import StartRunner
+from ortperf.engine.runners.interface import StartRunner
+from ortperf.engine.runners.process import start_process
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError, UsageError, cause_of
 from ortperf.files import scratch_folder
@@ -125,7 +125,7 @@ class Context:
     def machines(self) -> Machines:
         if self.options.study.cluster is None:
             return LocalMachine(self.start_runner, self.clock)
-        from ortperf.engine.cluster import Cluster
+        from ortperf.engine.machines.dask import Cluster
 
         return self._cleanup.enter_context(Cluster(self.options.study.cluster))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ortperf.engine.rehearsal import Stage
+from ortperf.engine.dry_run import Stage
 from ortperf.errors import InputError, UsageError, unknown_name
 from ortperf.inputs.decoders import prompts
 from ortperf.inputs.decoders.decoder import Decoder

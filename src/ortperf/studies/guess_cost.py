@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import all_blocks, timed_rounds
+from ortperf.analysis.timing.rounds import all_blocks, timed_rounds
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError
 from ortperf.schema.measurement import Measurement, Replicate

@@ -14,9 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys, changed_case, changed_conditions
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.engine import probes
-from ortperf.engine.host import choose_threads, describe_machine
+from ortperf.engine.machines.host import choose_threads, describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import ResultFileError
 from ortperf.schema import result_file

@@ -7,7 +7,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from ortperf.analysis.optimisation import ranked_candidates
-from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
+from ortperf.analysis.timing.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import MissingExtra, ResultFileError, UsageError, unknown_name

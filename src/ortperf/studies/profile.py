@@ -7,10 +7,10 @@ from typing import Unpack
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.analysis.profile import BANDWIDTH_SHAPE, REFERENCE_SIDE
-from ortperf.analysis.samples import median_s
-from ortperf.analysis.traces import read_events
-from ortperf.engine.device_run import uses_device
+from ortperf.analysis.profile.shares import BANDWIDTH_SHAPE, REFERENCE_SIDE
+from ortperf.analysis.profile.traces import read_events
+from ortperf.analysis.timing.samples import median_s
+from ortperf.engine.gpu.device_run import uses_device
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.model.builtin import row_product_model, sine_chain_model, square_matmul_model

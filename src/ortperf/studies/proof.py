@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.engine.rehearsal import Rehearsed, Stage
-from ortperf.engine.runner import WorkerLost
+from ortperf.engine.dry_run import Rehearsed, Stage
+from ortperf.engine.runners.interface import WorkerLost
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE, Decoder, StateLayout
 from ortperf.inputs.decoders.script import LOGITS, ScriptWriter, Sequences, Wiring, state_of_encoder

@@ -6,8 +6,8 @@ from typing import Unpack
 import numpy as np
 from msgspec.structs import replace
 
-from ortperf.analysis.outputs import difference
-from ortperf.engine.rehearsal import Stage
+from ortperf.analysis.outputs.differences import difference
+from ortperf.engine.dry_run import Stage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE

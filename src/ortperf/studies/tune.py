@@ -6,8 +6,8 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.load import meets_objective
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.timing.open_loop import meets_objective
+from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError

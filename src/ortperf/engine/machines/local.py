@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ortperf.engine.clock import now_ns
-from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import AnyJob, OutputJob, Round
-from ortperf.engine.kept_runner import KeptRunner
+from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.machines.interface import Progress
 from ortperf.engine.output_check import check_outputs
-from ortperf.engine.process import start_process
-from ortperf.engine.round import run_round
-from ortperf.engine.runner import StartRunner
+from ortperf.engine.runners.interface import StartRunner
+from ortperf.engine.runners.kept_runner import KeptRunner
+from ortperf.engine.runners.process import start_process
+from ortperf.engine.timing.round import run_round
 from ortperf.errors import UsageError
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Case

@@ -1,0 +1,225 @@
+"""Why a model is slow. Each rule gives its evidence, the share of the time at stake, and the cure.
+
+With a profile a rule knows that share, and stays quiet if it is small. Without one it goes by the share of the weights.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ortperf.analysis.timing.rounds import inspected
+from ortperf.schema.measurement import Replicate
+from ortperf.schema.plan import Case, ModelTraits
+from ortperf.schema.summary import CaseSummary, FindingCode
+from ortperf.units import duration, percent, plural
+
+LEAST_SHARE = 0.05
+
+_FLOAT_LAYERS = ("Conv", "FusedConv", "MatMul", "FusedMatMul", "Gemm", "FusedGemm")
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+_HALF_INSTRUCTIONS = ("fphp", "asimdhp", "fp16")  # On Arm the runtime computes in float16.
+_LEAST_SCORES = 512 * 512  # For one head. With shorter sequences, fused attention gains nothing.
+_MANY_FOLDABLE_NODES = 500
+_NOTICED_LOAD_S = 0.05
+_LONG_LOAD_S = 2.0
+_LOAD_BYTES_PER_S = 40e6  # A model that is only read and packed loads several times faster than this.
+_WARNINGS_LISTED = 3
+_WARNING_CHARACTERS = 240
+_NAME_OR_NUMBER = re.compile(r"'[^']*'|\S*[\d_./]\S*")
+
+
+class ModelEvidence(NamedTuple):
+    """What the rules look at, for one Case."""
+
+    case: Case
+    summary: CaseSummary
+    rounds: Sequence[Replicate]
+
+    @property
+    def traits(self) -> ModelTraits:
+        return self.case.model.traits
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.case.session.provider == "cpu"
+
+    def share_of(self, *op_types: str) -> float | None:
+        """Of the node time. None without a profile."""
+        operators = self.summary.operators
+        return sum(operator.share for operator in operators if operator.op_type in op_types) if operators else None
+
+    def count_of(self, *op_types: str) -> int:
+        """The nodes that ran, after the runtime's fusions."""
+        return sum(operator.nodes for operator in self.summary.operators if operator.op_type in op_types)
+
+
+def _matters(time_share: float | None, weight_share: float = 1.0) -> bool:
+    return (weight_share if time_share is None else time_share) >= LEAST_SHARE
+
+
+def _stake(subject: str, share: float | None) -> str:
+    return "" if share is None else f" {subject} {percent(share)} of the time."
+
+
+def _cure(text: str, remedy: str) -> str:
+    return f" {text} (in 'ortperf optimize': {remedy})."
+
+
+def weights_as_inputs(seen: ModelEvidence) -> str | None:
+    traits = seen.traits
+    share = seen.share_of(*_FLOAT_LAYERS, "BatchNormalization", "LSTM", "GRU")
+    if traits.listed_share < LEAST_SHARE or not _matters(share):
+        return None
+    return (
+        f"The inputs list {plural(traits.listed_weights, 'weight')}, so the runtime cannot fold, fuse or pack them."
+        + _stake("The layers that use them take", share)
+        + _cure("Take them off the inputs", "unlist-weights")
+    )
+
+
+def integer_conv(seen: ModelEvidence) -> str | None:
+    count = seen.traits.operators.get("ConvInteger")
+    share = seen.share_of("ConvInteger")
+    if not count or not _matters(share, seen.traits.integer_conv_share):
+        return None
+    return (
+        f"Dynamic quantisation left {plural(count, 'ConvInteger node')}, which are often slower than float."
+        + _stake("They take", share)
+        + _cure("Keep convolutions in float, or quantise them statically", "float-conv and int8-static")
+    )
+
+
+def unfused_quantisation(seen: ModelEvidence) -> str | None:
+    traits = seen.traits
+    float_by_design = sum(traits.operators.get(op_type, 0) for op_type in _FLOAT_LAYERS) - traits.quantised_layers
+    unfused = min(seen.count_of(*_FLOAT_LAYERS) - float_by_design, traits.quantised_layers)
+    float_share = (seen.share_of(*_FLOAT_LAYERS) or 0) * unfused / max(1, seen.count_of(*_FLOAT_LAYERS))
+    share = float_share + (seen.share_of(*_QUANTISERS) or 0)
+    if unfused <= 0 or not seen.is_on_cpu or float_share < LEAST_SHARE:
+        return None
+    cure = " Quantise again, with the runtime's own tool and its preprocessing."
+    if traits.has_signed_activations:
+        cure = _cure("The runtime fuses more with unsigned activations", "uint8-activations")
+    return (
+        f"{unfused} of {plural(traits.quantised_layers, 'quantised layer')} run in float, between conversions."
+        + _stake("Together these take", share)
+        + cure
+    )
+
+
+def dequantised_weights(seen: ModelEvidence) -> str | None:
+    share = seen.share_of("DequantizeLinear")
+    if not seen.traits.dequantised_share or not _matters(share, seen.traits.dequantised_share):
+        return None
+    return (
+        "Only the weights are quantised. Where the runtime cannot fuse them, every run turns them back into floats."
+        + _stake("That takes", share)
+        + _cure("Quantise dynamically, which uses integer kernels", "float-weights and int8-dynamic")
+    )
+
+
+def fp16_on_cpu(seen: ModelEvidence) -> str | None:
+    computes_in_half = not set(_HALF_INSTRUCTIONS).isdisjoint(seen.rounds[0].machine.instruction_sets)
+    share = seen.share_of("Cast")
+    if not seen.is_on_cpu or computes_in_half or seen.traits.float16_share < 1 / 2:
+        return None
+    if not _matters(share) and seen.count_of("Cast") <= len(seen.summary.inputs) + len(seen.rounds[0].outputs):
+        return None
+    return (
+        "The weights are float16, which this CPU computes in float32. The runtime adds casts, and loses fusions."
+        + _stake("The casts alone take", share)
+        + _cure("Use float32 on a CPU", "float32")
+    )
+
+
+def zipmap(seen: ModelEvidence) -> str | None:
+    share = seen.share_of("ZipMap")
+    if "ZipMap" not in seen.traits.operators or not _matters(share):
+        return None
+    return (
+        "ZipMap makes a map of every row's scores, and a binding then copies each again."
+        + _stake("The node alone takes", share)
+        + _cure("Export with zipmap=False, for a plain tensor", "drop-zipmap")
+    )
+
+
+def int4_accuracy_level(seen: ModelEvidence) -> str | None:
+    count = seen.traits.float_packed_layers
+    share = seen.share_of("MatMulNBits")
+    if not count or not seen.is_on_cpu or not _matters(share):
+        return None
+    return (
+        f"The weights of {plural(count, 'MatMulNBits node')} are unpacked to floats in every run."
+        + _stake("They take", share)
+        + _cure("With accuracy_level=4 they use int8, which helps most for one token at a time", "accuracy-level")
+    )
+
+
+def unfused_attention(seen: ModelEvidence) -> str | None:
+    """The scores show in a profile as what a Softmax reads, and what the products beside it write and read."""
+    nodes = seen.summary.slowest_nodes
+    softmaxes = [node.inputs[0] for node in nodes if node.op_type == "Softmax" and node.inputs]
+    scores = [shape for shape in softmaxes if len(shape) > 2 and shape[-2] * shape[-1] >= _LEAST_SCORES]
+    involved = [node for node in nodes if any(shape in scores for shape in (*node.inputs, *node.outputs))]
+    share = sum(node.share for node in involved)
+    if share < LEAST_SHARE or sum("MatMul" in node.op_type for node in involved) < 2:
+        return None
+    return (
+        f"Attention is spelt out, so it writes and reads all its {scores[0][-2]:,} x {scores[0][-1]:,} scores a head."
+        + _stake("That takes", share)
+        + _cure("A fused operator needs less time and memory", "fuse-attention and fuse-transformer")
+    )
+
+
+def slow_load(seen: ModelEvidence) -> str | None:
+    if seen.summary.load_s is None or not seen.is_on_cpu or seen.case.session.opt_level == "none":
+        return None
+    load_s = seen.summary.load_s.value
+    foldable = seen.traits.foldable_nodes
+    is_mostly_folded = foldable >= max(_MANY_FOLDABLE_NODES, sum(seen.traits.operators.values()) / 2)
+    if is_mostly_folded and load_s >= _NOTICED_LOAD_S:
+        evidence = f"in which the runtime works out {plural(foldable, 'node')} that depend on no input"
+    elif load_s >= max(_LONG_LOAD_S, seen.case.size_bytes / _LOAD_BYTES_PER_S):
+        evidence = "far more than reading its weights needs"
+    else:
+        return None
+    return f"Loading takes {duration(load_s)}, {evidence}." + _cure("Save the graph once it is optimised", "fold")
+
+
+def runtime_warning(seen: ModelEvidence) -> str | None:
+    """Warnings that differ only in names and numbers are one."""
+    by_form: dict[str, list[str]] = {}
+    for line in inspected(seen.rounds).load_warnings:
+        by_form.setdefault(_NAME_OR_NUMBER.sub("", line), []).append(line)
+    texts = []
+    for first, *others in list(by_form.values())[:_WARNINGS_LISTED]:
+        text = first if len(first) <= _WARNING_CHARACTERS else f"{first[:_WARNING_CHARACTERS]}..."
+        texts.append(f'"{text}"' + (" (and more like it)" if others else ""))
+    return f"While it loaded the model, the runtime said: {'; '.join(texts)}" if texts else None
+
+
+RULES: dict[FindingCode, Callable[[ModelEvidence], str | None]] = {
+    "weights-as-inputs": weights_as_inputs,
+    "integer-conv": integer_conv,
+    "unfused-quantisation": unfused_quantisation,
+    "dequantised-weights": dequantised_weights,
+    "fp16-on-cpu": fp16_on_cpu,
+    "zipmap": zipmap,
+    "int4-accuracy-level": int4_accuracy_level,
+    "unfused-attention": unfused_attention,
+    "slow-load": slow_load,
+    "runtime-warning": runtime_warning,
+}
+
+
+def different_fusions(base: ModelEvidence, other: ModelEvidence) -> str | None:
+    """For two profiled models that hold the same operators."""
+    ran = [{operator.op_type for operator in seen.summary.operators} for seen in (base, other)]
+    is_same_graph = base.traits.operators == other.traits.operators and base.case.session == other.case.session
+    if not is_same_graph or not base.traits.operators or not all(ran) or ran[0] == ran[1]:
+        return None
+    sides = [
+        f"{seen.case.label} (opset {seen.traits.opset}) runs {', '.join(sorted(own - others)) or 'nothing else'}"
+        for seen, own, others in ((base, ran[0], ran[1]), (other, ran[1], ran[0]))
+    ]
+    return f"The models hold the same operators, but the runtime fuses them differently: {'; '.join(sides)}."

@@ -1,0 +1,181 @@
+"""How far a Case's outputs are from its base's, over all the outputs and the data sets that were checked."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from ortperf.analysis.outputs.differences import describe
+from ortperf.analysis.timing.rounds import has_checked_all, set_name
+from ortperf.schema.measurement import Difference, Replicate
+from ortperf.schema.plan import Plan
+from ortperf.schema.summary import Comparison, ErrorPlace, Summary
+from ortperf.units import in_words
+
+_NAMES_LISTED = 4
+
+SetName = Callable[[int], str]
+
+
+def _add_extremes(found: Comparison, differences: dict[str, Difference], name_of: SetName) -> None:
+    """`differences` has those of the outputs that held elements."""
+
+    def note_place(field: str, output: str, data_set: int | None) -> None:
+        """Format 1 has one data set for all of an output's errors."""
+        data_set = differences[output].data_set if data_set is None else data_set
+        found.error_places[field] = ErrorPlace(output=output, data_set=name_of(data_set))
+
+    if not any(difference.max_abs is None and difference.differing for difference in differences.values()):
+        output = max(differences, key=lambda name: differences[name].max_abs or 0)
+        found.max_abs_error = differences[output].max_abs or 0
+        note_place("max_abs_error", output, differences[output].max_abs_set)
+
+        output = max(differences, key=lambda name: differences[name].max_rel or 0)
+        found.max_rel_error = differences[output].max_rel or 0
+        note_place("max_rel_error", output, differences[output].max_rel_set)
+
+        scaled_errors = [one.max_scaled for one in differences.values() if one.max_scaled is not None]
+        found.max_scaled_error = max(scaled_errors, default=None)
+
+    if cosines := {name: one.cosine for name, one in differences.items() if one.cosine is not None}:
+        output = min(cosines, key=cosines.__getitem__)
+        found.cosine = cosines[output]
+        note_place("cosine", output, differences[output].cosine_set)
+
+    if scales := {name: one.scale for name, one in differences.items() if one.scale is not None}:
+        output = max(scales, key=lambda name: abs(math.log(scales[name])))
+        found.scale = scales[output]
+        note_place("scale", output, differences[output].scale_set)
+
+
+def place_text(output: str, data_set: str) -> str:
+    return f"'{output}' of {data_set}" if data_set else f"'{output}'"
+
+
+def _mismatches(differences: dict[str, Difference], name_of: SetName) -> Iterator[str]:
+    """The differences that no number expresses, the worst first."""
+    for name, difference in differences.items():
+        if difference.non_finite_set is not None:
+            yield f"NaN or infinity in {place_text(name, name_of(difference.non_finite_set))}"
+    for name, difference in differences.items():
+        if difference.mismatch:
+            yield f"'{name}' {difference.mismatch}"
+        elif difference.max_abs is None and difference.differing:
+            yield f"text, NaN or infinity differs in {place_text(name, name_of(difference.data_set))}"
+
+
+def _add_errors(found: Comparison, differences: dict[str, Difference], name_of: SetName) -> None:
+    if compared := {name: difference for name, difference in differences.items() if difference.elements}:
+        _add_extremes(found, compared, name_of)
+    found.output_mismatch = next(_mismatches(differences, name_of), None)
+    found.gives_non_finite = any(difference.sets_non_finite for difference in differences.values())
+
+    scored = [difference for difference in differences.values() if difference.score_rows]
+    if scored:
+        worst = min(scored, key=lambda scores: scores.same_top_class / scores.score_rows)
+        found.top1_agreement = worst.same_top_class / worst.score_rows
+        found.top1_rows = worst.score_rows
+
+
+def cosine_shortfall(found: Comparison, min_cosine: float) -> str | None:
+    """How the outputs miss a limit on their cosine, if they do.
+
+    A cosine does not see the scale. That may be off by as much as a vector of that cosine is from its reference.
+    """
+
+    def place(field: str) -> str:
+        return place_text(found.error_places[field].output, found.error_places[field].data_set)
+
+    if found.output_mismatch:
+        return found.output_mismatch
+    if found.cosine is not None and found.cosine < min_cosine:
+        return f"a cosine of {found.cosine:.6g} in {place('cosine')}"
+    allowed_scale = 1 + math.sqrt(2 * (1 - min_cosine))
+    if found.scale is not None and not 1 / allowed_scale <= found.scale <= allowed_scale:
+        return f"{found.scale:.3g} times the scale in {place('scale')}"
+    return None
+
+
+def _quoted(names: list[str]) -> str:
+    return in_words([f"'{name}'" for name in names[:_NAMES_LISTED]])
+
+
+def _why_unchecked(label: str, base: Replicate, case: Replicate) -> str | None:
+    if error := base.check_error or case.check_error:
+        return f"The check failed: {error.splitlines()[0]}"
+    if random_outputs := [check.name for check in base.outputs if check.random]:
+        return (
+            f"{label} is random inside: {_quoted(random_outputs)} differs between its own runs. "
+            "Export it without its random nodes, or with the noise as an input."
+        )
+    if blank_outputs := [check.name for check in base.outputs if check.elements == check.non_finite]:
+        return (
+            f"In {label}, {_quoted(blank_outputs)} is empty, or only NaN and infinity, on every data set. "
+            "Give data on which it has values, with --inputs."
+        )
+    return None
+
+
+def _differences_beyond_limits(
+    found: Comparison, plan: Plan, differences: dict[str, Difference], name_of: SetName
+) -> Iterator[str]:
+    planned = plan.cases[found.case]
+    if plan.is_held_to_base(found.case):
+        for name, difference in differences.items():
+            if difference.exceeded:
+                yield describe(name, difference, "the first case's", planned, name_of(difference.data_set))
+    if found.gives_non_finite and (plan.limit_of(found.case) or planned.budgets or plan.limits_outputs(found.case)):
+        yield f"It gives {found.output_mismatch}, where the first case's values are finite."
+    elif planned.min_cosine and (shortfall := cosine_shortfall(found, planned.min_cosine)):
+        yield f"It misses the cosine of {planned.min_cosine:g} with the first case: {shortfall}."
+
+
+def _judge_outputs(summary: Summary, found: Comparison, plan: Plan, beyond_limits: list[str]) -> None:
+    """Outputs match only if all of them were compared, on every data set."""
+    base = summary.cases[found.base]
+    case = summary.cases[found.case]
+    case.differences += beyond_limits
+    if case.differences:
+        case.outputs = "differ"
+    elif plan.is_held_to_base(found.case) or plan.cases[found.case].min_cosine:
+        case.outputs = "match" if found.checked_all and not found.unchecked else "unchecked"
+        if case.outputs == "match" and base.outputs == "unchecked":
+            base.outputs = "match"
+
+
+def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Replicate, case: Replicate) -> None:
+    """`base` and `case` are the Replicates that hold what the output pass found."""
+    planned_base = plan.cases[found.base]
+    planned_case = plan.cases[found.case]
+    if not planned_case.has_data_of(planned_base):
+        found.unchecked = f"Its inputs are not those of {planned_base.label}. Give both the same data."
+        return
+
+    def name_of(data_set: int) -> str:
+        return set_name(planned_base.workload, case, data_set)
+
+    if base.sets_checked is not None and case.sets_checked is not None:
+        found.sets_checked = min(base.sets_checked, case.sets_checked)
+    found.checked_all = all(has_checked_all(planned_base.workload, side) for side in (base, case))
+    found.unchecked = _why_unchecked(planned_base.label, base, case)
+    for planned, side in ((planned_base, base), (planned_case, case)):
+        if names := [check.name for check in side.outputs if check.random]:
+            effect = ", and is not compared" if side is base else ""
+            summary.notes.append(
+                f"{planned.label} is random inside: {', '.join(names[:_NAMES_LISTED])} differs between its own runs"
+                f"{effect}."
+            )
+
+    # A random output is held only to being finite.
+    found.random_outputs = random_outputs = [check.name for check in base.outputs if check.random]
+    differences = {
+        check.name: check.from_base
+        for check in case.outputs
+        if check.from_base and (check.from_base.reference not in random_outputs or check.from_base.sets_non_finite)
+    }
+    _add_errors(found, differences, name_of)
+    is_profile = plan.index_of("profiled") is not None  # A profile does not show the errors.
+    if found.max_abs_error and planned_base.workload.generated and not is_profile:
+        summary.notes.append(
+            "The output errors are from generated inputs, where they say little about accuracy. "
+            "Give real data with --inputs."
+        )
+    _judge_outputs(summary, found, plan, list(_differences_beyond_limits(found, plan, differences, name_of)))

@@ -1,0 +1,330 @@
+"""Where a profiled Case's time went, what the profile's helper Cases show, and how two profiles differ."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ortperf.analysis.profile.device_times import device_times, is_launched, nodes_forcing_copies
+from ortperf.analysis.timing.ratios import PairedRatios
+from ortperf.analysis.timing.rounds import run_count
+from ortperf.schema.measurement import Measurement, NodeTime, Replicate
+from ortperf.schema.plan import Case, Role
+from ortperf.schema.summary import (
+    CaseSummary,
+    Comparison,
+    Finding,
+    FindingCode,
+    ModuleShare,
+    NodeShare,
+    OperatorShare,
+    PeakNode,
+    Summary,
+    TimeChange,
+)
+from ortperf.units import duration, in_words, percent
+
+REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
+BANDWIDTH_SHAPE = (4096, 8192)  # Of the weights that one row is multiplied by. At 134 MB, few caches hold them.
+
+_SLOWEST_NODES = 50
+_PEAK_NODES = 10
+_NOTABLE_RISE_BYTES = 1_000_000
+_MODULE_DEPTHS = (3, 4, 5)  # How many parts of a node's name may make up its module, in the order of preference.
+_LARGEST_MODULE_SHARE = 0.8  # A module with more of the time says too little, so a greater depth is tried.
+_MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
+_LAYER_NUMBER = re.compile(r"(?<=[./_])\d+(?=[/.]|$)")
+# What the runtime puts before and after the name of a node that it has fused.
+_RUNTIME_ADDITIONS = re.compile(r"^(fused )+|/\w*Fusion(/.*)?$")
+_NOTABLE_CHANGE_SHARE = 0.02  # A smaller change is lost in the profiler's noise.
+_CPU_OPERATORS_LISTED = 5
+_FLOAT_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")
+_SHORTEST_WELL_TIMED_S = 100e-6  # The profiler's clock counts microseconds.
+
+# The thresholds of the findings.
+_NOTABLE_OVERHEAD = 0.15
+_NOTABLE_FLUSHED_RATIO = 0.9
+_NOTABLE_COPY_SHARE = 0.03
+
+
+class _Grouping(NamedTuple):
+    """How the names of nodes are cut down to modules."""
+
+    depth: int
+    merges_layers: bool
+
+    def module_of(self, node_name: str) -> str:
+        """The start of a name such as /encoder/layer.0/attention/self/MatMul."""
+        own_name = _RUNTIME_ADDITIONS.sub("", node_name)
+        parts = [part for part in own_name.split("/") if part]
+        parents = parts[:-1]
+        if not parents:
+            return "(no module)"
+        path = "/" + "/".join(parents[: self.depth])
+        return _LAYER_NUMBER.sub("*", path) if self.merges_layers else path
+
+    def module_times_ns(self, nodes: Sequence[NodeTime]) -> Counter[str]:
+        times_ns: Counter[str] = Counter()
+        for node in nodes:
+            times_ns[self.module_of(node.name)] += node.total_ns
+        return times_ns
+
+
+def _total_ns(nodes: Sequence[NodeTime]) -> int:
+    return sum(node.total_ns for node in nodes)
+
+
+def _choose_grouping(nodes: Sequence[NodeTime]) -> _Grouping:
+    """The least depth that splits the time up. Numbered layers merge if there are many."""
+    usual_depth = _MODULE_DEPTHS[0]
+    unmerged_modules = _Grouping(usual_depth, merges_layers=False).module_times_ns(nodes)
+    merges_layers = len(unmerged_modules) > _MOST_UNMERGED_MODULES
+    for depth in _MODULE_DEPTHS:
+        grouping = _Grouping(depth, merges_layers)
+        if max(grouping.module_times_ns(nodes).values()) < _LARGEST_MODULE_SHARE * _total_ns(nodes):
+            return grouping
+    return _Grouping(usual_depth, merges_layers)
+
+
+def _node_totals(rounds: Sequence[Replicate]) -> list[NodeTime]:
+    """Each node's totals over all the rounds, the slowest node first."""
+    totals: dict[tuple[str, str], NodeTime] = {}
+    for replicate in rounds:
+        for node in replicate.nodes:
+            total = totals.setdefault(
+                (node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0, moved_bytes=0)
+            )
+            total.total_ns += node.total_ns
+            total.calls += node.calls
+            total.operations += node.operations
+            total.moved_bytes += node.moved_bytes
+    return sorted(totals.values(), key=lambda node: -node.total_ns)
+
+
+def _share(part_ns: int, total_ns: int, parts: int) -> float:
+    """The parts share equally if all were too quick for the profiler's clock."""
+    return part_ns / total_ns if total_ns else 1 / parts
+
+
+def _flop_per_s(nodes: Sequence[NodeTime]) -> float | None:
+    """Of those nodes whose operations were counted."""
+    counted = [node for node in nodes if node.operations]
+    counted_ns = _total_ns(counted)
+    return sum(node.operations for node in counted) / counted_ns * 1e9 if counted_ns else None
+
+
+def _operator_shares(nodes: Sequence[NodeTime], runs: int) -> list[OperatorShare]:
+    total_ns = _total_ns(nodes)
+    by_type = defaultdict(list)
+    for node in nodes:
+        by_type[node.op_type].append(node)
+    operators = [
+        OperatorShare(
+            op_type=op_type,
+            share=_share(_total_ns(members), total_ns, len(by_type)),
+            seconds_per_run=_total_ns(members) / runs / 1e9,
+            nodes=len(members),
+            flop_per_s=_flop_per_s(members),
+        )
+        for op_type, members in by_type.items()
+    ]
+    return sorted(operators, key=lambda operator: -operator.share)
+
+
+def _module_shares(nodes: Sequence[NodeTime], runs: int, grouping: _Grouping) -> list[ModuleShare]:
+    total_ns = _total_ns(nodes)
+    times_ns = grouping.module_times_ns(nodes)
+    return [
+        ModuleShare(name=name, share=_share(time_ns, total_ns, len(times_ns)), seconds_per_run=time_ns / runs / 1e9)
+        for name, time_ns in times_ns.most_common()
+    ]
+
+
+def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
+    total_ns = _total_ns(nodes)
+    return [
+        NodeShare(
+            name=node.name,
+            op_type=node.op_type,
+            provider=node.provider,
+            inputs=node.inputs,
+            outputs=node.outputs,
+            share=_share(node.total_ns, total_ns, len(nodes)),
+            seconds_per_run=node.total_ns / runs / 1e9,
+            flop_per_s=_flop_per_s([node]),
+        )
+        for node in nodes[:_SLOWEST_NODES]
+    ]
+
+
+def _has_untimed_setup(case: Case) -> bool:
+    """Such as the prefill before decoding. It raises the peak memory before the nodes that are profiled can."""
+    return bool(case.workload.script and case.workload.script.setup)
+
+
+def _peak_nodes(nodes: Sequence[NodeTime]) -> list[PeakNode]:
+    rising = sorted(nodes, key=lambda node: -node.peak_rise_bytes)[:_PEAK_NODES]
+    return [
+        PeakNode(name=node.name, op_type=node.op_type, added_bytes=node.peak_rise_bytes)
+        for node in rising
+        if node.peak_rise_bytes >= _NOTABLE_RISE_BYTES
+    ]
+
+
+def _add_limits(case: CaseSummary, nodes: Sequence[NodeTime]) -> None:
+    """A product is limited by whichever takes longer at its ceiling: its arithmetic, or moving its bytes."""
+    if not case.reference_flop_per_s or not case.reference_bytes_per_s:
+        return
+    for shown, node in zip(case.slowest_nodes, nodes, strict=False):
+        if node.moved_bytes and node.total_ns:
+            arithmetic_s = node.operations / case.reference_flop_per_s
+            memory_s = node.moved_bytes / case.reference_bytes_per_s
+            shown.limited_by = "arithmetic" if arithmetic_s >= memory_s else "memory"
+            shown.ceiling_share = max(arithmetic_s, memory_s) / (node.total_ns / 1e9)
+
+
+def _profile_overhead(case: CaseSummary) -> str | None:
+    if case.profile_overhead is None or case.profile_overhead.value <= 1 + _NOTABLE_OVERHEAD:
+        return None
+    return (
+        f"Profiling made a run {percent(case.profile_overhead.value - 1)} slower, so small nodes look larger than they "
+        "are. Read the shares as a guide, and take the latency from 'ortperf run'."
+    )
+
+
+def _denormals(unflushed: Sequence[Replicate], flushed: Sequence[Replicate]) -> str | None:
+    ratio = PairedRatios(unflushed, flushed, same_data=True).latency()
+    if ratio is None or not ratio.high or ratio.high >= _NOTABLE_FLUSHED_RATIO:
+        return None
+    return (
+        f"Flushing denormals made a run {1 / ratio.value:.2f}x faster in a paired test, so values near 1e-38 or "
+        "below are slowing it. Try --flush-denormals, or set such weights to zero."
+    )
+
+
+def _costly_copies(case: CaseSummary, profiled_rounds: Sequence[Replicate]) -> str | None:
+    """Where the shares are withheld, any copy is worth naming."""
+    forcing = nodes_forcing_copies(profiled_rounds[0].nodes)
+    copies = [operator for operator in case.operators if operator.op_type.startswith("Memcpy")]
+    copy_share = sum(operator.share for operator in copies)
+    if not forcing or (case.operators and copy_share <= _NOTABLE_COPY_SHARE):
+        return None
+    names = [f"{node.op_type} '{node.name}'" for node in forcing[:_CPU_OPERATORS_LISTED]]
+    if len(forcing) > len(names):
+        names.append(f"{len(forcing) - len(names)} more")
+    copy_s = sum(operator.seconds_per_run for operator in copies)
+    cost = f", which take {percent(copy_share)} of the time, {duration(copy_s)} a run" if copies else ""
+    return f"Nodes on the CPU force copies to and from the device{cost}: {in_words(names)}. Try to replace those."
+
+
+def _launch_times(case: CaseSummary) -> str | None:
+    if case.operators:
+        return None
+    return (
+        "On this device the runtime's profiler times only the launch of each node, and not its work, so no shares are "
+        "given. Use the device maker's profiler, or --provider cpu for a rough guide."
+    )
+
+
+def _findings(index: int, case: CaseSummary, helper_rounds: dict[Role, list[Replicate]]) -> list[Finding]:
+    messages: dict[FindingCode, str | None] = {
+        "launch-times": _launch_times(case),
+        "profile-overhead": _profile_overhead(case),
+        "denormals": _denormals(helper_rounds.get("unflushed", []), helper_rounds.get("flushed", [])),
+        "cpu-fallback": _costly_copies(case, [replicate for replicate in helper_rounds["profiled"] if replicate.nodes]),
+    }
+    return [Finding(code=code, message=message, case=index) for code, message in messages.items() if message]
+
+
+def _time_changes(base_times_s: dict[str, float], case_times_s: dict[str, float]) -> list[TimeChange]:
+    """The largest change is first."""
+    sides = {name: (base_times_s.get(name, 0.0), case_times_s.get(name, 0.0)) for name in base_times_s | case_times_s}
+    notable_s = _NOTABLE_CHANGE_SHARE * sum(max(times_s) for times_s in sides.values())
+    changes = [
+        TimeChange(
+            name=name, base_s=base_s, case_s=case_s, change_s=case_s - base_s, notable=abs(case_s - base_s) > notable_s
+        )
+        for name, (base_s, case_s) in sides.items()
+    ]
+    return sorted(changes, key=lambda change: -abs(change.change_s))
+
+
+def _add_changes(comparison: Comparison, base: CaseSummary, case: CaseSummary) -> None:
+    comparison.operator_changes = _time_changes(
+        {operator.op_type: operator.seconds_per_run for operator in base.operators},
+        {operator.op_type: operator.seconds_per_run for operator in case.operators},
+    )
+    comparison.module_changes = _time_changes(
+        {module.name: module.seconds_per_run for module in base.modules},
+        {module.name: module.seconds_per_run for module in case.modules},
+    )
+
+
+def _float_product_speeds(case: CaseSummary) -> list[float]:
+    """These use the reference's own kernel. If they beat it, the machine was slow while the reference was timed."""
+    return [
+        node.flop_per_s
+        for node in case.slowest_nodes
+        if node.flop_per_s
+        and node.op_type in _FLOAT_PRODUCTS
+        and node.provider == "cpu"
+        and node.seconds_per_run >= _SHORTEST_WELL_TIMED_S
+    ]
+
+
+def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> None:
+    """A Case fails if its profiled twin does."""
+    if "profiled" in helpers and helpers["profiled"].error:
+        case.status = "failed"
+        case.error = case.error or helpers["profiled"].error
+    # A ceiling is the best that the machine can do, so it comes from the fastest run.
+    reference_s = helpers["reference"].latency_s.min if "reference" in helpers else None
+    if reference_s and case.operators:
+        case.reference_flop_per_s = max([2 * REFERENCE_SIDE**3 / reference_s.value, *_float_product_speeds(case)])
+    reading_s = helpers["bandwidth"].latency_s.min if "bandwidth" in helpers else None
+    if reading_s and case.operators:
+        case.reference_bytes_per_s = 4 * math.prod(BANDWIDTH_SHAPE) / reading_s.value
+
+
+def add_profiles(measurement: Measurement, summary: Summary) -> None:
+    """Gives each measured Case what its helpers found, and then leaves the helpers out of the Summary.
+
+    Helpers come last in the Plan, so the other Cases keep their indexes.
+    """
+    plan = measurement.plan
+    # The first step of a profile measures helpers alone, and reads their own summaries.
+    if plan.index_of("profiled") is None or plan.index_of("measured") is None:
+        return
+    by_case = measurement.by_case()
+    main_indexes = [index for index, case in enumerate(plan.cases) if case.is_main]
+    grouping = None  # All Cases use that of the first, so that their modules can be compared.
+    for index in main_indexes:
+        case = summary.cases[index]
+        helpers = {helper.role: place for place, helper in enumerate(plan.cases) if helper.helps == index}
+        helper_rounds = {role: by_case[place] for role, place in helpers.items()}
+        profiled_rounds = [replicate for replicate in helper_rounds.get("profiled", []) if replicate.nodes]
+        nodes: list[NodeTime] = []
+        if profiled_rounds:
+            nodes = _node_totals(profiled_rounds)
+            if any(map(is_launched, nodes)):
+                nodes = device_times(nodes, profiled_rounds, helper_rounds.get("tiny-nodes", []), case) or []
+            elif plan.study.kind != "optimize":  # There the two were not measured in pairs.
+                case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
+            if nodes:
+                runs = run_count(profiled_rounds)
+                grouping = grouping or _choose_grouping(nodes)
+                case.operators = _operator_shares(nodes, runs)
+                case.modules = _module_shares(nodes, runs, grouping)
+                case.slowest_nodes = _slowest_nodes(nodes, runs)
+                case.peak_nodes = [] if _has_untimed_setup(plan.cases[index]) else _peak_nodes(nodes)
+            summary.findings += _findings(index, case, helper_rounds)
+        _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
+        _add_limits(case, nodes)
+    for comparison in summary.comparisons:
+        base, case = summary.cases[comparison.base], summary.cases[comparison.case]
+        if base.operators and case.operators:
+            _add_changes(comparison, base, case)
+    summary.cases = [summary.cases[index] for index in main_indexes]

@@ -1,0 +1,1 @@
+"""The figures of each Case, and the ratios between Cases."""

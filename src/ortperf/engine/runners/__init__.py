@@ -1,0 +1,1 @@
+"""The processes that run models, behind one small interface."""

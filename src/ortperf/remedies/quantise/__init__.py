@@ -1,0 +1,1 @@
+"""Remedies that compute with fewer bits."""

@@ -1,0 +1,1 @@
+"""Remedies that undo the cause of a finding."""

@@ -1,0 +1,1 @@
+"""Remedies that keep the numbers, and change the graph."""
