@@ -16,11 +16,11 @@ from msgspec.structs import replace
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
 from ortperf.engine.runners.driver import Driver
+from ortperf.planning.options import read_options
+from ortperf.planning.preparation import Preparer
 from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.studies.catalog import RUN
-from ortperf.studies.options import read_options
-from ortperf.studies.preparation import Preparer
 
 
 def _loop(folder: Path, model: Path) -> Iterator[Figure]:

@@ -34,8 +34,8 @@ def simulate(monkeypatch):
     monkeypatch.setattr("ortperf.engine.output_check.describe_machine", lambda: machine)
 
     def install(world):
-        monkeypatch.setattr("ortperf.studies.context.Context.clock", staticmethod(lambda: world.now))
-        monkeypatch.setattr("ortperf.studies.context.Context.start_runner", staticmethod(world.start_runner))
+        monkeypatch.setattr("ortperf.planning.context.Context.clock", staticmethod(lambda: world.now))
+        monkeypatch.setattr("ortperf.planning.context.Context.start_runner", staticmethod(world.start_runner))
 
     return install
 

@@ -4,18 +4,18 @@ __version__ = "0.1.0"
 
 # Every worker process imports this module, so each public name is loaded from its own module on first use.
 _NAMES_BY_MODULE = {
-    "studies.run": ["run"],
-    "studies.compare": ["compare"],
-    "studies.sweep": ["sweep"],
-    "studies.tune": ["tune"],
-    "studies.load": ["load"],
-    "studies.profile": ["profile"],
-    "studies.generate": ["generate"],
-    "studies.check": ["check"],
-    "studies.optimize": ["optimize"],
-    "studies.stream": ["stream"],
-    "studies.bindings": ["bindings", "Bindings"],
-    "studies.timing": ["measure_time", "Timing"],
+    "studies.run.measure": ["run"],
+    "studies.compare.measure": ["compare"],
+    "studies.sweep.measure": ["sweep"],
+    "studies.tune.measure": ["tune"],
+    "studies.load.measure": ["load"],
+    "studies.profile.measure": ["profile"],
+    "studies.generate.measure": ["generate"],
+    "studies.check.measure": ["check"],
+    "studies.optimize.measure": ["optimize"],
+    "studies.stream.measure": ["stream"],
+    "studies.bindings.measure": ["bindings", "Bindings"],
+    "studies.bindings.timing": ["measure_time", "Timing"],
     "studies.result": ["Result", "MeasurementError", "Interrupted"],
     "runtime.session": ["Session"],
     "runtime.ports": ["Port"],
@@ -91,23 +91,23 @@ if TYPE_CHECKING:
     from ortperf.schema.summary import Estimate as Estimate
     from ortperf.schema.summary import Finding as Finding
     from ortperf.schema.summary import Summary as Summary
-    from ortperf.studies.bindings import Bindings as Bindings
-    from ortperf.studies.bindings import bindings as bindings
-    from ortperf.studies.check import check as check
-    from ortperf.studies.compare import compare as compare
-    from ortperf.studies.generate import generate as generate
-    from ortperf.studies.load import load as load
-    from ortperf.studies.optimize import optimize as optimize
-    from ortperf.studies.profile import profile as profile
+    from ortperf.studies.bindings.measure import Bindings as Bindings
+    from ortperf.studies.bindings.measure import bindings as bindings
+    from ortperf.studies.bindings.timing import Timing as Timing
+    from ortperf.studies.bindings.timing import measure_time as measure_time
+    from ortperf.studies.check.measure import check as check
+    from ortperf.studies.compare.measure import compare as compare
+    from ortperf.studies.generate.measure import generate as generate
+    from ortperf.studies.load.measure import load as load
+    from ortperf.studies.optimize.measure import optimize as optimize
+    from ortperf.studies.profile.measure import profile as profile
     from ortperf.studies.result import Interrupted as Interrupted
     from ortperf.studies.result import MeasurementError as MeasurementError
     from ortperf.studies.result import Result as Result
-    from ortperf.studies.run import run as run
-    from ortperf.studies.stream import stream as stream
-    from ortperf.studies.sweep import sweep as sweep
-    from ortperf.studies.timing import Timing as Timing
-    from ortperf.studies.timing import measure_time as measure_time
-    from ortperf.studies.tune import tune as tune
+    from ortperf.studies.run.measure import run as run
+    from ortperf.studies.stream.measure import stream as stream
+    from ortperf.studies.sweep.measure import sweep as sweep
+    from ortperf.studies.tune.measure import tune as tune
 else:
     __all__ = list(_MODULE_OF)
 

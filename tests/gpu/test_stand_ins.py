@@ -17,13 +17,13 @@ from ortperf.engine.gpu import device_run, nvml
 from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.runners.load_errors import explained
 from ortperf.errors import RuntimeFailure
+from ortperf.planning.options import read_options
 from ortperf.runtime.cuda import loaded_cuda
 from ortperf.schema.measurement import NodeTime
 from ortperf.schema.plan import Study
-from ortperf.studies import tune_space
 from ortperf.studies.catalog import TUNE
-from ortperf.studies.options import read_options
 from ortperf.studies.result import Result
+from ortperf.studies.tune import space as tune_space
 from ortperf.worker import protocol
 
 GB = 10**9

@@ -19,12 +19,12 @@ from ortperf.model.load import read_model
 from ortperf.model.proto import read_model_proto
 from ortperf.perf_test.flags import FLAGS, dashed, parse
 from ortperf.perf_test.options import options_from
+from ortperf.planning import vary
+from ortperf.planning.options import read_options
 from ortperf.runtime.ports import Port
 from ortperf.schema import parsing
 from ortperf.schema.options import read_objective
-from ortperf.studies import vary
 from ortperf.studies.catalog import SWEEP
-from ortperf.studies.options import read_options
 
 JUNK = st.text("0123456789 .,-+=:;|[]()x<%emsnap/*_²", max_size=12)
 REFUSED = contextlib.suppress(ortperf.OrtperfError)

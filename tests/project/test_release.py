@@ -38,7 +38,7 @@ PUBLIC_MODULES = [
 OTHER_PUBLIC_CLASSES = [
     "ortperf.engine.measure.Watcher",
     "ortperf.runtime.ports.Port",
-    "ortperf.studies.bindings.Contender",
+    "ortperf.studies.bindings.measure.Contender",
 ]
 # Programs call or override the methods of these, so the parameters must stay too.
 CLASSES_WITH_PUBLIC_METHODS = ["ortperf.Result", "ortperf.Session", "ortperf.engine.measure.Watcher"]

@@ -8,7 +8,7 @@ import pytest
 from driving import ortperf
 
 import ortperf as library
-from ortperf.studies.bindings import Contender, Heat
+from ortperf.studies.bindings.measure import Contender, Heat
 
 KEYS = {"average", "deviation", "min_exec", "max_exec", "repeat", "number", "ttime", "context_size", "warmup_time"}
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortperf as library
+from ortperf.planning.exclusive import machine_to_ourselves
 from ortperf.schema.budgets import QUANTITIES, read_budget
-from ortperf.studies.exclusive import machine_to_ourselves
 
 UNITS = {
     "seconds": {"ms": 1e-3, "s": 1, "us": 1e-6, "µs": 1e-6, "μs": 1e-6},

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ortperf as library
-from ortperf.studies.suite import read_suite
+from ortperf.studies.check.suite import read_suite
 
 ROOT = Path(__file__).parents[2]
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin"}

@@ -11,8 +11,8 @@ import zoo
 
 from ortperf.errors import ModelError, OrtperfError, UsageError
 from ortperf.model.git.command import git_environment
-from ortperf.studies.old_versions import OldVersion, OldVersions
-from ortperf.studies.suite import read_suite
+from ortperf.studies.check.old_versions import OldVersion, OldVersions
+from ortperf.studies.check.suite import read_suite
 
 # Only a model with external data has to be a real one. These share nothing, so git sees no rename between them.
 OLD = "old weights\n" * 20

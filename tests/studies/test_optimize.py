@@ -19,15 +19,15 @@ from ortperf.analysis.diagnoses.model import RULES
 from ortperf.errors import ModelError, RuntimeFailure
 from ortperf.model.load import read_model
 from ortperf.model.save import save_model_as
+from ortperf.planning.context import Context
+from ortperf.planning.options import read_options
 from ortperf.remedies.catalog import REMEDIES
 from ortperf.remedies.context import Workshop
 from ortperf.report.layout import document_for
 from ortperf.schema.summary import Estimate
-from ortperf.studies import candidates
 from ortperf.studies.catalog import OPTIMIZE
-from ortperf.studies.context import Context
-from ortperf.studies.optimize import _fit_default_time_to_size, _Optimiser
-from ortperf.studies.options import read_options
+from ortperf.studies.optimize import candidates
+from ortperf.studies.optimize.measure import _fit_default_time_to_size, _Optimiser
 
 RUNTIME = ', "com.microsoft": 1'
 
@@ -232,7 +232,7 @@ def test_a_remedy_that_changes_the_numbers_is_held_to_the_cosine_on_unseen_data(
 def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, only, monkeypatch, odd_set):
     """One of the two sets is kept for calibration. An outlier, which the model ignores, ruins one when quantised."""
     only(("int8-dynamic",))
-    monkeypatch.setattr("ortperf.analysis.optimisation._CLEARLY_FASTER", float("inf"))
+    monkeypatch.setattr("ortperf.studies.optimize.conclude._CLEARLY_FASTER", float("inf"))
     weights = floats(128, 128)
     weights[0] = 0
     graph = zoo.parse("(float[16, 128] x) => (float[16, 128] y) { y = MatMul(x, w) }")
@@ -246,7 +246,7 @@ def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, 
 
 def test_a_winner_that_changes_predictions_says_so_and_names_the_files_that_it_needs(tmp_path, only, monkeypatch):
     only(("int8-static",))
-    monkeypatch.setattr("ortperf.analysis.optimisation._CLEARLY_FASTER", float("inf"))
+    monkeypatch.setattr("ortperf.studies.optimize.conclude._CLEARLY_FASTER", float("inf"))
     graph = zoo.parse("(float[64, 128] x) => (float[64, 128] logits) { logits = MatMul(x, w) }")
     close_classes = floats(128, 1) + floats(128, 128, seed=1) / 1000
     graph.graph.initializer.append(onnx.numpy_helper.from_array(close_classes, "w"))

@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 
 import ortperf as library
 from ortperf.cli.commands import ALL
+from ortperf.planning.options import read_options
+from ortperf.planning.vary import combinations
 from ortperf.schema import keywords
 from ortperf.schema.declaration import declared
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import StudyKind
 from ortperf.studies import catalog
-from ortperf.studies.options import read_options
 from ortperf.studies.repeat import CannotRepeat, repeat_command
-from ortperf.studies.vary import combinations
 
 MODEL_PARAMETERS = {"model", "models", "file", "watcher", "options", "return", "on_read", "on_checked", "on_progress"}
 

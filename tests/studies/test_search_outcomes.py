@@ -123,7 +123,7 @@ def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
         raise ResultFileError(f"{path} cannot be written: No space left on device.")
 
     monkeypatch.setattr("ortperf.model.save.copy_atomically", no_space)
-    monkeypatch.setattr("ortperf.studies.candidates.chains_for", lambda *_, **__: [("unlist-weights",)])
+    monkeypatch.setattr("ortperf.studies.optimize.candidates.chains_for", lambda *_, **__: [("unlist-weights",)])
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ortperf.MeasurementError, match="No space left") as failure:
         ortperf.optimize(slow_model(tmp_path), output="best.onnx", threads=1, runs=40)

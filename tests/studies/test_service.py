@@ -11,12 +11,12 @@ from fakes import MS, World
 import ortperf
 from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.runners.process_group import merged_block
+from ortperf.planning.options import read_options
 from ortperf.schema.measurement import Block
 from ortperf.schema.options import Objective
 from ortperf.schema.plan import Study
 from ortperf.studies.catalog import TUNE
-from ortperf.studies.options import read_options
-from ortperf.studies.tune_space import Space
+from ortperf.studies.tune.space import Space
 
 
 def test_processes_share_the_runs_and_their_memory_is_summed(tmp_path):

@@ -144,7 +144,7 @@ def test_an_interrupted_suite_says_what_did_not_run(tmp_path, add, monkeypatch):
         except StopIteration:
             raise KeyboardInterrupt from None
 
-    monkeypatch.setattr("ortperf.studies.check.digests", digests_until_ctrl_c)
+    monkeypatch.setattr("ortperf.studies.check.measure.digests", digests_until_ctrl_c)
     with pytest.raises(ortperf.Interrupted) as stop:
         ortperf.check(tmp_path / "s.toml", exclusive=False)
     assert stop.value.result.summary.cases[0].runs == 2

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis import checks, decisions
+from ortperf.analysis import checks
 from ortperf.analysis.budgets import budget_check, judge_budget
 from ortperf.analysis.diagnoses import timing as findings
 from ortperf.analysis.diagnoses.model import RULES, ModelEvidence, different_fusions
 from ortperf.analysis.diagnoses.timing import Evidence, Rule
 from ortperf.analysis.identity import case_keys
-from ortperf.analysis.optimisation import judge_candidates
 from ortperf.analysis.outcome import outcome_of, worst_first
 from ortperf.analysis.profile.shares import add_profiles
-from ortperf.analysis.sweep import add_sweep
 from ortperf.analysis.timing.cases import summarise_case
 from ortperf.analysis.timing.chain import add_stages
 from ortperf.analysis.timing.comparisons import add_comparisons
@@ -20,6 +18,9 @@ from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Check, Finding, FindingCode, Summary
+from ortperf.studies.optimize.conclude import judge_candidates
+from ortperf.studies.sweep.conclude import add_sweep
+from ortperf.studies.tune import conclude as decisions
 from ortperf.units import plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.

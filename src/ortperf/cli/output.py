@@ -12,6 +12,8 @@ from ortperf.cli.entry import ignore_stop_signals, silence_stdout
 from ortperf.cli.flags import FORMATS, Keywords
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError, unknown_name
+from ortperf.planning.guard import OutputGuard
+from ortperf.planning.options import read_options
 from ortperf.report.document import Document, Remark
 from ortperf.report.formats import terminal
 from ortperf.report.formats.exports import EXPORTS
@@ -29,10 +31,8 @@ from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.result_file import as_json
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import BINDINGS, PROVIDERS, Declaration
-from ortperf.studies.guard import OutputGuard
-from ortperf.studies.options import read_options
+from ortperf.studies.check.suite import default_file
 from ortperf.studies.result import Interrupted, MeasurementError, Result
-from ortperf.studies.suite import default_file
 
 _STANDARD_OUTPUT = "-"
 
@@ -211,7 +211,7 @@ def present_providers(keywords: Keywords) -> int:
 
 
 def present_bindings(keywords: Keywords) -> int:
-    from ortperf.studies.bindings import Trial, bindings
+    from ortperf.studies.bindings.measure import Trial, bindings
 
     outputs = Outputs(keywords)
     model = keywords.pop("model", None)

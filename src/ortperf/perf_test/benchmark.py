@@ -15,14 +15,14 @@ from ortperf.perf_test import output
 from ortperf.perf_test.flags import Arguments
 from ortperf.perf_test.spool import Spool
 from ortperf.perf_test.study import load_once, measure_once, prepare_case, quick_remarks
+from ortperf.planning.context import Context
+from ortperf.planning.guard import OutputGuard
+from ortperf.planning.options import Options
+from ortperf.planning.preparation import compile_case
 from ortperf.report.text import print_message
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case
 from ortperf.schema.secrets import without_secrets
-from ortperf.studies.context import Context
-from ortperf.studies.guard import OutputGuard
-from ortperf.studies.options import Options
-from ortperf.studies.preparation import compile_case
 from ortperf.worker import protocol
 
 _INTERRUPTED_EXIT_CODE = 130  # The shell's code for Ctrl-C.

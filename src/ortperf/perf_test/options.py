@@ -5,11 +5,11 @@ import re
 
 from ortperf.errors import UsageError
 from ortperf.perf_test.flags import Arguments
+from ortperf.planning.options import Options
 from ortperf.report.text import print_message
 from ortperf.runtime.providers import short_name
 from ortperf.schema import limits, parsing
 from ortperf.schema.options import Compilation, InputOptions, OptLevel, SessionOptions, Stopping, Traffic
-from ortperf.studies.options import Options
 
 # The defaults and the numbering are the original tool's.
 _DEFAULT_RUNS = 1000

@@ -11,12 +11,12 @@ from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.files.test_folders import set_folders
 from ortperf.model.load import Model
 from ortperf.model.proto import denotations
+from ortperf.planning.context import Context
 from ortperf.report.text import print_message
 from ortperf.runtime.ports import Port
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import InputOptions, SessionOptions
 from ortperf.schema.plan import Case
-from ortperf.studies.context import Context
 from ortperf.worker import protocol
 
 

@@ -7,16 +7,16 @@ from typing import cast
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError, ResultFileError, UsageError
 from ortperf.files import full_scratch_error
+from ortperf.planning.context import Context
+from ortperf.planning.guard import OutputGuard
+from ortperf.planning.options import Options, read_options, refusal
+from ortperf.planning.vary import check_combinations, varied_axes, varied_machines
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan, StudyKind
 from ortperf.schema.secrets import without_secrets
 from ortperf.studies.catalog import Declaration
-from ortperf.studies.context import Context
-from ortperf.studies.guard import OutputGuard
-from ortperf.studies.options import Options, read_options, refusal
 from ortperf.studies.repeat import CannotRepeat, repeat_command
 from ortperf.studies.result import Interrupted, MeasurementError, Result
-from ortperf.studies.vary import check_combinations, varied_axes, varied_machines
 
 MeasureStudy = Callable[[Context], Measurement]
 
@@ -110,7 +110,7 @@ def run_study(
             context.wait_for_machine()
         _describe_request(context, declaration)
         measurement = _measure(
-            context, measure_study or import_module(f"ortperf.studies.{declaration.name}").measure_study
+            context, measure_study or import_module(f"ortperf.studies.{declaration.name}.measure").measure_study
         )
     context.study.notes += _idle_option_notes(options, measurement.plan)
     result = _summarised(measurement)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ortperf.errors import UsageError
+from ortperf.planning.options import Options, read_options
+from ortperf.planning.vary import varied_axes, varied_machines
 from ortperf.studies.catalog import Declaration
-from ortperf.studies.options import Options, read_options
-from ortperf.studies.vary import varied_axes, varied_machines
 
 _OUTPUT_OPTIONS = ("save", "resume", "trace")  # They say where a result goes, and not what is measured.
 

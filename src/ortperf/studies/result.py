@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from ortperf.analysis.outcome import exit_code
 from ortperf.analysis.summary import summarise
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError, unknown_name
+from ortperf.planning.guard import OutputGuard
 from ortperf.report.formats import image, rows
 from ortperf.report.formats.exports import EXPORTS
 from ortperf.report.formats.html import to_html
@@ -19,7 +20,6 @@ from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.secrets import without_secrets
 from ortperf.schema.summary import Summary
-from ortperf.studies.guard import OutputGuard
 
 if TYPE_CHECKING:
     import pandas

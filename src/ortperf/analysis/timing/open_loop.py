@@ -7,7 +7,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.analysis.budgets import judge_budget
-from ortperf.analysis.sweep import work_rate
 from ortperf.analysis.timing.rounds import all_blocks, requests_to_fill_queue, timed_rounds
 from ortperf.analysis.timing.samples import estimate, weighted
 from ortperf.schema.measurement import Measurement, Replicate
@@ -16,6 +15,7 @@ from ortperf.schema.plan import Case, Plan
 from ortperf.schema.summary import CaseSummary, Check, Estimate, Finding, FindingCode, GateOutcome, Queueing, Summary
 from ortperf.stats.intervals import critical_value, standard_error
 from ortperf.stats.quantiles import Pool, Weighted, pool, quantile_interval, samples_needed
+from ortperf.studies.sweep.conclude import work_rate
 from ortperf.units import duration, figure, percent, plural
 
 _FULL_UTILISATION = 0.97  # From here on, a queue does not drain.

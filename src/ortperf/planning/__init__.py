@@ -1,0 +1,1 @@
+"""What the studies share: their options, their Cases, and the Context in which they measure."""

@@ -1,0 +1,258 @@
+"""What every study does before it measures: finds the models, and makes Cases with their inputs."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from itertools import zip_longest
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ortperf.engine import probes
+from ortperf.errors import InputError, ModelError, writing_scratch
+from ortperf.files import sha256_of
+from ortperf.inputs.files.plain_data import read_plain_data
+from ortperf.inputs.files.test_folders import folder_tolerance
+from ortperf.model.load import Model, is_ort_format, locate_model, read_model
+from ortperf.model.proto import denotations
+from ortperf.planning.guard import OutputGuard
+from ortperf.planning.options import Options
+from ortperf.runtime.libraries import find_library
+from ortperf.runtime.options import resolve_options
+from ortperf.runtime.ports import Port
+from ortperf.runtime.providers import captures_graph
+from ortperf.runtime.values import write_sets
+from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
+from ortperf.schema.plan import Case, Workload
+from ortperf.units import duration
+
+_IN_MEMORY_NAME = "model in memory"
+_DATA_ID_DIGITS = 16
+_NAMES_LISTED = 4
+
+
+def _serialized(model: object) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not hasattr(model, "SerializeToString"):
+        raise ModelError(f"A model is a path, a ModelProto or its bytes, not {type(model).__name__}.")
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:  # Protobuf's errors differ between its builds.
+        advice = "Save it with external data, and give its path."
+        raise ModelError(f"The model cannot be serialised ({error}). {advice}") from None
+
+
+def sets_in_memory(options: Options, ports: list[Port]) -> list[Mapping[str, object]] | None:
+    """A dict is one data set, and so is a list of arrays. A list of dicts is several, unless they are maps."""
+    arrays = options.arrays
+    if arrays is None:
+        return None
+    if isinstance(arrays, Mapping):
+        return [arrays]
+    sets = [item for item in arrays if isinstance(item, Mapping)]
+    names = {port.name for port in ports}
+    are_maps = any(port.kind == "map" for port in ports) and not all(item.keys() <= names for item in sets)
+    if sets and len(sets) == len(arrays) and not are_maps:
+        return sets
+    return [{f"arr_{position}": array for position, array in enumerate(arrays)}]
+
+
+def _fix_dimensions(case: Case, model: Model) -> None:
+    """Tells the runtime the sizes of the free dimensions."""
+    denoted = denotations(model.proto)
+    fixed_denotations = {name: size for name, size in case.input_options.dims.items() if name in denoted}
+    case.session = replace(case.session, fixed_dims=case.workload.dims, fixed_denotations=fixed_denotations)
+    unnamed = [key for key in case.workload.dims if key.endswith("]")]
+    if unnamed:
+        names = ", ".join(unnamed[:_NAMES_LISTED])
+        case.workload.notes.append(f"{names} has no name, so the runtime cannot be told its size.")
+
+
+def _why_not_captured(case: Case, model: Model) -> str | None:
+    """A replay repeats one run's work, on the same addresses."""
+    if case.traffic.callers > 1:
+        return "A captured graph takes one caller. Drop --callers, or turn capture off."
+    if len(case.workload.sizes) > 1:
+        return (
+            "A captured graph takes one shape, and these data sets have several. Pad them to one, such as with --dim."
+        )
+    if any(port.kind != "tensor" or port.dtype == "string" for port in (*model.inputs, *model.outputs)):
+        return "A captured graph takes and gives only tensors of numbers. Turn capture off."
+    return None
+
+
+class Preparer:
+    """Makes Cases, whose data lies in a scratch folder. Each model is read once, and equal inputs are made once."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.try_when: TrialPolicy = "doubt"
+        self.uncounted_s = 0.0  # Downloads, and preparing the user's files. No time limit counts these.
+        self._scratch = scratch
+        self._scratch_files = 0
+        self._models: dict[Path, Model] = {}
+        self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
+        # By the file of a Workload that is a sample: its hash, and what prepares all the data, a page at a time.
+        self._page_makers: dict[str, tuple[str, Callable[[], Iterator[Workload]]]] = {}
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        before_s = time.monotonic()
+        yield
+        self.uncounted_s += time.monotonic() - before_s
+
+    def new_path(self, stem: str) -> Path:
+        self._scratch_files += 1
+        return self._scratch / f"{stem}-{self._scratch_files}"
+
+    def _save_model(self, model: object) -> Path:
+        """Workers load a model from a file. It gets a folder of its own, where no test data can lie beside it."""
+        folder = self.new_path("model")
+        folder.mkdir()
+        with writing_scratch(str(folder)):
+            (folder / "model.onnx").write_bytes(_serialized(model))
+        return folder / "model.onnx"
+
+    def model(self, source: object, session: SessionOptions) -> Model:
+        """`source` is a path, a ModelProto or its bytes."""
+        if isinstance(source, str | os.PathLike):
+            name = os.fsdecode(source)
+            with self.off_the_clock():
+                path = locate_model(name)
+        else:
+            name = _IN_MEMORY_NAME
+            path = self._save_model(source)
+        if path not in self._models:
+            self._models[path] = read_model(name, path)
+        model = self._models[path]
+        model = model._replace(file=replace(model.file, source=name))
+        if is_ort_format(path):  # Only the runtime can read this format.
+            inputs, outputs = probes.ports(str(path), resolve_options(session)[0])
+            return model._replace(inputs=inputs, outputs=outputs)
+        return model
+
+    def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
+        runs_here = not options.study.cluster
+        if runs_here:
+            with self.off_the_clock():
+                find_library(options.session.runtime)
+        session, notes = resolve_options(options.session, runs_here)
+        return Case(
+            label=label,
+            model=model.file,
+            input_options=options.inputs,
+            sequence=options.sequence,
+            session=session,
+            traffic=options.traffic,
+            tolerance=options.tolerance,
+            budgets=options.study.budgets,
+            measures_energy=options.study.energy,
+            workload=Workload(notes=[*model.notes, *notes]),
+        )
+
+    def _pages(self, model: Model, options: Options, session: SessionOptions) -> Generator[Workload, None, None]:
+        # These need NumPy, which plain data does not.
+        from ortperf.engine.input_trials import InputTrials
+        from ortperf.inputs.source import gather
+        from ortperf.runtime.arrays import write_arrays
+
+        arrays = sets_in_memory(options, model.inputs)
+        with InputTrials(model, session, options.stopping.timeout, self.new_path("trial")) as trials:
+            pages = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
+            for workload, sets, expected in pages:
+                workload.file = str(self.new_path("data"))
+                write_arrays(workload.file, sets, model.inputs)
+                workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
+                if any(expected):
+                    workload.expected_file = str(self.new_path("data"))
+                    write_arrays(workload.expected_file, expected, model.outputs)
+                yield workload
+
+    def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        start_s = time.monotonic()
+        with contextlib.closing(self._pages(model, options, session)) as pages:
+            workload = next(pages)
+        if workload.sampled_from:
+            self.offer_pages(workload, lambda: self._pages(model, options, session))
+        if workload.prepared and "max_time" in options.given:  # The default limit has its own allowance for this.
+            self.uncounted_s += time.monotonic() - start_s
+        return workload
+
+    def offer_pages(self, sample: Workload, make_pages: Callable[[], Iterator[Workload]]) -> None:
+        """Notes how to prepare all the data that a Workload is a sample of."""
+        self._page_makers[sample.file] = sha256_of(sample.file), make_pages
+
+    def pages(self, samples: list[Workload]) -> Generator[list[Workload], None, None]:
+        """All the data that these are samples of, page by page, with an entry for each. A page's files go after it."""
+        offers = [self._page_makers[sample.file] for sample in samples]
+        # Equal samples were prepared alike, so one maker serves them. Expected outputs belong to one model.
+        keys = [(digest, sample.expected_file) for (digest, _), sample in zip(offers, samples, strict=True)]
+        makers = {key: make_pages() for key, (_, make_pages) in zip(keys, offers, strict=True)}
+        for pages in zip_longest(*makers.values()):
+            if not all(pages) or any(page.set_names != pages[0].set_names for page in pages):
+                raise InputError("The models read the files into different data sets.")
+            if error := next(filter(None, (page.error for page in pages)), None):
+                raise InputError(error)
+            by_key = dict(zip(makers, pages, strict=True))
+            yield [
+                by_key[key] if sample.expected_file else replace(by_key[key], expected_file="")
+                for key, sample in zip(keys, samples, strict=True)
+            ]
+            for file in filter(None, (file for page in pages for file in (page.file, page.expected_file))):
+                with contextlib.suppress(PermissionError):  # Windows keeps a file that is still mapped.
+                    os.remove(file)
+
+    def plain_workload(self, model: Model) -> Workload | None:
+        """The test data beside the model, if it can be used as it is. Nothing is said of its shapes or values."""
+        data = read_plain_data(model)
+        if data is None:
+            return None
+        data.workload.file = str(self.new_path("data"))
+        write_sets(data.workload.file, data.sets)
+        if any(data.expected):
+            data.workload.expected_file = str(self.new_path("data"))
+            write_sets(data.workload.expected_file, data.expected)
+        return data.workload
+
+    def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
+        if options.arrays is not None:
+            return self._new_workload(model, options, session)
+        key = model.file.path, repr((options.inputs, options.sequence.state, options.sequence.hop)), self.try_when
+        if key not in self._workloads:
+            self._workloads[key] = self._new_workload(model, options, session)
+        return self._workloads[key]
+
+    def case(self, model: Model, options: Options, label: str, workload: Workload | None = None) -> Case:
+        """Unless a workload is given, it is made from the options."""
+        case = self.case_without_inputs(model, options, label)
+        shared = workload or self._workload(model, options, case.session)
+        case.workload = replace(shared, notes=[*case.workload.notes, *shared.notes], read_files=list(shared.read_files))
+        if shared.expected_file:
+            folder_of_sets = Path(shared.read_files[0]).parent.parent
+            case.tolerance = folder_tolerance(folder_of_sets, options.tolerance)
+            case.workload.read_files.append(str(folder_of_sets / "config.txt"))
+        if options.inputs.fix_dims:
+            _fix_dimensions(case, model)
+        if captures_graph(case.session):
+            case.workload.error = case.workload.error or _why_not_captured(case, model)
+        return case
+
+
+def compile_case(case: Case, compilation: Compilation, timeout_s: float | None, guard: OutputGuard) -> int | None:
+    """Points the Case at its compiled model, if one is asked for. Returns the nanoseconds that compiling took."""
+    if not compilation.compile_to:
+        return None
+    target = Path(compilation.compile_to).absolute()
+    guard.protect_read(case.source_files())
+    guard.reserve("--compile", target, is_model=True)
+    took_ns = probes.compile_model(
+        case.model.path, case.session, target, compilation.compile_embed, timeout_s, guard.refuse
+    )
+    guard.note_written(target)
+    case.workload.notes.append(f"Compiled to {compilation.compile_to} in {duration(took_ns / 1e9)}.")
+    case.workload.read_files += case.source_files()
+    case.model = read_model(compilation.compile_to, target).file
+    for file in case.model.files:
+        guard.note_written(Path(file))
+    return took_ns

@@ -1,0 +1,1 @@
+"""What does each Python binding cost per call?"""

@@ -1,0 +1,1 @@
+"""Does each benchmark of a suite keep its limits?"""

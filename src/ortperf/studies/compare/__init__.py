@@ -1,0 +1,1 @@
+"""Is B faster than A?"""

@@ -1,0 +1,1 @@
+"""How long do requests take when they arrive at a rate?"""

@@ -1,0 +1,1 @@
+"""Why is a model slow, and which remedy makes it faster?"""

@@ -1,0 +1,1 @@
+"""How long does a chunk take, in a model that carries state?"""

@@ -1,0 +1,1 @@
+"""How fast is every combination of models and settings?"""

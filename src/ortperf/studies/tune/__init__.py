@@ -1,0 +1,1 @@
+"""Which session settings are best?"""
