@@ -46,8 +46,8 @@ asan: .venv/installed-dev
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" $(BIN)/pytest -q tests/runtime/test_session*.py -k "not leak"
 	rm -rf build/lib.* build/temp.*
 
-schema: .venv/installed
-	$(BIN)/python -m ortperf.schema.result_file > docs/result.schema.json
+schema: .venv/installed-dev
+	$(BIN)/python tools/generate.py
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info src/ortperf/runtime/*.so

@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.host import describe_machine
 
 names = sys.argv[1:] or sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
 machine, missed = describe_machine(), False

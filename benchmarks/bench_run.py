@@ -16,11 +16,12 @@ from msgspec.structs import replace
 import ortperf
 from benchmarks.harness import Figure, paired_ratio, peak_bytes, wall_s
 from ortperf.engine.runners.driver import Driver
-from ortperf.planning.options import read_options
+from ortperf.engine.time_budget import TimeBudget
 from ortperf.planning.preparation import Preparer
 from ortperf.runtime.libraries import installed_library
 from ortperf.runtime.slots import SLOTS
 from ortperf.studies.catalog import RUN
+from ortperf.studies.request import read_options
 
 
 def _loop(folder: Path, model: Path) -> Iterator[Figure]:
@@ -50,7 +51,8 @@ def _loop(folder: Path, model: Path) -> Iterator[Figure]:
 
 
 def _start(folder: Path, model: Path) -> Iterator[Figure]:
-    preparer, options = Preparer(folder), read_options(RUN, {"threads": 1})
+    options = read_options(RUN, {"threads": 1})
+    preparer = Preparer(folder, TimeBudget(options.stopping))
     case = preparer.case(preparer.model(model, options.session), options, "add")
 
     def ready() -> float:

@@ -10,8 +10,8 @@ from driving import BIN
 import ortperf
 from benchmarks.harness import Figure, peak_bytes
 from ortperf.planning.context import Context
-from ortperf.planning.options import read_options
 from ortperf.studies.catalog import COMPARE
+from ortperf.studies.request import read_options
 
 SWITCH = [False, True]
 # The tuner's whole space on the CPU of a two-core machine.

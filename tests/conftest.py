@@ -25,7 +25,7 @@ def chain(tmp_path):
 @pytest.fixture
 def simulate(monkeypatch):
     """Gives a function that takes a `fakes.World`, on whose processes and clock whole studies then run."""
-    from ortperf.engine.machines.host import describe_machine
+    from ortperf.engine.host import describe_machine
 
     machine = describe_machine()
     monkeypatch.setattr("ortperf.engine.timing.round.describe_machine", lambda: machine)

@@ -7,8 +7,8 @@ import numpy as np
 from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.measure import measure
 from ortperf.engine.output_pass import OutputPass
+from ortperf.engine.runners.interface import Refused
 from ortperf.engine.watcher import Watcher
-from ortperf.errors import RuntimeFailure
 from ortperf.runtime.arrays import write_arrays
 from ortperf.schema.measurement import Block, Queue
 from ortperf.schema.options import Stopping, Traffic
@@ -134,7 +134,7 @@ class FakeWorker:
         self.data_set = data_set
         latency_ns = self.world.latency(self)
         if latency_ns is None:
-            raise RuntimeFailure("it broke")
+            raise Refused("it broke")
         latency_ns = int(latency_ns * self.factor * (self.world.cold_factor if self.runs < 2 else 1))
         self.runs += 1
         self.sizes_met.add(self.size)

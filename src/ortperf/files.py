@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ortperf import system
+import ortperf.system as system
 from ortperf.errors import ResultFileError, ScratchError, writing_scratch
 
 _SCRATCH_PREFIX = "ortperf-scratch-"  # The owner's process id follows it.

@@ -9,7 +9,7 @@ _BYTE_UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _ROUNDS_TO_ONE = 0.9995  # At three digits. So 999.6 us is shown as 1.00 ms, not as 1,000 us.
 _NARROWEST_MARGIN = 0.001  # No timing repeats more closely than this.
 _LEAST_FAMILY = 3
-_WIDEST_MARGIN = 1.0  # With two or three rounds an interval can be vast, and its size then says nothing.
+WIDEST_MARGIN = 1.0  # With two or three rounds an interval can be vast, and its size then says nothing.
 
 
 def figure(number: float, digits: int = 3) -> str:
@@ -56,8 +56,6 @@ def given_percent(share: float) -> str:
 
 def margin(half_width: float) -> str:
     """'±2.5%' for an interval whose half width is 0.025 of its estimate."""
-    if half_width > _WIDEST_MARGIN:
-        return "±>100%"
     return f"±{percent(max(half_width, _NARROWEST_MARGIN))}"
 
 
@@ -66,7 +64,7 @@ def precision_text(half_width: float | None, rounds: int) -> str:
     after_rounds = f"after {plural(rounds, 'round')}"
     if half_width is None:
         return f"has no interval {after_rounds}"
-    if half_width > _WIDEST_MARGIN:
+    if half_width > WIDEST_MARGIN:
         return f"has no useful interval {after_rounds}"
     return f"is known to {margin(half_width)} {after_rounds}"
 

@@ -7,7 +7,7 @@ import pytest
 from fakes import MS, World
 
 from ortperf import Result
-from ortperf.schema.options import read_objective
+from ortperf.schema.budgets import read_objective
 from ortperf.schema.plan import Study
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -76,7 +76,9 @@ def tuning(default_ms, challenger_ms, slo=None):
     """The default is the second Case, so only the roles can tell the two apart."""
     study = Study(kind="tune", pairs=[(1, 0)], objective=slo and read_objective(slo))
     result = world(d=default_ms, c=challenger_ms).measure("cd", study=study, runs=200)
-    result.plan.cases = [result.plan.cases[0].with_role("challenger"), result.plan.cases[1].with_role("default")]
+    challenger, default = result.plan.cases
+    challenger.role, default.role = "challenger", "default"
+    challenger.settings = {"threads": 1}
     return result
 
 

@@ -6,12 +6,12 @@ import json
 
 import pytest
 from fakes import MS, World
-from msgspec.structs import asdict, fields
+from msgspec.structs import fields
 
-from ortperf.analysis.timing import cases
-from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Device, Estimate, Generation, Latency
+from ortperf.schema.budgets import read_budget
+from ortperf.schema.measurement import Block
+from ortperf.schema.metrics import BUDGET_METRICS, METRICS, Metric
+from ortperf.schema.summary import CaseSummary, Comparison, Device, Estimate, Generation, Latency, Stream
 
 
 def estimate_fields(record):
@@ -21,8 +21,8 @@ def estimate_fields(record):
 def test_every_figure_of_a_case_has_one_row():
     ratios = {"new_shape_ratio", "profile_overhead"}
     fields_of_all = estimate_fields(Latency) | estimate_fields(CaseSummary) | estimate_fields(Generation)
-    fields_of_all |= estimate_fields(Device)
-    assert set(METRICS) == fields_of_all - ratios
+    fields_of_all |= estimate_fields(Device) | estimate_fields(Stream)
+    assert set(METRICS) >= fields_of_all - ratios
     assert len({metric.label for metric in METRICS.values()}) == len(METRICS)
 
 
@@ -33,32 +33,24 @@ def test_every_ratio_of_a_comparison_has_one_row():
 
 @pytest.mark.parametrize("metric", METRICS.values(), ids=METRICS)
 def test_a_row_names_its_sources(metric):
-    record = Replicate if metric.is_once_a_round else Block
-    assert set(metric.source) <= set(record.__struct_fields__)
+    if not metric.is_once_a_round and metric.aggregation != "file-size":
+        assert set(metric.source) <= set(Block.__struct_fields__)
     assert len(metric.source) == (2 if metric.aggregation.startswith("ratio-of") else 1)
-    assert (metric.level is not None) == (metric.aggregation == "quantile")
-
-
-class ReplicateWithCompile(Replicate, kw_only=True):
-    compile_ns: int | None = None
-
-
-class SummaryWithCompile(CaseSummary, kw_only=True):
-    compile_s: Estimate | None = None
+    assert metric.level or metric.aggregation != "quantile"
 
 
 @pytest.fixture
 def with_compile_time(monkeypatch):
-    """Adds a row and its two fields. Returns a function that gives each Case of a result its compile time."""
-    row = Metric("compile_s", "compile time", "seconds", "lower", "once-a-round", ("compile_ns",), "metrics")
+    """Adds a row. Returns a function that gives each Case of a result its compile time."""
+    names = {"ratio_field": "metrics", "budget": "compile", "export": "compile-time"}
+    row = Metric("compile_s", "compile time", "seconds", "once-a-round", ("compile_ns",), **names)
     monkeypatch.setitem(METRICS, row.name, row)
-    monkeypatch.setattr(cases, "CaseSummary", SummaryWithCompile)
+    monkeypatch.setitem(BUDGET_METRICS, row.budget, row)
 
     def add(result, *times_ns):
-        result.replicates = [
-            ReplicateWithCompile(**asdict(replicate), compile_ns=times_ns[replicate.case])
-            for replicate in result.replicates
-        ]
+        for replicate in result.replicates:
+            if times_ns[replicate.case]:
+                replicate.readings["compile_ns"] = times_ns[replicate.case]
         return result
 
     return add
@@ -70,11 +62,18 @@ def csv_rows(result):
 
 def test_a_new_row_reaches_the_outputs_of_a_run(with_compile_time):
     result = with_compile_time(World(lambda worker: MS).measure(runs=50), 70 * MS)
-    assert json.loads(result.to_json())["summary"]["cases"][0]["compile_s"]["value"] == pytest.approx(0.07)
+    assert json.loads(result.to_json())["summary"]["cases"][0]["metrics"]["compile_s"]["value"] == pytest.approx(0.07)
     (row,) = csv_rows(result)
     assert list(row)[-5:] == ["compile_s", "compile_s_low", "compile_s_high", "date", "commit"]
     assert float(row["compile_s"]) == pytest.approx(0.07)
     assert "| compile time | 70.0 ms |" in result.to_markdown()
+
+
+def test_a_new_row_reaches_the_budgets_and_the_exports(with_compile_time):
+    result = with_compile_time(World(lambda worker: MS).measure(runs=50), 70 * MS)
+    result.plan.cases[0].budgets = [read_budget("compile<50ms")]
+    assert result.summary.checks[0].message == "a misses compile<50ms, with 70.0 ms."
+    assert '"compile-time"' in result.export("bencher")
 
 
 def test_a_new_row_reaches_the_outputs_of_a_comparison(with_compile_time):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortperf.analysis.timing.ratios import PairedRatios
-from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.host import describe_machine
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.stats.intervals import critical_value, ratio_of_totals
 from ortperf.stats.quantiles import Weighted, medians, pool, quantile_interval, samples_needed

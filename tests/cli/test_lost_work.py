@@ -153,9 +153,9 @@ def test_the_next_command_clears_the_folder_of_a_killed_one_but_not_one_in_use(a
 def test_a_remedy_dies_with_its_parent(tmp_path):
     program = f"""
 from pathlib import Path
-from ortperf.remedies import context as workshop
-workshop.program_for = lambda *_: "import time; open('begun', 'w').close(); time.sleep(100)"
-workshop.Workshop("m.onnx", Path({str(tmp_path)!r}), False, {{}}).make(("simplify",), 100)
+from ortperf.remedies import context as remedy_context
+remedy_context.program_for = lambda *_: "import time; open('begun', 'w').close(); time.sleep(100)"
+remedy_context.RemedyContext("m.onnx", Path({str(tmp_path)!r}), False, {{}}).make(("simplify",), 100)
 """
     parent = subprocess.Popen([sys.executable, "-c", program])
     wait_for(lambda: list(tmp_path.glob("*/begun")))

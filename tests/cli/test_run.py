@@ -17,7 +17,7 @@ from driving import BIN, busy_worker, codes, finish, gone, ortperf, start, summa
 
 import ortperf as library
 from ortperf import system
-from ortperf.engine.machines import host
+from ortperf.engine import host
 
 ONE_CPU = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
 

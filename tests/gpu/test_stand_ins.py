@@ -13,15 +13,16 @@ from driving import codes
 from fakes import MS, FakeWorker, World
 
 from ortperf.analysis.profile.device_times import nodes_forcing_copies
-from ortperf.engine.gpu import device_run, nvml
-from ortperf.engine.machines.host import describe_machine
-from ortperf.engine.runners.load_errors import explained
+from ortperf.engine import nvml
+from ortperf.engine.host import describe_machine
+from ortperf.engine.runners.runtime_errors import explained, refusal
+from ortperf.engine.timing import device_run
 from ortperf.errors import RuntimeFailure
-from ortperf.planning.options import read_options
 from ortperf.runtime.cuda import loaded_cuda
 from ortperf.schema.measurement import NodeTime
 from ortperf.schema.plan import Study
 from ortperf.studies.catalog import TUNE
+from ortperf.studies.request import read_options
 from ortperf.studies.result import Result
 from ortperf.studies.tune import space as tune_space
 from ortperf.worker import protocol
@@ -168,7 +169,7 @@ def test_cases_share_a_gpu_only_if_they_fit(library):
 def test_cases_that_crowd_each_other_out_take_turns_as_processes(library):
     def load(worker, request):
         if any(other.runs and not other.closed for other in worker.world.workers):
-            raise RuntimeFailure("CUDA failure 2: out of memory")
+            raise refusal("CUDA failure 2: out of memory")
         return FakeWorker.load(worker, request)
 
     summary = gpu_world(load=load).compare(adapt=on_gpu, runs=10).summary

@@ -20,11 +20,11 @@ from ortperf.model.proto import read_model_proto
 from ortperf.perf_test.flags import FLAGS, dashed, parse
 from ortperf.perf_test.options import options_from
 from ortperf.planning import vary
-from ortperf.planning.options import read_options
 from ortperf.runtime.ports import Port
 from ortperf.schema import parsing
-from ortperf.schema.options import read_objective
+from ortperf.schema.budgets import read_objective
 from ortperf.studies.catalog import SWEEP
+from ortperf.studies.request import read_options
 
 JUNK = st.text("0123456789 .,-+=:;|[]()x<%emsnap/*_²", max_size=12)
 REFUSED = contextlib.suppress(ortperf.OrtperfError)

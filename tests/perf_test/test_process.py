@@ -34,10 +34,10 @@ def test_the_started_process_holds_the_session(tmp_path):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_ctrl_c_prints_what_was_measured(chain, send):
-    process, conductor = timing(chain, process_group=0)
+    process, controller = timing(chain, process_group=0)
     send(process.pid, signal.SIGINT)
     assert re.search(r"Runs:\d+", finish(process, 130).stdout)
-    assert gone(conductor)
+    assert gone(controller)
 
 
 def test_a_crash_is_explained(chain):
@@ -47,10 +47,10 @@ def test_a_crash_is_explained(chain):
 
 
 def test_killing_the_command_leaves_no_process(chain, tmp_path):
-    process, conductor = timing(chain, env=os.environ | {"TMPDIR": str(tmp_path)})
+    process, controller = timing(chain, env=os.environ | {"TMPDIR": str(tmp_path)})
     process.kill()
     finish(process, -signal.SIGKILL)
-    wait_for(lambda: gone(conductor))
+    wait_for(lambda: gone(controller))
 
 
 def test_a_run_that_never_ends_times_out(tmp_path):

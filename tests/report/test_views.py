@@ -5,7 +5,6 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import get_args
 from xml.etree import ElementTree
 
 import pytest
@@ -15,18 +14,20 @@ from fakes import MS, World
 import ortperf
 from ortperf import Result
 from ortperf.analysis.budgets import budget_check
+from ortperf.analysis.parts import analyse
 from ortperf.report.document import Document, Table
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
 from ortperf.schema.budgets import read_budget
-from ortperf.schema.plan import Study, StudyKind
+from ortperf.schema.plan import Study
 from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, Summary
+from ortperf.studies.catalog import STUDIES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize("kind", get_args(StudyKind))
+@pytest.mark.parametrize("kind", STUDIES)
 def test_each_study_has_a_view(kind):
     view = import_module(f"ortperf.report.views.{kind}")
     assert callable(view.document)
@@ -188,7 +189,7 @@ def test_drift_is_not_printed_beside_the_noise_that_explains_it():
 )
 def test_what_a_budget_measured(budget, figure, text):
     result = BudgetResult(case=0, budget=budget, outcome="undecided", figure=figure)
-    assert budget_check(result, Summary(cases=[CaseSummary(label="m", status="ok")])).measured == text
+    assert budget_check(result, analyse(World(lambda worker: MS).measure(runs=5))).measured == text
 
 
 def test_a_users_limit_is_not_rounded():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from ortperf.engine.machines.host import choose_threads, describe_machine
+from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.options import with_installed_libraries
 from ortperf.runtime.providers import PROVIDERS

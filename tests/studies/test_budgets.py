@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import ortperf as library
 from ortperf.planning.exclusive import machine_to_ourselves
-from ortperf.schema.budgets import QUANTITIES, read_budget
+from ortperf.schema.budgets import read_budget
+from ortperf.schema.metrics import BUDGET_METRICS
 
 UNITS = {
     "seconds": {"ms": 1e-3, "s": 1, "us": 1e-6, "µs": 1e-6, "μs": 1e-6},
@@ -25,9 +26,9 @@ UNITS = {
 }
 
 
-@given(st.data(), st.sampled_from(list(QUANTITIES)), st.sampled_from(["<", ">", "<=", ">="]), st.integers(1, 99999))
+@given(st.data(), st.sampled_from(list(BUDGET_METRICS)), st.sampled_from(["<", ">", "<=", ">="]), st.integers(1, 99999))
 def test_a_budget_reads_the_same_however_it_is_typed(data, name, operator, tenths):
-    unit, scale = data.draw(st.sampled_from(list(UNITS[QUANTITIES[name]].items())))
+    unit, scale = data.draw(st.sampled_from(list(UNITS[BUDGET_METRICS[name].unit].items())))
     space = data.draw(st.sampled_from(["", " "]))
     text = space.join([data.draw(st.sampled_from([name, name.upper()])), operator, f"{tenths / 10:g}", unit])
     budget = read_budget(text)

@@ -59,7 +59,7 @@ def test_a_model_that_takes_one_token_reads_the_prompt_step_by_step(tmp_path):
     result = library.generate(zoo.save(decoders.recurrent(), tmp_path / "m.onnx"), runs=2, prompt=9, tokens=4)
     assert result.plan.cases[0].workload.script.steps == 9 + 3
     assert result.summary.cases[0].generation.verified is None
-    assert any("could not be proved" in note for note in result.summary.notes)
+    assert any("could not be checked" in note for note in result.summary.notes)
 
 
 def test_an_encoder_and_a_merged_decoder(tmp_path):
@@ -70,11 +70,11 @@ def test_an_encoder_and_a_merged_decoder(tmp_path):
     assert "encoder_model.onnx, decoder_model_merged.onnx" in summary["notes"][0]
 
 
-def test_a_wrong_pairing_fails_the_proof_and_gets_no_figures(cached):
+def test_a_wrong_pairing_fails_the_loop_check_and_gets_no_figures(cached):
     crossed = "--state", "present_key=past_value", "--state", "present_value=past_key"
     (case,) = summary_of("generate", cached, *crossed, code=1)["cases"]
     assert (case["generation"]["verified"], case["generation"]["token_s"], case["runs"]) == (False, None, 0)
-    assert "failed its proof" in case["error"]
+    assert "failed its check" in case["error"]
 
 
 def test_the_figures_add_up_and_survive_saving(cached, tmp_path):

@@ -17,7 +17,7 @@ from fakes import MS, World
 
 import ortperf as library
 from ortperf.engine import probes
-from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.host import describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.schema.options import SessionOptions
 
@@ -160,9 +160,10 @@ def test_a_runtime_that_changes_between_rounds_is_not_pooled():
     assert "runtime (1.0.0 and 2.0.0)" in case.error
 
 
-def test_a_released_journal_is_resumed(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_journal_is_resumed(version, tmp_path):
     """Only the machine and the runtime are brought up to date, since rounds from others are refused."""
-    head, *lines = (FIXTURES / "format-1-sweep.json.journal").read_text().splitlines()
+    head, *lines = (FIXTURES / f"format-{version}-sweep.json.journal").read_text().splitlines()
     here = {
         "machine": msgspec.to_builtins(describe_machine()),
         "runtime_version": probes.runtime_version(SessionOptions()),

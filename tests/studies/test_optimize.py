@@ -20,14 +20,14 @@ from ortperf.errors import ModelError, RuntimeFailure
 from ortperf.model.load import read_model
 from ortperf.model.save import save_model_as
 from ortperf.planning.context import Context
-from ortperf.planning.options import read_options
 from ortperf.remedies.catalog import REMEDIES
-from ortperf.remedies.context import Workshop
+from ortperf.remedies.context import RemedyContext
 from ortperf.report.layout import document_for
 from ortperf.schema.summary import Estimate
 from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.optimize import candidates
 from ortperf.studies.optimize.measure import _fit_default_time_to_size, _Optimiser
+from ortperf.studies.request import read_options
 
 RUNTIME = ', "com.microsoft": 1'
 
@@ -152,7 +152,7 @@ def denormal():
 def test_a_remedy_changes_the_graph_and_keeps_the_outputs(tmp_path, name, model, shape, is_done):
     source = zoo.save(model, tmp_path / "m.onnx")
     target = tmp_path / "new.onnx"
-    REMEDIES[name].function(str(source), str(target), large=False)
+    REMEDIES[name].function(str(source), str(target), large=False, **REMEDIES[name].arguments)
     assert is_done(read_model(target, target).file.traits)
     x = floats(*shape).astype(np.float16 if name == "float32" else np.float32)
     before, after = (outputs_of(path, x).astype(float) for path in (source, target))
@@ -166,11 +166,11 @@ def test_denormal_weights_become_zero(tmp_path):
 
 def test_a_remedy_that_fails_or_hangs_gives_its_reason(tmp_path):
     (tmp_path / "m.onnx").write_text("no model")
-    workshop = Workshop(str(tmp_path / "m.onnx"), tmp_path, False, {})
+    remedy_context = RemedyContext(str(tmp_path / "m.onnx"), tmp_path, False, {})
     with pytest.raises(ModelError, match=r"unlist-weights failed: .*DecodeError"):
-        workshop.make(("unlist-weights", "simplify"), 60)
+        remedy_context.make(("unlist-weights", "simplify"), 60)
     with pytest.raises(ModelError, match="simplify was not done after"):
-        workshop.make(("simplify",), 0.001)
+        remedy_context.make(("simplify",), 0.001)
 
 
 def test_external_data_is_saved_beside_the_model_and_never_over_older_data(tmp_path):
@@ -211,7 +211,7 @@ def test_a_remedy_that_changes_the_call_wins_only_when_allowed(tmp_path, only):
 
     written = (tmp_path / "out.onnx").read_bytes()
     (tmp_path / "out.onnx").unlink()
-    subprocess.run([sys.executable, "-c", result.plan.cases[1].treatment.program], check=True)
+    subprocess.run([sys.executable, "-c", result.plan.cases[1].recipe.program], check=True)
     assert (tmp_path / "out.onnx").read_bytes() == written
 
 
@@ -232,7 +232,7 @@ def test_a_remedy_that_changes_the_numbers_is_held_to_the_cosine_on_unseen_data(
 def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, only, monkeypatch, odd_set):
     """One of the two sets is kept for calibration. An outlier, which the model ignores, ruins one when quantised."""
     only(("int8-dynamic",))
-    monkeypatch.setattr("ortperf.studies.optimize.conclude._CLEARLY_FASTER", float("inf"))
+    monkeypatch.setattr("ortperf.studies.optimize.ranking._CLEARLY_FASTER", float("inf"))
     weights = floats(128, 128)
     weights[0] = 0
     graph = zoo.parse("(float[16, 128] x) => (float[16, 128] y) { y = MatMul(x, w) }")
@@ -246,7 +246,7 @@ def test_the_winner_is_held_to_the_cosine_on_the_calibration_data_too(tmp_path, 
 
 def test_a_winner_that_changes_predictions_says_so_and_names_the_files_that_it_needs(tmp_path, only, monkeypatch):
     only(("int8-static",))
-    monkeypatch.setattr("ortperf.studies.optimize.conclude._CLEARLY_FASTER", float("inf"))
+    monkeypatch.setattr("ortperf.studies.optimize.ranking._CLEARLY_FASTER", float("inf"))
     graph = zoo.parse("(float[64, 128] x) => (float[64, 128] logits) { logits = MatMul(x, w) }")
     close_classes = floats(128, 1) + floats(128, 128, seed=1) / 1000
     graph.graph.initializer.append(onnx.numpy_helper.from_array(close_classes, "w"))
@@ -305,14 +305,14 @@ def test_only_the_default_time_limit_grows_with_the_model(given, limit_s):
     with Context(read_options(OPTIMIZE, given), [zoo.add().SerializeToString()]) as context:
         context.models[0].file.size_bytes = 500_000_000
         _fit_default_time_to_size(context)
-        assert limit_s - 5 < context.left_s <= limit_s
+        assert limit_s - 5 < context.budget.left_s <= limit_s
 
 
 def test_nothing_is_concluded_if_no_candidate_could_be_made(monkeypatch):
     def too_slow(*_):
         raise RuntimeFailure("It was not done in time.")
 
-    monkeypatch.setattr(Workshop, "make", too_slow)
+    monkeypatch.setattr(RemedyContext, "make", too_slow)
     with pytest.raises(library.MeasurementError) as failure:
         library.optimize(zoo.chain(4).SerializeToString(), max_time=3)
     text = failure.value.result.to_markdown()
@@ -337,5 +337,4 @@ def test_a_slow_model_gets_time_for_its_confirmation_unless_the_limit_was_given(
     with Context(read_options(OPTIMIZE, given)) as context:
         optimiser = _Optimiser(context)
         optimiser._steps = [screening]
-        assert optimiser._confirming_s(has_runner_up=True) == pytest.approx(seconds, abs=2)
-        assert optimiser._confirming_s(has_runner_up=False) == pytest.approx(100, abs=2)
+        assert context.budget.share(0.7, optimiser._least_confirming_s()).max_time == pytest.approx(seconds, abs=2)

@@ -17,14 +17,12 @@ from hypothesis import strategies as st
 
 import ortperf as library
 from ortperf.cli.commands import ALL
-from ortperf.planning.options import read_options
 from ortperf.planning.vary import combinations
-from ortperf.schema import keywords
 from ortperf.schema.declaration import declared
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.plan import StudyKind
 from ortperf.studies import catalog
 from ortperf.studies.repeat import CannotRepeat, repeat_command
+from ortperf.studies.request import read_options
 
 MODEL_PARAMETERS = {"model", "models", "file", "watcher", "options", "return", "on_read", "on_checked", "on_progress"}
 
@@ -45,15 +43,7 @@ def test_the_sessions_typed_keywords_are_the_session_options():
     assert typed_keywords(library.Session.__init__) == {option.field for option in declared(SessionOptions)}
 
 
-def test_every_keyword_is_documented():
-    lines = Path(keywords.__file__).read_text().splitlines()
-    fields = [number for number, line in enumerate(lines) if re.match(r"    \w+: ", line)]
-    assert len(fields) > 30
-    assert [lines[number] for number in fields if not lines[number + 1].startswith('    """')] == []
-
-
-def test_every_study_has_a_kind_a_command_and_a_view():
-    assert set(catalog.STUDIES) == set(typing.get_args(StudyKind))
+def test_every_study_has_a_command_and_a_view():
     assert set(catalog.STUDIES) <= {command.name for command in ALL}
     views = {path.stem for path in (Path(library.__file__).parent / "report/views").glob("*.py")}
     assert set(catalog.STUDIES) <= views

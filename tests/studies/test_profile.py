@@ -111,8 +111,8 @@ def test_denormals_and_copies_need_evidence(factor, expected):
         "apuf", runs=20
     )
     result.plan.study.kind = "profile"
-    for case, stage in zip(result.plan.cases[1:], ("profiled", "unflushed", "flushed"), strict=True):
-        case.role, case.stage, case.helps = stage, stage, 0
+    for case, role in zip(result.plan.cases[1:], ("profiled", "unflushed", "flushed"), strict=True):
+        case.role, case.helps = role, 0
     times = {"Det": 10**6, "MemcpyToHost": 10**6 if expected else 10}
     result.by_case()[1][0].nodes = [
         NodeTime(name=op, op_type=op, provider="cpu", inputs=[], outputs=[], total_ns=ns) for op, ns in times.items()

@@ -11,8 +11,8 @@ from fakes import MS, World
 
 import ortperf
 from ortperf.errors import ResultFileError
-from ortperf.remedies.context import Workshop
-from ortperf.schema.plan import Study, Treatment
+from ortperf.remedies.context import RemedyContext
+from ortperf.schema.plan import Recipe, Study
 from ortperf.studies.result import Result
 
 ROLES = {"original": "measured", "copy": "measured", "unchanged": "unchanged", "again": "confirming"}
@@ -25,7 +25,7 @@ def optimisation(latency, spread=0.0, output=None, lossy=False, runs=30, **study
         case.role = ROLES[case.label]
         case.helps = {"unchanged": 0, "again": 1}.get(case.label)
         if case.label in ("copy", "again"):
-            case.treatment = Treatment(remedies=["simplify"], lossy=lossy)
+            case.recipe = Recipe(remedies=["simplify"], lossy=lossy)
 
     world = World(latency, process_spread=spread)
     world.output = output or world.output
@@ -90,6 +90,7 @@ def test_an_interrupted_optimisation_is_not_confirmed():
 def test_a_tuning_on_a_busy_machine_is_undecided():
     def adapt(case):
         case.role = case.label
+        case.settings = {"side": case.label}
 
     world = World(lambda worker: MS if worker.label == "challenger" else 3 * MS, process_spread=1.2)
     study = Study(kind="tune", pairs=[(0, 1)])
@@ -110,7 +111,7 @@ def test_the_diagnosis_outlives_a_stop_while_a_remedy_is_applied(tmp_path, monke
     def apply(*_):
         raise stop
 
-    monkeypatch.setattr(Workshop, "make", apply)
+    monkeypatch.setattr(RemedyContext, "make", apply)
     with pytest.raises((ortperf.Interrupted, ortperf.MeasurementError)) as raised:
         ortperf.optimize(slow_model(tmp_path), threads=1)
     result = raised.value.result
@@ -130,5 +131,5 @@ def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
     result = failure.value.result
     assert (result.summary.best, result.exit_code, os.listdir(tmp_path)) == (1, 1, ["m.onnx"])
     assert "It is not saved" in result.to_markdown()
-    assert str(tmp_path) not in result.plan.cases[1].treatment.program
+    assert str(tmp_path) not in result.plan.cases[1].recipe.program
     assert result.summary.cases[1].key == "m.onnx remedy=unlist-weights threads=1"

@@ -9,13 +9,13 @@ from driving import codes
 from fakes import MS, World
 
 import ortperf
-from ortperf.engine.machines.host import describe_machine
+from ortperf.engine.host import describe_machine
 from ortperf.engine.runners.process_group import merged_block
-from ortperf.planning.options import read_options
+from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Block
-from ortperf.schema.options import Objective
 from ortperf.schema.plan import Study
 from ortperf.studies.catalog import TUNE
+from ortperf.studies.request import read_options
 from ortperf.studies.tune.space import Space
 
 

@@ -74,9 +74,9 @@ def test_state_that_grows_for_ever_is_refused(tmp_path):
     assert "grows with every chunk" in ortperf("stream", model, code=1).stderr
 
 
-def test_outputs_that_ignore_the_state_fail_the_proof(tmp_path):
+def test_outputs_that_ignore_the_state_fail_the_loop_check(tmp_path):
     (case,) = summary_of("stream", zoo.save(decoders.smoother(0), tmp_path / "m.onnx"), code=1)["cases"]
-    assert ("failed its proof" in case["error"], case["runs"]) == (True, 0)
+    assert ("failed its check" in case["error"], case["runs"]) == (True, 0)
 
 
 def test_streams_are_compared_on_their_own_states(tmp_path):

@@ -11,11 +11,13 @@ import zoo
 from driving import codes, finish, ortperf, start, summary_of, wait_for
 
 import ortperf as library
-from ortperf.analysis.timing.open_loop import add_load, meets_objective
-from ortperf.engine.machines.host import describe_machine
+from ortperf.analysis.diagnoses.evidence import Evidence
+from ortperf.analysis.diagnoses.open_loop import idle_penalty
+from ortperf.analysis.timing.open_loop import meets_objective
+from ortperf.engine.host import describe_machine
 from ortperf.report.views import tune
+from ortperf.schema.budgets import read_objective
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.options import read_objective
 from ortperf.schema.summary import Estimate
 
 
@@ -106,11 +108,9 @@ def test_latency_counts_from_when_a_request_was_due(add):
     assert served.latency_s.mean.value == pytest.approx(served.queueing.mean_waiting_s + served.queueing.mean_service_s)
     assert "generator was late" in result.to_markdown()
 
-    summary = result.summary
     for factor, expected in ((1, False), (3, True)):
-        closed.latency_s.median, summary.findings = Estimate(value=served.queueing.service_s.value / factor), []
-        add_load(result, summary)
-        assert ("idle-penalty" in codes(summary)) == expected
+        closed.latency_s.median = Estimate(value=served.queueing.service_s.value / factor)
+        assert bool(idle_penalty(Evidence(result.plan, 0, result.by_case(), [served, closed]))) == expected
 
 
 def test_an_overloaded_test_ends_and_counts_what_is_left(tmp_path):

@@ -1,27 +1,15 @@
 """Judges budgets on intervals: one is met or missed only if the whole interval says so."""
 
 from ortperf.analysis.checks import VERBS
+from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
-from ortperf.schema.budgets import QUANTITIES, Budget, read_budget
-from ortperf.schema.metrics import METRICS
-from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Check, Estimate, GateOutcome, Summary
-from ortperf.units import figure
-
-_UNSETTLED_QUEUE = ("overloaded", "near-capacity")  # The codes of findings.
-
-
-def _figure(budget: Budget, planned: Case, case: CaseSummary) -> Estimate | None:
-    if budget.name == "file_size":
-        return Estimate(value=planned.size_bytes, low=planned.size_bytes, high=planned.size_bytes)
-    if budget.name == "real_time_factor":
-        return case.stream.real_time_factor if case.stream else None
-    return METRICS[budget.metric].of(case)
+from ortperf.schema.budgets import Budget, read_budget
+from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Check, Estimate, GateOutcome
 
 
 def _floor_of_percentile(budget: Budget, case: CaseSummary) -> float | None:
     """A percentile that has too few samples is at least as high as any lower one."""
-    level = PERCENTILES.get(budget.metric)
+    level = PERCENTILES.get(budget.metric.name)
     if level is None:
         return None
     lower = [case.latency_s.median, *(case.latency_s[name] for name, other in PERCENTILES.items() if other < level)]
@@ -36,19 +24,18 @@ def _outcome(budget: Budget, low: float | None, high: float | None) -> GateOutco
     return "undecided"
 
 
-def _may_be_far_higher(budget: Budget, summary: Summary, index: int) -> bool:
+def _may_be_far_higher(budget: Budget, analysis: Analysis, index: int) -> bool:
     """The latency behind a queue that is still growing is only a lower bound."""
-    is_latency = budget.metric in METRICS and METRICS[budget.metric].is_latency
-    return is_latency and any(found.case == index and found.code in _UNSETTLED_QUEUE for found in summary.findings)
+    return budget.metric.is_latency and analysis.has_finding(index, "overloaded", "near-capacity")
 
 
-def judge_budget(budget: Budget, plan: Plan, summary: Summary, index: int) -> BudgetResult:
-    case = summary.cases[index]
+def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult:
+    case = analysis.cases[index]
     if case.error:
         return BudgetResult(case=index, budget=budget.text, outcome="undecided")
-    found = _figure(budget, plan.cases[index], case)
+    found = budget.metric.of(case)
     low, high = (found.low, found.high) if found else (_floor_of_percentile(budget, case), None)
-    if _may_be_far_higher(budget, summary, index):
+    if _may_be_far_higher(budget, analysis, index):
         high = None
     return BudgetResult(case=index, budget=budget.text, outcome=_outcome(budget, low, high), figure=found)
 
@@ -56,9 +43,8 @@ def judge_budget(budget: Budget, plan: Plan, summary: Summary, index: int) -> Bu
 def _measured_text(budget: Budget, found: Estimate | None) -> str:
     """Such as '21.2 ms (20.9 ms to 21.6 ms)'."""
     if found is None:
-        return "too few runs" if budget.metric in PERCENTILES else "no figure"
-    quantity = QUANTITIES[budget.name]
-    formatter = figure if quantity == "factor" else figures.FORMATTERS[quantity]
+        return "too few runs" if budget.metric.name in PERCENTILES else "no figure"
+    formatter = figures.FORMATTERS[budget.metric.unit]
     value = formatter(found.value)
     if found.low is None and found.high is None:
         return f"{value} (one round gives no interval)"
@@ -66,24 +52,24 @@ def _measured_text(budget: Budget, found: Estimate | None) -> str:
     return value if ends <= {value} else f"{value} ({figures.interval(found, formatter)})"
 
 
-def _what_would_decide(budget: Budget, result: BudgetResult, summary: Summary) -> str:
-    if summary.cases[result.case].error:
+def _what_would_decide(budget: Budget, result: BudgetResult, analysis: Analysis) -> str:
+    if analysis.cases[result.case].error:
         return "It did not run."
-    if _may_be_far_higher(budget, summary, result.case):
+    if _may_be_far_higher(budget, analysis, result.case):
         return "Its queue may still be growing. Test a lower rate, or for longer."
-    if result.figure is None and budget.metric not in PERCENTILES:
-        advice = " Give --hop." if budget.name == "real_time_factor" else ""
-        return f"This model gives no {budget.name.replace('_', ' ')} here.{advice}"
+    if result.figure is None and budget.metric.name not in PERCENTILES:
+        advice = " Give --hop." if budget.metric.holder == "stream" else ""
+        return f"This model gives no {budget.metric.label} here.{advice}"
     return "More time may settle it: raise --max-time."
 
 
-def budget_check(result: BudgetResult, summary: Summary) -> Check:
+def budget_check(result: BudgetResult, analysis: Analysis) -> Check:
     budget = read_budget(result.budget)
-    label = summary.cases[result.case].label
+    label = analysis.cases[result.case].label
     measured = _measured_text(budget, result.figure)
     message = f"{label} {VERBS[result.outcome]} {budget.text}, with {measured}."
     if result.outcome == "undecided":
-        message += f" {_what_would_decide(budget, result, summary)}"
+        message += f" {_what_would_decide(budget, result, analysis)}"
     return Check(
         kind="budget", outcome=result.outcome, case=result.case, asked=budget.text, measured=measured, message=message
     )

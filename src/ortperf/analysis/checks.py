@@ -5,13 +5,14 @@ Each function starts from what was asked for, and finds what was shown. Where no
 
 from collections.abc import Iterable, Iterator
 
-from ortperf.analysis.outputs.agreement import cosine_shortfall, place_text
+from ortperf.analysis.outputs.agreement import compared_differences, cosine_shortfall, place_text
+from ortperf.analysis.parts import Analysis
+from ortperf.analysis.rounds import has_checked_all, inspected, set_name
 from ortperf.analysis.timing.precision import LONGEST_ADVICE_S
-from ortperf.analysis.timing.rounds import has_checked_all, inspected, set_name
 from ortperf.schema import figures
-from ortperf.schema.measurement import Difference, Measurement, Replicate
-from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import CaseSummary, Check, Comparison, GateOutcome, GateResult, Summary
+from ortperf.schema.measurement import Difference, Replicate
+from ortperf.schema.plan import Case
+from ortperf.schema.summary import CaseSummary, Check, Comparison, GateOutcome, GateResult
 from ortperf.units import given_percent, in_words, some_of
 
 VERBS: dict[GateOutcome, str] = {"pass": "meets", "fail": "misses", "undecided": "is not shown to meet"}
@@ -24,29 +25,35 @@ _RATIO_REASONS: dict[GateOutcome, str] = {
 }
 
 
-def ending_checks(measurement: Measurement) -> Iterator[Check]:
+def ending_checks(analysis: Analysis) -> Iterator[Check]:
     """Whether the study got to its end."""
-    study = measurement.plan.study
+    study = analysis.plan.study
     for error in study.errors:
         yield Check(kind="runs", outcome="error", asked="the command ends", message=error)
     if not study.interrupted and not study.unfinished:
         return
     message = "interrupted." if study.interrupted else "this was saved while it was still running."
-    planned_and_run = zip(measurement.plan.cases, measurement.by_case(), strict=True)
+    planned_and_run = zip(analysis.plan.cases, analysis.replicates, strict=True)
     if labels := [case.label for case, replicates in planned_and_run if case.is_main and not replicates]:
         more = [f"{len(labels) - _LABELS_LISTED} more"] if len(labels) > _LABELS_LISTED else []
         message += f" Not run: {in_words([*labels[:_LABELS_LISTED], *more])}."
     yield Check(kind="runs", outcome="incomplete", asked="the command ends", message=message)
 
 
-def failure_checks(measurement: Measurement, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
+def cases_that_must_run(analysis: Analysis, allows_failures: bool) -> list[int]:
+    """A study that tries many settings expects some to fail, but not all."""
+    indexes = analysis.plan.main_cases() or list(range(len(analysis.cases)))
+    has_some_result = any(analysis.cases[index].status == "ok" for index in indexes)
+    return [] if allows_failures and has_some_result else indexes
+
+
+def failure_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
     """For those of these Cases that failed. One that an early end kept from running has not failed."""
-    study = measurement.plan.study
+    study = analysis.plan.study
     has_ended_early = study.interrupted or study.unfinished
-    by_case = measurement.by_case()
     for index in indexes:
-        case = summary.cases[index]
-        if case.error and (by_case[index] or not has_ended_early):
+        case = analysis.cases[index]
+        if case.error and (analysis.replicates[index] or not has_ended_early):
             message = f"{case.label or 'the model'} failed: {case.error.splitlines()[0]}"
             yield Check(kind="runs", outcome="error", case=index, asked="it runs", measured="no", message=message)
 
@@ -74,17 +81,17 @@ def _excess(differences: dict[str, Difference], planned: Case, case: CaseSummary
 class _OutputChecks:
     """Those of one Case that did not fail."""
 
-    def __init__(self, plan: Plan, summary: Summary, index: int, by_case: list[list[Replicate]]) -> None:
-        self._plan = plan
+    def __init__(self, analysis: Analysis, index: int) -> None:
+        self._plan = analysis.plan
         self._index = index
-        self._planned = plan.cases[index]
-        self._case = summary.cases[index]
-        self._checked = inspected(by_case[index])
-        self._comparison = summary.comparison_of(index)
-        self._base = summary.cases[self._comparison.base] if self._comparison else None
-        base_rounds = by_case[self._comparison.base] if self._comparison else []
+        self._planned = analysis.plan.cases[index]
+        self._case = analysis.cases[index]
+        self._checked = inspected(analysis.replicates[index])
+        self._comparison = analysis.comparison_of(index)
+        self._base = analysis.cases[self._comparison.base] if self._comparison else None
+        base_rounds = analysis.replicates[self._comparison.base] if self._comparison else []
         self._check_error = self._checked.check_error or (inspected(base_rounds).check_error if base_rounds else None)
-        self._is_base = any(comparison.base == index for comparison in summary.comparisons)
+        self._is_base = any(comparison.base == index for comparison in analysis.comparisons)
 
     def _check(self, asked: str, outcome: GateOutcome, measured: str, advice: str = "") -> Check:
         message = f"{self._case.label} {VERBS[outcome]} {asked}, with {measured}. {advice}".strip()
@@ -122,11 +129,7 @@ class _OutputChecks:
     def _beyond_tolerance(self, comparison: Comparison) -> str | None:
         if comparison.gives_non_finite:
             return comparison.output_mismatch
-        differences = {
-            check.name: check.from_base
-            for check in self._checked.outputs
-            if check.from_base and check.from_base.reference not in comparison.random_outputs
-        }
+        differences = compared_differences(comparison, self._checked)
         return _excess(differences, self._planned, self._case, self._checked)
 
     def _compared(self, comparison: Comparison, base: CaseSummary) -> Iterator[Check]:
@@ -165,20 +168,19 @@ class _OutputChecks:
             yield from self._uncompared()
 
 
-def output_checks(measurement: Measurement, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
-    by_case = measurement.by_case()
+def output_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
     for index in indexes:
-        if summary.cases[index].runs and not summary.cases[index].error:
-            yield from _OutputChecks(measurement.plan, summary, index, by_case)
+        if analysis.cases[index].runs and not analysis.cases[index].error:
+            yield from _OutputChecks(analysis, index)
 
 
-def _speed_check(comparison: Comparison, limit: float, summary: Summary) -> Check:
+def _speed_check(comparison: Comparison, limit: float, analysis: Analysis) -> Check:
     outcome = comparison.gate or "undecided"
-    asked = f"+{given_percent(limit)} against {summary.cases[comparison.base].label}"
+    asked = f"+{given_percent(limit)} against {analysis.cases[comparison.base].label}"
     measured = figures.percent_change(comparison.ratio)
     if comparison.gate_reason:
         measured += f", but {comparison.gate_reason}"
-    message = f"{summary.cases[comparison.case].label} {VERBS[outcome]} the limit of {asked}, with {measured}."
+    message = f"{analysis.cases[comparison.case].label} {VERBS[outcome]} the limit of {asked}, with {measured}."
     if comparison.different_work:
         message += " Give both the same inputs, with --inputs, --dim or --shape."
     elif outcome == "undecided" and comparison.ratio:
@@ -190,26 +192,27 @@ def _speed_check(comparison: Comparison, limit: float, summary: Summary) -> Chec
     )
 
 
-def speed_checks(plan: Plan, summary: Summary, indexes: Iterable[int]) -> Iterator[Check]:
-    bases = {comparison.base for comparison in summary.comparisons}
+def speed_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
+    bases = {comparison.base for comparison in analysis.comparisons}
     for index in indexes:
-        limit = plan.limit_of(index)
+        limit = analysis.plan.limit_of(index)
         if not limit:
             continue
-        if comparison := summary.comparison_of(index):
-            yield _speed_check(comparison, limit, summary)
+        if comparison := analysis.comparison_of(index):
+            yield _speed_check(comparison, limit, analysis)
         elif index not in bases:
             asked = f"under +{given_percent(limit)}"
-            message = f"{summary.cases[index].label} has no partner, so it is not shown to be {asked}."
+            message = f"{analysis.cases[index].label} has no partner, so it is not shown to be {asked}."
             yield Check(
                 kind="speed", outcome="undecided", case=index, asked=asked, measured="no partner", message=message
             )
 
 
-def overall_gate(plan: Plan, summary: Summary) -> GateResult | None:
+def overall_gate(analysis: Analysis, checks: list[Check]) -> GateResult | None:
     """What the Checks say of --fail-above, which a failed Case and differing outputs fail too."""
+    plan = analysis.plan
     limits = [limit for index in range(len(plan.cases)) if (limit := plan.limit_of(index))]
-    deciding = next((check for check in summary.checks if check.kind in ("runs", "outputs", "speed")), None)
+    deciding = next((check for check in checks if check.kind in ("runs", "outputs", "speed")), None)
     if not limits or deciding is None:
         return None
     if deciding.outcome == "error":
@@ -220,7 +223,7 @@ def overall_gate(plan: Plan, summary: Summary) -> GateResult | None:
         return GateResult(outcome="fail", cause="outputs-differ", reason="outputs differ")
     if deciding.kind != "speed" and deciding.outcome == "undecided":
         return GateResult(outcome="undecided", cause="other-evidence", reason="the outputs were not all checked")
-    comparison = summary.comparison_of(deciding.case or 0)
+    comparison = analysis.comparison_of(deciding.case or 0)
     if comparison and comparison.gate_reason:
         return GateResult(outcome=deciding.outcome, cause="other-evidence", reason=comparison.gate_reason)
     limit = plan.limit_of(deciding.case or 0) or max(limits)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from ortperf.schema.declaration import declared, option_words
+from ortperf.schema.inputs import Setting
 from ortperf.schema.measurement import Conditions
 from ortperf.schema.options import InputOptions
-from ortperf.schema.plan import Case, Setting
+from ortperf.schema.plan import OLD_VERSION, Case
 from ortperf.units import byte_size
 
 # These options hold paths, of which only the last part is the same from day to day.
@@ -56,9 +57,9 @@ def case_settings(case: Case) -> dict[str, str]:
         settings["machine"] = case.machine
     if case.workload.script and case.workload.script.is_chain:
         settings["then"] = ",".join(path_tails([model.source for model in case.models])[1:])
-    if case.treatment:
-        settings["remedy"] = "+".join(case.treatment.remedies)
-    if case.role == "old-version":
+    if case.recipe:
+        settings["remedy"] = "+".join(case.recipe.remedies)
+    if case.role == OLD_VERSION:
         settings["version"] = "old"
     return settings
 

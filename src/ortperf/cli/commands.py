@@ -8,7 +8,6 @@ from functools import partial
 
 import click
 
-import ortperf
 from ortperf.cli.flags import (
     FORMATS,
     Command,
@@ -22,6 +21,7 @@ from ortperf.cli.flags import (
 )
 from ortperf.studies import catalog
 from ortperf.studies.catalog import Declaration
+from ortperf.version import VERSION
 
 _TEXT_FORMATS = ("json", "markdown", "html")
 _SHOW_HELP = """Show a saved result again, in any output format.
@@ -95,7 +95,7 @@ def _runtime_version() -> str:
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        click.echo(f"ortperf {ortperf.__version__}, ONNX Runtime {_runtime_version()}")
+        click.echo(f"ortperf {VERSION}, ONNX Runtime {_runtime_version()}")
         context.exit()
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ortperf.analysis.outcome import ExitCode
-from ortperf.cli.entry import ignore_stop_signals, silence_stdout
 from ortperf.cli.flags import FORMATS, Keywords
+from ortperf.cli.process import STARTED_NS, ignore_stop_signals, silence_stdout
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError, unknown_name
 from ortperf.planning.guard import OutputGuard
-from ortperf.planning.options import read_options
 from ortperf.report.document import Document, Remark
 from ortperf.report.formats import terminal
 from ortperf.report.formats.exports import EXPORTS
@@ -32,6 +31,7 @@ from ortperf.schema.result_file import as_json
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import BINDINGS, PROVIDERS, Declaration
 from ortperf.studies.check.suite import default_file
+from ortperf.studies.request import read_options
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
 _STANDARD_OUTPUT = "-"
@@ -165,7 +165,7 @@ def present_study(declaration: Declaration, keywords: Keywords) -> int:
         keywords["save"] = outputs.regular_json_file
     try:
         with ProgressDisplay() as display:
-            result = run_study(declaration, [models], keywords, display, outputs.guard)
+            result = run_study(declaration, [models], keywords, display, outputs.guard, started_ns=STARTED_NS)
     except (Interrupted, MeasurementError) as stopped:
         result = stopped.result
     ignore_stop_signals()

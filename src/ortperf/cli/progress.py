@@ -5,13 +5,13 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ortperf.analysis.timing.rounds import all_blocks
-from ortperf.cli.entry import STARTED_S
+from ortperf.analysis.rounds import all_blocks
+from ortperf.engine.time_budget import TimeBudget
 from ortperf.engine.watcher import Watcher
 from ortperf.report.formats import terminal
 from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement
-from ortperf.units import duration, margin, plural
+from ortperf.units import WIDEST_MARGIN, duration, margin, plural
 
 _REDRAW_S = 0.2
 _BAR_COLUMNS = 20
@@ -48,12 +48,13 @@ class Bar:
 
 
 class ProgressDisplay(Bar, Watcher):
-    started_s = STARTED_S
+    def start(self, budget: TimeBudget) -> None:
+        self._budget = budget
 
     def begin(self, measurement: Measurement) -> None:
         earlier_blocks = all_blocks(measurement.replicates)
         self._plan = measurement.plan
-        self._plan_start_s = time.monotonic()
+        self._plan_start_s = self._budget.spent_s
         self._runs = sum(block.count for block in earlier_blocks)
         self._timed_ns = sum(block.wall_ns for block in earlier_blocks)
         self._rounds = 0
@@ -61,7 +62,7 @@ class ProgressDisplay(Bar, Watcher):
         self._latency = ""
         self._precision = ""
         self._stretched_s = 0.0
-        if not self.limit_s:
+        if not self._budget.is_divided:
             self.show(0, "loading")
 
     def block(self, case: int, block: Block) -> None:
@@ -76,7 +77,7 @@ class ProgressDisplay(Bar, Watcher):
 
     def round(self, half_width: float | None) -> None:
         self._rounds += 1
-        self._precision = f" {margin(half_width)}" if half_width else ""
+        self._precision = f" {margin(half_width)}" if half_width and half_width <= WIDEST_MARGIN else ""
         if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
             self._redraw(at_once=True)
 
@@ -86,13 +87,12 @@ class ProgressDisplay(Bar, Watcher):
         )
 
     def _spent_s(self) -> float:
-        """A study with a limit of its own runs several Plans under it."""
-        return time.monotonic() - (STARTED_S if self.limit_s else self._plan_start_s)
+        return self._budget.spent_s - (0 if self._budget.is_divided else self._plan_start_s)
 
     def _share_done(self) -> float:
         stopping = self._plan.stopping
-        if self.limit_s:
-            return self._spent_s() / self.limit_s
+        if self._budget.is_divided:
+            return self._spent_s() / self._budget.limit_s
         if stopping.runs:
             return self._runs / stopping.runs / len(self._plan.cases)
         if stopping.duration:

@@ -3,7 +3,7 @@
 import math
 import time
 
-from ortperf import system
+import ortperf.system as system
 
 _WAIT_STEP_S = 0.5  # Longer than a Block, so that waiting seldom wakes this process during one.
 _LEAST_PAUSE_S = 0.5  # A wait that ends this late was suspended. A busy machine delays it by far less.

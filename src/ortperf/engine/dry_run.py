@@ -1,4 +1,4 @@
-"""Plays scripts untimed, in a worker of its own, to learn how a model's state behaves and to prove its loop."""
+"""Runs scripts untimed, in a worker of its own, to learn how a model's state behaves and to check its loop."""
 
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,15 +16,15 @@ from ortperf.schema.script import Script
 from ortperf.worker import protocol
 
 
-class Rehearsed(NamedTuple):
+class DryRun(NamedTuple):
     """Each has an entry for each step that gives results."""
 
     results: list[dict[str, Value]]
     state_shapes: list[dict[str, list[int]]]
 
 
-class Stage:
-    """The models of one Case, loaded once for any number of rehearsals."""
+class DryRunner:
+    """The models of one Case, loaded once for any number of dry runs."""
 
     def __init__(self, models: list[str], session: SessionOptions, timeout_s: float | None, scratch: Path) -> None:
         if captures_graph(session):
@@ -34,8 +34,8 @@ class Stage:
         self._models = models
         self._session = replace(session, profile_prefix=None, fixed_dims={}, fixed_denotations={})
         self._timeout_s = timeout_s
-        self._data_file = str(scratch / "rehearsal-data")
-        self._results_file = str(scratch / "rehearsal-results")
+        self._data_file = str(scratch / "dry-run-data")
+        self._results_file = str(scratch / "dry-run-results")
 
     def __enter__(self) -> Self:
         self._worker = Driver.of_new_process(self._session, self._timeout_s)
@@ -50,17 +50,17 @@ class Stage:
     def __exit__(self, *_: object) -> None:
         self._worker.runner.close()
 
-    def rehearse(
+    def run(
         self,
         script: Script,
         sets: list[dict[str, Value]],
         steps: int,
         all_positions: bool = False,
         ports: list[Port] | None = None,
-    ) -> Rehearsed:
+    ) -> DryRun:
         """Raises RuntimeFailure if a step fails. `ports` give the types of any maps in the data."""
         write_arrays(self._data_file, sets, ports or [])
-        request = protocol.Rehearse(
+        request = protocol.DryRunScript(
             data_file=self._data_file,
             script=msgspec.to_builtins(script),
             steps=steps,
@@ -68,4 +68,4 @@ class Stage:
             all_positions=all_positions,
         )
         state_shapes = self._worker.ask(request)
-        return Rehearsed(read_arrays(self._results_file), state_shapes)
+        return DryRun(read_arrays(self._results_file), state_shapes)

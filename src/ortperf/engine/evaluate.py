@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.engine.machines.host import choose_threads, describe_machine
+from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.runners.driver import Driver
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.files import scratch_folder
@@ -112,7 +112,7 @@ class Evaluator:
         assert workload.script
         path = str(self._new_path())
         script = msgspec.to_builtins(workload.script)
-        request = protocol.Rehearse(
+        request = protocol.DryRunScript(
             data_file=workload.file, script=script, steps=count, path=path, greedy=not tokens, tokens=tokens
         )
         inferences = count + sum(phase.steps for phase in (*workload.script.setup, *workload.script.phases))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from ortperf.engine.runners.driver import Driver
-from ortperf.engine.runners.interface import Hung, WorkerLost
+from ortperf.engine.runners.interface import DividedByZero, Hung, WorkerLost
 from ortperf.errors import RuntimeFailure
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, write_arrays
@@ -61,7 +61,7 @@ class InputTrials:
         except RuntimeFailure as error:
             if isinstance(error, WorkerLost):
                 self._close()
-                if "SIGFPE" not in str(error):  # A division by zero is the inputs' fault; other crashes are not.
+                if not isinstance(error, DividedByZero):  # Other crashes are not the inputs' fault.
                     raise
             return str(error)
         return None

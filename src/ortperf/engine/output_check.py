@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ortperf.analysis.outputs.screen import passes_screen
 from ortperf.engine.evaluate import Evaluator, RawOutputs
+from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Member, OutputJob, Round
-from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.errors import OrtperfError
 from ortperf.runtime.values import RawTensor, map_sets

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.rounds import inspected, timed_rounds
+from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.engine.jobs import Member, OutputJob, Round
 from ortperf.engine.machines.interface import Machines, Progress
 from ortperf.engine.timing.rotation import Rotation
@@ -33,7 +33,7 @@ _MOST_COMPARED = 500
 _LONE_WORK = 10**9
 _MOST_LONE = 100
 
-# How far a script is played for a sample.
+# How far a script is run for a sample.
 _TOKENS_COMPARED = 64
 _TOKENS_SEARCHED = 4
 _LEAST_CHUNKS = 20
@@ -53,7 +53,7 @@ def _sample(base: Case, is_compared: bool) -> list[int]:
 
 
 def _script_steps(workload: Workload, is_compared: bool, wants_all: bool) -> tuple[int, int]:
-    """The steps to play, and the data sets that those go through."""
+    """The steps to run, and the data sets that those go through."""
     script = workload.script
     assert script
     if script.is_chain:
@@ -74,9 +74,9 @@ def _compared_groups(measurement: Measurement) -> list[list[int]]:
         for index, replicates in enumerate(measurement.by_case())
         if timed_rounds(replicates) and not any(replicate.error for replicate in replicates)
     ]
-    groups = {index: [index] for index in sound if plan.cases[index].has_own_outputs}
+    groups = {index: [index] for index in sound if plan.has_own_outputs(index)}
     for base, case in plan.study.pairs:
-        is_paired = any(base in group and case in group for group in plan.groups)
+        is_paired = plan.take_turns(base, case)
         if is_paired and base in groups and case in groups and plan.cases[case].has_data_of(plan.cases[base]):
             groups[base] += groups.pop(case)
     return list(groups.values())

@@ -1,14 +1,14 @@
 """How a study tells of its progress."""
 
+from ortperf.engine.time_budget import TimeBudget
 from ortperf.schema.measurement import Block, Measurement
 
 
 class Watcher:
     """Is told of progress between Blocks, when nothing is being timed."""
 
-    started_s: float | None = None  # On time.monotonic(), where the time limit began before the study did.
-
-    limit_s: float | None = None  # Set by a study that runs several Plans under one time limit.
+    def start(self, budget: TimeBudget) -> None:
+        """A study begins. In a suite, so does each benchmark."""
 
     def begin(self, measurement: Measurement) -> None:
         """The Measurement grows in place from here on."""

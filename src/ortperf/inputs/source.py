@@ -24,8 +24,9 @@ from ortperf.inputs.generated.size_sources import size_sources
 from ortperf.inputs.generated.trials import Trial, first_that_runs
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, size_bytes
+from ortperf.schema.inputs import InputInfo
 from ortperf.schema.options import InputOptions, SequenceOptions, TrialPolicy
-from ortperf.schema.plan import InputInfo, InputSize, Workload
+from ortperf.schema.plan import InputSize, Workload
 from ortperf.units import families, plural, shape_text
 
 Values = dict[str, Value]
@@ -160,7 +161,7 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
     if not options.free_size:  # The drop-in command prescribes a size for whatever is left free.
         workload.dim_sources, workload.guessed, workload.other_guess = size_sources(generator, choice)
     for name, port in generator.ports.items():
-        info = InputInfo(dtype=port.dtype, shape=shape_of(values[name]))
+        info = InputInfo(dtype=port.dtype, shape=shape_of(values[name]), is_given=name not in generator.missing)
         if name in generator.missing:
             info.values = str(recipes[name])
             info.reason = recipes[name].reason

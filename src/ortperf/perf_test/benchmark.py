@@ -8,7 +8,7 @@ from typing import TextIO
 
 import msgspec
 
-from ortperf.analysis.timing.rounds import run_count
+from ortperf.analysis.rounds import run_count
 from ortperf.engine.runners.driver import Driver
 from ortperf.files import check_writable
 from ortperf.perf_test import output

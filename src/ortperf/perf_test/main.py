@@ -3,7 +3,6 @@
 It must be quick on a tiny model, so each branch imports only what it needs.
 """
 
-import ortperf
 from ortperf.engine.runners.driver import Driver
 from ortperf.engine.runners.kept_runner import KeptRunner
 from ortperf.engine.runners.parent_worker import ParentWorker
@@ -12,6 +11,7 @@ from ortperf.errors import UsageError
 from ortperf.perf_test.flags import parse
 from ortperf.perf_test.options import options_from
 from ortperf.schema.options import SessionOptions
+from ortperf.version import VERSION
 
 
 def _list_devices(session: SessionOptions) -> None:
@@ -42,7 +42,7 @@ def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
         print(help_text())
         return 0
     if arguments.version:
-        print(f"onnxruntime_perf_test, from ortperf {ortperf.__version__}")
+        print(f"onnxruntime_perf_test, from ortperf {VERSION}")
         return 0
     options = options_from(arguments)
     if arguments.list_devices:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ortperf.analysis.diagnoses import contention
-from ortperf.analysis.timing.rounds import run_count
-from ortperf.engine.machines.host import choose_threads, describe_machine
+from ortperf.analysis import contention
+from ortperf.analysis.rounds import run_count
+from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.runners.driver import Driver
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.files.test_folders import set_folders

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from ortperf.analysis.identity import numbered_if_equal, path_tails, varied_inputs
 from ortperf.errors import InputError, OrtperfError, UsageError
-from ortperf.inputs.files.casts import cast
+from ortperf.inputs.casts import cast
+from ortperf.inputs.files.test_folders import note_on_sets
 from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.inputs.generated.formulas import symbols
 from ortperf.model.load import Model
@@ -18,7 +19,8 @@ from ortperf.planning.preparation import Preparer
 from ortperf.planning.vary import combinations
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port, fits
-from ortperf.schema.plan import Case, Setting, Workload
+from ortperf.schema.inputs import Setting
+from ortperf.schema.plan import Case, Workload
 
 
 class CaseSpec(NamedTuple):
@@ -181,7 +183,7 @@ def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, d
     if case.workload.error:
         return None
     case.input_options = own.input_options
-    case.workload.notes = [note for note in own.workload.notes if "data set" not in note]
+    case.workload.notes = [note for note in own.workload.notes if note != note_on_sets(own.workload.set_names)]
     case.workload.read_files += own.workload.read_files
     _keep_guesses(case.workload, own.workload)
     if takes_some:

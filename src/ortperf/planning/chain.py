@@ -79,7 +79,7 @@ def chain_plan(context: Context) -> Plan:
     options = context.options
     models = [*context.models, *(context.preparer.model(source, options.session) for source in options.study.then)]
     chain, stages = chain_and_stages(context, models)
-    helpers = [stage.with_role("stage") for stage in stages]
+    helpers = [replace(stage, role="stage") for stage in stages]
     if not chain.session.no_spin and chain.session.threads != 1:
-        helpers.append(replace(chain.with_role("sleeping"), session=replace(chain.session, no_spin=True)))
+        helpers.append(replace(chain, role="sleeping", session=replace(chain.session, no_spin=True)))
     return context.plan([chain, *(replace(helper, helps=0, measures_energy=False) for helper in helpers)], True)

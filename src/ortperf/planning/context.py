@@ -1,4 +1,4 @@
-"""A study's Context owns the scratch folder, the clock and the machines, and is the one way into the engine.
+"""A study's Context owns the scratch folder, the time budget and the machines, and is the one way into the engine.
 
 The drop-in command must start quickly, so what it does not need is imported where it is used.
 """
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-import ortperf
 from ortperf.engine.clock import now_ns
 from ortperf.engine.machines.interface import Machines
 from ortperf.engine.machines.local import LocalMachine
@@ -21,6 +20,7 @@ from ortperf.engine.measure import measure
 from ortperf.engine.output_pass import Coverage, OutputPass
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.engine.runners.process import start_process
+from ortperf.engine.time_budget import TimeBudget
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError, UsageError, cause_of
 from ortperf.files import scratch_folder
@@ -33,19 +33,10 @@ from ortperf.planning.vary import varied_machines
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Plan, Study
+from ortperf.version import VERSION
 
 if TYPE_CHECKING:
-    from ortperf.studies.result import Result
-
-# What the runtime says when it refuses a run's inputs.
-_REFUSAL_SIGNS = ("Non-zero status code", "SIGFPE")
-
-
-def _were_inputs_refused(measurement: Measurement) -> bool:
-    failed_at_once = [
-        replicate for replicate in measurement.replicates if replicate.load_ns and not replicate.first_run_ns
-    ]
-    return any(sign in (replicate.error or "") for replicate in failed_at_once for sign in _REFUSAL_SIGNS)
+    from ortperf.planning.step import Step
 
 
 def _on_each_machine(plan: Plan, machines: list[str]) -> Plan:
@@ -89,24 +80,26 @@ class Context:
         sources: Sequence[object] = (),
         watcher: Watcher | None = None,
         guard: OutputGuard | None = None,
+        started_ns: int | None = None,
     ) -> None:
         self.options = options
         self.sources = sources
         self.watcher = watcher or Watcher()
         self.guard = guard or OutputGuard()
         self.study = Study(
-            ortperf_version=ortperf.__version__,
+            ortperf_version=VERSION,
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
             notes=list(options.notes),
         )
-        self._start_s = self.watcher.started_s or self.clock() / 1e9
+        self.budget = TimeBudget(options.stopping, self.clock, started_ns)
         self._steps = 0
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         self.protect_named(self.sources, self.options)
         self.scratch = self._cleanup.enter_context(scratch_folder())
-        self.preparer = Preparer(self.scratch)
+        self.preparer = Preparer(self.scratch, self.budget)
+        self.watcher.start(self.budget)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -114,7 +107,7 @@ class Context:
 
     def wait_for_machine(self) -> None:
         """It is then ours until the study ends. No time limit counts the wait."""
-        with self.preparer.off_the_clock():
+        with self.budget.off_the_clock():
             self._cleanup.enter_context(machine_to_ourselves())
 
     @cached_property
@@ -128,10 +121,6 @@ class Context:
         from ortperf.engine.machines.dask import Cluster
 
         return self._cleanup.enter_context(Cluster(self.options.study.cluster))
-
-    @property
-    def spent_s(self) -> float:
-        return self.clock() / 1e9 - self._start_s - self.preparer.uncounted_s
 
     @property
     def has_stopped(self) -> bool:
@@ -149,11 +138,6 @@ class Context:
             raise
         except (OrtperfError, OSError) as error:
             self.study.errors.append(cause_of(error))
-
-    @property
-    def left_s(self) -> float:
-        """Of the study's whole time limit."""
-        return 0 if self.has_stopped else max(0.0, self.options.stopping.max_time - self.spent_s)
 
     def plan(self, cases: list[Case], interleaved: bool = False) -> Plan:
         """The study's Plan for these Cases, on each machine that --vary names."""
@@ -207,11 +191,10 @@ class Context:
                 spool=spool_file,
                 clock=self.clock,
             )
-            timed_until_ns = self.clock()
-            OutputPass(self.machines, watcher, self.preparer.pages).check(measurement, outputs)
+            with self.budget.off_the_clock():
+                OutputPass(self.machines, watcher, self.preparer.pages).check(measurement, outputs)
         finally:
             self.machines.rest()
-        self.preparer.uncounted_s += (self.clock() - timed_until_ns) / 1e9
         if plan.study is not self.study:
             self.study.interrupted |= plan.study.interrupted
             self.study.errors += plan.study.errors
@@ -223,10 +206,10 @@ class Context:
         If the runtime refuses them after all, the Plan is made again, with trials.
         """
         self.preparer.try_when = "conflict"
-        measurement = self.measure(make_plan(self), spent_s=self.spent_s)
-        if _were_inputs_refused(measurement) and not self.has_stopped:
+        measurement = self.measure(make_plan(self), spent_s=self.budget.spent_s)
+        if any(replicate.inputs_refused for replicate in measurement.replicates) and not self.has_stopped:
             self.preparer.try_when = "always"
-            measurement = self.measure(make_plan(self), spent_s=self.spent_s)
+            measurement = self.measure(make_plan(self), spent_s=self.budget.spent_s)
         return measurement
 
     def step(
@@ -236,15 +219,15 @@ class Context:
         study: Study | None = None,
         interleaved: bool = False,
         outputs: Coverage = "asked",
-    ) -> "Result":
+    ) -> "Step":
         """Measures one of several Plans that share the time limit. `study` says what to conclude from this one."""
-        from ortperf.studies.result import Result
+        from ortperf.planning.step import Step
 
-        self.watcher.limit_s = self.options.stopping.max_time
+        self.budget.is_divided = True
         self._steps += 1
         plan = replace(self.plan(cases, interleaved), stopping=stopping, study=study or Study())
         plan.seed += self._steps
-        return Result.of(self.measure(plan, outputs=outputs))
+        return Step.of(self.measure(plan, outputs=outputs))
 
     def merge(self, steps: Sequence[Measurement]) -> Measurement:
         """The study's Measurement, from those of its steps."""

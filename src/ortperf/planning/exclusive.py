@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from ortperf import system
+import ortperf.system as system
 from ortperf.errors import OrtperfError
 
 

@@ -1,4 +1,4 @@
-"""Makes the Cases of generations: it reads the decoders, chooses the tokens, proves each loop and writes its script."""
+"""Makes the Cases of generations: it reads the decoders, chooses the tokens, checks each loop and writes its script."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ortperf.engine.dry_run import Stage
+from ortperf.engine.dry_run import DryRunner
 from ortperf.errors import InputError, UsageError, unknown_name
 from ortperf.inputs.decoders import prompts
 from ortperf.inputs.decoders.decoder import Decoder
@@ -19,12 +19,13 @@ from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import Model, models_in
 from ortperf.planning.cases import CaseSpec, labelled_specs
 from ortperf.planning.context import Context
-from ortperf.planning.loop_check import PROOF_LENGTH, Proof, Prover
+from ortperf.planning.loop_check import CHECKED_LENGTH, LoopCheck, LoopChecker
 from ortperf.planning.options import Options
 from ortperf.planning.preparation import sets_in_memory
 from ortperf.runtime.arrays import Array, Value, read_arrays, write_arrays
+from ortperf.schema.inputs import InputInfo
 from ortperf.schema.options import InputOptions
-from ortperf.schema.plan import Case, InputInfo, Workload
+from ortperf.schema.plan import Case, Workload
 from ortperf.schema.script import GenerationInfo
 
 _BATCH_NAMES = ("batch", "batch_size")
@@ -44,7 +45,7 @@ def read_decoder(context: Context, source: object) -> Decoder:
     if not isinstance(source, str | os.PathLike):
         return Decoder(context.preparer.model(source, options.session), None, None, options.sequence.state)
     name = os.fsdecode(source)
-    with context.preparer.off_the_clock():
+    with context.budget.off_the_clock():
         folder, files = locate_decoder(name)
     step, first, encoder = (context.preparer.model(folder / file, options.session) if file else None for file in files)
     assert step
@@ -127,7 +128,7 @@ class GenerationMaker:
         self._decoders = decoders or [read_decoder(context, source) for source in context.sources]
         self._context_limit = min(filter(None, (decoder.context_limit for decoder in self._decoders)), default=None)
         self._token_count = min(filter(None, (decoder.token_count for decoder in self._decoders)), default=None)
-        self._proofs: dict[tuple[object, ...], Proof] = {}
+        self._loop_checks: dict[tuple[object, ...], LoopCheck] = {}
 
     def decoder_of(self, case: Case) -> Decoder:
         return next(decoder for decoder in self._decoders if decoder.source == case.model.source)
@@ -191,7 +192,9 @@ class GenerationMaker:
         prompt_tokens, origin = seeded[:, : lengths.prompt], "seeded"
         if not hears_or_sees:
             prompt_tokens, origin = self._prompt_tokens(decoder, options, prompt, prompt_tokens)
-            workload.inputs["input_ids"] = InputInfo(dtype="int64", shape=list(prompt_tokens.shape), values=origin)
+            workload.inputs["input_ids"] = InputInfo(
+                dtype="int64", shape=list(prompt_tokens.shape), values=origin, is_given=False
+            )
         if decoder.encoder and decoder.encoder_tokens:
             for port in sorted(decoder.encoder.inputs, key=lambda port: port is not decoder.encoder_tokens):
                 value = (
@@ -210,29 +213,33 @@ class GenerationMaker:
         workload.batch = batch
         return _Given(Sequences(tokens, prompt_tokens.shape[1], encoder_inputs, other_inputs), lengths, workload)
 
-    def _prove(self, decoder: Decoder, case: Case, given: Sequences) -> Proof:
+    def _check_loop(self, decoder: Decoder, case: Case, given: Sequences) -> LoopCheck:
         options = case.input_options
         batch = len(given.tokens)
         key = id(decoder), repr(case.session), repr((options.dims, options.shapes)), batch
-        if key not in self._proofs:
-            tokens = prompts.seeded_tokens(self._token_count, 2 * batch, PROOF_LENGTH, seed=0)
+        if key not in self._loop_checks:
+            tokens = prompts.seeded_tokens(self._token_count, 2 * batch, CHECKED_LENGTH, seed=0)
             layouts = decoder.state_layouts(options.dims, options.shapes)
             paths = [model.path for model in case.models]
-            with Stage(paths, case.session, self._context.options.stopping.timeout, self._context.scratch) as stage:
+            with DryRunner(
+                paths, case.session, self._context.options.stopping.timeout, self._context.scratch
+            ) as dry_runner:
                 given = given._replace(tokens=tokens[:batch])
-                prover = Prover(stage, decoder, layouts, given, tokens[batch:], case.session.provider == "cpu")
-                self._proofs[key] = prover.prove()
-        return self._proofs[key]
+                checker = LoopChecker(
+                    dry_runner, decoder, layouts, given, tokens[batch:], case.session.provider == "cpu"
+                )
+                self._loop_checks[key] = checker.check()
+        return self._loop_checks[key]
 
     def _case(self, spec: CaseSpec, decoder: Decoder, given: _Given) -> Case:
         case = self._context.preparer.case_without_inputs(spec.model, spec.options, spec.label)
         case.more_models = [model.file for model in decoder.models[1:]]
         case.settings = spec.settings
-        proof = self._prove(decoder, case, given.sequences)
+        loop_check = self._check_loop(decoder, case, given.sequences)
         workload = replace(
             given.workload,
             notes=[*case.workload.notes, *decoder.config.notes, *given.workload.notes],
-            error=proof.error,
+            error=loop_check.error,
         )
         workload.data_id = _data_id(given.sequences)
         workload.state = list({pair.input: pair for pair in (*decoder.first_state, *decoder.state)}.values())
@@ -243,11 +250,11 @@ class GenerationMaker:
             batch=len(given.sequences.tokens),
             prompt_is_text=decoder.encoder is None or decoder.encoder_tokens is not None,
             has_cache=bool(decoder.state),
-            cache_bytes_per_token=None if proof.error else proof.cache_bytes_per_token,
-            verified=proof.verified,
+            cache_bytes_per_token=None if loop_check.error else loop_check.cache_bytes_per_token,
+            verified=loop_check.verified,
         )
         layouts = decoder.state_layouts(case.input_options.dims, case.input_options.shapes)
-        workload.script, data = ScriptWriter(decoder, layouts, proof.wiring, given.sequences).write(
+        workload.script, data = ScriptWriter(decoder, layouts, loop_check.wiring, given.sequences).write(
             case.sequence.greedy
         )
         workload.file = str(self._context.preparer.new_path("generation"))

@@ -1,10 +1,10 @@
-"""Learns how a decoder's state behaves by trying it, and proves the loop before anything is timed."""
+"""Learns how a decoder's state behaves by trying it, and checks the loop before anything is timed."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.engine.dry_run import Rehearsed, Stage
+from ortperf.engine.dry_run import DryRun, DryRunner
 from ortperf.engine.runners.interface import WorkerLost
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE, Decoder, StateLayout
@@ -15,7 +15,7 @@ from ortperf.runtime.ports import byte_count
 
 _PREFILLED = 5
 _DECODED = 3  # Two or more, so that the later steps' own outputs are fed back.
-PROOF_LENGTH = _PREFILLED + _DECODED + 1  # Every generation ends on a token that it is not given.
+CHECKED_LENGTH = _PREFILLED + _DECODED + 1  # Every generation ends on a token that it is not given.
 
 # The error of the loop may be this share of the error that a wrong cache gives. Rounding sets the limit.
 _FLOAT32_SHARE = 0.02
@@ -31,9 +31,9 @@ _QUANTISING_OPERATORS = (
 _ROUNDING = 1e-5  # Of the logits' spread. A smaller difference is none.
 
 
-class Proof(NamedTuple):
+class LoopCheck(NamedTuple):
     wiring: Wiring
-    verified: bool | None  # None where the model allows no proof.
+    verified: bool | None  # None where the model allows no check.
     cache_bytes_per_token: int | None
     error: str | None = None  # Why the loop must not be timed.
 
@@ -45,23 +45,23 @@ def _distance(logits: Array, reference: Array) -> float:
     return distance if np.isfinite(distance) else np.inf
 
 
-def _last_logits(rehearsed: Rehearsed) -> Array:
-    return np.asarray(rehearsed.results[-1][LOGITS], float)
+def _last_logits(dry_run: DryRun) -> Array:
+    return np.asarray(dry_run.results[-1][LOGITS], float)
 
 
-class Prover:
-    """`given` holds PROOF_LENGTH tokens in each row, and `other_tokens` as many different ones."""
+class LoopChecker:
+    """`given` holds CHECKED_LENGTH tokens in each row, and `other_tokens` as many different ones."""
 
     def __init__(
         self,
-        stage: Stage,
+        dry_runner: DryRunner,
         decoder: Decoder,
         layouts: list[StateLayout],
         given: Sequences,
         other_tokens: Array,
         on_cpu: bool,
     ) -> None:
-        self._stage = stage
+        self._dry_runner = dry_runner
         self._decoder = decoder
         self._layouts = layouts
         self._given = given
@@ -70,13 +70,13 @@ class Prover:
 
     def _play(
         self, wiring: Wiring, prefilled: int, decoded: int, tokens: Array | None = None, all_positions: bool = False
-    ) -> Rehearsed:
+    ) -> DryRun:
         tokens = self._given.tokens if tokens is None else tokens
         given = self._given._replace(tokens=tokens[:, : prefilled + decoded + 1], prompt_length=prefilled)
         script, data = ScriptWriter(self._decoder, self._layouts, wiring, given).write()
-        return self._stage.rehearse(script, [data], decoded + 1, all_positions)
+        return self._dry_runner.run(script, [data], decoded + 1, all_positions)
 
-    def _first_wiring(self) -> tuple[Wiring, Rehearsed]:
+    def _first_wiring(self) -> tuple[Wiring, DryRun]:
         """Finds a head size on which two steps run."""
         has_free_head = any("head" in layout.sizes for layout in self._layouts)
         errors = []
@@ -93,10 +93,10 @@ class Prover:
             f"and --state OUT=IN changes that.\nThe runtime said: {errors[0]}"
         )
 
-    def _classify(self, wiring: Wiring, rehearsed: Rehearsed) -> tuple[Wiring, int]:
+    def _classify(self, wiring: Wiring, dry_run: DryRun) -> tuple[Wiring, int]:
         """Tells state that grows or stays from the placeholders of constant state. Returns the bytes a token adds."""
         before, after = (
-            {name.removeprefix("state/"): shape for name, shape in step.items()} for step in rehearsed.state_shapes
+            {name.removeprefix("state/"): shape for name, shape in step.items()} for step in dry_run.state_shapes
         )
         constants = set(wiring.constants)
         added_bytes = 0
@@ -105,7 +105,7 @@ class Prover:
             if growth < 0:
                 constants.add(port.name)
             added_bytes += max(0, growth)
-        vocabulary = _last_logits(rehearsed).shape[-1]
+        vocabulary = _last_logits(dry_run).shape[-1]
         wiring = wiring._replace(constants=frozenset(constants), vocabulary=vocabulary)
         return wiring, added_bytes // len(self._given.tokens)
 
@@ -120,7 +120,7 @@ class Prover:
         """Decoding must give the logits that reading all the tokens at once gives. The control has a wrong cache."""
         reference = _last_logits(self._play(wiring, _PREFILLED + _DECODED, 0))
         if not np.isfinite(reference).all():
-            return False, f"The logits of {self._decoder.source} hold NaN or infinity, so its loop cannot be proved."
+            return False, f"The logits of {self._decoder.source} hold NaN or infinity, so its loop cannot be checked."
         other_start = np.hstack([self._other_tokens[:, :_PREFILLED], self._given.tokens[:, _PREFILLED:]])
         control = _distance(_last_logits(self._play(wiring, _PREFILLED + _DECODED, 0, other_start)), reference)
         if self._decoder.takes_one_token:  # It reads a prompt by this very loop, so there is nothing to hold that to.
@@ -137,11 +137,11 @@ class Prover:
 
     def _failure(self, evidence: str) -> str:
         return (
-            f"The loop of {self._decoder.source} failed its proof, so nothing was timed. {evidence}. "
+            f"The loop of {self._decoder.source} failed its check, so nothing was timed. {evidence}. "
             "'ortperf inputs' shows which outputs feed which inputs, and --state OUT=IN changes that."
         )
 
-    def _prove_without_cache(self, wiring: Wiring) -> Proof:
+    def _check_without_cache(self, wiring: Wiring) -> LoopCheck:
         """In a decoder, no position's logits depend on later tokens."""
         other_end = np.hstack([self._given.tokens[:, :_PREFILLED], self._other_tokens[:, _PREFILLED:]])
         logits, other_logits = (
@@ -149,14 +149,14 @@ class Prover:
             for tokens in (self._given.tokens, other_end)
         )
         if logits.shape[1] == 1:  # It gives only the last position's.
-            return Proof(wiring, None, None)
+            return LoopCheck(wiring, None, None)
         error = _distance(other_logits[:, :_PREFILLED], logits[:, :_PREFILLED])
         control = _distance(other_logits[:, _PREFILLED:], logits[:, _PREFILLED:])
         if error > max(_ROUNDING, self._allowed_share() * control / _PREFILLED):
             raise InputError(
                 f"{self._decoder.source} has no state, and looks ahead, so it is no decoder. {NO_STATE_ADVICE}"
             )
-        return Proof(wiring, True, None)
+        return LoopCheck(wiring, True, None)
 
     def _works_in_place(self, wiring: Wiring) -> bool:
         """Not every provider's kernel can write into its own input."""
@@ -169,11 +169,11 @@ class Prover:
         except RuntimeFailure:
             return False
 
-    def prove(self) -> Proof:
+    def check(self) -> LoopCheck:
         wiring, cache_bytes = self._classify(*self._first_wiring())
         if not self._decoder.state:
-            return self._prove_without_cache(wiring)
+            return self._check_without_cache(wiring)
         if self._works_in_place(wiring):
-            return Proof(wiring._replace(in_place=True), True, cache_bytes)
+            return LoopCheck(wiring._replace(in_place=True), True, cache_bytes)
         verified, error = self._judge(wiring)
-        return Proof(wiring, verified, cache_bytes, error)
+        return LoopCheck(wiring, verified, cache_bytes, error)

@@ -1,13 +1,11 @@
-"""All the options of one call, read from its keywords."""
+"""All the options of one call."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
-from ortperf.errors import UsageError
-from ortperf.schema import limits
-from ortperf.schema.declaration import Declared, Keywords, declared
+from ortperf.schema.declaration import Declared, declared
 from ortperf.schema.options import (
     GROUPS,
     Compilation,
@@ -19,17 +17,8 @@ from ortperf.schema.options import (
     Tolerance,
     Traffic,
 )
-from ortperf.studies.catalog import STUDIES, Declaration
-
-_REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
 _OUTPUT_FIELDS = ("save", "trace", "output", "compile_to")
-
-_COMMANDS_WITH_FIGURE = {
-    "first_token": ("generate", "optimize"),
-    "tokens_per_s": ("generate", "optimize"),
-    "real_time_factor": ("stream", "generate"),
-}
 
 
 class Options(Struct, kw_only=True):
@@ -64,82 +53,3 @@ class Options(Struct, kw_only=True):
         ]
         words += [str(value) for values in self.study.vary.values() for value in values]
         return self.study.then, [word for word in words if word not in self.study.then and os.path.exists(word)]
-
-
-def _arrays_in(data: object) -> Sequence[object] | Mapping[str, object] | None:
-    """None unless the value of `inputs` is the data itself."""
-    import numpy as np  # The drop-in command uses this module, and never gets here.
-
-    if isinstance(data, np.ndarray):
-        return [data]
-    if isinstance(data, list | tuple | Mapping):
-        return data
-    if data is None or isinstance(data, str | bytes | os.PathLike):
-        return None
-    raise UsageError(f"inputs is a path, an array, or a list or dict of arrays, not {type(data).__name__}.")
-
-
-def refusal(option: Declared, declaration: Declaration) -> UsageError:
-    takers = " and ".join(f"'{study.name}'" for study in STUDIES.values() if option.field in study.options)
-    return UsageError(f"'{declaration.name}' takes no --{option.name}. It is for {takers}.")
-
-
-def _take_group(
-    keywords: Keywords, group: type[Struct], declaration: Declaration, notes: list[str]
-) -> dict[str, object]:
-    """The given values that the study takes, by field.
-
-    Every study accepts all the options that describe a Case, and ignores with a note those that it does not take.
-    """
-    options = declared(group)
-    if group is StudyOptions:
-        options = [option for option in options if option.field in declaration.options]
-    values = keywords.take_values(options)
-    for option in options:
-        if option.field not in values or option.field in declaration.options:
-            continue
-        if values.pop(option.field) == getattr(group(), option.field):
-            continue
-        if option.field in declaration.refused:
-            raise refusal(option, declaration)
-        notes.append(f"{option.field} has no effect in '{declaration.name}'.")
-    return values
-
-
-def _check_stopping(stopping: Stopping, rate: float | None) -> None:
-    if stopping.runs and stopping.duration:
-        raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
-    if not rate:
-        return
-    if (stopping.runs or rate * (stopping.duration or 1)) > limits.REQUESTS:
-        raise UsageError(f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs or --duration.")
-    if not stopping.runs and rate * (stopping.duration or stopping.max_time) < 1:
-        advice = f"Give --duration {_REQUESTS_TO_ADVISE / rate:g}, or --runs."
-        raise UsageError(f"--rate {rate:g} brings no request in that time. {advice}")
-
-
-def _check_budgets(declaration: Declaration, options: Options) -> None:
-    """A budget on a figure that the study cannot give would stay undecided for ever."""
-    for budget in options.study.budgets:
-        commands = _COMMANDS_WITH_FIGURE.get(budget.name, (declaration.name,))
-        if declaration.name not in commands:
-            raise UsageError(f"The budget {budget.text} needs 'ortperf {commands[0]}'.")
-        if budget.name == "device_memory" and not {"provider", "devices"} & {*options.given, *options.study.vary}:
-            raise UsageError(f"The budget {budget.text} needs a --provider that has a device.")
-
-
-def read_options(declaration: Declaration, given: Mapping[str, object]) -> Options:
-    """Checks a study's keywords, and fills in its defaults."""
-    options = Options(arrays=_arrays_in(given.get("inputs")))
-    keywords = Keywords(given if options.arrays is None else {**given, "inputs": None})
-    for name, (group, _) in GROUPS.items():
-        values = _take_group(keywords, group, declaration, options.notes)
-        defaults = {key: value for key, value in declaration.defaults.items() if key in group.__struct_fields__}
-        setattr(options, name, group(**defaults | values))
-        options.given |= set(values)
-    keywords.refuse_the_rest()
-    if "max_time" not in options.given:
-        options.stopping.stretch_to = declaration.stretched_limit_s
-    _check_stopping(options.stopping, options.traffic.rate)
-    _check_budgets(declaration, options)
-    return options

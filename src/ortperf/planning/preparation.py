@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from itertools import zip_longest
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ortperf.engine import probes
+from ortperf.engine.time_budget import TimeBudget
 from ortperf.errors import InputError, ModelError, writing_scratch
 from ortperf.files import sha256_of
 from ortperf.inputs.files.plain_data import read_plain_data
@@ -86,21 +86,15 @@ def _why_not_captured(case: Case, model: Model) -> str | None:
 class Preparer:
     """Makes Cases, whose data lies in a scratch folder. Each model is read once, and equal inputs are made once."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, budget: TimeBudget) -> None:
         self.try_when: TrialPolicy = "doubt"
-        self.uncounted_s = 0.0  # Downloads, and preparing the user's files. No time limit counts these.
+        self._budget = budget
         self._scratch = scratch
         self._scratch_files = 0
         self._models: dict[Path, Model] = {}
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
         # By the file of a Workload that is a sample: its hash, and what prepares all the data, a page at a time.
         self._page_makers: dict[str, tuple[str, Callable[[], Iterator[Workload]]]] = {}
-
-    @contextlib.contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        before_s = time.monotonic()
-        yield
-        self.uncounted_s += time.monotonic() - before_s
 
     def new_path(self, stem: str) -> Path:
         self._scratch_files += 1
@@ -118,7 +112,7 @@ class Preparer:
         """`source` is a path, a ModelProto or its bytes."""
         if isinstance(source, str | os.PathLike):
             name = os.fsdecode(source)
-            with self.off_the_clock():
+            with self._budget.off_the_clock():
                 path = locate_model(name)
         else:
             name = _IN_MEMORY_NAME
@@ -135,7 +129,7 @@ class Preparer:
     def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
         runs_here = not options.study.cluster
         if runs_here:
-            with self.off_the_clock():
+            with self._budget.off_the_clock():
                 find_library(options.session.runtime)
         session, notes = resolve_options(options.session, runs_here)
         return Case(
@@ -170,13 +164,13 @@ class Preparer:
                 yield workload
 
     def _new_workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
-        start_s = time.monotonic()
+        start_s = self._budget.spent_s
         with contextlib.closing(self._pages(model, options, session)) as pages:
             workload = next(pages)
         if workload.sampled_from:
             self.offer_pages(workload, lambda: self._pages(model, options, session))
-        if workload.prepared and "max_time" in options.given:  # The default limit has its own allowance for this.
-            self.uncounted_s += time.monotonic() - start_s
+        if workload.prepared and not self._budget.is_default:  # The default limit has its own allowance for this.
+            self._budget.refund(self._budget.spent_s - start_s)
         return workload
 
     def offer_pages(self, sample: Workload, make_pages: Callable[[], Iterator[Workload]]) -> None:

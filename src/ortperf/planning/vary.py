@@ -11,8 +11,8 @@ from ortperf.errors import UsageError, unknown_name
 from ortperf.planning.options import Options
 from ortperf.schema import limits
 from ortperf.schema.declaration import Declared, declared
+from ortperf.schema.inputs import Setting
 from ortperf.schema.options import GROUPS
-from ortperf.schema.plan import Setting
 
 MACHINE = "machine"  # The one key that is no option. It names the machines of a cluster.
 

@@ -7,8 +7,6 @@ from ortperf.remedies.quantise.accuracy_level import accuracy_level
 from ortperf.remedies.quantise.float16 import float16
 from ortperf.remedies.quantise.int4 import int4
 from ortperf.remedies.quantise.int8_dynamic import int8_dynamic
-from ortperf.remedies.quantise.int8_dynamic_attention import int8_dynamic_attention
-from ortperf.remedies.quantise.int8_dynamic_careful import int8_dynamic_careful
 from ortperf.remedies.quantise.int8_static import int8_static
 from ortperf.remedies.repairs.drop_zipmap import drop_zipmap
 from ortperf.remedies.repairs.float32 import float32
@@ -35,6 +33,10 @@ class Remedy(NamedTuple):
     arguments: Mapping[str, object] = {}
 
 
+def _int8_dynamic(**arguments: object) -> Remedy:
+    return Remedy(int8_dynamic, lossy=True, arguments=arguments)
+
+
 REMEDIES = {
     "unlist-weights": Remedy(unlist_weights),
     "zero-denormals": Remedy(zero_denormals),
@@ -53,9 +55,13 @@ REMEDIES = {
     "float32": Remedy(float32, lossy=True),
     "float16": Remedy(float16, lossy=True),
     "accuracy-level": Remedy(accuracy_level, lossy=True),
-    "int8-dynamic": Remedy(int8_dynamic, lossy=True),
-    "int8-dynamic-careful": Remedy(int8_dynamic_careful, lossy=True),
-    "int8-dynamic-attention": Remedy(int8_dynamic_attention, lossy=True),
+    "int8-dynamic": _int8_dynamic(op_types=["MatMul", "Gemm", "Attention", "LSTM"]),
+    "int8-dynamic-careful": _int8_dynamic(
+        op_types=["MatMul", "Gemm", "Attention"], in_float=("narrowing",), seven_bits=True
+    ),
+    "int8-dynamic-attention": _int8_dynamic(
+        op_types=["MatMul", "Attention"], in_float=("narrowing", "widening"), seven_bits=True
+    ),
     "int8-static": Remedy(int8_static, lossy=True),
     "int4": Remedy(int4, lossy=True),
 }

@@ -44,7 +44,7 @@ def program_for(chain: Chain, source: Path | str, target: Path | str, large: boo
     return "\n".join([*imports_for(calls), *functions, *calls])
 
 
-class Workshop:
+class RemedyContext:
     """Chains that begin alike share their first steps."""
 
     def __init__(self, original: str, folder: Path, large: bool, arguments: Arguments) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from ortperf.report.document import Fact
 from ortperf.schema import figures
+from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Machine, Measurement
-from ortperf.schema.options import Objective
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Device, Summary
 from ortperf.units import byte_size, families, plural, shape_range_text, shape_text, some_of
@@ -71,7 +71,7 @@ def _input_text(case: CaseSummary, name: str) -> str:
     """A single number often steers the work, so its value is shown, unless it differs between the data sets."""
     info = case.inputs[name]
     is_one_number = math.prod(info.shape) == 1 and len(info.shape) < 2 and _NUMBER.fullmatch(info.values)
-    shows_value = is_one_number and (case.data_sets.count == 1 or not info.reason.startswith("from "))
+    shows_value = is_one_number and (case.data_sets.count == 1 or not info.is_given)
     return f"{info.dtype}{_input_shape(case, name)}" + (f" = {info.values}" if shows_value else "")
 
 

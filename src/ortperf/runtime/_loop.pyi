@@ -40,7 +40,7 @@ class Arrivals:
     ) -> None: ...
     def unfinished(self) -> int: ...
 
-class Player:
+class ScriptLoop:
     first_tokens: Tally
     later_tokens: Tally
     most_steps: int
@@ -60,7 +60,7 @@ class Player:
     def release_outputs(self) -> None: ...
 
 class Caller:
-    player: Player | None
+    script_loop: ScriptLoop | None
     refill: Callable[[int], int] | None
     last_submission_ns: int
     last_set: int

@@ -262,7 +262,7 @@ cdef inline bint wait_until(int64_t due_ns) noexcept nogil:
     return not stop_asked
 
 
-include "loop/player.pxi"
+include "loop/script_loop.pxi"
 
 
 @cython.final
@@ -270,7 +270,7 @@ cdef class Caller:
     """One thread's way to run a session. It holds the outputs of its last run, and of no other.
 
     With one data set, each run writes into the last one's tensors. With several, each run takes fresh ones.
-    If it has a `player`, that does the work of a run.
+    If it has a `script_loop`, that does the work of a run.
     """
 
     cdef RunCall run
@@ -290,7 +290,7 @@ cdef class Caller:
     cdef FILE* spool
     cdef object api
     cdef object name_owners  # The C strings point into these.
-    cdef public Player player
+    cdef public ScriptLoop script_loop
     # Under graph capture all data sets share one binding. This copies a set into it, and returns a status.
     cdef public object refill
     cdef readonly uint32_t last_set
@@ -405,10 +405,10 @@ cdef class Caller:
 
     cdef inline Status time_run(self, uint32_t data_set, RunClock* clock) noexcept nogil:
         cdef Status status
-        if self.player is not None:
+        if self.script_loop is not None:
             self.last_set = data_set
             self.runs += 1
-            return self.player.play(data_set, clock)
+            return self.script_loop.run_once(data_set, clock)
         status = self.attempt_run(data_set, clock)
         if status != NULL and self.reuses_outputs and self.refill is None:
             # An output may have changed shape. Take fresh ones from now on; a real fault fails again.

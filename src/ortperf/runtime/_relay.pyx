@@ -1,4 +1,4 @@
-"""The signal handlers of a worker whose conductor is its child. See relay.h."""
+"""The signal handlers of a worker whose controller is its child. See relay.h."""
 
 cdef extern from "relay.h" nogil:
     void relay_to(int child, int crash_pipe, int reply_pipe)

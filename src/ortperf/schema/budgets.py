@@ -1,33 +1,15 @@
-"""Absolute limits on a figure, such as p99<20ms, and how people write them."""
+"""Absolute limits on a figure, such as p99<20ms, and how people write them. An objective is one too."""
 
+import contextlib
 import re
-from typing import Literal
 
 from msgspec import Struct
 
 from ortperf.errors import unknown_name
 from ortperf.schema import parsing
+from ortperf.schema.metrics import BUDGET_METRICS, Metric, Unit
+from ortperf.units import duration, percentile_name
 
-Quantity = Literal["seconds", "bytes", "per-second", "factor"]
-
-# What each name measures.
-QUANTITIES: dict[str, Quantity] = {
-    **dict.fromkeys(("median", "mean", "p75", "p90", "p95", "p99", "p99.9", "load", "first_run"), "seconds"),
-    **dict.fromkeys(("peak_memory", "device_memory", "file_size"), "bytes"),
-    "throughput": "per-second",
-    "first_token": "seconds",
-    "tokens_per_s": "per-second",
-    "real_time_factor": "factor",
-}
-_METRIC_NAMES = {
-    "p99.9": "p999",
-    "load": "load_s",
-    "first_run": "first_run_s",
-    "peak_memory": "peak_rss_bytes",
-    "device_memory": "memory_bytes",
-    "throughput": "throughput_per_s",
-    "first_token": "first_token_s",
-}
 _OTHER_SPELLINGS = {"p50": "median", "p999": "p99.9", "load_time": "load"}
 _BYTES_PER_UNIT = {
     "b": 1,
@@ -42,7 +24,7 @@ _TIME_SPELLINGS = {
     "seconds": "s",
     "msec": "ms",
 }  # The first has a Greek mu.
-_EXAMPLES: dict[Quantity, str] = {"seconds": "20ms", "bytes": "300MB", "per-second": "100/s", "factor": "0.1"}
+_EXAMPLES: dict[Unit, str] = {"seconds": "20ms", "bytes": "300MB", "per-second": "100/s", "factor": "0.1"}
 _BUDGET = re.compile(
     r"(?P<name>[^<>]*?)\s*(?P<operator>[<>])=?\s*(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(?P<unit>[^<>]*)", re.ASCII
 )
@@ -55,12 +37,26 @@ class Budget(Struct, kw_only=True):
     limit: float  # In seconds, bytes or times a second.
 
     @property
-    def metric(self) -> str:
-        """Its row in the table of metrics. The file's size and the real-time factor have none."""
-        return _METRIC_NAMES.get(self.name, self.name)
+    def metric(self) -> Metric:
+        return BUDGET_METRICS[self.name]
 
 
-def _limit(number: str, unit: str, quantity: Quantity) -> float | None:
+class Objective(Struct, kw_only=True):
+    """A latency objective, such as p99<20ms."""
+
+    percentile: str  # A field of a summary's `latency_s`.
+    level: float
+    limit_s: float
+
+    def __str__(self) -> str:
+        limit = duration(self.limit_s).replace(" ", "").replace(",", "")
+        return f"{percentile_name(self.percentile)}<{limit}"
+
+    def as_budget(self) -> Budget:
+        return Budget(text=str(self), name=percentile_name(self.percentile), is_upper_limit=True, limit=self.limit_s)
+
+
+def _limit(number: str, unit: str, quantity: Unit) -> float | None:
     """None if the unit does not suit. A time or a size needs one."""
     if quantity == "seconds":
         try:
@@ -80,10 +76,28 @@ def read_budget(given: object) -> Budget:
         raise ValueError(f"{given!r} is not of the form p99<20ms or throughput>100/s")
     name = re.sub(r"[-\s]+", "_", match["name"])
     name = _OTHER_SPELLINGS.get(name, name)
-    if name not in QUANTITIES:
-        raise ValueError(str(unknown_name("budget", name, QUANTITIES)).removesuffix("."))
-    quantity = QUANTITIES[name]
+    if name not in BUDGET_METRICS:
+        raise ValueError(str(unknown_name("budget", name, BUDGET_METRICS)).removesuffix("."))
+    quantity = BUDGET_METRICS[name].unit
     limit = _limit(match["number"], match["unit"].replace(" ", ""), quantity)
     if limit is None or not 0 < limit < float("inf"):
         raise ValueError(f"{given!r} needs a limit above 0 with a unit that suits it, such as {_EXAMPLES[quantity]}")
     return Budget(text=str(given), name=name, is_upper_limit=match["operator"] == "<", limit=limit)
+
+
+def read_objective(given: object) -> Objective:
+    """An upper limit on a percentile of the latency."""
+    if isinstance(given, Objective):
+        return given
+    with contextlib.suppress(ValueError):
+        budget = read_budget(given)
+        if budget.metric.is_latency and budget.metric.level and budget.is_upper_limit:
+            return Objective(percentile=budget.metric.name, level=budget.metric.level, limit_s=budget.limit)
+    raise ValueError(f"{given!r} is not of the form p99<20ms, with a unit and one of p50, p75, p90, p95, p99, p99.9")
+
+
+def write_objective(objective: Objective) -> str:
+    """In its short form, unless that would round the limit."""
+    if read_objective(str(objective)) == objective:
+        return str(objective)
+    return f"{percentile_name(objective.percentile)}<{parsing.word(objective.limit_s)}s"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ortperf.schema.metrics import Unit
 from ortperf.schema.summary import Estimate
-from ortperf.units import byte_size, duration, figure, margin, percent
+from ortperf.units import WIDEST_MARGIN, byte_size, duration, figure, margin, percent
 
 Formatter = Callable[[float], str]
 
@@ -12,6 +12,7 @@ FORMATTERS: dict[Unit, Formatter] = {
     "seconds": duration,
     "bytes": byte_size,
     "per-second": lambda rate: f"{figure(rate)}/s",
+    "factor": figure,
     "cores": "{:.2f}".format,
     "joules": lambda joules: f"{figure(joules)} J" if joules >= 1 else f"{figure(1000 * joules)} mJ",
     "watts": lambda watts: f"{figure(watts)} W",
@@ -31,14 +32,16 @@ def interval(estimate: Estimate | None, formatter: Formatter) -> str:
     if estimate is None or estimate.low is None or estimate.high is None:
         return ""
     if estimate.low > 0 and estimate.high > _WIDEST_INTERVAL * estimate.low:
-        return "too wide to use"
+        return "too few runs"
     return f"{formatter(estimate.low)} to {formatter(estimate.high)}"
 
 
 def with_error(estimate: Estimate | None, formatter: Formatter) -> str:
-    """Such as '1.20 ms ±1.7%'."""
+    """Such as '1.20 ms ±1.7%' or, where the interval is vast, 'about 327 ms (90.0 ms to 1.20 s)'."""
     if estimate is None or estimate.half_width is None:
         return value(estimate, formatter)
+    if estimate.half_width > WIDEST_MARGIN:
+        return f"about {formatter(estimate.value)} ({interval(estimate, formatter)})"
     return f"{formatter(estimate.value)} {margin(estimate.half_width)}"
 
 

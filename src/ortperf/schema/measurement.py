@@ -199,6 +199,7 @@ class Replicate(Struct, kw_only=True):
     enqueue_ns: Count | None = None
     energy_j: float | None = None  # Of one run.
     idle_power_w: float | None = None
+    readings: dict[str, float] = {}  # The sources of metrics that have no field of their own.
     trial_turn_ratio: float | None = None  # Its latency in a trial of taking turns, over that in its warm-up.
     alone: bool = False  # Its group did not fit in memory together.
     load_only: bool = False  # No run was asked for.
@@ -221,11 +222,16 @@ class Replicate(Struct, kw_only=True):
     nodes: list[NodeTime] = []
     profile_file: str | None = None
     error: str | None = None
+    inputs_refused: bool = False  # The error came in the first run, so other inputs may avoid it.
 
     @property
     def inspected(self) -> bool:
         """Whether this is the round that holds what the output pass found."""
         return self.sets_checked is not None or bool(self.outputs)
+
+    def reading(self, source: str) -> float | None:
+        found: float | None = getattr(self, source, self.readings.get(source))
+        return found
 
     @property
     def conditions(self) -> Conditions:

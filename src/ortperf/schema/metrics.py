@@ -1,15 +1,16 @@
-"""The table of the figures that a Case has. The summary, the ratios, the CSV and the reports all read it.
+"""The table of the figures that a Case has. The summary, ratios, budgets, reports, CSV and exports all read it.
 
-To add a figure that each round gives once, add a row here, a field to Replicate and a field to CaseSummary.
+To add a figure that each round gives once, add a row here, and put it in `Replicate.readings` where it is measured.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Latency, Record
+from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Record
 from ortperf.units import percentile_name
 
-Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts"]
+Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts", "factor"]
 Direction = Literal["lower", "higher"]
+Holder = Literal["latency_s", "generation", "device", "stream"]  # The fields of CaseSummary that hold further figures.
 Aggregation = Literal[
     # These read fields of Block.
     "minimum",
@@ -18,7 +19,9 @@ Aggregation = Literal[
     "quantile",  # Of all the samples, if there are enough of them.
     "ratio-of-totals",  # The total of the first source over the total of the second.
     "ratio-of-items",  # The same, but each run counts as the items in its batch.
-    # These read a field of Replicate.
+    "median-over-hop",
+    "file-size",  # It is known from the Plan.
+    # These read a field of Replicate, or else one of its `readings`.
     "once-a-round",  # The geometric mean of the rounds.
     "mean-of-rounds",  # Their arithmetic mean, for a figure that may be near 0.
     "peak",  # The geometric mean of the rounds that met the most demanding data set.
@@ -31,20 +34,25 @@ _BUSY = ("count", "total_ns")
 class Metric(NamedTuple):
     """One figure of a Case."""
 
-    name: str  # A field of CaseSummary, or of its `latency_s`.
+    name: str  # A field of its holder or of CaseSummary, or else a key of the Case's `metrics`.
     label: str
     unit: Unit
-    better: Direction
     aggregation: Aggregation
-    source: tuple[str, ...]  # Fields whose names end in _ns are converted to seconds.
+    source: tuple[str, ...]  # Those whose names end in _ns are converted to seconds.
+    holder: Holder | None = None
     ratio_field: str | None = None  # The field of Comparison that holds its ratio. "metrics" holds any number, by name.
+    budget: str | None = None  # Its name in --budget.
+    export: str | None = None  # The name of its measure in --export.
     level: float | None = None  # Of a quantile.
-    part: str | None = None  # It is of this part of each Block, and a field of the Case's `generation`.
-    is_of_device: bool = False  # It is a field of the Case's `device`.
+    part: str | None = None  # It is of this part of each Block.
+
+    @property
+    def better(self) -> Direction:
+        return "higher" if self.unit == "per-second" else "lower"
 
     @property
     def is_latency(self) -> bool:
-        return self.name in Latency.__struct_fields__
+        return self.holder == "latency_s"
 
     @property
     def is_once_a_round(self) -> bool:
@@ -53,21 +61,25 @@ class Metric(NamedTuple):
     @property
     def column(self) -> str:
         """Its name in a CSV file."""
-        if self.is_of_device:
+        if self.holder == "device":
             return f"device_{self.name}"
         return f"{self.name}_s" if self.is_latency else self.name
 
+    def record_in(self, case: CaseSummary) -> Record | None:
+        """None if the Case cannot have this figure."""
+        record: Record | None = case[self.holder] if self.holder else case
+        return record
+
     def of(self, case: CaseSummary) -> Estimate | None:
-        estimate: Estimate | None = getattr(self.record_in(case), self.name, None)
+        estimate: Estimate | None = getattr(self.record_in(case), self.name, case.metrics.get(self.name))
         return estimate
 
-    def record_in(self, case: CaseSummary) -> Record | None:
-        """What holds its field. None if the Case cannot have this figure."""
-        if self.part:
-            return case.generation
-        if self.is_of_device:
-            return case.device
-        return case.latency_s if self.is_latency else case
+    def store(self, case: CaseSummary, estimate: Estimate) -> None:
+        record = self.record_in(case)
+        if hasattr(record, self.name):
+            setattr(record, self.name, estimate)
+        else:
+            case.metrics[self.name] = estimate
 
     def ratio_in(self, comparison: Comparison) -> Estimate | None:
         """The figure of the comparison's Case over that of its base."""
@@ -80,54 +92,117 @@ class Metric(NamedTuple):
         return ratio
 
 
-def _percentile(name: str, ratio_field: str | None = None) -> Metric:
-    label = percentile_name(name)
-    return Metric(name, label, "seconds", "lower", "quantile", _SAMPLES, ratio_field, PERCENTILES[name])
+def _latency(name: str, aggregation: Aggregation, source: tuple[str, ...], **more: Any) -> Metric:
+    return Metric(name, percentile_name(name), "seconds", aggregation, source, "latency_s", **more)
 
 
-def _of_device(name: str, label: str, unit: Unit, source: str) -> Metric:
-    aggregation: Aggregation = "peak" if unit == "bytes" else "mean-of-rounds"
-    return Metric(name, label, unit, "lower", aggregation, (source,), is_of_device=True)
+def _percentile(name: str, **more: Any) -> Metric:
+    return _latency(name, "quantile", _SAMPLES, budget=percentile_name(name), level=PERCENTILES[name], **more)
+
+
+def _of_tokens(name: str, label: str, unit: Unit, aggregation: Aggregation, part: str, **more: Any) -> Metric:
+    source = _BUSY if aggregation == "ratio-of-items" else _SAMPLES
+    return Metric(name, label, unit, aggregation, source, "generation", part=part, **more)
+
+
+def _of_device(name: str, label: str, unit: Unit, source: str, **more: Any) -> Metric:
+    return Metric(name, label, unit, "peak" if unit == "bytes" else "mean-of-rounds", (source,), "device", **more)
 
 
 # The order is that of the CSV's columns, so a new row goes last.
 _ROWS = [
-    Metric("min", "min", "seconds", "lower", "minimum", ("min_ns",)),
+    _latency("min", "minimum", ("min_ns",)),
     # With several data sets, or with throughput as the goal, `ratio` is of something else: see ratios.py.
-    Metric("median", "median", "seconds", "lower", "median", _SAMPLES, "ratio"),
-    Metric("mean", "mean", "seconds", "lower", "ratio-of-totals", ("total_ns", "count"), "metrics"),
+    _latency("median", "median", _SAMPLES, ratio_field="ratio", budget="median", export="latency", level=0.5),
+    _latency("mean", "ratio-of-totals", ("total_ns", "count"), ratio_field="metrics", budget="mean"),
     _percentile("p75"),
-    _percentile("p90", "metrics"),
+    _percentile("p90", ratio_field="metrics", export="latency-p90"),
     _percentile("p95"),
-    _percentile("p99"),
+    _percentile("p99", export="latency-p99"),
     _percentile("p999"),
-    Metric("max", "max", "seconds", "lower", "maximum", ("max_ns",)),
-    Metric("throughput_per_s", "throughput", "per-second", "higher", "ratio-of-totals", ("count", "wall_ns")),
-    Metric("load_s", "load time", "seconds", "lower", "once-a-round", ("load_ns",), "load_ratio"),
-    Metric("first_run_s", "first run", "seconds", "lower", "once-a-round", ("first_run_ns",), "first_run_ratio"),
-    Metric("start_rss_bytes", "memory at start", "bytes", "lower", "once-a-round", ("start_rss_bytes",)),
-    Metric("load_rss_bytes", "memory after load", "bytes", "lower", "once-a-round", ("load_rss_bytes",)),
-    Metric("peak_rss_bytes", "peak memory", "bytes", "lower", "peak", ("peak_rss_bytes",), "peak_rss_ratio"),
-    Metric("busy_cores", "busy cores", "cores", "lower", "ratio-of-totals", ("cpu_ns", "wall_ns")),
-    Metric("items_per_s", "items", "per-second", "higher", "ratio-of-items", ("count", "wall_ns")),
-    Metric("cpu_per_run_s", "CPU time a run", "seconds", "lower", "ratio-of-totals", ("cpu_ns", "count")),
-    Metric("load_cpu_s", "CPU time to load", "seconds", "lower", "once-a-round", ("load_cpu_ns",)),
-    Metric("first_token_s", "first token", "seconds", "lower", "median", _SAMPLES, "metrics", part="first_token"),
-    Metric("token_s", "later token", "seconds", "lower", "median", _SAMPLES, "metrics", part="token"),
-    Metric("token_p90_s", "token p90", "seconds", "lower", "quantile", _SAMPLES, level=0.9, part="token"),
-    Metric("token_p99_s", "token p99", "seconds", "lower", "quantile", _SAMPLES, level=0.99, part="token"),
-    Metric("prefill_tokens_per_s", "prefill", "per-second", "higher", "ratio-of-items", _BUSY, part="first_token"),
-    Metric("tokens_per_s", "decode", "per-second", "higher", "ratio-of-items", _BUSY, part="token"),
+    _latency("max", "maximum", ("max_ns",)),
+    Metric(
+        "throughput_per_s",
+        "throughput",
+        "per-second",
+        "ratio-of-totals",
+        ("count", "wall_ns"),
+        budget="throughput",
+        export="throughput",
+    ),
+    Metric(
+        "load_s",
+        "load time",
+        "seconds",
+        "once-a-round",
+        ("load_ns",),
+        ratio_field="load_ratio",
+        budget="load",
+        export="load-time",
+    ),
+    Metric(
+        "first_run_s",
+        "first run",
+        "seconds",
+        "once-a-round",
+        ("first_run_ns",),
+        ratio_field="first_run_ratio",
+        budget="first_run",
+    ),
+    Metric("start_rss_bytes", "memory at start", "bytes", "once-a-round", ("start_rss_bytes",)),
+    Metric("load_rss_bytes", "memory after load", "bytes", "once-a-round", ("load_rss_bytes",)),
+    Metric(
+        "peak_rss_bytes",
+        "peak memory",
+        "bytes",
+        "peak",
+        ("peak_rss_bytes",),
+        ratio_field="peak_rss_ratio",
+        budget="peak_memory",
+        export="peak-memory",
+    ),
+    Metric("busy_cores", "busy cores", "cores", "ratio-of-totals", ("cpu_ns", "wall_ns")),
+    Metric("items_per_s", "items", "per-second", "ratio-of-items", ("count", "wall_ns")),
+    Metric("cpu_per_run_s", "CPU time a run", "seconds", "ratio-of-totals", ("cpu_ns", "count")),
+    Metric("load_cpu_s", "CPU time to load", "seconds", "once-a-round", ("load_cpu_ns",)),
+    _of_tokens(
+        "first_token_s",
+        "first token",
+        "seconds",
+        "median",
+        "first_token",
+        ratio_field="metrics",
+        budget="first_token",
+        export="first-token",
+    ),
+    _of_tokens("token_s", "later token", "seconds", "median", "token", ratio_field="metrics", export="later-token"),
+    _of_tokens("token_p90_s", "token p90", "seconds", "quantile", "token", level=0.9),
+    _of_tokens("token_p99_s", "token p99", "seconds", "quantile", "token", level=0.99),
+    _of_tokens("prefill_tokens_per_s", "prefill", "per-second", "ratio-of-items", "first_token"),
+    _of_tokens("tokens_per_s", "decode", "per-second", "ratio-of-items", "token", budget="tokens_per_s"),
     _of_device("copy_in_s", "copy in", "seconds", "copy_in_ns"),
     _of_device("compute_s", "compute", "seconds", "compute_ns"),
     _of_device("copy_out_s", "copy out", "seconds", "copy_out_ns"),
     _of_device("enqueue_s", "enqueue", "seconds", "enqueue_ns"),
-    _of_device("memory_bytes", "device memory", "bytes", "device_bytes"),
+    _of_device(
+        "memory_bytes", "device memory", "bytes", "device_bytes", budget="device_memory", export="device-memory"
+    ),
     _of_device("arena_bytes", "device arena", "bytes", "arena_bytes"),
     _of_device("process_bytes", "device memory of the process", "bytes", "process_device_bytes"),
     _of_device("energy_j", "energy a run", "joules", "energy_j"),
     _of_device("idle_power_w", "idle power", "watts", "idle_power_w"),
+    Metric(
+        "real_time_factor",
+        "real-time factor",
+        "factor",
+        "median-over-hop",
+        _SAMPLES,
+        "stream",
+        budget="real_time_factor",
+    ),
+    Metric("file_bytes", "file size", "bytes", "file-size", ("size_bytes",), budget="file_size"),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}
+BUDGET_METRICS = {metric.budget: metric for metric in _ROWS if metric.budget}
 PART_RATIOS = [metric for metric in _ROWS if metric.part and metric.ratio_field]  # What decides between generations.

@@ -1,15 +1,12 @@
 """Every option, declared once on a field. Flags, help, Python keywords and their checks are derived from these."""
 
-import re
 from typing import Annotated, Literal, get_args
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from ortperf.schema import limits, parsing
-from ortperf.schema.budgets import Budget, read_budget
+from ortperf.schema.budgets import Budget, Objective, read_budget, read_objective, write_objective
 from ortperf.schema.declaration import Option
-from ortperf.units import duration, percentile_name
 
 OptLevel = Literal["none", "basic", "extended", "layout", "all"]
 ArrivalKind = Literal["poisson", "even"]
@@ -17,47 +14,8 @@ Goal = Literal["latency", "throughput"]
 # When inputs are tried on the model: only if analysis finds a conflict, also if it is in doubt, or always.
 TrialPolicy = Literal["conflict", "doubt", "always"]
 
-_OBJECTIVE_LEVELS = {"median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
-_PERCENTILE_SYNONYMS = {"p50": "median", "p99.9": "p999"}
-_OBJECTIVE = re.compile(r"\s*(?P<percentile>median|p[0-9.]+)\s*<=?\s*(?P<limit>.*[a-zµ])\s*")
-
 _read_threads = parsing.whole(0, limits.THREADS)
 _read_tokens = parsing.whole(1, limits.TOKENS)
-
-
-class Objective(Struct, kw_only=True):
-    """A latency objective, such as p99<20ms."""
-
-    percentile: str  # A field of a summary's `latency_s`.
-    level: float
-    limit_s: float
-
-    def __str__(self) -> str:
-        limit = duration(self.limit_s).replace(" ", "").replace(",", "")
-        return f"{percentile_name(self.percentile)}<{limit}"
-
-    def as_budget(self) -> Budget:
-        return replace(read_budget(str(self)), limit=self.limit_s)
-
-
-def read_objective(given: object) -> Objective:
-    if isinstance(given, Objective):
-        return given
-    match = _OBJECTIVE.fullmatch(str(given).lower())
-    percentile = _PERCENTILE_SYNONYMS.get(match["percentile"], match["percentile"]) if match else ""
-    if not match or percentile not in _OBJECTIVE_LEVELS:
-        raise ValueError(
-            f"{given!r} is not of the form p99<20ms, with a unit and one of p50, p75, p90, p95, p99, p99.9"
-        )
-    limit_s = parsing.seconds(match["limit"])
-    return Objective(percentile=percentile, level=_OBJECTIVE_LEVELS[percentile], limit_s=limit_s)
-
-
-def _write_objective(objective: Objective) -> str:
-    """In its short form, unless that would round the limit."""
-    if read_objective(str(objective)) == objective:
-        return str(objective)
-    return f"{percentile_name(objective.percentile)}<{parsing.word(objective.limit_s)}s"
 
 
 class InputOptions(Struct, kw_only=True):
@@ -310,7 +268,7 @@ class StudyOptions(Struct, kw_only=True):
     ] = "latency"
     slo: Annotated[
         Objective | None,
-        Option("A latency objective to meet.", '"p99<20ms"', read_objective, write=_write_objective, heading="Traffic"),
+        Option("A latency objective to meet.", '"p99<20ms"', read_objective, write=write_objective, heading="Traffic"),
     ] = None
     energy: Annotated[
         bool, Option("Also measure the joules of a run on an NVIDIA GPU, and its idle power. It adds 5 s.")

@@ -6,48 +6,21 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ortperf.schema.budgets import Budget
+from ortperf.schema.budgets import Budget, Objective
 from ortperf.schema.guesses import OtherGuess, SizeSource, guess_message
-from ortperf.schema.options import (
-    Goal,
-    InputOptions,
-    Objective,
-    SequenceOptions,
-    SessionOptions,
-    Stopping,
-    Tolerance,
-    Traffic,
-)
+from ortperf.schema.inputs import InputInfo, Setting
+from ortperf.schema.options import Goal, InputOptions, SequenceOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.script import GenerationInfo, Script, StatePair
 
-Setting = bool | int | float | str
-StudyKind = Literal["run", "compare", "sweep", "tune", "load", "profile", "generate", "stream", "optimize", "check"]
 OldVersionState = Literal["unchanged", "new", "broken", "unknown"]
 
-Role = Literal[
-    "measured",  # What the user asked about.
-    "back-to-back",  # A load test's reference.
-    "old-version",  # A suite's model as it was at a git revision.
-    "default",  # The two sides of a tuning's confirmation.
-    "challenger",
-    "search",  # A tuning's earlier trials.
-    "play-off",
-    "profiled",  # A profile's helpers, each of which `helps` a measured Case.
-    "unflushed",
-    "flushed",
-    "reference",
-    "tiny-nodes",
-    "bandwidth",
-    "unchanged",  # The two sides of an optimisation's confirmation.
-    "confirming",
-    "stage",  # A model of a chain, by itself.
-    "sleeping",  # A chain whose idle threads do not spin.
-]
-# The roles whose Cases are a study's answer. The others are only steps toward it.
-_MAIN_ROLES: tuple[Role, ...] = ("measured", "back-to-back", "old-version", "default", "challenger")
-
-_COMPARED_ROLES: tuple[Role, ...] = ("play-off", "unchanged", "confirming")
-_STAGES = {"measured": "", "back-to-back": "", "default": "confirmation", "challenger": "confirmation"}
+# What a Case is for. A study may have roles of its own, besides these and those of the helpers that analysis/ reads.
+Role = str
+MEASURED = "measured"  # What the user asked about.
+BACK_TO_BACK = "back-to-back"  # The reference of a Case that runs at a rate.
+OLD_VERSION = "old-version"  # A model as it was, beside today's.
+SEARCH = "search"  # A quick trial, by itself.
+PLAY_OFF = "play-off"  # A trial in turns with others.
 
 
 class ModelTraits(Struct, kw_only=True, omit_defaults=True):
@@ -66,7 +39,7 @@ class ModelTraits(Struct, kw_only=True, omit_defaults=True):
     foldable_nodes: int = 0  # They depend on no input.
 
 
-class Treatment(Struct, kw_only=True):
+class Recipe(Struct, kw_only=True):
     """How a candidate was made from the original."""
 
     remedies: list[str]
@@ -93,13 +66,6 @@ class ModelFile(Struct, kw_only=True):
         """The model file, then its external data."""
         folder = os.path.dirname(self.path)
         return [self.path, *(os.path.join(folder, name) for name in self.external_files)]
-
-
-class InputInfo(Struct, kw_only=True):
-    dtype: str
-    shape: list[int]
-    values: str = ""
-    reason: str = ""
 
 
 class InputSize(Struct, kw_only=True):
@@ -185,11 +151,10 @@ class Case(Struct, kw_only=True):
     min_cosine: float | None = None  # Likewise, the lowest cosine that they may have with its base's.
     old_version: OldVersionState | None = None  # In a suite: why the model has no old version beside it.
     standing: str = ""  # That in words, such as "is new since main". For an old version, where it is from.
-    treatment: Treatment | None = None  # Of a candidate in an optimisation.
+    recipe: Recipe | None = field(default=None, name="treatment")  # Of a candidate in an optimisation.
     machine: str | None = None  # On a cluster.
-    role: Role = "measured"
-    stage: str = ""  # Follows from the role. Programs written for format 1 read it.
-    helps: int | None = None  # The Case of a profile that this one is measured for.
+    role: Role = MEASURED
+    helps: int | None = None  # The Case that this one is only measured for.
 
     @property
     def models(self) -> list[ModelFile]:
@@ -201,23 +166,17 @@ class Case(Struct, kw_only=True):
 
     @property
     def is_main(self) -> bool:
-        return self.role in _MAIN_ROLES
-
-    @property
-    def has_own_outputs(self) -> bool:
-        """Whether its outputs are worth a look. Those of a quick trial are only if there are expected ones."""
-        return self.is_main or self.role in _COMPARED_ROLES or bool(self.workload.expected_file)
-
-    def with_role(self, role: Role) -> "Case":
-        return replace(self, role=role, stage=_STAGES.get(role, role))
+        """Whether it is a part of the study's answer, and not only a step toward that."""
+        return self.helps is None and self.role not in (SEARCH, PLAY_OFF)
 
     def has_data_of(self, other: "Case") -> bool:
         return self.workload.data_id == other.workload.data_id
 
     def travelling_files(self) -> list[str]:
-        """What another machine needs to measure this Case, besides the model's external data."""
+        """What another machine needs to measure this Case, besides the models' external data."""
         data = filter(None, [self.workload.file, self.workload.expected_file])
-        return [self.model.path, *data, *self.session.custom_ops, *self.session.plugins.values()]
+        libraries = [*self.session.custom_ops, *self.session.plugins.values()]
+        return [*(model.path for model in self.models), *data, *libraries]
 
     def relocated(self, places: dict[str, str]) -> "Case":
         """A copy with those files where that machine has put them. `places` has the new path for each old one."""
@@ -232,9 +191,8 @@ class Case(Struct, kw_only=True):
             custom_ops=[places[library] for library in self.session.custom_ops],
             plugins={name: places[library] for name, library in self.session.plugins.items()},
         )
-        return replace(
-            self, model=replace(self.model, path=places[self.model.path]), workload=workload, session=session
-        )
+        model, *more_models = (replace(model, path=places[model.path]) for model in self.models)
+        return replace(self, model=model, more_models=more_models, workload=workload, session=session)
 
     def source_files(self) -> list[str]:
         """The user's files that this Case reads, which no output may replace."""
@@ -246,7 +204,7 @@ class Case(Struct, kw_only=True):
 class Study(Struct, kw_only=True):
     """Who asked, and what for."""
 
-    kind: StudyKind = "run"
+    kind: str = "run"  # Its name in the catalogue.
     command: list[str] = []  # Repeats the study. Empty if no command can.
     cannot_repeat: str | None = None  # Why none can.
     notes: list[str] = []  # On options that had no effect.
@@ -285,6 +243,26 @@ class Plan(Struct, kw_only=True):
     def index_of(self, role: Role) -> int | None:
         """The first Case with that role."""
         return next((index for index, case in enumerate(self.cases) if case.role == role), None)
+
+    def with_role(self, role: Role) -> list[int]:
+        return [index for index, case in enumerate(self.cases) if case.role == role]
+
+    def main_cases(self) -> list[int]:
+        return [index for index, case in enumerate(self.cases) if case.is_main]
+
+    def helpers_of(self, case: int, role: Role) -> list[int]:
+        return [index for index, helper in enumerate(self.cases) if helper.helps == case and helper.role == role]
+
+    def take_turns(self, first: int, second: int) -> bool:
+        return any(first in group and second in group for group in self.groups)
+
+    def has_own_outputs(self, case: int) -> bool:
+        """Whether its outputs are worth a look. Those of a quick trial are only if there are expected ones."""
+        is_compared = any(case in pair for pair in self.study.pairs)
+        return self.cases[case].is_main or is_compared or bool(self.cases[case].workload.expected_file)
+
+    def objective_of(self, case: Case) -> Objective | None:
+        return self.study.objective if case.is_main and case.role != BACK_TO_BACK else None
 
     def limit_of(self, case: int) -> float | None:
         """How much slower than its base a Case may be."""

@@ -1,14 +1,14 @@
 """The result file: a Measurement with its Summary, as one JSON object."""
 
-import json
-from typing import cast, get_args
+import contextlib
+from collections.abc import Sequence
 
 import msgspec
 
 from ortperf.errors import ResultFileError
 from ortperf.schema.measurement import FORMAT, Measurement, Replicate
-from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import Summary
+from ortperf.schema.upgrade import upgrade
 
 
 class ResultFile(Measurement, kw_only=True):
@@ -51,23 +51,6 @@ def _indexes_are_valid(measurement: Measurement) -> bool:
     return bool(plan.cases) and all(plan.groups) and all(0 <= index < len(plan.cases) for index in indexes)
 
 
-def _add_roles(plan: Plan) -> None:
-    """Format 1 has no roles. They follow from a Case's stage, its place and its traffic."""
-    for index, case in enumerate(plan.cases):
-        if case.stage == "confirmation":
-            case.role = "default" if index == 0 else "challenger"
-        elif case.stage in get_args(Role):
-            case.role = cast(Role, case.stage)
-        elif plan.study.kind == "load" and not case.traffic.rate:
-            case.role = "back-to-back"
-
-
-def mend_round(replicate: Replicate) -> None:
-    """Format 2 could count a pause once for each process, and so save a length below 0."""
-    replicate.round_ns = max(replicate.round_ns, 0)
-    replicate.check_ns = max(replicate.check_ns, 0)
-
-
 def _format_of(content: bytes, name: str) -> int:
     try:
         return msgspec.json.decode(content, type=_Header).format
@@ -78,8 +61,8 @@ def _format_of(content: bytes, name: str) -> int:
         raise ResultFileError(f"{name} {cause} ({error}). Save it again with --json.") from None
 
 
-def decode(content: bytes, name: str) -> Measurement:
-    """Reads a result of any released format. `name` is the file's, for messages."""
+def decode(content: bytes, name: str, journal_lines: Sequence[bytes] = ()) -> Measurement:
+    """Reads a result of any released format, and any further rounds of a journal. `name` is for messages."""
     version = _format_of(content, name)
     if version > FORMAT:
         raise ResultFileError(
@@ -89,19 +72,15 @@ def decode(content: bytes, name: str) -> Measurement:
         measurement = msgspec.json.decode(content, type=Measurement)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ResultFileError(f"{name} is damaged, or not an ortperf result: {error}.") from None
+    with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
+        for line in journal_lines:
+            measurement.replicates.append(msgspec.json.decode(line, type=Replicate))
     if version < 1 or not _indexes_are_valid(measurement):
         raise ResultFileError(f"{name} is damaged: its format or its cases do not add up.")
-    if version == 1:
-        _add_roles(measurement.plan)
-    for replicate in measurement.replicates:
-        mend_round(replicate)
+    upgrade(measurement, content)
     return measurement
 
 
 def result_schema() -> dict[str, object]:
     """The JSON Schema of the result file. `make schema` saves it in the docs."""
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(ResultFile)}
-
-
-if __name__ == "__main__":
-    print(json.dumps(result_schema(), indent=1))

@@ -74,5 +74,5 @@ class GenerationInfo(Struct, kw_only=True):
     prompt_is_text: bool = True  # False where an encoder reads sound or a picture.
     has_cache: bool = True
     cache_bytes_per_token: int | None = None
-    verified: bool | None = None  # None where the model allows no proof.
+    verified: bool | None = None  # None where the model allows no loop check.
     text: str | None = None  # What it wrote, with --greedy and a tokenizer.

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from ortperf.schema.plan import InputInfo, Setting
+from ortperf.schema.inputs import InputInfo, Setting
 
 Status = Literal["ok", "failed"]
 OutputState = Literal["match", "differ", "unchecked"]
@@ -104,6 +104,10 @@ class Estimate(Record, kw_only=True):
         if self.low is None or self.high is None or self.value == 0:
             return None
         return (self.high - self.low) / 2 / self.value
+
+    def times(self, factor: float) -> "Estimate":
+        low, high = (None if bound is None else factor * bound for bound in (self.low, self.high))
+        return Estimate(value=factor * self.value, low=low, high=high)
 
 
 class Latency(Record, kw_only=True):
@@ -261,6 +265,7 @@ class Stage(Record, kw_only=True):
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
+    benchmark: str | None = None  # In a suite, the name that it is exported under in place of its key.
     status: Status
     error: str | None = None
     settings: dict[str, Setting] = {}
@@ -300,6 +305,7 @@ class CaseSummary(Record, kw_only=True):
     peak_rss_bytes: Estimate | None = None
     busy_cores: Estimate | None = None
     cpu_per_run_s: Estimate | None = None  # The CPU time of all threads.
+    metrics: dict[str, Estimate] = {}  # The figures that have no field of their own.
     histogram: Histogram | None = None
     operators: list[OperatorShare] = []
     modules: list[ModuleShare] = []
@@ -445,6 +451,11 @@ class Summary(Record, kw_only=True):
     def search(self) -> Check | None:
         """Whether a tuning or an optimisation has found its answer."""
         return next((check for check in self.checks if check.kind == "search"), None)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a Case that had to run did not, or the study could not get to its end."""
+        return any(check.outcome == "error" and check.kind != "outputs" for check in self.checks)
 
     def comparison_of(self, case: int) -> Comparison | None:
         """The comparison of a Case with its base. None for a base, and for a Case with no partner."""

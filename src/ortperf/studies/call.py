@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
-from typing import cast
 
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError, ResultFileError, UsageError
 from ortperf.files import full_scratch_error
 from ortperf.planning.context import Context
 from ortperf.planning.guard import OutputGuard
-from ortperf.planning.options import Options, read_options, refusal
+from ortperf.planning.options import Options
 from ortperf.planning.vary import check_combinations, varied_axes, varied_machines
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Plan, StudyKind
+from ortperf.schema.plan import Plan
 from ortperf.schema.secrets import without_secrets
 from ortperf.studies.catalog import Declaration
 from ortperf.studies.repeat import CannotRepeat, repeat_command
+from ortperf.studies.request import read_options, refusal
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
 MeasureStudy = Callable[[Context], Measurement]
@@ -53,13 +53,13 @@ def _describe_request(context: Context, declaration: Declaration) -> None:
     """Records in the Study what was asked for."""
     options = context.options
     study = context.study
-    study.kind = cast(StudyKind, declaration.name)
+    study.kind = declaration.name
     study.goal = options.study.goal
     study.objective = options.study.slo
     study.fail_above = options.study.fail_above
     study.check_outputs = bool(options.given & {"atol", "rtol"})
     named = {*options.given, *options.study.vary}
-    study.provider_is_default = declaration.name != "tune" and not named & {"provider", "devices", "device"}
+    study.provider_is_default = not declaration.keeps_given_options and not named & {"provider", "devices", "device"}
     study.precision_is_default = "precision" not in named
     try:
         study.command = repeat_command(declaration, context.sources, options)
@@ -97,15 +97,16 @@ def run_study(
     watcher: Watcher | None = None,
     guard: OutputGuard | None = None,
     measure_study: MeasureStudy | None = None,
+    started_ns: int | None = None,
 ) -> Result:
     """Raises MeasurementError if the study fails, and Interrupted on Ctrl-C. Both carry the Result so far.
 
-    `measure_study` replaces the study's own way of measuring.
+    `measure_study` replaces the study's own way of measuring. The time limit counts from `started_ns`, or from now.
     """
     options = read_options(declaration, keywords)
     sources = _listed(models)
     _check_usage(declaration, sources, options)
-    with Context(options, sources, watcher, guard) as context:
+    with Context(options, sources, watcher, guard, started_ns) as context:
         if options.study.exclusive:
             context.wait_for_machine()
         _describe_request(context, declaration)

@@ -1,7 +1,8 @@
 """One declaration for each study. Its command, its function and the command that repeats it all read this.
 
-A study called NAME is measured by `measure_study` in studies/NAME.py, and shown by report/views/NAME.py. The
-declarations stand apart from those files so that help can be printed without importing NumPy.
+A study called NAME has its function and `measure_study` in studies/NAME/measure.py, any conclusion of its own in
+conclude.py beside that, and its view in report/views/NAME.py. The declarations stand apart from those files so that
+help can be printed without importing NumPy.
 """
 
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ortperf.schema.declaration import declared
+from ortperf.schema.metrics import Holder
 from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
 
 
@@ -23,6 +25,7 @@ class Declaration(NamedTuple):
     # Other options are ignored with a note. These would change what is measured, so they are errors.
     refused: tuple[str, ...] = ()
     keeps_given_options: bool = False  # It varies the options that were not given, so giving a default matters.
+    figures: tuple[Holder, ...] = ()  # The kinds of metric that only some studies give.
     stretched_limit_s: float = 60.0  # How far the default time limit may stretch for a slow model.
 
 
@@ -154,7 +157,8 @@ GENERATE = Declaration(
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
     refused=("rate", "processes"),
-    stretched_limit_s=40.0,  # With the proof and the output check, that is about a minute.
+    figures=("generation", "stream"),
+    stretched_limit_s=40.0,  # With the loop check and the output check, that is about a minute.
 )
 
 OPTIMIZE = Declaration(
@@ -170,6 +174,7 @@ OPTIMIZE = Declaration(
     options=("output", "min_cosine", "allow", "prompt", "tokens", "state", *_CLOSED_LOOP),
     defaults={"max_time": 100.0},
     refused=("rate", "processes"),
+    figures=("generation",),
     stretched_limit_s=100.0,
 )
 
@@ -184,6 +189,7 @@ STREAM = Declaration(
     options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine"),
     models="several",
     refused=("rate", "processes"),
+    figures=("stream",),
 )
 
 CHECK = Declaration(
@@ -232,6 +238,8 @@ BINDINGS = Declaration(
     models="optional",
     defaults={"threads": 1},
 )
+
+FUNCTIONS = STUDIES | {BINDINGS.name: BINDINGS}  # Those that are public functions of the package.
 
 PROVIDERS = Declaration(
     name="providers",

@@ -9,11 +9,11 @@ from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
 from ortperf.planning.context import Context
 from ortperf.planning.guard import OutputGuard
-from ortperf.planning.options import read_options
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.ports import Port
 from ortperf.schema.plan import Case
 from ortperf.studies.catalog import INPUTS
+from ortperf.studies.request import read_options
 
 _OTHER_SUFFIXES = (".npy", ".pb", ".json", ".onnx", ".ort")  # A folder with such a name would be a slip.
 

@@ -8,13 +8,13 @@ from ortperf.engine import probes
 from ortperf.errors import RuntimeFailure
 from ortperf.files import scratch_folder
 from ortperf.model.builtin import add_one_model
-from ortperf.planning.options import read_options
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import installed_plugin, resolve_options
 from ortperf.runtime.providers import PROVIDERS, short_name
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import DeviceInfo, ProviderState, Survey
 from ortperf.studies import catalog
+from ortperf.studies.request import read_options
 
 _FIRST_VERSION_WITH_DEVICES = 22
 

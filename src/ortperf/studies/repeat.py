@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ortperf.errors import UsageError
-from ortperf.planning.options import Options, read_options
+from ortperf.planning.options import Options
 from ortperf.planning.vary import varied_axes, varied_machines
 from ortperf.studies.catalog import Declaration
+from ortperf.studies.request import read_options
 
 _OUTPUT_OPTIONS = ("save", "resume", "trace")  # They say where a result goes, and not what is measured.
 

@@ -3,12 +3,15 @@
 import html
 import os
 import shlex
+from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from ortperf.analysis.outcome import exit_code
-from ortperf.analysis.summary import summarise
+from ortperf.analysis.summary import conclude
 from ortperf.errors import MissingExtra, OrtperfError, ResultFileError, unknown_name
 from ortperf.planning.guard import OutputGuard
 from ortperf.report.formats import image, rows
@@ -20,6 +23,7 @@ from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.secrets import without_secrets
 from ortperf.schema.summary import Summary
+from ortperf.studies.catalog import STUDIES
 
 if TYPE_CHECKING:
     import pandas
@@ -31,7 +35,11 @@ class Result(Measurement, kw_only=True, dict=True):
     @cached_property
     def summary(self) -> Summary:
         """The figures, comparisons and findings."""
-        return summarise(self)
+        own_module = f"ortperf.studies.{self.plan.study.kind}.conclude"
+        conclude_study: Callable[[Measurement], Summary] = (
+            import_module(own_module).conclude if find_spec(own_module) else conclude
+        )
+        return conclude_study(self)
 
     @classmethod
     def of(cls, measurement: Measurement) -> "Result":
@@ -45,6 +53,10 @@ class Result(Measurement, kw_only=True, dict=True):
         except OSError as error:
             raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
         result = cls.of(without_secrets(result_file.decode(content, os.fspath(path))))
+        if result.plan.study.kind not in STUDIES:
+            raise ResultFileError(
+                f"{path} is of a study that this ortperf lacks, {result.plan.study.kind!r}. Upgrade ortperf."
+            )
         try:
             result.to_markdown()  # Damage that the types cannot show comes to light here.
         except (ArithmeticError, LookupError, ValueError) as error:
@@ -106,7 +118,7 @@ class Result(Measurement, kw_only=True, dict=True):
     @property
     def failed(self) -> bool:
         """Whether a Case that had to run did not, or the study could not get to its end."""
-        return any(check.outcome == "error" and check.kind != "outputs" for check in self.summary.checks)
+        return self.summary.has_failed
 
     @property
     def exit_code(self) -> int:

@@ -159,7 +159,7 @@ class Callers:
         if self.captured:
             self.first.refill = self.captured.refill
         for caller, script in zip(self._callers, scripts, strict=False):
-            caller.player = script.player
+            caller.script_loop = script.script_loop
         self._threads = [_CallerThread(index) for index in range(1, request.callers)]
         self._rotation = Order(request.rotation)
         self._has_several_sets = len(data_sets) > 1
@@ -188,22 +188,22 @@ class Callers:
         if request.settle_ns:
             self._settle(request.settle_ns)
         order = Order(request.data_sets) if request.data_sets else self._rotation
-        self._prepare_players(request)
+        self._prepare_scripts(request)
         block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
         block["parts"] = self._parts()
         return block if block["samples_ns"] else None
 
-    def _prepare_players(self, request: Time) -> None:
+    def _prepare_scripts(self, request: Time) -> None:
         for index, script in enumerate(self.scripts):
-            script.player.times_steps = self._is_chain
-            script.player.most_steps = request.most_steps or _ALL_STEPS
-            script.player.first_tokens = Tally(request.capacity, request.first_run + index)
-            script.player.later_tokens = Tally(request.capacity, request.first_run + index)
+            script.script_loop.times_steps = self._is_chain
+            script.script_loop.most_steps = request.most_steps or _ALL_STEPS
+            script.script_loop.first_tokens = Tally(request.capacity, request.first_run + index)
+            script.script_loop.later_tokens = Tally(request.capacity, request.first_run + index)
 
     def _parts(self) -> dict[str, BlockFields]:
         tallies_by_part = {
-            "first_token": [script.player.first_tokens for script in self.scripts],
-            "stage" if self._is_chain else "token": [script.player.later_tokens for script in self.scripts],
+            "first_token": [script.script_loop.first_tokens for script in self.scripts],
+            "stage" if self._is_chain else "token": [script.script_loop.later_tokens for script in self.scripts],
         }
         parts = {}
         for name, tallies in tallies_by_part.items():

@@ -198,8 +198,8 @@ class SaveOutputs(Request[int]):
     run_again: bool = False
 
 
-class Rehearse(Request[list[dict[str, list[int]]]]):
-    """Plays a script from its start, untimed, and writes each step's results as a data set.
+class DryRunScript(Request[list[dict[str, list[int]]]]):
+    """Runs a script from its start, untimed, and writes each step's results as a data set.
 
     The reply has the shapes of the state after each of those steps.
     """

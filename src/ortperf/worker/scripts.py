@@ -1,11 +1,11 @@
-"""Turns a Script into the slots and steps of the native Player, and rehearses one step by step."""
+"""Turns a Script into the slots and steps of the native ScriptLoop, and dry-runs one step by step."""
 
 from __future__ import annotations
 
 import ctypes
 
 from ortperf.errors import RuntimeFailure
-from ortperf.runtime._loop import Player
+from ortperf.runtime._loop import ScriptLoop
 from ortperf.runtime.api import encoded
 from ortperf.runtime.native_session import create_fence, create_tensor_in, memory_name_of, output_memories
 from ortperf.runtime.ports import bits, tensor_layout
@@ -41,7 +41,7 @@ class _Table:
 
 
 class _Step:
-    """The fields of Step in runtime/loop/player.pxi."""
+    """The fields of Step in runtime/loop/script_loop.pxi."""
 
     def __init__(self, session: NativeSession, binding: int, phase: Phase) -> None:
         self.phase = phase
@@ -57,7 +57,7 @@ class _Step:
 
 
 class ScriptRun:
-    """A Script, ready to be played by one caller. With `shows_results`, results are brought to the CPU."""
+    """A Script, ready to be run by one caller. With `shows_results`, results are brought to the CPU."""
 
     def __init__(
         self,
@@ -87,11 +87,11 @@ class ScriptRun:
         setup_steps = list(self._steps_of(script.setup, 0))
         fence = create_fence(sessions[0], options, list(self._memories[0].values()))
         all_steps = [*self._steps, *setup_steps]
-        self.player = Player(
+        self.script_loop = ScriptLoop(
             self._api, self._slots, all_steps, self._steps_per_set, script.restarts, self._token_table(), fence
         )
         for index in range(len(self._steps), len(all_steps)):
-            self.player.step(index)
+            self.script_loop.step(index)
 
     def _memory_by_output(self, session: NativeSession, options: SessionOptions) -> dict[str, int]:
         return dict(zip([port.name for port in session.outputs], output_memories(session, options), strict=True))
@@ -167,7 +167,7 @@ class ScriptRun:
                 yield step
 
     def _token_table(self) -> tuple[int, ...] | None:
-        """The fields of TokenTable in runtime/loop/player.pxi."""
+        """The fields of TokenTable in runtime/loop/script_loop.pxi."""
         if not self._script.greedy or not self._script.token_table:
             return None
         table = self._table(self._script.token_table)
@@ -201,21 +201,23 @@ class ScriptRun:
 
     def state_memory_names(self) -> list[str]:
         """Where the carried values now lie. Empty on the CPU without IO binding."""
-        values = [self.player.value(self._slot(name)) for name in sorted(self._carried)] if any(self._bindings) else []
+        values = (
+            [self.script_loop.value(self._slot(name)) for name in sorted(self._carried)] if any(self._bindings) else []
+        )
         memories = [self._api.call_for_pointer("GetTensorMemoryInfo", value) for value in values if value]
         return [memory_name_of(self._api, memory) for memory in memories]
 
     def _state_shapes(self) -> dict[str, list[int]]:
         shapes = {}
         for name in self._carried:
-            if value := self.player.value(self._slot(name)):
+            if value := self.script_loop.value(self._slot(name)):
                 layout = self._api.call_for_pointer("GetTensorTypeAndShape", value)
                 shapes[name] = list(tensor_layout(self._api, layout)[1])
                 self._api.call("ReleaseTensorTypeAndShapeInfo", layout)
         return shapes
 
     def _result(self, label: str, last_position_only: bool) -> Raw:
-        value = self.player.value(self._slot(_RESULT + label))
+        value = self.script_loop.value(self._slot(_RESULT + label))
         if not last_position_only:
             return read_value(self._api, value)
         logits = read_value(self._api, value, borrow=True)
@@ -228,14 +230,14 @@ class ScriptRun:
         return RawTensor(logits.dtype, (rows, logits.shape[-1]), memoryview(last_logits))
 
     def results(self, count: int, all_positions: bool) -> Iterator[dict[str, Raw]]:
-        """Plays the first so many steps that give results, and notes the shapes of the state after each."""
+        """Runs the first so many steps that give results, and notes the shapes of the state after each."""
         index = 0
         while len(self.state_shapes) < count and (index < len(self._steps) or not self._script.restarts):
             phase = self._steps[index % len(self._steps)].phase
-            self.player.step(index % len(self._steps))
+            self.script_loop.step(index % len(self._steps))
             index += 1
             if phase.results:
                 last_position_only = phase.yields_token and not all_positions
                 self.state_shapes.append(self._state_shapes())
                 yield {label: self._result(label, last_position_only) for label in phase.results.values()}
-        self.player.release_outputs()
+        self.script_loop.release_outputs()

@@ -83,8 +83,8 @@ class Server:
                 return self._split(request)
             case protocol.EndProfile():
                 return [self._end_profile(session) for session in self._sessions]
-            case protocol.Rehearse():
-                return self._rehearse(request)
+            case protocol.DryRunScript():
+                return self._dry_run(request)
             case protocol.ListPorts():
                 return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
             case protocol.ListProviders():
@@ -149,7 +149,7 @@ class Server:
             ]
         self._callers = Callers(self._session, self._options, self._data_sets, request, scripts)
 
-    def _rehearse(self, request: protocol.Rehearse) -> list[dict[str, list[int]]]:
+    def _dry_run(self, request: protocol.DryRunScript) -> list[dict[str, list[int]]]:
         script = _script(request.script)
         script.greedy = request.greedy and bool(script.token_table)
         run = ScriptRun(self._sessions, self._options, read_sets(request.data_file), script, shows_results=True)

@@ -1,34 +1,20 @@
-"""The record of a Case's device, and the findings about it."""
+"""Findings about a Case's device."""
 
 from collections.abc import Sequence
 from statistics import median
 
-from ortperf.analysis.timing.rounds import PAIRED_TOLERANCE, inspected
+from ortperf.analysis.rounds import PAIRED_TOLERANCE, inspected
 from ortperf.analysis.timing.samples import median_s
 from ortperf.runtime.providers import CAPTURE_OPTIONS, captures_graph
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Device
+from ortperf.schema.summary import CaseSummary
 from ortperf.units import duration, in_words, percent, plural
 
 _LAUNCH_BOUND_SHARE = 0.8  # Of the computing, as in trtexec.
 _COPY_BOUND_SHARE = 0.25  # Of the whole run.
 _THROTTLED_SHARE = 0.1
 _BUSY_GPU_SHARE = 0.1
-
-
-def device_record(rounds: Sequence[Replicate]) -> Device | None:
-    """Its metrics are still to be filled in."""
-    gpu = rounds[0].machine.gpu if rounds else None
-    if gpu is None:
-        return None
-    return Device(
-        name=gpu.name,
-        driver=gpu.driver,
-        total_memory_bytes=gpu.memory_bytes,
-        libraries=gpu.libraries,
-        uses_tf32=rounds[0].uses_tf32,
-    )
 
 
 def launch_bound(case: Case, summary: CaseSummary) -> str | None:

@@ -4,13 +4,9 @@ With a profile a rule knows that share, and stays quiet if it is small. Without 
 """
 
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from ortperf.analysis.timing.rounds import inspected
-from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Case, ModelTraits
-from ortperf.schema.summary import CaseSummary, FindingCode
+from ortperf.analysis.diagnoses.evidence import Evidence, Rule
+from ortperf.schema.summary import FindingCode
 from ortperf.units import duration, percent, plural
 
 LEAST_SHARE = 0.05
@@ -28,31 +24,6 @@ _WARNING_CHARACTERS = 240
 _NAME_OR_NUMBER = re.compile(r"'[^']*'|\S*[\d_./]\S*")
 
 
-class ModelEvidence(NamedTuple):
-    """What the rules look at, for one Case."""
-
-    case: Case
-    summary: CaseSummary
-    rounds: Sequence[Replicate]
-
-    @property
-    def traits(self) -> ModelTraits:
-        return self.case.model.traits
-
-    @property
-    def is_on_cpu(self) -> bool:
-        return self.case.session.provider == "cpu"
-
-    def share_of(self, *op_types: str) -> float | None:
-        """Of the node time. None without a profile."""
-        operators = self.summary.operators
-        return sum(operator.share for operator in operators if operator.op_type in op_types) if operators else None
-
-    def count_of(self, *op_types: str) -> int:
-        """The nodes that ran, after the runtime's fusions."""
-        return sum(operator.nodes for operator in self.summary.operators if operator.op_type in op_types)
-
-
 def _matters(time_share: float | None, weight_share: float = 1.0) -> bool:
     return (weight_share if time_share is None else time_share) >= LEAST_SHARE
 
@@ -65,7 +36,7 @@ def _cure(text: str, remedy: str) -> str:
     return f" {text} (in 'ortperf optimize': {remedy})."
 
 
-def weights_as_inputs(seen: ModelEvidence) -> str | None:
+def weights_as_inputs(seen: Evidence) -> str | None:
     traits = seen.traits
     share = seen.share_of(*_FLOAT_LAYERS, "BatchNormalization", "LSTM", "GRU")
     if traits.listed_share < LEAST_SHARE or not _matters(share):
@@ -77,7 +48,7 @@ def weights_as_inputs(seen: ModelEvidence) -> str | None:
     )
 
 
-def integer_conv(seen: ModelEvidence) -> str | None:
+def integer_conv(seen: Evidence) -> str | None:
     count = seen.traits.operators.get("ConvInteger")
     share = seen.share_of("ConvInteger")
     if not count or not _matters(share, seen.traits.integer_conv_share):
@@ -89,7 +60,7 @@ def integer_conv(seen: ModelEvidence) -> str | None:
     )
 
 
-def unfused_quantisation(seen: ModelEvidence) -> str | None:
+def unfused_quantisation(seen: Evidence) -> str | None:
     traits = seen.traits
     float_by_design = sum(traits.operators.get(op_type, 0) for op_type in _FLOAT_LAYERS) - traits.quantised_layers
     unfused = min(seen.count_of(*_FLOAT_LAYERS) - float_by_design, traits.quantised_layers)
@@ -107,7 +78,7 @@ def unfused_quantisation(seen: ModelEvidence) -> str | None:
     )
 
 
-def dequantised_weights(seen: ModelEvidence) -> str | None:
+def dequantised_weights(seen: Evidence) -> str | None:
     share = seen.share_of("DequantizeLinear")
     if not seen.traits.dequantised_share or not _matters(share, seen.traits.dequantised_share):
         return None
@@ -118,7 +89,7 @@ def dequantised_weights(seen: ModelEvidence) -> str | None:
     )
 
 
-def fp16_on_cpu(seen: ModelEvidence) -> str | None:
+def fp16_on_cpu(seen: Evidence) -> str | None:
     computes_in_half = not set(_HALF_INSTRUCTIONS).isdisjoint(seen.rounds[0].machine.instruction_sets)
     share = seen.share_of("Cast")
     if not seen.is_on_cpu or computes_in_half or seen.traits.float16_share < 1 / 2:
@@ -132,7 +103,7 @@ def fp16_on_cpu(seen: ModelEvidence) -> str | None:
     )
 
 
-def zipmap(seen: ModelEvidence) -> str | None:
+def zipmap(seen: Evidence) -> str | None:
     share = seen.share_of("ZipMap")
     if "ZipMap" not in seen.traits.operators or not _matters(share):
         return None
@@ -143,7 +114,7 @@ def zipmap(seen: ModelEvidence) -> str | None:
     )
 
 
-def int4_accuracy_level(seen: ModelEvidence) -> str | None:
+def int4_accuracy_level(seen: Evidence) -> str | None:
     count = seen.traits.float_packed_layers
     share = seen.share_of("MatMulNBits")
     if not count or not seen.is_on_cpu or not _matters(share):
@@ -155,7 +126,7 @@ def int4_accuracy_level(seen: ModelEvidence) -> str | None:
     )
 
 
-def unfused_attention(seen: ModelEvidence) -> str | None:
+def unfused_attention(seen: Evidence) -> str | None:
     """The scores show in a profile as what a Softmax reads, and what the products beside it write and read."""
     nodes = seen.summary.slowest_nodes
     softmaxes = [node.inputs[0] for node in nodes if node.op_type == "Softmax" and node.inputs]
@@ -171,7 +142,7 @@ def unfused_attention(seen: ModelEvidence) -> str | None:
     )
 
 
-def slow_load(seen: ModelEvidence) -> str | None:
+def slow_load(seen: Evidence) -> str | None:
     if seen.summary.load_s is None or not seen.is_on_cpu or seen.case.session.opt_level == "none":
         return None
     load_s = seen.summary.load_s.value
@@ -186,10 +157,10 @@ def slow_load(seen: ModelEvidence) -> str | None:
     return f"Loading takes {duration(load_s)}, {evidence}." + _cure("Save the graph once it is optimised", "fold")
 
 
-def runtime_warning(seen: ModelEvidence) -> str | None:
+def runtime_warning(seen: Evidence) -> str | None:
     """Warnings that differ only in names and numbers are one."""
     by_form: dict[str, list[str]] = {}
-    for line in inspected(seen.rounds).load_warnings:
+    for line in seen.inspected.load_warnings:
         by_form.setdefault(_NAME_OR_NUMBER.sub("", line), []).append(line)
     texts = []
     for first, *others in list(by_form.values())[:_WARNINGS_LISTED]:
@@ -198,7 +169,7 @@ def runtime_warning(seen: ModelEvidence) -> str | None:
     return f"While it loaded the model, the runtime said: {'; '.join(texts)}" if texts else None
 
 
-RULES: dict[FindingCode, Callable[[ModelEvidence], str | None]] = {
+RULES: dict[FindingCode, Rule] = {
     "weights-as-inputs": weights_as_inputs,
     "integer-conv": integer_conv,
     "unfused-quantisation": unfused_quantisation,
@@ -212,7 +183,7 @@ RULES: dict[FindingCode, Callable[[ModelEvidence], str | None]] = {
 }
 
 
-def different_fusions(base: ModelEvidence, other: ModelEvidence) -> str | None:
+def different_fusions(base: Evidence, other: Evidence) -> str | None:
     """For two profiled models that hold the same operators."""
     ran = [{operator.op_type for operator in seen.summary.operators} for seen in (base, other)]
     is_same_graph = base.traits.operators == other.traits.operators and base.case.session == other.case.session

@@ -1,20 +1,18 @@
 """Findings about one Case: how far its timings can be trusted, and whether they are of its real work."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
-from ortperf.analysis.diagnoses import contention, device
-from ortperf.analysis.diagnoses.contention import NOISE_ADVICE
-from ortperf.analysis.timing.data_sets import relative_latencies
+from ortperf.analysis import contention
+from ortperf.analysis.contention import NOISE_ADVICE
+from ortperf.analysis.diagnoses import device
+from ortperf.analysis.diagnoses.evidence import Evidence, Rule
+from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
-from ortperf.analysis.timing.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, inspected
-from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Case, Plan
-from ortperf.schema.summary import PERCENTILES, CaseSummary, FindingCode
-from ortperf.stats.intervals import Floats, mean_difference
+from ortperf.analysis.timing.ratios import PairedRatios
+from ortperf.schema.summary import PERCENTILES, FindingCode
+from ortperf.stats.intervals import mean_difference
 from ortperf.stats.quantiles import samples_needed
 from ortperf.units import duration, percent, percentile_name, plural, precision_text
 
@@ -25,33 +23,11 @@ _RUNS_FOR_ROUND_MEDIAN = 5
 _DRIFT = 0.05  # The least change of log latency that is worth a finding.
 _RUNS_FOR_HALVES = 6
 _ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
+_NOTABLE_SLEEPING_RATIO = 0.9
 _NEW_SHAPE_RATIO = 1.25
 _NEW_SHAPE_COST_S = 50e-6  # A new shape always costs a few microseconds of planning, which nobody need act on.
 
 _INPUT_ADVICE = "See 'ortperf inputs', and give real data with --inputs or --value."
-
-
-class Evidence:
-    """What the rules of one Case look at. `rounds` are those that timed something, and never none."""
-
-    def __init__(self, plan: Plan, case: Case, rounds: list[Replicate], summary: CaseSummary) -> None:
-        self.plan = plan
-        self.case = case
-        self.rounds = rounds
-        self.summary = summary
-        self.inspected = inspected(rounds)
-
-    @cached_property
-    def relative_latencies(self) -> list[Floats]:
-        """For each round. Rounds time different data sets, which must not pass for a change in the machine."""
-        return relative_latencies(self.case.workload, self.rounds)
-
-    @cached_property
-    def round_medians(self) -> list[float]:
-        return [float(np.median(latencies)) for latencies in self.relative_latencies]
-
-
-Rule = Callable[[Evidence], str | None]
 
 
 def few_samples(seen: Evidence) -> str | None:
@@ -216,6 +192,18 @@ def no_cache(seen: Evidence) -> str | None:
     )
 
 
+def idle_spin(seen: Evidence) -> str | None:
+    """In a chain of models."""
+    sleeping = timed_rounds(seen.rounds_of_helper("sleeping"))
+    ratio = PairedRatios(seen.rounds, sleeping, same_data=True).latency() if sleeping else None
+    if ratio is None or ratio.value > _NOTABLE_SLEEPING_RATIO or (ratio.high or 1) >= 1:
+        return None
+    return (
+        "Each session's idle threads spin while the next model needs the cores. "
+        f"With --no-spin, the models together took {percent(1 - ratio.value)} less time in a paired test."
+    )
+
+
 def gpu_unused(seen: Evidence) -> str | None:
     return device.gpu_unused(seen.rounds) if seen.plan.study.provider_is_default else None
 
@@ -238,4 +226,5 @@ RULES: dict[FindingCode, Rule] = {
     "noisy-machine": noisy_machine,
     "drift": drift,
     "oversubscribed": oversubscribed,
+    "idle-spin": idle_spin,
 }

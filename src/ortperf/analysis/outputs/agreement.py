@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
 
 from ortperf.analysis.outputs.differences import describe
-from ortperf.analysis.timing.rounds import has_checked_all, set_name
+from ortperf.analysis.rounds import has_checked_all, inspected, set_name, timed_rounds
 from ortperf.schema.measurement import Difference, Replicate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Comparison, ErrorPlace, Summary
+from ortperf.schema.summary import CaseSummary, Comparison, ErrorPlace
 from ortperf.units import in_words
 
 _NAMES_LISTED = 4
@@ -19,9 +22,7 @@ def _add_extremes(found: Comparison, differences: dict[str, Difference], name_of
     """`differences` has those of the outputs that held elements."""
 
     def note_place(field: str, output: str, data_set: int | None) -> None:
-        """Format 1 has one data set for all of an output's errors."""
-        data_set = differences[output].data_set if data_set is None else data_set
-        found.error_places[field] = ErrorPlace(output=output, data_set=name_of(data_set))
+        found.error_places[field] = ErrorPlace(output=output, data_set=name_of(data_set or 0))
 
     if not any(difference.max_abs is None and difference.differing for difference in differences.values()):
         output = max(differences, key=lambda name: differences[name].max_abs or 0)
@@ -114,68 +115,59 @@ def _why_unchecked(label: str, base: Replicate, case: Replicate) -> str | None:
     return None
 
 
-def _differences_beyond_limits(
-    found: Comparison, plan: Plan, differences: dict[str, Difference], name_of: SetName
-) -> Iterator[str]:
+def compared_differences(found: Comparison, case: Replicate) -> dict[str, Difference]:
+    """By output. A random one is held only to being finite."""
+    return {
+        check.name: check.from_base
+        for check in case.outputs
+        if check.from_base
+        and (check.from_base.reference not in found.random_outputs or check.from_base.sets_non_finite)
+    }
+
+
+def _differences_beyond_limits(found: Comparison, plan: Plan, case: Replicate) -> Iterator[str]:
     planned = plan.cases[found.case]
     if plan.is_held_to_base(found.case):
-        for name, difference in differences.items():
+        for name, difference in compared_differences(found, case).items():
             if difference.exceeded:
-                yield describe(name, difference, "the first case's", planned, name_of(difference.data_set))
+                data_set = set_name(plan.cases[found.base].workload, case, difference.data_set)
+                yield describe(name, difference, "the first case's", planned, data_set)
     if found.gives_non_finite and (plan.limit_of(found.case) or planned.budgets or plan.limits_outputs(found.case)):
         yield f"It gives {found.output_mismatch}, where the first case's values are finite."
     elif planned.min_cosine and (shortfall := cosine_shortfall(found, planned.min_cosine)):
         yield f"It misses the cosine of {planned.min_cosine:g} with the first case: {shortfall}."
 
 
-def _judge_outputs(summary: Summary, found: Comparison, plan: Plan, beyond_limits: list[str]) -> None:
-    """Outputs match only if all of them were compared, on every data set."""
-    base = summary.cases[found.base]
-    case = summary.cases[found.case]
-    case.differences += beyond_limits
-    if case.differences:
-        case.outputs = "differ"
-    elif plan.is_held_to_base(found.case) or plan.cases[found.case].min_cosine:
-        case.outputs = "match" if found.checked_all and not found.unchecked else "unchecked"
-        if case.outputs == "match" and base.outputs == "unchecked":
-            base.outputs = "match"
+def with_output_states(
+    plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSummary], comparisons: list[Comparison]
+) -> list[CaseSummary]:
+    """The Cases, held to their bases. Outputs match only if all of them were compared, on every data set."""
+    judged = list(cases)
+    for found in comparisons:
+        if not (found.ratio and found.paired and plan.cases[found.case].has_data_of(plan.cases[found.base])):
+            continue
+        case = judged[found.case]
+        checked = inspected(timed_rounds(replicates[found.case]))
+        if differences := [*case.differences, *_differences_beyond_limits(found, plan, checked)]:
+            judged[found.case] = replace(case, differences=differences, outputs="differ")
+        elif plan.is_held_to_base(found.case) or plan.cases[found.case].min_cosine:
+            matches = found.checked_all and not found.unchecked
+            judged[found.case] = replace(case, outputs="match" if matches else "unchecked")
+            if matches and judged[found.base].outputs == "unchecked":
+                judged[found.base] = replace(judged[found.base], outputs="match")
+    return judged
 
 
-def add_output_errors(summary: Summary, found: Comparison, plan: Plan, base: Replicate, case: Replicate) -> None:
+def add_output_errors(found: Comparison, plan: Plan, base: Replicate, case: Replicate) -> None:
     """`base` and `case` are the Replicates that hold what the output pass found."""
     planned_base = plan.cases[found.base]
     planned_case = plan.cases[found.case]
     if not planned_case.has_data_of(planned_base):
         found.unchecked = f"Its inputs are not those of {planned_base.label}. Give both the same data."
         return
-
-    def name_of(data_set: int) -> str:
-        return set_name(planned_base.workload, case, data_set)
-
     if base.sets_checked is not None and case.sets_checked is not None:
         found.sets_checked = min(base.sets_checked, case.sets_checked)
     found.checked_all = all(has_checked_all(planned_base.workload, side) for side in (base, case))
     found.unchecked = _why_unchecked(planned_base.label, base, case)
-    for planned, side in ((planned_base, base), (planned_case, case)):
-        if names := [check.name for check in side.outputs if check.random]:
-            effect = ", and is not compared" if side is base else ""
-            summary.notes.append(
-                f"{planned.label} is random inside: {', '.join(names[:_NAMES_LISTED])} differs between its own runs"
-                f"{effect}."
-            )
-
-    # A random output is held only to being finite.
-    found.random_outputs = random_outputs = [check.name for check in base.outputs if check.random]
-    differences = {
-        check.name: check.from_base
-        for check in case.outputs
-        if check.from_base and (check.from_base.reference not in random_outputs or check.from_base.sets_non_finite)
-    }
-    _add_errors(found, differences, name_of)
-    is_profile = plan.index_of("profiled") is not None  # A profile does not show the errors.
-    if found.max_abs_error and planned_base.workload.generated and not is_profile:
-        summary.notes.append(
-            "The output errors are from generated inputs, where they say little about accuracy. "
-            "Give real data with --inputs."
-        )
-    _judge_outputs(summary, found, plan, list(_differences_beyond_limits(found, plan, differences, name_of)))
+    found.random_outputs = [check.name for check in base.outputs if check.random]
+    _add_errors(found, compared_differences(found, case), partial(set_name, planned_base.workload, case))

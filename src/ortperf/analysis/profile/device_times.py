@@ -9,7 +9,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.rounds import run_count
+from ortperf.analysis.rounds import run_count
 from ortperf.runtime.providers import device_memory_name
 from ortperf.schema.measurement import NodeTime, Replicate
 from ortperf.schema.summary import CaseSummary

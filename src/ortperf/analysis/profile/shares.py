@@ -1,4 +1,4 @@
-"""Where a profiled Case's time went, what the profile's helper Cases show, and how two profiles differ."""
+"""Where a profiled Case's time went, and what the profile's helper Cases show."""
 
 import math
 import re
@@ -8,24 +8,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ortperf.analysis.profile.device_times import device_times, is_launched, nodes_forcing_copies
+from ortperf.analysis.profile.device_times import device_times, is_launched
+from ortperf.analysis.rounds import run_count
 from ortperf.analysis.timing.ratios import PairedRatios
-from ortperf.analysis.timing.rounds import run_count
-from ortperf.schema.measurement import Measurement, NodeTime, Replicate
-from ortperf.schema.plan import Case, Role
+from ortperf.schema.measurement import NodeTime, Replicate
+from ortperf.schema.plan import Case, Plan, Role
 from ortperf.schema.summary import (
     CaseSummary,
-    Comparison,
-    Finding,
-    FindingCode,
     ModuleShare,
     NodeShare,
     OperatorShare,
     PeakNode,
-    Summary,
-    TimeChange,
 )
-from ortperf.units import duration, in_words, percent
 
 REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
 BANDWIDTH_SHAPE = (4096, 8192)  # Of the weights that one row is multiplied by. At 134 MB, few caches hold them.
@@ -39,15 +33,8 @@ _MOST_UNMERGED_MODULES = 8  # With more, numbered layers are merged.
 _LAYER_NUMBER = re.compile(r"(?<=[./_])\d+(?=[/.]|$)")
 # What the runtime puts before and after the name of a node that it has fused.
 _RUNTIME_ADDITIONS = re.compile(r"^(fused )+|/\w*Fusion(/.*)?$")
-_NOTABLE_CHANGE_SHARE = 0.02  # A smaller change is lost in the profiler's noise.
-_CPU_OPERATORS_LISTED = 5
 _FLOAT_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")
 _SHORTEST_WELL_TIMED_S = 100e-6  # The profiler's clock counts microseconds.
-
-# The thresholds of the findings.
-_NOTABLE_OVERHEAD = 0.15
-_NOTABLE_FLUSHED_RATIO = 0.9
-_NOTABLE_COPY_SHARE = 0.03
 
 
 class _Grouping(NamedTuple):
@@ -186,83 +173,6 @@ def _add_limits(case: CaseSummary, nodes: Sequence[NodeTime]) -> None:
             shown.ceiling_share = max(arithmetic_s, memory_s) / (node.total_ns / 1e9)
 
 
-def _profile_overhead(case: CaseSummary) -> str | None:
-    if case.profile_overhead is None or case.profile_overhead.value <= 1 + _NOTABLE_OVERHEAD:
-        return None
-    return (
-        f"Profiling made a run {percent(case.profile_overhead.value - 1)} slower, so small nodes look larger than they "
-        "are. Read the shares as a guide, and take the latency from 'ortperf run'."
-    )
-
-
-def _denormals(unflushed: Sequence[Replicate], flushed: Sequence[Replicate]) -> str | None:
-    ratio = PairedRatios(unflushed, flushed, same_data=True).latency()
-    if ratio is None or not ratio.high or ratio.high >= _NOTABLE_FLUSHED_RATIO:
-        return None
-    return (
-        f"Flushing denormals made a run {1 / ratio.value:.2f}x faster in a paired test, so values near 1e-38 or "
-        "below are slowing it. Try --flush-denormals, or set such weights to zero."
-    )
-
-
-def _costly_copies(case: CaseSummary, profiled_rounds: Sequence[Replicate]) -> str | None:
-    """Where the shares are withheld, any copy is worth naming."""
-    forcing = nodes_forcing_copies(profiled_rounds[0].nodes)
-    copies = [operator for operator in case.operators if operator.op_type.startswith("Memcpy")]
-    copy_share = sum(operator.share for operator in copies)
-    if not forcing or (case.operators and copy_share <= _NOTABLE_COPY_SHARE):
-        return None
-    names = [f"{node.op_type} '{node.name}'" for node in forcing[:_CPU_OPERATORS_LISTED]]
-    if len(forcing) > len(names):
-        names.append(f"{len(forcing) - len(names)} more")
-    copy_s = sum(operator.seconds_per_run for operator in copies)
-    cost = f", which take {percent(copy_share)} of the time, {duration(copy_s)} a run" if copies else ""
-    return f"Nodes on the CPU force copies to and from the device{cost}: {in_words(names)}. Try to replace those."
-
-
-def _launch_times(case: CaseSummary) -> str | None:
-    if case.operators:
-        return None
-    return (
-        "On this device the runtime's profiler times only the launch of each node, and not its work, so no shares are "
-        "given. Use the device maker's profiler, or --provider cpu for a rough guide."
-    )
-
-
-def _findings(index: int, case: CaseSummary, helper_rounds: dict[Role, list[Replicate]]) -> list[Finding]:
-    messages: dict[FindingCode, str | None] = {
-        "launch-times": _launch_times(case),
-        "profile-overhead": _profile_overhead(case),
-        "denormals": _denormals(helper_rounds.get("unflushed", []), helper_rounds.get("flushed", [])),
-        "cpu-fallback": _costly_copies(case, [replicate for replicate in helper_rounds["profiled"] if replicate.nodes]),
-    }
-    return [Finding(code=code, message=message, case=index) for code, message in messages.items() if message]
-
-
-def _time_changes(base_times_s: dict[str, float], case_times_s: dict[str, float]) -> list[TimeChange]:
-    """The largest change is first."""
-    sides = {name: (base_times_s.get(name, 0.0), case_times_s.get(name, 0.0)) for name in base_times_s | case_times_s}
-    notable_s = _NOTABLE_CHANGE_SHARE * sum(max(times_s) for times_s in sides.values())
-    changes = [
-        TimeChange(
-            name=name, base_s=base_s, case_s=case_s, change_s=case_s - base_s, notable=abs(case_s - base_s) > notable_s
-        )
-        for name, (base_s, case_s) in sides.items()
-    ]
-    return sorted(changes, key=lambda change: -abs(change.change_s))
-
-
-def _add_changes(comparison: Comparison, base: CaseSummary, case: CaseSummary) -> None:
-    comparison.operator_changes = _time_changes(
-        {operator.op_type: operator.seconds_per_run for operator in base.operators},
-        {operator.op_type: operator.seconds_per_run for operator in case.operators},
-    )
-    comparison.module_changes = _time_changes(
-        {module.name: module.seconds_per_run for module in base.modules},
-        {module.name: module.seconds_per_run for module in case.modules},
-    )
-
-
 def _float_product_speeds(case: CaseSummary) -> list[float]:
     """These use the reference's own kernel. If they beat it, the machine was slow while the reference was timed."""
     return [
@@ -277,7 +187,7 @@ def _float_product_speeds(case: CaseSummary) -> list[float]:
 
 def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> None:
     """A Case fails if its profiled twin does."""
-    if "profiled" in helpers and helpers["profiled"].error:
+    if helpers["profiled"].error:
         case.status = "failed"
         case.error = case.error or helpers["profiled"].error
     # A ceiling is the best that the machine can do, so it comes from the fastest run.
@@ -289,42 +199,29 @@ def _add_helper_results(case: CaseSummary, helpers: dict[Role, CaseSummary]) -> 
         case.reference_bytes_per_s = 4 * math.prod(BANDWIDTH_SHAPE) / reading_s.value
 
 
-def add_profiles(measurement: Measurement, summary: Summary) -> None:
-    """Gives each measured Case what its helpers found, and then leaves the helpers out of the Summary.
-
-    Helpers come last in the Plan, so the other Cases keep their indexes.
-    """
-    plan = measurement.plan
-    # The first step of a profile measures helpers alone, and reads their own summaries.
-    if plan.index_of("profiled") is None or plan.index_of("measured") is None:
-        return
-    by_case = measurement.by_case()
-    main_indexes = [index for index, case in enumerate(plan.cases) if case.is_main]
+def with_profiles(plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSummary]) -> list[CaseSummary]:
+    """The Cases, each main one with what its helpers found."""
+    found = list(cases)
     grouping = None  # All Cases use that of the first, so that their modules can be compared.
-    for index in main_indexes:
-        case = summary.cases[index]
+    for index in plan.main_cases():
         helpers = {helper.role: place for place, helper in enumerate(plan.cases) if helper.helps == index}
-        helper_rounds = {role: by_case[place] for role, place in helpers.items()}
-        profiled_rounds = [replicate for replicate in helper_rounds.get("profiled", []) if replicate.nodes]
-        nodes: list[NodeTime] = []
-        if profiled_rounds:
-            nodes = _node_totals(profiled_rounds)
-            if any(map(is_launched, nodes)):
-                nodes = device_times(nodes, profiled_rounds, helper_rounds.get("tiny-nodes", []), case) or []
-            elif plan.study.kind != "optimize":  # There the two were not measured in pairs.
-                case.profile_overhead = PairedRatios(by_case[index], profiled_rounds, same_data=True).latency()
-            if nodes:
-                runs = run_count(profiled_rounds)
-                grouping = grouping or _choose_grouping(nodes)
-                case.operators = _operator_shares(nodes, runs)
-                case.modules = _module_shares(nodes, runs, grouping)
-                case.slowest_nodes = _slowest_nodes(nodes, runs)
-                case.peak_nodes = [] if _has_untimed_setup(plan.cases[index]) else _peak_nodes(nodes)
-            summary.findings += _findings(index, case, helper_rounds)
-        _add_helper_results(case, {role: summary.cases[place] for role, place in helpers.items()})
+        if "profiled" not in helpers:
+            continue
+        case = found[index] = replace(cases[index])
+        profiled_rounds = [replicate for replicate in replicates[helpers["profiled"]] if replicate.nodes]
+        nodes = _node_totals(profiled_rounds)
+        if any(map(is_launched, nodes)):
+            tiny_rounds = replicates[helpers["tiny-nodes"]] if "tiny-nodes" in helpers else []
+            nodes = device_times(nodes, profiled_rounds, tiny_rounds, case) or []
+        elif nodes and plan.take_turns(index, helpers["profiled"]):
+            case.profile_overhead = PairedRatios(replicates[index], profiled_rounds, same_data=True).latency()
+        if nodes:
+            runs = run_count(profiled_rounds)
+            grouping = grouping or _choose_grouping(nodes)
+            case.operators = _operator_shares(nodes, runs)
+            case.modules = _module_shares(nodes, runs, grouping)
+            case.slowest_nodes = _slowest_nodes(nodes, runs)
+            case.peak_nodes = [] if _has_untimed_setup(plan.cases[index]) else _peak_nodes(nodes)
+        _add_helper_results(case, {role: cases[place] for role, place in helpers.items()})
         _add_limits(case, nodes)
-    for comparison in summary.comparisons:
-        base, case = summary.cases[comparison.base], summary.cases[comparison.case]
-        if base.operators and case.operators:
-            _add_changes(comparison, base, case)
-    summary.cases = [summary.cases[index] for index in main_indexes]
+    return found

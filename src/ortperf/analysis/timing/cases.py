@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
-from ortperf.analysis.diagnoses.device import device_record
 from ortperf.analysis.outputs.differences import describe
-from ortperf.analysis.timing.data_sets import add_data_sets, items_timed, median_latency
-from ortperf.analysis.timing.rounds import (
+from ortperf.analysis.rounds import (
     all_blocks,
     has_checked_all,
     inspected,
@@ -17,12 +16,15 @@ from ortperf.analysis.timing.rounds import (
     set_name,
     timed_rounds,
 )
+from ortperf.analysis.timing.data_sets import add_data_sets, items_timed, median_latency
+from ortperf.analysis.timing.open_loop import case_meets, queueing_of
 from ortperf.analysis.timing.samples import estimate, pooled
 from ortperf.analysis.timing.sequences import generation_record, items_in_part, stream_record
+from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case, Workload
-from ortperf.schema.summary import CaseSummary, Estimate, Histogram
+from ortperf.schema.summary import CaseSummary, Device, Estimate, Histogram
 from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
 
@@ -50,8 +52,9 @@ def _total_of(replicate: Replicate, field: str) -> float:
 class _Aggregator:
     """Makes the estimate of any metric from the Replicates of one Case."""
 
-    def __init__(self, workload: Workload, replicates: Sequence[Replicate]) -> None:
-        self._workload = workload
+    def __init__(self, case: Case, replicates: Sequence[Replicate]) -> None:
+        self._case = case
+        self._workload = case.workload
         self._replicates = replicates
         self._rounds = timed_rounds(replicates)
 
@@ -61,6 +64,8 @@ class _Aggregator:
 
     def estimate_of(self, metric: Metric) -> Estimate | None:
         field = metric.source[0]
+        if metric.aggregation == "file-size":
+            return Estimate(value=self._case.size_bytes, low=self._case.size_bytes, high=self._case.size_bytes)
         if not self._rounds and not metric.is_once_a_round:
             return None
         match metric.aggregation:
@@ -70,6 +75,9 @@ class _Aggregator:
                 return Estimate(value=max(self._block_seconds(field)))
             case "median":
                 return median_latency(self._workload, self._rounds)
+            case "median-over-hop":
+                median = median_latency(self._workload, self._rounds)
+                return median.times(1 / self._workload.hop_s) if median and self._workload.hop_s else None
             case "quantile":
                 assert metric.level
                 return self._quantile(metric.level)
@@ -104,7 +112,7 @@ class _Aggregator:
 
     def _readings(self, field: str) -> list[float]:
         """A round that failed before it timed anything counts too, if it got as far as this figure."""
-        readings = [getattr(replicate, field) for replicate in self._replicates]
+        readings = [replicate.reading(field) for replicate in self._replicates]
         return [reading * _scale_of(field) for reading in readings if reading is not None]
 
     def _once_a_round(self, field: str) -> Estimate | None:
@@ -114,7 +122,7 @@ class _Aggregator:
     def _peak(self, field: str) -> Estimate | None:
         """With several data sets, only the rounds that met the one with the highest peak count."""
         readings = [
-            getattr(replicate, field) for replicate in self._replicates if replicate.blocks or replicate.load_only
+            replicate.reading(field) for replicate in self._replicates if replicate.blocks or replicate.load_only
         ]
         peaks = [reading * _scale_of(field) for reading in readings if reading]
         if self._workload.sets > 1:
@@ -122,12 +130,29 @@ class _Aggregator:
         return estimate(typical(peaks)) if peaks else None
 
 
-def _part_aggregators(workload: Workload, rounds: Sequence[Replicate]) -> dict[str | None, _Aggregator]:
+def _part_aggregators(case: Case, rounds: Sequence[Replicate]) -> dict[str | None, _Aggregator]:
     """For a generation, one for each of its parts. Each counts its tokens as the items of a batch."""
-    parts = {metric.part for metric in METRICS.values() if metric.part and workload.generation}
+    parts = {metric.part for metric in METRICS.values() if metric.part and case.workload.generation}
     return {
-        part: _Aggregator(Workload(batch=items_in_part(workload, part)), rounds_of_part(rounds, part)) for part in parts
+        part: _Aggregator(
+            replace(case, workload=Workload(batch=items_in_part(case.workload, part))), rounds_of_part(rounds, part)
+        )
+        for part in parts
     }
+
+
+def _device_record(rounds: Sequence[Replicate]) -> Device | None:
+    """Its metrics are still to be filled in."""
+    gpu = rounds[0].machine.gpu if rounds else None
+    if gpu is None:
+        return None
+    return Device(
+        name=gpu.name,
+        driver=gpu.driver,
+        total_memory_bytes=gpu.memory_bytes,
+        libraries=gpu.libraries,
+        uses_tf32=rounds[0].uses_tf32,
+    )
 
 
 def _histogram(samples: Weighted) -> Histogram | None:
@@ -168,7 +193,7 @@ def _first_error(replicates: Sequence[Replicate]) -> str | None:
     return None if is_done else "Nothing was timed."
 
 
-def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> CaseSummary:
+def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], objective: Objective | None) -> CaseSummary:
     rounds = timed_rounds(replicates)
     error = _first_error(replicates)
     versions = [replicate.runtime_version for replicate in replicates if replicate.runtime_version]
@@ -186,21 +211,24 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate]) -> Cas
         processes=case.traffic.processes,
         runs=run_count(rounds),
         rounds=len(rounds),
+        queueing=queueing_of(replicates, case.traffic),
     )
     summary.generation = generation_record(case.workload, rounds)
-    summary.device = device_record(rounds)
-    aggregators = {None: _Aggregator(case.workload, replicates)} | _part_aggregators(case.workload, rounds)
+    summary.device = _device_record(rounds)
+    summary.stream = stream_record(case.workload)
+    aggregators = {None: _Aggregator(case, replicates)} | _part_aggregators(case, rounds)
     for metric in METRICS.values():
-        if record := metric.record_in(summary):
-            setattr(record, metric.name, aggregators[metric.part].estimate_of(metric))
+        if metric.record_in(summary) and (found := aggregators[metric.part].estimate_of(metric)):
+            metric.store(summary, found)
     if summary.device and summary.device.energy_j and summary.generation:
         tokens = summary.generation.batch * summary.generation.new_tokens
         summary.device.energy_per_token_j = summary.device.energy_j.value / tokens
-    summary.stream = stream_record(case.workload, summary.latency_s.median)
     if case.workload.script:
         summary.state = {pair.output: pair.input for pair in case.workload.state}
     add_data_sets(summary, case.workload, rounds)
     if rounds:
         summary.histogram = _histogram(aggregators[None].samples.all)
         _add_outputs(summary, case, inspected(rounds))
+    if objective and replicates:
+        summary.meets_slo = case_meets(objective, summary, rounds)
     return summary

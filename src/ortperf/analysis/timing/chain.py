@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from ortperf.analysis.timing.ratios import PairedRatios
-from ortperf.analysis.timing.rounds import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.timing.samples import estimate
-from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.summary import Estimate, Finding, Stage, Summary
+from ortperf.schema.measurement import Replicate
+from ortperf.schema.plan import Plan
+from ortperf.schema.summary import CaseSummary, Estimate, Stage
 from ortperf.stats.quantiles import Weighted, pool, quantile_interval
-from ortperf.units import percent
-
-_NOTABLE_SLEEPING_RATIO = 0.9
 
 
 def _together(rounds: list[Replicate], stage: int) -> Estimate | None:
@@ -25,30 +22,12 @@ def _together(rounds: list[Replicate], stage: int) -> Estimate | None:
     return estimate(quantile_interval(pool(parts), 0.5)) if parts else None
 
 
-def _idle_spin(rounds: list[Replicate], sleeping: list[Replicate]) -> str | None:
-    ratio = PairedRatios(rounds, sleeping, same_data=True).latency()
-    if ratio is None or ratio.value > _NOTABLE_SLEEPING_RATIO or (ratio.high or 1) >= 1:
-        return None
-    return (
-        "Each session's idle threads spin while the next model needs the cores. "
-        f"With --no-spin, the models together took {percent(1 - ratio.value)} less time in a paired test."
-    )
-
-
-def add_stages(measurement: Measurement, summary: Summary) -> None:
-    cases = measurement.plan.cases
-    by_case = [timed_rounds(replicates) for replicates in measurement.by_case()]
-    for index in range(len(cases)):
-        helpers = [place for place, helper in enumerate(cases) if helper.helps == index]
-        stages = [place for place in helpers if cases[place].role == "stage"]
-        summary.cases[index].stages = [
-            Stage(
-                label=cases[place].label,
-                alone_s=summary.cases[place].latency_s.median,
-                together_s=_together(by_case[index], number),
-            )
-            for number, place in enumerate(stages)
-        ]
-        for place in helpers:
-            if cases[place].role == "sleeping" and (message := _idle_spin(by_case[index], by_case[place])):
-                summary.findings.append(Finding(code="idle-spin", message=message, case=index))
+def stages_of(plan: Plan, index: int, replicates: list[list[Replicate]], cases: list[CaseSummary]) -> list[Stage]:
+    return [
+        Stage(
+            label=cases[helper].label,
+            alone_s=cases[helper].latency_s.median,
+            together_s=_together(timed_rounds(replicates[index]), number),
+        )
+        for number, helper in enumerate(plan.helpers_of(index, "stage"))
+    ]

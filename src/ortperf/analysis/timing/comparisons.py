@@ -1,23 +1,21 @@
-"""The comparisons that a study asked for: their ratios, verdicts, gates and findings."""
+"""One Case against its base: the ratios, their verdicts, and the gate of --fail-above."""
 
 import math
-from collections.abc import Iterator
-from operator import attrgetter
+from typing import NamedTuple
 
-from ortperf.analysis.identity import changed_conditions, varied_inputs
+from ortperf.analysis.identity import varied_inputs
 from ortperf.analysis.outputs.agreement import add_output_errors
+from ortperf.analysis.rounds import inspected, rounds_of_part, timed_rounds
 from ortperf.analysis.timing import ratios
 from ortperf.analysis.timing.pairs import SetPairs
-from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
+from ortperf.analysis.timing.precision import seconds_to_reach
 from ortperf.analysis.timing.ratios import PairedRatios, UnpairedRatios
-from ortperf.analysis.timing.rounds import inspected, rounds_of_part, timed_rounds
-from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, PART_RATIOS, Metric
 from ortperf.schema.plan import Case, Plan, Workload
-from ortperf.schema.summary import Comparison, Estimate, Finding, MetricRatio, SetToBlame, Summary, Verdict
-from ortperf.units import precision_text, shape_text
+from ortperf.schema.summary import CaseSummary, Comparison, Estimate, MetricRatio, SetToBlame, Verdict
+from ortperf.units import shape_text
 
-_TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.
 _LEAST_BLAME_SHARE = 0.25  # A set to blame has this share of the added time,
 _BLAME_FACTOR = 1.25  # and its own ratio is this many times that of the other sets.
 _FINEST_MARGIN = 0.002  # A ratio right at a threshold would take for ever to settle.
@@ -26,14 +24,17 @@ _INPUTS_LISTED = 4
 _OPPOSITE_VERDICTS: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
 
 
-def _input_differences(base: Workload, case: Workload) -> Iterator[str]:
-    """Such as 'x is float32[8] and float32[64]'."""
+def input_differences(base: Workload, case: Workload) -> str:
+    """Such as 'x is float32[8] and float32[64]'. Empty if there are none."""
     base_types, case_types = (
         {name: f"{info.dtype}{shape_text(info.shape)}" for name, info in side.inputs.items()} for side in (base, case)
     )
-    for name in base_types | case_types:
-        if base_types.get(name) != case_types.get(name):
-            yield f"{name} is {base_types.get(name, 'absent')} and {case_types.get(name, 'absent')}"
+    differences = [
+        f"{name} is {base_types.get(name, 'absent')} and {case_types.get(name, 'absent')}"
+        for name in base_types | case_types
+        if base_types.get(name) != case_types.get(name)
+    ]
+    return "; ".join(differences[:_INPUTS_LISTED])
 
 
 def _have_like_shapes(base: Workload, case: Workload) -> bool:
@@ -52,7 +53,7 @@ def different_work(base: Case, case: Case) -> str | None:
     if varied_inputs(base.settings) != varied_inputs(case.settings):
         return None
     if not _have_like_shapes(base.workload, case.workload):
-        return "; ".join(list(_input_differences(base.workload, case.workload))[:_INPUTS_LISTED])
+        return input_differences(base.workload, case.workload)
     both_generated = not any([*base.workload.set_names, *case.workload.set_names])
     if case.has_data_of(base) or (both_generated and base.input_options.values == case.input_options.values):
         return None
@@ -78,14 +79,12 @@ def _for_each_item(ratio: Estimate | None, base: Case, case: Case) -> Estimate |
     """A tuning for throughput may change the batch, and then it is the items that count."""
     if ratio is None or not base.workload.batch or not case.workload.batch:
         return ratio
-    factor = base.workload.batch / case.workload.batch
-    low, high = (None if bound is None else factor * bound for bound in (ratio.low, ratio.high))
-    return Estimate(value=factor * ratio.value, low=low, high=high)
+    return ratio.times(base.workload.batch / case.workload.batch)
 
 
 def _ratio_of(metric: Metric, source: PairedRatios | UnpairedRatios, goal: str) -> Estimate | None:
     if metric.is_once_a_round:
-        return source.once_a_round(attrgetter(metric.source[0]))
+        return source.once_a_round(lambda replicate: replicate.reading(metric.source[0]))
     # Each figure of the timed runs is paired in a way of its own.
     main_ratio = source.time_per_finished_run if goal == "throughput" else source.latency
     return {"median": main_ratio, "mean": source.mean, "p90": source.p90}[metric.name]()
@@ -159,25 +158,6 @@ def _decide_gate(found: Comparison, limit: float) -> None:
         found.gate_reason = "the mean is slower, and seems to be beyond it"
 
 
-def _is_apart(tail: Estimate | None, main: Estimate) -> bool:
-    if tail is None or tail.low is None or tail.high is None or main.low is None or main.high is None:
-        return False
-    return tail.low > max(_TAIL_GAP * main.value, main.high) or tail.high < min(main.value / _TAIL_GAP, main.low)
-
-
-def _tail_differs(found: Comparison, main: Estimate) -> str | None:
-    latency_ratios = {name: entry.ratio for name, entry in found.metrics.items() if METRICS[name].is_latency}
-    apart = {name: ratio for name, ratio in latency_ratios.items() if ratio and _is_apart(ratio, main)}
-    if not apart:
-        return None
-    figures = " and ".join(f"{ratio.value:.2f} for the {name}" for name, ratio in apart.items())
-    worse = any(ratio.value > main.value for ratio in apart.values())
-    return (
-        f"The ratio is {main.value:.2f}, but {figures}: its slowest runs compare {'worse' if worse else 'better'} "
-        "than its typical ones. Decide by the figure that your service is held to."
-    )
-
-
 def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -> float | None:
     """The half-width at which the answer would be clear, assuming today's estimate. None if time will not help."""
     if not found.paired or found.different_work:
@@ -188,92 +168,48 @@ def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -
     return max(distance, ratios.SAME_WITHIN - distance) if ratios.verdict(ratio) == "unclear" else None
 
 
-def _imprecise(found: Comparison, subject: str, ratio: Estimate, plan: Plan, rounds: list[Replicate]) -> str | None:
-    """Also sets `seconds_to_settle`."""
-    wanted = _margin_to_settle(found, ratio, plan.limit_of(found.case))
-    if wanted is None:
-        return None
-    wanted = _SETTLING_SHARE * max(wanted, _FINEST_MARGIN)
-    found.seconds_to_settle = seconds_to_reach(wanted, ratio.half_width, rounds, plan.stopping)
-    advice = time_advice(found.seconds_to_settle, ratio.half_width, rounds, plan.stopping)
-    return f"{subject} {precision_text(ratio.half_width, len(rounds))}, which does not settle it. {advice}"
+class Unsettled(NamedTuple):
+    subject: str
+    ratio: Estimate
+    wanted_half_width: float
 
 
-def _unpaired(base: Replicate, case: Replicate) -> str:
-    changes = changed_conditions(base.conditions, case.conditions)
-    likeness = f"They also differ in {', '.join(changes)}." if changes else "The machine and runtime look the same."
-    return (
-        "These were measured at different times, and a machine's speed changes by more than the interval shows. "
-        f"{likeness} To be sure, compare the models in one command."
-    )
-
-
-def _notes(found: Comparison, base: Case, case: Case, first_round: Replicate) -> Iterator[str]:
-    labels = f"{base.label} and {case.label}"
-    if found.different_work:
-        yield (
-            f"{labels} did different work, so their ratio says little about the models: {found.different_work}. "
-            "Give both the same inputs, with --inputs, --dim or --shape."
-        )
-    elif differences := list(_input_differences(base.workload, case.workload)):
-        yield f"The inputs of {labels} differ: {'; '.join(differences[:_INPUTS_LISTED])}."
-    if first_round.alone:
-        yield "The cases do not fit in memory together, so whole processes took turns."
-
-
-def _add_findings(
-    summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]
-) -> None:
-    assert found.ratio
+def unsettled_ratio(found: Comparison, limit: float | None) -> Unsettled | None:
+    """The first deciding ratio that more time would settle. Generations are decided by their parts."""
     part_ratios = {f"The {metric.label}'s ratio": metric.ratio_in(found) for metric in PART_RATIOS}
-    deciding = {subject: ratio for subject, ratio in part_ratios.items() if ratio} or {"The ratio": found.ratio}
-    imprecise = next(filter(None, (_imprecise(found, *entry, plan, case) for entry in deciding.items())), None)
-    if not found.paired:
-        summary.findings.append(Finding(code="unpaired", message=_unpaired(base[0], case[0])))
-    # A tuning answers with a choice and a profile with its shares. Neither needs a settled ratio.
-    is_ratio_the_answer = plan.cases[found.case].role == "measured" and plan.index_of("profiled") is None
-    if imprecise and is_ratio_the_answer:
-        summary.findings.append(Finding(code="imprecise", message=imprecise, case=found.case))
-    planned = plan.cases[found.case]
-    if plan.study.goal == "latency" and (message := _tail_differs(found, found.ratio)):
-        subject = found.case if planned.helps is None else planned.helps  # The Summary has no helpers.
-        summary.findings.append(Finding(code="tail-differs", message=message, case=subject))
+    deciding = part_ratios if any(part_ratios.values()) else {"The ratio": found.ratio}
+    for subject, ratio in deciding.items():
+        if ratio and (margin := _margin_to_settle(found, ratio, limit)) is not None:
+            return Unsettled(subject, ratio, _SETTLING_SHARE * max(margin, _FINEST_MARGIN))
+    return None
 
 
-def _compare(summary: Summary, found: Comparison, plan: Plan, base: list[Replicate], case: list[Replicate]) -> None:
-    """Fills in a comparison of two Cases that did not fail."""
-    _add_ratios(found, plan, base, case)
+def compare(
+    plan: Plan, pair: tuple[int, int], replicates: list[list[Replicate]], cases: list[CaseSummary]
+) -> Comparison:
+    """It has no ratio if either Case failed."""
+    limit = plan.limit_of(pair[1])
+    found = Comparison(
+        base=pair[0],
+        case=pair[1],
+        ratio=None,
+        verdict="unclear",
+        paired=plan.take_turns(*pair),
+        gate="undecided" if limit else None,
+    )
+    base, case = (timed_rounds(replicates[index]) for index in pair)
+    if all(cases[index].status == "ok" for index in pair):
+        _add_ratios(found, plan, base, case)
     if found.ratio is None:
-        return
-    base_case = plan.cases[found.base]
-    other_case = plan.cases[found.case]
-    found.different_work = different_work(base_case, other_case)
-    summary.notes += _notes(found, base_case, other_case, case[0])
+        return found
+    found.different_work = different_work(plan.cases[found.base], plan.cases[found.case])
     if found.paired:
-        add_output_errors(summary, found, plan, inspected(base), inspected(case))
+        add_output_errors(found, plan, inspected(base), inspected(case))
     else:
         found.unchecked = "The two were not measured together."
-    if limit := plan.limit_of(found.case):
+    if limit:
         _decide_gate(found, limit)
-    _add_findings(summary, found, plan, base, case)
-
-
-def add_comparisons(measurement: Measurement, summary: Summary) -> None:
-    plan = measurement.plan
-    by_case = measurement.by_case()
-    partnered = {index for pair in plan.study.pairs for index in pair}
-    lonely = [case.label for index, case in enumerate(plan.cases) if case.is_main and index not in partnered]
-    if partnered and lonely and plan.study.kind != "check":
-        summary.notes.append(f"These cases have no partner, and are not compared: {'; '.join(lonely)}.")
-    for base, case in plan.study.pairs:
-        found = Comparison(
-            base=base,
-            case=case,
-            ratio=None,
-            verdict="unclear",
-            paired=any(base in group and case in group for group in plan.groups),
-            gate="undecided" if plan.limit_of(case) else None,
-        )
-        summary.comparisons.append(found)
-        if summary.cases[base].status == summary.cases[case].status == "ok":
-            _compare(summary, found, plan, timed_rounds(by_case[base]), timed_rounds(by_case[case]))
+    if unsettled := unsettled_ratio(found, limit):
+        reached = unsettled.ratio.half_width
+        found.seconds_to_settle = seconds_to_reach(unsettled.wanted_half_width, reached, case, plan.stopping)
+    return found

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortperf.analysis.rounds import all_blocks, naming_sets, run_count
 from ortperf.analysis.timing.pairs import set_logs
-from ortperf.analysis.timing.rounds import all_blocks, naming_sets, run_count
 from ortperf.analysis.timing.samples import Samples, estimate, pooled, samples_of
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortperf.analysis.timing.rounds import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.timing.samples import Samples, median_s, samples_of, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.stats.intervals import Floats

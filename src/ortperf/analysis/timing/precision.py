@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ortperf.analysis.timing.rounds import LEAST_ROUNDS, rounds_of_part, timed_rounds
+from ortperf.analysis.rounds import LEAST_ROUNDS, rounds_of_part, timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case

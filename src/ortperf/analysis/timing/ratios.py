@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortperf.analysis.diagnoses.contention import other_processes
+from ortperf.analysis.contention import other_processes
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, all_blocks, naming_sets, run_count, timed_rounds
 from ortperf.analysis.timing import pairs
 from ortperf.analysis.timing.pairs import SetLogs, Stretch
-from ortperf.analysis.timing.rounds import ROUNDS_FOR_OWN_SPREAD, all_blocks, naming_sets, run_count, timed_rounds
 from ortperf.analysis.timing.samples import estimate, median_s, pooled, weighted
 from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate, GateOutcome, Verdict
@@ -128,7 +128,7 @@ class PairedRatios:
         """Both sides' time for each data set, where they share several."""
         return pairs.combined_sets(self._rounds) if self._shares_sets and self._rounds else None
 
-    def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
+    def once_a_round(self, figure: Callable[[Replicate], float | None]) -> Estimate | None:
         """Of a figure such as load time. None if a side never gave it."""
         if any(_lacks(figure, side) for side in zip(*self._pairs, strict=True)):
             return None
@@ -136,7 +136,7 @@ class PairedRatios:
         return estimate(paired_ratio(logs, self._confidence)) if logs else None
 
 
-def _lacks(figure: Callable[[Replicate], int | None], rounds: Rounds) -> bool:
+def _lacks(figure: Callable[[Replicate], float | None], rounds: Rounds) -> bool:
     return all(figure(replicate) is None for replicate in rounds)
 
 
@@ -200,7 +200,7 @@ class UnpairedRatios:
     def by_set(self) -> pairs.SetPairs | None:
         return None
 
-    def once_a_round(self, figure: Callable[[Replicate], int | None]) -> Estimate | None:
+    def once_a_round(self, figure: Callable[[Replicate], float | None]) -> Estimate | None:
         if any(_lacks(figure, side) for side in self._sides):
             return None
         base_logs, case_logs = (np.log([figure(replicate) or 1 for replicate in side]) for side in self._sides)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.analysis.timing.rounds import all_blocks
+from ortperf.analysis.rounds import all_blocks
 from ortperf.analysis.timing.samples import samples_of
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
-from ortperf.schema.summary import Estimate, Generation, Stream, TokenTime
+from ortperf.schema.summary import Generation, Stream, TokenTime
 from ortperf.stats.quantiles import medians
 
 _MOST_BANDS = 32
@@ -56,11 +56,7 @@ def items_in_part(workload: Workload, part: str) -> int | None:
     return info.batch * info.prompt_tokens if info.prompt_is_text else None
 
 
-def stream_record(workload: Workload, median: Estimate | None) -> Stream | None:
+def stream_record(workload: Workload) -> Stream | None:
     """A generation has one too, if it hears a window of known length."""
-    hop_s = workload.hop_s
     is_stream = workload.script is not None and not workload.script.vocabulary and bool(workload.state)
-    if hop_s is None or median is None:
-        return Stream(hop_s=hop_s) if is_stream else None
-    low, high = (None if bound is None else bound / hop_s for bound in (median.low, median.high))
-    return Stream(hop_s=hop_s, real_time_factor=Estimate(value=median.value / hop_s, low=low, high=high))
+    return Stream(hop_s=workload.hop_s) if is_stream or workload.hop_s else None

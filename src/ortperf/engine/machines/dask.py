@@ -280,8 +280,9 @@ def _sibling_libraries(path: str) -> list[str]:
 
 def _bundled_names(path: str, case: Case) -> list[str]:
     """The files that must arrive in one folder, relative to it."""
-    if path == case.model.path:
-        companions = case.model.external_files
+    external_files = {model.path: model.external_files for model in case.models}
+    if path in external_files:
+        companions = external_files[path]
     elif path in (case.workload.file, case.workload.expected_file):
         companions = []
     else:

@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ortperf import system
-from ortperf.engine.gpu import nvml
+import ortperf.system as system
+from ortperf.engine import nvml
+from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import AnyJob, Round
-from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.machines.interface import Progress
 from ortperf.engine.machines.local import LocalMachine
 from ortperf.engine.machines.store import Bundle, FileStore, configured_limit

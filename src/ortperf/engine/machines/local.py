@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ortperf.engine.clock import now_ns
+from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import AnyJob, OutputJob, Round
-from ortperf.engine.machines.host import describe_machine
 from ortperf.engine.machines.interface import Progress
 from ortperf.engine.output_check import check_outputs
 from ortperf.engine.runners.interface import StartRunner

@@ -8,8 +8,8 @@ import msgspec
 
 from ortperf.engine import clock
 from ortperf.engine.runners.interface import Hung, Reply, Runner
-from ortperf.engine.runners.load_errors import explained
 from ortperf.engine.runners.process import WorkerProcess
+from ortperf.engine.runners.runtime_errors import explained
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.libraries import find_library
 from ortperf.schema.measurement import Block
@@ -115,7 +115,7 @@ class Driver:
             try:
                 return wait()
             except RuntimeFailure as error:
-                raise RuntimeFailure(explained(str(error))) from None
+                raise type(error)(explained(str(error))) from None
 
         return loaded
 

@@ -14,6 +14,18 @@ class WorkerLost(RuntimeFailure):
     """The process has ended, so it takes no more requests."""
 
 
+class DividedByZero(WorkerLost):
+    """The process died of an integer division by zero, which its inputs may have caused."""
+
+
+class Refused(RuntimeFailure):
+    """The runtime answered a request with an error."""
+
+
+class OutOfMemory(Refused):
+    """The runtime could not get the memory that a request needs."""
+
+
 class Hung(WorkerLost):
     """It did not answer in time, and was killed. A Runner gives the end of its log as the message."""
 

@@ -1,4 +1,4 @@
-"""Makes the process that the user started the worker, with a child to conduct it.
+"""Makes the process that the user started the worker, with a child to control it.
 
 Scripts watch the memory and CPU time of the process that they started, so that one must run the model.
 """
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class ParentWorker:
-    """The conductor's handle on its parent. It has the part of Popen that the engine uses on other workers."""
+    """The controller's handle on its parent. It has the part of Popen that the engine uses on other workers."""
 
     def __init__(self, pid: int, request_pipe: int, reply_pipe: int, crash_pipe: int) -> None:
         self.pid = pid
@@ -48,7 +48,7 @@ class ParentWorker:
         self._exit_code = self.wait()
 
 
-def fork_conductor() -> ParentWorker | None:
+def fork_controller() -> ParentWorker | None:
     """Returns only in a new child, while this process goes on as its worker. None on a system that cannot fork."""
     if sys.platform == "win32":
         return None

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, cast
 
-from ortperf import system
+import ortperf.system as system
 from ortperf.engine import clock
-from ortperf.engine.runners.interface import Hung, Reply, WorkerLost
+from ortperf.engine.runners.interface import DividedByZero, Hung, Reply, WorkerLost
 from ortperf.engine.runners.parent_worker import ParentWorker
+from ortperf.engine.runners.runtime_errors import refusal
 from ortperf.errors import RuntimeFailure
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
@@ -42,6 +43,17 @@ _WINDOWS_CRASHES = {
     0xC0000409: ("a fatal error", "SIGABRT"),
     0xE06D7363: ("an unhandled C++ exception", "SIGABRT"),
 }
+
+
+def _ending(code: int) -> tuple[str, str]:
+    """How a worker ended, and the signal that caused that or is most like it."""
+    if code in _WINDOWS_CRASHES:
+        cause, like_signal = _WINDOWS_CRASHES[code]
+        return f"The worker crashed with {cause} (0x{code:X}).", like_signal
+    if code >= 0:
+        return f"The worker exited with code {code}.", ""
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    return f"The worker was killed by {name}.", name
 
 
 def _worker_command(interpreter: str) -> list[str]:
@@ -135,9 +147,9 @@ class WorkerProcess:
         try:
             reply = protocol.receive(self._replies)
         except EOFError:
-            raise WorkerLost(self._exit_message() + self._log_tail()) from None
+            raise self._loss() from None
         if isinstance(reply, protocol.Failure):
-            raise RuntimeFailure(reply.text)
+            raise refusal(reply.text)
         return reply
 
     def _log_tail(self) -> str:
@@ -148,18 +160,13 @@ class WorkerProcess:
             return ""
         return "\n  ".join(["\nThe end of its log:", *lines])
 
-    def _exit_message(self) -> str:
+    def _loss(self) -> WorkerLost:
         try:
-            code = self._process.wait(_EXIT_WAIT_S)
+            sentence, signal_name = _ending(self._process.wait(_EXIT_WAIT_S))
         except subprocess.TimeoutExpired:
-            return "The worker closed its pipe."
-        if code in _WINDOWS_CRASHES:
-            cause, like_signal = _WINDOWS_CRASHES[code]
-            return f"The worker crashed with {cause} (0x{code:X}). {_SIGNAL_HINTS[like_signal]}"
-        if code >= 0:
-            return f"The worker exited with code {code}."
-        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        return f"The worker was killed by {name}. {_SIGNAL_HINTS.get(name, '')}".strip()
+            sentence, signal_name = "The worker closed its pipe.", ""
+        message = f"{sentence} {_SIGNAL_HINTS.get(signal_name, '')}".strip() + self._log_tail()
+        return DividedByZero(message) if signal_name == "SIGFPE" else WorkerLost(message)
 
 
 def start_process(case: Case) -> WorkerProcess:

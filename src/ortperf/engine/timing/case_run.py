@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from ortperf.engine.host import choose_threads
 from ortperf.engine.jobs import Job, Member
-from ortperf.engine.machines.host import choose_threads
 from ortperf.engine.runners.driver import Driver, Timing, TimingInterrupted
-from ortperf.engine.runners.interface import StartRunner
+from ortperf.engine.runners.interface import DividedByZero, Refused, StartRunner
 from ortperf.engine.runners.process_group import ProcessGroup
 from ortperf.engine.timing import lengths, node_reports, sample_cap
 from ortperf.engine.timing.rotation import Rotation
@@ -41,6 +41,7 @@ class CaseRun:
             case=member.index, round=job.round, machine=machine, model_sha256=member.case.model.sha256
         )
         self.driver: Driver | None = None
+        self.failure: OrtperfError | None = None
         self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
         self.timed_runs = 0
         self.timed_ns = 0  # Wall-clock time.
@@ -62,7 +63,10 @@ class CaseRun:
         try:
             yield
         except OrtperfError as error:
+            self.failure = error
             self.replicate.error = str(error)
+            is_first_run = bool(self.replicate.load_ns) and not self.replicate.first_run_ns
+            self.replicate.inputs_refused = is_first_run and isinstance(error, Refused | DividedByZero)
             self.close()
 
     @property

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ortperf.analysis.timing.rounds import ROUNDS_FOR_OWN_SPREAD, requests_to_fill_queue
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, requests_to_fill_queue
 from ortperf.engine.jobs import Job
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case

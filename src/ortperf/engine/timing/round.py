@@ -4,12 +4,12 @@ import contextlib
 import random
 from collections.abc import Callable, Iterator
 
-from ortperf import system
-from ortperf.engine.gpu.device_run import DeviceRun, crowded_each_other_out, fit_on_gpu_together, uses_device
+import ortperf.system as system
+from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
-from ortperf.engine.machines.host import OtherLoad, describe_machine
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.engine.timing.case_run import CaseRun
+from ortperf.engine.timing.device_run import DeviceRun, crowded_each_other_out, fit_on_gpu_together, uses_device
 from ortperf.engine.timing.rotation import Rotation
 from ortperf.engine.timing.timer import OnBlock, Quota, RoundTimer
 

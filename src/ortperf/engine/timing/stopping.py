@@ -7,8 +7,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, run_count, timed_rounds
 from ortperf.analysis.timing.precision import Precision, group_precision
-from ortperf.analysis.timing.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, run_count, timed_rounds
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.timing import lengths, sample_cap
 from ortperf.engine.timing.warmup import slow_start_ns
@@ -56,7 +56,7 @@ def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
 
 def _runs_needed(case: Case, study: Study) -> int:
     """For the highest percentile that a budget or the objective names."""
-    levels = [PERCENTILES[budget.metric] for budget in case.budgets if budget.metric in PERCENTILES]
+    levels = [PERCENTILES[budget.metric.name] for budget in case.budgets if budget.metric.name in PERCENTILES]
     levels += [study.objective.level] if study.objective else []
     if not levels:
         return 0

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ortperf.analysis.timing.rounds import PAIRED_TOLERANCE
+from ortperf.analysis.rounds import PAIRED_TOLERANCE
 from ortperf.engine.jobs import Job
 from ortperf.engine.timing import lengths
 from ortperf.engine.timing.case_run import CaseRun

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ortperf.errors import InputError, ModelError
-from ortperf.inputs.decoders.roles import InputRole, input_roles, table_rows
+from ortperf.inputs.generated.decoder_roles import InputRole, input_roles, table_rows
 from ortperf.inputs.generated.dimension_roles import BATCH, PAST, is_encoder_name, role_of
 from ortperf.model.graph import Graph, every_node
 from ortperf.model.load import Model

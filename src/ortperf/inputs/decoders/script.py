@@ -6,7 +6,7 @@ import numpy as np
 
 from ortperf.errors import InputError
 from ortperf.inputs.decoders.decoder import Decoder, Part, StateLayout
-from ortperf.inputs.decoders.roles import InputRole
+from ortperf.inputs.generated.decoder_roles import InputRole
 from ortperf.inputs.generated.dimension_roles import is_encoder_name
 from ortperf.model.load import Model
 from ortperf.model.state import pairs_by_name

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ortperf.errors import InputError, unknown_name
-from ortperf.inputs.files.casts import fit
+from ortperf.inputs.casts import fit
 from ortperf.inputs.files.folders import Listing, children, find_data, kind_of, left_out_note
 from ortperf.inputs.files.sampling import Page, read_pages
 from ortperf.inputs.files.test_data import DataSet, read_set

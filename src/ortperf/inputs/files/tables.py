@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.casts import cast
+from ortperf.inputs.casts import cast
 from ortperf.inputs.files.cells import Row, decimal_mark, is_missing, is_number, parse_number, read_cells
 from ortperf.inputs.files.sampling import pages_of
 from ortperf.inputs.files.target import Items, Target

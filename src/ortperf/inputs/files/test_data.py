@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.casts import fit
+from ortperf.inputs.casts import fit
 from ortperf.inputs.files.test_folders import Side, numbered_files
 from ortperf.model.load import Model
 from ortperf.model.messages import read_message

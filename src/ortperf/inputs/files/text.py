@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ortperf.errors import InputError
-from ortperf.inputs.decoders.roles import input_roles, table_rows
 from ortperf.inputs.files.cells import read_cells
 from ortperf.inputs.files.plain_text import read_text
 from ortperf.inputs.files.sampling import pages_of
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet
+from ortperf.inputs.generated.decoder_roles import input_roles, table_rows
 from ortperf.inputs.generated.size_search import longest_that_fits
 from ortperf.inputs.tokenizer import Encoded, Text, Tokenizer
 from ortperf.model import config

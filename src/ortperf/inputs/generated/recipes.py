@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ortperf.errors import InputError, UsageError
-from ortperf.inputs.files.casts import cast
+from ortperf.inputs.casts import cast
 from ortperf.runtime.arrays import Array, Value, numpy_dtype
 from ortperf.runtime.ports import Port, bits, is_integer
 from ortperf.schema import limits

@@ -1,8 +1,8 @@
 """Charts of several Cases or bindings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import altair as alt
 
@@ -22,10 +22,9 @@ from ortperf.report.charts.style import (
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
 from ortperf.report.phrases import label_without
 from ortperf.report.text import printable
-from ortperf.report.views.bindings import Rows
+from ortperf.schema.budgets import Objective
+from ortperf.schema.inputs import Setting
 from ortperf.schema.metrics import Metric
-from ortperf.schema.options import Objective
-from ortperf.schema.plan import Setting
 from ortperf.schema.summary import CaseSummary, Estimate, Summary
 
 _MOST_TICKS = 40
@@ -219,7 +218,7 @@ def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective
     return lines + _objective_line(objective, unit) if objective else lines
 
 
-def binding_chart(rows: Rows) -> Chart:
+def binding_chart(rows: Sequence[Mapping[str, Any]]) -> Chart:
     """A line for each binding over the sizes of input or, for the user's own model, a bar for each."""
     values = [{"binding": row["name"], "side": row["dim"], "us": row["median"] * 1e6} for row in rows]
     chart = new_chart(values, "Time per call", height=320)

@@ -6,60 +6,46 @@ from typing import NamedTuple
 
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.plan import OLD_VERSION
 from ortperf.schema.summary import Estimate, Summary
 
-# The figures that are exported, each with the name of its measure. Bencher has the first two built in.
-_MEASURES = {
-    "median": "latency",
-    "throughput_per_s": "throughput",
-    "p90": "latency-p90",
-    "p99": "latency-p99",
-    "load_s": "load-time",
-    "peak_rss_bytes": "peak-memory",
-    "memory_bytes": "device-memory",
-    "first_token_s": "first-token",
-    "token_s": "later-token",
-}
 _BENCHER_SCALES = {"seconds": 1e9}  # Its times are in nanoseconds.
 _GITHUB_UNITS = {"seconds": ("ms", 1e3), "bytes": ("MB", 1e-6)}
 
 
 class _Figure(NamedTuple):
     benchmark: str  # It is the same from one day to the next.
-    measure: str
     metric: Metric
     estimate: Estimate
 
 
 def _figures(measurement: Measurement, summary: Summary) -> Iterator[_Figure]:
     """An earlier version of a model, which a suite compares with, is not today's figure."""
-    is_suite = measurement.plan.study.kind == "check"
     for planned, case in zip(measurement.plan.cases, summary.cases, strict=False):
-        if planned.is_main and not case.error and planned.role != "old-version":
-            name = case.label if is_suite else case.key
-            for metric_name, measure in _MEASURES.items():
-                if estimate := METRICS[metric_name].of(case):
-                    yield _Figure(name, measure, METRICS[metric_name], estimate)
+        if planned.is_main and not case.error and planned.role != OLD_VERSION:
+            for metric in METRICS.values():
+                if metric.export and (estimate := metric.of(case)):
+                    yield _Figure(case.benchmark or case.key, metric, estimate)
 
 
 def to_bencher(measurement: Measurement, summary: Summary) -> str:
     """Bencher Metric Format."""
-    benchmarks: dict[str, dict[str, dict[str, float]]] = {}
-    for benchmark, measure, metric, estimate in _figures(measurement, summary):
+    benchmarks: dict[str, dict[str | None, dict[str, float]]] = {}
+    for benchmark, metric, estimate in _figures(measurement, summary):
         numbers = {"value": estimate.value, "lower_value": estimate.low, "upper_value": estimate.high}
         scale = _BENCHER_SCALES.get(metric.unit, 1)
         entry = {key: scale * number for key, number in numbers.items() if number is not None}
-        benchmarks.setdefault(benchmark, {})[measure] = entry
+        benchmarks.setdefault(benchmark, {})[metric.export] = entry
     return json.dumps(benchmarks, indent=1) + "\n"
 
 
 def to_github(measurement: Measurement, summary: Summary) -> str:
     """github-action-benchmark's customSmallerIsBetter, so the rates are left out."""
     entries = []
-    for benchmark, measure, metric, estimate in _figures(measurement, summary):
+    for benchmark, metric, estimate in _figures(measurement, summary):
         if metric.better == "lower":
             unit, scale = _GITHUB_UNITS[metric.unit]
-            entry = {"name": f"{benchmark} {measure}", "unit": unit, "value": scale * estimate.value}
+            entry = {"name": f"{benchmark} {metric.export}", "unit": unit, "value": scale * estimate.value}
             if estimate.low is not None and estimate.high is not None:
                 entry["range"] = f"± {scale * (estimate.high - estimate.low) / 2:.3g}"
             entries.append(entry)

@@ -86,7 +86,7 @@ def _case_row(summary: Summary, index: int) -> Row:
     if case.generation:
         row |= {name: case.generation[name] for name in _GENERATION_FIELDS}
     if case.stream:
-        row |= {"hop_s": case.stream.hop_s, **_estimate_columns("real_time_factor", case.stream.real_time_factor)}
+        row["hop_s"] = case.stream.hop_s
     if any(other.meets_slo is not None for other in summary.cases):
         row["meets_slo"] = case.meets_slo
     return row | {"date": summary.date, "commit": summary.commit}

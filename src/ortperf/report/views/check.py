@@ -8,6 +8,7 @@ from ortperf.report.document import Document, Table
 from ortperf.report.views.compare import answer_change
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.plan import MEASURED
 from ortperf.schema.summary import Outcome, Summary
 from ortperf.units import duration
 
@@ -33,7 +34,7 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
         has_failed = any(check.outcome == "error" for check in checks)
         yield ["it runs", "no", _OUTCOME_CELLS["error" if has_failed else "incomplete"]]
         return
-    if planned.role != "measured":
+    if planned.role != MEASURED:
         return
     for check in checks:
         yield [check.asked, check.measured, _OUTCOME_CELLS[check.outcome]]

@@ -125,10 +125,13 @@ def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _agreement(comparison: Comparison) -> str:
-    """With the number of predictions, since 100% of a handful says little."""
-    share = _number(comparison.top1_agreement, ".1%")
-    return f"{share} of {comparison.top1_rows:,}" if comparison.top1_rows else share
+def same_top_choices(comparison: Comparison) -> str:
+    """As a count, since 100% of a handful says little."""
+    rows = comparison.top1_rows
+    if comparison.top1_agreement is None or not rows:
+        return ""
+    same = round(comparison.top1_agreement * rows)
+    return "the only one" if same == rows == 1 else f"{same:,} of {rows:,}"
 
 
 def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
@@ -146,7 +149,7 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
         "max abs error": "infinite" if comparison.gives_non_finite else _number(comparison.max_abs_error, ".3g"),
         "error / largest value": percent(comparison.max_scaled_error) if comparison.max_scaled_error else "",
         "cosine": _number(comparison.cosine, ".6f"),
-        "top-1 agreement": _agreement(comparison),
+        "top-1 agreement": same_top_choices(comparison),
         "outputs": comparison.output_mismatch or outputs,
     }
 

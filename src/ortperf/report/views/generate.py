@@ -108,7 +108,7 @@ def _facts(
             yield "Text", labelled(case, repr(made.text[:_TEXT_CHARACTERS]), len(generations))
     yield "Tokens", "; ".join(dict.fromkeys(_lengths_text(made) for _, made in generations))
     if all(made.verified for _, made in generations):
-        yield "Proof", "passed: decoding gives the logits that reading the same tokens at once gives"
+        yield "Loop check", "passed: decoding gives the logits that reading the same tokens at once gives"
     if timed := [case for case in summary.cases if case.runs]:
         more = ", or more" if len(timed) > 1 else ""
         fewest = min(timed, key=lambda case: case.runs)

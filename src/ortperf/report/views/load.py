@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
 from ortperf.schema import figures
+from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.options import Objective
-from ortperf.schema.plan import Plan, Role
+from ortperf.schema.plan import BACK_TO_BACK, MEASURED, Plan, Role
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import duration, figure
 
@@ -40,11 +40,11 @@ def _back_to_back_sentence(case: CaseSummary) -> str:
 def _conclusions(plan: Plan, summary: Summary) -> list[str]:
     if not any(case.runs for case in summary.cases):
         return ["Nothing was timed."]
-    rates = _cases_with_role(plan, summary, "measured")[:_RATES_IN_CONCLUSION]
+    rates = _cases_with_role(plan, summary, MEASURED)[:_RATES_IN_CONCLUSION]
     if plan.study.objective:
         rates = [] if summary.best is None else [summary.cases[summary.best]]
     sentences = [_rate_sentence(case) for case in rates if case.queueing]
-    references = _cases_with_role(plan, summary, "back-to-back")
+    references = _cases_with_role(plan, summary, BACK_TO_BACK)
     if len(references) == 1 and references[0].runs:  # Varied settings have one each, which the table shows.
         sentences.append(_back_to_back_sentence(references[0]))
     return sentences
@@ -76,7 +76,7 @@ def _lateness(summary: Summary) -> str:
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     plan = measurement.plan
     # A search that ends at once has only its back-to-back Case.
-    subject = plan.cases[plan.index_of("measured") or 0]
+    subject = plan.cases[plan.index_of(MEASURED) or 0]
     arrivals = f"{subject.traffic.arrivals}; {_lateness(summary)}"
     return Document(
         f"Load on {subject.model.source}",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
-from ortperf.report.views.compare import disagreement_sentences
+from ortperf.report.views.compare import disagreement_sentences, same_top_choices
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
 _COSINE_STEPS = 1000  # A suggested --min-cosine is rounded down to three decimals.
 _COSINE_CAVEAT = "The cosine is the lowest of any output against the original's. It is not accuracy on your task."
-_TOP1_MEANING = "Top-1 is how often the highest score is in the same place as the original's."
+_TOP1_MEANING = "Top-1 counts the predictions whose highest score is in the same place as the original's."
 
 
 def _speed(comparison: Comparison | None) -> str:
@@ -38,7 +38,6 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
     case = summary.cases[index]
     comparison = summary.comparison_of(index)
     cosine = comparison.cosine if comparison else None
-    agreement = comparison.top1_agreement if comparison else None
     time = figures.value(case.latency_s.median, duration)
     return {
         "": case.label.replace("+", " + "),  # So that a narrow table can wrap it.
@@ -47,7 +46,7 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
         "memory": figures.value(case.peak_rss_bytes, byte_size),
         "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
         "cosine": "" if cosine is None else f"{cosine:.4f}",
-        "top-1": "" if agreement is None else f"{agreement:.1%}",
+        "top-1": same_top_choices(comparison) if comparison else "",
     }
 
 
@@ -169,8 +168,8 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     )
     if summary.cases[0].generation:
         report.tables.append(Table.of([_generation_row(case) for case in summary.cases if not case.error]))
-    if summary.best and (treatment := measurement.plan.cases[summary.best].treatment):
-        report.code = [("Python", treatment.program)]
+    if summary.best and (recipe := measurement.plan.cases[summary.best].recipe):
+        report.code = [("Python", recipe.program)]
     return report
 
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 # The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.
 _EXTREMES = ("min", "max")
 _MEMORY_MOMENTS = {"start_rss_bytes": "at start", "load_rss_bytes": "after load", "peak_rss_bytes": "at peak"}
-_DEVICE_FACTS = [name for name, metric in METRICS.items() if metric.is_of_device and metric.unit != "seconds"]
-_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, *_DEVICE_FACTS, "cpu_per_run_s", "load_cpu_s")
+_DEVICE_FACTS = [name for name, metric in METRICS.items() if metric.holder == "device" and metric.unit != "seconds"]
+_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, *_DEVICE_FACTS, "cpu_per_run_s", "load_cpu_s", "file_bytes")
 _NOTABLE_MEMORY_SHARE = 0.05
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
 from ortperf.schema import figures
+from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.options import Objective
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import byte_size, duration, figure, percentile_name, plural
 
@@ -46,9 +46,8 @@ def _batch_varies(measurement: Measurement) -> bool:
     return len({case.workload.batch for case in measurement.plan.cases} - {None}) > 1
 
 
-def case_table(measurement: Measurement, summary: Summary) -> Table:
+def case_table(measurement: Measurement, summary: Summary, objective: Objective | None = None) -> Table:
     """A row for each Case, and a column for each setting. Items a second are shown only if the batch size varies."""
-    objective = measurement.plan.study.objective if measurement.plan.study.kind == "sweep" else None
     numbers = Table.of([_row(case, _batch_varies(measurement), objective) for case in summary.cases])
     headings, *names = _name_cells(summary)
     rows = [[*name, *cells] for name, cells in zip(names, numbers.rows, strict=True)]
@@ -90,7 +89,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return Document(
         f"Sweep of {plural(len(summary.cases), 'case')}",
         conclusions=list(_conclusions(measurement, summary)),
-        tables=[case_table(measurement, summary)],
+        tables=[case_table(measurement, summary, measurement.plan.study.objective)],
         facts=phrases.setting_facts(measurement, summary),
     )
 

@@ -19,7 +19,7 @@ from ortperf.schema.figures import change
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.options import SessionOptions
-from ortperf.schema.plan import Case, Study
+from ortperf.schema.plan import SEARCH, Case, Study
 from ortperf.schema.summary import Summary
 from ortperf.units import figure, plural
 
@@ -125,12 +125,12 @@ def _binding_demands(case: Case) -> str:
 
 
 def _advice(study: Study, summary: Summary, challenger: int) -> str:
+    comparison = summary.comparison_of(challenger)
     label = summary.cases[challenger].label
     match summary.best_reason:
         case None:
             return "No setting can be recommended."
         case "challenger-faster":
-            comparison = summary.comparison_of(challenger)
             assert comparison and comparison.ratio
             measure = (
                 f", in {'items' if summary.cases[challenger].items_per_s else 'runs'} a second"
@@ -142,8 +142,8 @@ def _advice(study: Study, summary: Summary, challenger: int) -> str:
             return f"Use {label}: the default does not meet {study.objective}."
         case "default-unusable":
             return f"Use {label}: the default failed."
-        case _ if label == "default":  # The search found no challenger, so the default stood against itself.
-            return "The default is fine."
+        case _ if comparison and summary.cases[challenger].settings == summary.cases[comparison.base].settings:
+            return "The default is fine."  # The search found no challenger, so the default stood against itself.
         case "challenger-differs":
             return f"The default is fine: the best other setting, {label}, changes the outputs."
         case "challenger-not-better":
@@ -173,7 +173,7 @@ def _confirmation_table(measurement: Measurement, summary: Summary, indexes: lis
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     plan = measurement.plan
     model = plan.cases[0].model  # All the Cases have the same one.
-    trials = [case for case in plan.cases if case.role == "search"]
+    trials = plan.with_role(SEARCH)
     report = Document(
         f"Tuning {model.source} for {plan.study.goal}",
         facts=[("Search", f"{plural(len(trials), 'setting')} tried"), *phrases.setting_facts(measurement, summary)],
@@ -199,7 +199,7 @@ def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
     from ortperf.report.charts.dots import ratio_chart, trial_chart
 
     plan = measurement.plan
-    trials = [case for planned, case in zip(plan.cases, summary.cases, strict=False) if planned.role == "search"]
+    trials = [summary.cases[index] for index in plan.with_role(SEARCH)]
     return [
         ratio_chart(summary, plan.study.fail_above) if summary.comparisons else None,
         trial_chart(trials, by_throughput=plan.study.goal == "throughput"),

@@ -17,7 +17,7 @@ from ortperf.analysis.outputs.differences import difference
 from ortperf.model.builtin import add_one_model
 from ortperf.model.load import Model, Source
 from ortperf.planning.context import Context
-from ortperf.planning.options import Options, read_options
+from ortperf.planning.options import Options
 from ortperf.report.formats import rows as tabular
 from ortperf.runtime.arrays import Value, read_arrays
 from ortperf.runtime.session import Session
@@ -28,6 +28,7 @@ from ortperf.studies.bindings import calls as binding_calls
 from ortperf.studies.bindings.calls import Binding, Feed
 from ortperf.studies.bindings.timing import Timing, timing_of
 from ortperf.studies.catalog import BINDINGS
+from ortperf.studies.request import read_options
 
 SIDES = (1, 10, 100, 1000)  # Of the built-in model's square input: from all overhead to nearly all work.
 
@@ -78,16 +79,6 @@ class Trial(NamedTuple):
             {"name": binding.name, "runtime_version": binding.runtime_version, "dim": self.dim, "discrepancy": found}
             for binding, found in zip(self.bindings, self.discrepancies, strict=True)
         ]
-
-    @property
-    def contenders(self) -> list[Binding]:
-        """Another name for `bindings`."""
-        return self.bindings
-
-
-# Programs may use these names too.
-Heat = Trial
-Contender = Binding
 
 
 class _Subject(NamedTuple):

@@ -8,17 +8,18 @@ from typing import NamedTuple, Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.rounds import inspected
-from ortperf.engine.machines.host import describe_machine
+from ortperf.analysis.rounds import inspected
+from ortperf.engine.host import describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import ModelError, OrtperfError, ResultFileError, RuntimeFailure, ScratchError, UsageError, cause_of
 from ortperf.model import hub
 from ortperf.planning.context import Context
 from ortperf.schema import parsing
-from ortperf.schema.keywords import CheckKeywords, PathLike
+from ortperf.schema.aliases import PathLike
+from ortperf.schema.budgets import Objective
+from ortperf.schema.keywords import CheckKeywords
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.options import Objective
-from ortperf.schema.plan import Case, ModelFile, OldVersionState, Plan
+from ortperf.schema.plan import BACK_TO_BACK, MEASURED, OLD_VERSION, Case, ModelFile, OldVersionState, Plan
 from ortperf.studies.call import MeasureStudy, run_study
 from ortperf.studies.catalog import CHECK, LOAD
 from ortperf.studies.check.old_versions import OldVersion, OldVersions
@@ -49,12 +50,12 @@ def _unmeasured(benchmark: Benchmark, error: str | None = None) -> Measurement:
 
 
 def _label(benchmark: Benchmark, case: Case) -> str:
-    if case.role == "back-to-back":  # Its own label has its settings.
+    if case.role == BACK_TO_BACK:  # Its own label has its settings.
         return f"{benchmark.name} {case.label}"
     words = [benchmark.name, *(f"{key}={parsing.word(value)}" for key, value in case.settings.items())]
     if benchmark.declaration is LOAD and case.model.sha256 and not case.traffic.rate:
         words.append("closed loop")
-    if case.role == "old-version":
+    if case.role == OLD_VERSION:
         words.append(case.standing)
     return " ".join(words)
 
@@ -156,9 +157,8 @@ class _Checker:
         self, benchmark: Benchmark, keywords: dict[str, object], measure_study: MeasureStudy | None = None
     ) -> Result:
         context = self._context
-        context.watcher.started_s = None  # Each benchmark has a time limit of its own.
-        if "max_time" in context.options.given:
-            keywords = keywords | {"max_time": context.options.stopping.max_time}
+        if not context.budget.is_default:
+            keywords = keywords | {"max_time": context.budget.limit_s}
         try:
             return run_study(
                 benchmark.declaration, [benchmark.model], keywords, context.watcher, context.guard, measure_study
@@ -200,8 +200,8 @@ class _Checker:
         if not has_ended_early and (cause := _why_broken(result)):
             return self._broken(benchmark, cause)
         for case in result.plan.cases:
-            case.check_outputs = result.plan.study.check_outputs and case.role == "measured"
-            case.standing = self._origin(benchmark) if case.role == "old-version" else ""
+            case.check_outputs = result.plan.study.check_outputs and case.role == MEASURED
+            case.standing = self._origin(benchmark) if case.role == OLD_VERSION else ""
         return result
 
     def _alone(self, benchmark: Benchmark, why: _NoComparison | None) -> Measurement:

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from ortperf.errors import OrtperfError, writing_scratch
 from ortperf.model import hub
 from ortperf.model.git.checkout import Tracking, follow_links
-from ortperf.model.git.old_copy import MODEL_SUFFIXES, OldCopy, files_in_use, has_model
 from ortperf.model.git.revision import NotInGit, Revision
 from ortperf.studies.catalog import GENERATE
+from ortperf.studies.check.old_copy import MODEL_SUFFIXES, OldCopy, files_in_use, has_model
 from ortperf.studies.check.suite import Benchmark, read_suite
 
 _SUITE_SUFFIXES = (".toml",)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from ortperf.errors import UsageError, unknown_name
 from ortperf.model import hub
-from ortperf.planning.options import Options, read_options
+from ortperf.planning.options import Options
 from ortperf.schema import parsing
 from ortperf.schema.declaration import declared
 from ortperf.schema.options import GROUPS
 from ortperf.studies.catalog import GENERATE, LOAD, RUN, STREAM, Declaration
+from ortperf.studies.request import read_options
 
 _FILE_NAMES = ("ortperf.toml", "pyproject.toml")
 _COMMANDS = {study.name: study for study in (RUN, GENERATE, STREAM, LOAD)}

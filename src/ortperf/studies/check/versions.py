@@ -14,7 +14,7 @@ from ortperf.planning.guard import OutputGuard
 from ortperf.planning.paired import apply_limits
 from ortperf.planning.preparation import compile_case
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Case, Plan
+from ortperf.schema.plan import OLD_VERSION, Case, Plan
 from ortperf.studies.catalog import GENERATE, STREAM, Declaration
 from ortperf.studies.check.suite import Benchmark
 from ortperf.studies.stream.measure import stream_cases
@@ -80,7 +80,7 @@ def _plan(context: Context, benchmark: Benchmark, old_sources: Sequence[str], fa
     apply_limits(context, new_cases)
     in_order = []
     for old, new in zip(old_cases, new_cases, strict=True):
-        old = replace(old.with_role("old-version"), budgets=[], workload=replace(old.workload, expected_file=""))
+        old = replace(old, role=OLD_VERSION, budgets=[], workload=replace(old.workload, expected_file=""))
         old.model = replace(old.model, source=new.model.source)
         in_order += [old, replace(new, fail_above=fail_above)]
     plan = context.plan(in_order)

@@ -10,7 +10,8 @@ from ortperf.planning.context import Context
 from ortperf.planning.paired import apply_limits
 from ortperf.planning.vary import case_count, varied_machines
 from ortperf.schema import limits
-from ortperf.schema.keywords import CompareKeywords, ModelSource, Vary
+from ortperf.schema.aliases import ModelSource, Vary
+from ortperf.schema.keywords import CompareKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study

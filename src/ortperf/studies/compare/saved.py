@@ -9,9 +9,9 @@ from ortperf.analysis.identity import case_keys
 from ortperf.errors import UsageError
 from ortperf.planning.cases import short_names
 from ortperf.planning.context import merged
-from ortperf.schema.keywords import PathLike
+from ortperf.schema.aliases import PathLike
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Case, Study
+from ortperf.schema.plan import MEASURED, Case, Study
 from ortperf.studies.result import Result
 
 Pair = tuple[int, int]  # An index among the base's Cases, and one among the other result's.
@@ -21,8 +21,7 @@ _KEYS_LISTED = 4
 
 def _main_cases_of(result: Result) -> Measurement:
     """Without a profile's helper Cases and a tuning's trials."""
-    main_indexes = [index for index, case in enumerate(result.plan.cases) if case.is_main]
-    return result.only_cases(main_indexes or range(len(result.plan.cases)))
+    return result.only_cases(result.plan.main_cases() or range(len(result.plan.cases)))
 
 
 def _varied_settings(cases: Sequence[Case]) -> list[str]:
@@ -86,7 +85,9 @@ def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measuremen
     for name, part in zip(short_names(names), parts, strict=True):
         part.plan.cases = [
             replace(
-                case.with_role("measured"),
+                case,
+                role=MEASURED,
+                helps=None,
                 fail_above=None,  # The limits of a suite were against other Cases.
                 check_outputs=False,
                 min_cosine=None,
@@ -95,4 +96,5 @@ def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measuremen
             )
             for case in part.plan.cases
         ]
+        study.notes += [f"{name}: {note}" for note in part.plan.study.notes]
     return merged(parts, parts[0].plan.stopping, study)

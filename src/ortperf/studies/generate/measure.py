@@ -10,7 +10,8 @@ from ortperf.model.config import TOKENIZER
 from ortperf.planning.context import Context
 from ortperf.planning.generations import GenerationMaker
 from ortperf.planning.paired import check_case_count, paired_plan
-from ortperf.schema.keywords import GenerateKeywords, ModelSource, Vary
+from ortperf.schema.aliases import ModelSource, Vary
+from ortperf.schema.keywords import GenerateKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import GENERATE
@@ -46,7 +47,7 @@ def _add_texts(measurement: Measurement, maker: GenerationMaker) -> None:
 def measure_study(context: Context) -> Measurement:
     check_case_count(context)
     maker = GenerationMaker(context)
-    measurement = context.measure(paired_plan(context, maker.cases()), spent_s=context.spent_s)
+    measurement = context.measure(paired_plan(context, maker.cases()), spent_s=context.budget.spent_s)
     with context.keeping_work():
         _add_texts(measurement, maker)
     return measurement

@@ -8,11 +8,14 @@ from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.planning.cases import case_or_failure, case_specs
 from ortperf.planning.context import Context
+from ortperf.planning.step import Step
 from ortperf.schema import limits
-from ortperf.schema.keywords import LoadKeywords, ModelSource, Vary
+from ortperf.schema.aliases import ModelSource, Vary
+from ortperf.schema.budgets import Objective
+from ortperf.schema.keywords import LoadKeywords
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.options import Objective, Stopping
-from ortperf.schema.plan import Case, Plan, Study
+from ortperf.schema.options import Stopping
+from ortperf.schema.plan import BACK_TO_BACK, Case, Plan, Study
 from ortperf.stats.quantiles import samples_needed
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import LOAD
@@ -43,7 +46,7 @@ def _back_to_back(case: Case) -> Case:
     settings = {key: value for key, value in case.settings.items() if key not in ("rate", "arrivals")}
     label = " ".join([*(f"{key}={value}" for key, value in settings.items()), "back to back"])
     traffic = replace(case.traffic, rate=None, arrivals="poisson")
-    return replace(case.with_role("back-to-back"), label=label, settings=settings, traffic=traffic, budgets=[])
+    return replace(case, role=BACK_TO_BACK, label=label, settings=settings, traffic=traffic, budgets=[])
 
 
 def _at_rate(case: Case, rate: float) -> Case:
@@ -58,12 +61,12 @@ def _plan_at_rates(context: Context) -> Plan:
     references = list({case.label: case for case in map(_back_to_back, served)}.values())
     plan = context.plan(served + references)
     # A limit that the user gave is for all the rates together. The default is for each.
-    rate_share = (1 - _BACK_TO_BACK_SHARE) / len(served) if "max_time" in options.given else 1 - _BACK_TO_BACK_SHARE
+    rate_share = (1 - _BACK_TO_BACK_SHARE) / (1 if context.budget.is_default else len(served))
     plan.time_shares = [rate_share] * len(served) + [_BACK_TO_BACK_SHARE / len(references)] * len(references)
     return plan
 
 
-def _may_go_higher(trial: Result, objective: Objective) -> bool:
+def _may_go_higher(trial: Step, objective: Objective) -> bool:
     """A rate that only had too few requests is no ceiling: a higher one brings more."""
     (case,) = trial.summary.cases
     had_too_few = case.meets_slo is None and case.runs > 0 and case.latency_s[objective.percentile] is None
@@ -79,7 +82,7 @@ class _RateSearch:
         self._objective = objective
         self._stopping = context.options.stopping
         self._is_fixed = bool(self._stopping.runs or self._stopping.duration)
-        self._trials: dict[float, Result] = {}  # By rate.
+        self._trials: dict[float, Step] = {}  # By rate.
         self._round_overhead_s = 0.0  # What a round takes besides its timing.
 
     def measure(self) -> Measurement:
@@ -90,9 +93,8 @@ class _RateSearch:
                 self._bisect(min(throughput.value, limits.RATE))
         return self._context.merge([*(self._trials[rate] for rate in sorted(self._trials)), reference])
 
-    def _measure_back_to_back(self) -> Result:
-        seconds = _CAPACITY_SHARE * self._context.left_s
-        stopping = replace(self._stopping, max_time=seconds, stretch_to=None, runs=None, duration=None)
+    def _measure_back_to_back(self) -> Step:
+        stopping = replace(self._context.budget.share(_CAPACITY_SHARE), runs=None, duration=None)
         reference = self._context.step([_back_to_back(self._case)], stopping)
         for replicate in reference.replicates:
             overhead_ns = replicate.round_ns - sum(block.wall_ns for block in replicate.blocks)
@@ -103,13 +105,13 @@ class _RateSearch:
         if self._context.has_stopped or len(self._trials) >= _MOST_TRIALS:
             return False
         two_rounds_s = 2 * (_SHORTEST_TRIAL_S + self._round_overhead_s)
-        return not self._trials or self._is_fixed or self._context.left_s > two_rounds_s
+        return not self._trials or self._is_fixed or self._context.budget.left_s > two_rounds_s
 
     def _trial_stopping(self, rate: float) -> Stopping:
         """Long enough for the objective's percentile, and for this trial's share of the time that is left."""
         if self._is_fixed:
             return self._stopping
-        left_s = self._context.left_s
+        left_s = self._context.budget.left_s
         most_rounds = self._stopping.rounds
         needed_s = _REQUESTS_MARGIN * samples_needed(self._objective.level) / rate
         fair_share_s = left_s / (_MOST_TRIALS - len(self._trials)) - most_rounds * self._round_overhead_s
@@ -142,7 +144,6 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(
             'Give --rate R to measure at that rate, or only --slo "p99<20ms" to find the highest that meets it.'
         )
-    if "max_time" not in options.given:
-        options.stopping.max_time = _SEARCH_LIMIT_S
+    context.budget.change_default(_SEARCH_LIMIT_S)
     case = context.preparer.case(context.models[0], options, label="")
     return _RateSearch(context, case, options.study.slo).measure()

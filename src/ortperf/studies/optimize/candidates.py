@@ -3,7 +3,6 @@
 import contextlib
 import random
 import re
-import time
 import zipfile
 from pathlib import Path
 
@@ -16,9 +15,9 @@ from ortperf.model.load import Model
 from ortperf.planning.context import Context
 from ortperf.planning.generations import GenerationMaker
 from ortperf.remedies.catalog import REMEDIES, Chain, Symptoms, chains_for
-from ortperf.remedies.context import Workshop, program_for
+from ortperf.remedies.context import RemedyContext, program_for
 from ortperf.runtime.arrays import Value, read_arrays
-from ortperf.schema.plan import Case, Treatment, Workload
+from ortperf.schema.plan import Case, Recipe, Workload
 from ortperf.schema.summary import Summary
 from ortperf.units import plural
 
@@ -28,7 +27,7 @@ _MOST_SAMPLES = 32
 _GENERATED_SAMPLES = 4
 _LARGEST_WHOLE_FILE = 1_000_000_000  # Protobuf stops at 2 GB, and a remedy may double a model.
 _LEAST_REMEDY_S = 20
-_FAILED_PROOF = (
+_FAILED_LOOP_CHECK = (
     "It damages this model: decoding token by token no longer gives the logits that reading the same tokens at once "
     "gives. It was not timed."
 )
@@ -59,9 +58,9 @@ def _decoder_of(model: Model, state: dict[str, str]) -> Decoder | None:
     return None
 
 
-def _treatment(chain: Chain, program: str) -> Treatment:
+def _recipe(chain: Chain, program: str) -> Recipe:
     remedies = {name: REMEDIES[name] for name in chain}
-    return Treatment(
+    return Recipe(
         remedies=list(chain),
         lossy=any(remedy.lossy for remedy in remedies.values()),
         restrictions={name: remedy.restriction for name, remedy in remedies.items() if remedy.restriction},
@@ -166,8 +165,8 @@ class CandidateMaker:
         model = model._replace(file=file)
         if self._decoder:
             case = self._generation(Decoder(model, None, None, self._options.sequence.state))
-            if case.workload.error:  # The original passed the same proof, so the remedy is at fault.
-                case.workload.error = _FAILED_PROOF
+            if case.workload.error:  # The original passed the same check, so the remedy is at fault.
+                case.workload.error = _FAILED_LOOP_CHECK
             return case
         return self._context.preparer.case(model, self._options, "", replace(original.workload, notes=[]))
 
@@ -180,26 +179,26 @@ class CandidateMaker:
         with writing_scratch(str(self.samples_file)):
             self.samples_file.write_bytes(npz_bytes(samples))
         arguments = self._arguments(original, symptoms, str(self.samples_file))
-        workshop = Workshop(file.path, self._context.scratch, large, arguments)
+        remedy_context = RemedyContext(file.path, self._context.scratch, large, arguments)
         shown_arguments = self._arguments(original, symptoms, self.saved_samples)
         chains = chains_for(symptoms, prefers_lossy=self._options.study.min_cosine is not None)
-        end_s = time.monotonic() + limit_s
+        end_s = self._context.budget.spent_s + limit_s
         cases: list[Case] = []
         for position, chain in enumerate(chains):
-            if position and time.monotonic() > end_s:
+            if position and self._context.budget.spent_s > end_s:
                 self._context.study.untried = ["+".join(chain) for chain in chains[position:]]
                 skipped = ", ".join(self._context.study.untried)
                 count = plural(len(chains) - position, "more candidate")
                 self._context.study.notes.append(f"There was no time for {count}: {skipped}. Raise --max-time.")
                 break
             try:
-                case = self._case_of(workshop.make(chain, max(limit_s, _LEAST_REMEDY_S)), original)
+                case = self._case_of(remedy_context.make(chain, max(limit_s, _LEAST_REMEDY_S)), original)
             except ScratchError:
                 raise
             except OrtperfError as error:
                 case = replace(original, workload=Workload(error=str(error)))
             case.label = "+".join(chain)
-            case.treatment = _treatment(
+            case.recipe = _recipe(
                 chain, program_for(chain, Path(file.path), Path(self._output), large, shown_arguments)
             )
             earlier_files = [(other.model.sha256, other.model.external_sha256) for other in (original, *cases)]

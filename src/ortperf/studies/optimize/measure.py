@@ -6,7 +6,8 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
+from ortperf.analysis.parts import analyse
+from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import MissingExtra, ResultFileError, UsageError, unknown_name
@@ -15,15 +16,18 @@ from ortperf.model.config import files_left_behind
 from ortperf.model.load import is_ort_format
 from ortperf.model.save import save_model_as
 from ortperf.planning.context import Context
+from ortperf.planning.profiling import diagnose
+from ortperf.planning.step import Step
 from ortperf.remedies.catalog import REMEDIES
-from ortperf.schema.keywords import ModelSource, OptimizeKeywords
+from ortperf.schema.aliases import ModelSource
+from ortperf.schema.keywords import OptimizeKeywords
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import OPTIMIZE
 from ortperf.studies.optimize.candidates import CandidateMaker, holds_samples, samples_beside
-from ortperf.studies.optimize.conclude import ranked_candidates
-from ortperf.studies.profile.measure import diagnose
+from ortperf.studies.optimize.ranking import ranked_candidates
 from ortperf.studies.result import Result
 from ortperf.units import byte_size, in_words
 
@@ -72,16 +76,14 @@ def _check_request(context: Context) -> None:
 
 
 def _fit_default_time_to_size(context: Context) -> None:
-    stopping = context.options.stopping
+    budget = context.budget
     size_bytes = context.models[0].file.size_bytes
-    if stopping.stretch_to is None or size_bytes <= _USUAL_SIZE_BYTES:  # None: the user gave the limit.
-        return
-    stopping.max_time = min(stopping.max_time * size_bytes / _USUAL_SIZE_BYTES, _LONGEST_DEFAULT_S)
-    stopping.stretch_to = stopping.max_time
-    context.study.notes.append(
-        f"For a model of {byte_size(size_bytes)}, the default time limit is {stopping.max_time:.0f} s. "
-        "--max-time sets another."
-    )
+    if budget.is_default and size_bytes > _USUAL_SIZE_BYTES:
+        budget.change_default(min(budget.limit_s * size_bytes / _USUAL_SIZE_BYTES, _LONGEST_DEFAULT_S))
+        context.study.notes.append(
+            f"For a model of {byte_size(size_bytes)}, the default time limit is {budget.limit_s:.0f} s. "
+            "--max-time sets another."
+        )
 
 
 class _Optimiser:
@@ -89,30 +91,27 @@ class _Optimiser:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._steps: list[Result] = []
+        self._steps: list[Step] = []
 
-    def _compare_with_first(self, cases: list[Case], seconds: float, precision: float, outputs: Coverage) -> Result:
+    def _compare_with_first(self, cases: list[Case], stopping: Stopping, outputs: Coverage) -> Step:
         context = self._context
-        max_time = max(seconds, _SHORTEST_STAGE_S)
-        stopping = replace(context.options.stopping, max_time=max_time, precision=precision, stretch_to=None)
         pairs = [(0, index) for index in range(1, len(cases))]
         study = Study(pairs=pairs, check_outputs=context.study.check_outputs, min_cosine=context.study.min_cosine)
         return context.step(cases, stopping, study, interleaved=True, outputs=outputs)
 
-    def _confirming_s(self, has_runner_up: bool) -> float:
+    def _least_confirming_s(self) -> float:
         """A default limit stretches so that a slow model gets the rounds that an interval needs."""
-        share_s = self._context.left_s * (_CONFIRMING_SHARE if has_runner_up else 1)
-        if self._context.options.stopping.stretch_to is None:
-            return share_s
+        if not self._context.budget.is_default:
+            return _SHORTEST_STAGE_S
         screening = self._steps[0]
         first_round = [replicate for replicate in timed_rounds(screening.replicates) if replicate.round == 0]
         pair_s = 2 * first_round[0].round_ns / 1e9 / len(first_round)
-        return max(share_s, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The estimate is rough, so there is a spare round.
+        return max(_SHORTEST_STAGE_S, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The estimate is rough: one is spare.
 
     def _result(self) -> Result:
         measurement = self._context.merge(self._steps)
         cases = measurement.plan.cases
-        pairs = [(0, index) for index, case in enumerate(cases) if case.treatment and case.is_main]
+        pairs = [(0, index) for index, case in enumerate(cases) if case.recipe and case.is_main]
         pairs += [(index - 1, index) for index, case in enumerate(cases) if case.role == "confirming"]
         self._context.study.pairs = pairs
         return Result.of(measurement)
@@ -125,26 +124,26 @@ class _Optimiser:
         """
         screened = self._result()
         cases = screened.plan.cases
-        leaders = ranked_candidates(screened, screened.summary)
+        leaders = ranked_candidates(analyse(screened))
         tries_left = _MOST_CONFIRMED
         for index in leaders:
             if self._context.has_stopped or not tries_left:
                 return
-            original = replace(maker.on_all_data(cases[0]).with_role("unchanged"), helps=0)
-            candidate = replace(maker.on_all_data(cases[index]).with_role("confirming"), helps=index)
-            precision = self._context.options.stopping.precision
-            seconds = self._confirming_s(has_runner_up=tries_left > 1 and index != leaders[-1])
-            self._steps.append(self._compare_with_first([original, candidate], seconds, precision, "asked"))
+            original = replace(maker.on_all_data(cases[0]), role="unchanged", helps=0)
+            candidate = replace(maker.on_all_data(cases[index]), role="confirming", helps=index)
+            has_runner_up = tries_left > 1 and index != leaders[-1]
+            stopping = self._context.budget.share(_CONFIRMING_SHARE if has_runner_up else 1, self._least_confirming_s())
+            self._steps.append(self._compare_with_first([original, candidate], stopping, "asked"))
             summary = self._result().summary
             if summary.best:
                 return
             tries_left -= not summary.cases[index].obstacle
 
-    def _improve(self, maker: CandidateMaker, original: Case, diagnosis: Result) -> None:
+    def _improve(self, maker: CandidateMaker, original: Case, diagnosis: Step) -> None:
         context = self._context
-        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.left_s)
-        seconds = _SCREENING_SHARE * context.left_s
-        screening = self._compare_with_first([original, *candidates], seconds, _SCREENING_PRECISION, "sample")
+        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.budget.left_s)
+        stopping = replace(context.budget.share(_SCREENING_SHARE, _SHORTEST_STAGE_S), precision=_SCREENING_PRECISION)
+        screening = self._compare_with_first([original, *candidates], stopping, "sample")
         if not screening.replicates:
             return
         self._steps = [screening, _helpers_of(diagnosis)]
@@ -165,22 +164,22 @@ class _Optimiser:
         return self._result()
 
 
-def _helpers_of(diagnosis: Result) -> Result:
+def _helpers_of(diagnosis: Step) -> Step:
     """Without the original, which is measured again beside its candidates."""
     plan = replace(diagnosis.plan, cases=diagnosis.plan.cases[1:], groups=[], study=Study())
     replicates = [replace(replicate, case=replicate.case - 1) for replicate in diagnosis.replicates if replicate.case]
-    return Result(plan=plan, replicates=replicates)
+    return Step(plan=plan, replicates=replicates)
 
 
 def _save(context: Context, original: Case, winner: Case, maker: CandidateMaker) -> None:
     output = Path(context.options.study.output or "")
-    assert winner.treatment
+    assert winner.recipe
     study = context.study
     context.guard.refuse(output)
     study.written_beside = save_model_as(winner.model, output)
     study.written = str(output)
     context.guard.protect(models=[study.written])
-    if "int8-static" in winner.treatment.remedies:
+    if "int8-static" in winner.recipe.remedies:
         context.guard.refuse(maker.saved_samples)
         copy_atomically(maker.samples_file, maker.saved_samples)
         study.written_beside.append(maker.saved_samples.name)

@@ -10,21 +10,22 @@ from msgspec.structs import replace
 from ortperf.analysis.profile.shares import BANDWIDTH_SHAPE, REFERENCE_SIDE
 from ortperf.analysis.profile.traces import read_events
 from ortperf.analysis.timing.samples import median_s
-from ortperf.engine.gpu.device_run import uses_device
+from ortperf.engine.timing.device_run import uses_device
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
-from ortperf.model.builtin import row_product_model, sine_chain_model, square_matmul_model
+from ortperf.model.builtin import row_product_model, square_matmul_model
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
-from ortperf.planning.context import Context, merged
+from ortperf.planning.context import Context
 from ortperf.planning.generations import GenerationMaker
-from ortperf.planning.options import Options
+from ortperf.planning.profiling import helper_of, measure_built_in, measure_denormals, measure_tiny_nodes, profiled_twin
+from ortperf.planning.step import Step
 from ortperf.planning.vary import case_count
-from ortperf.runtime.providers import CAPTURE_ENTRIES, CAPTURE_OPTIONS, is_cuda_based
 from ortperf.schema import limits
-from ortperf.schema.keywords import ModelSource, PathLike, ProfileKeywords, Vary
+from ortperf.schema.aliases import ModelSource, PathLike, Vary
+from ortperf.schema.keywords import ProfileKeywords
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.options import SessionOptions, Stopping
-from ortperf.schema.plan import Case, Role, Study
+from ortperf.schema.options import Stopping
+from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import PROFILE
 from ortperf.studies.result import Result
@@ -41,15 +42,7 @@ _MOST_ROUNDS_COMPARED = 5  # but a difference needs an interval.
 _LOADS_PER_ROUND = 3  # A round costs about this many trial runs: two processes load, and one writes its profile.
 _PROFILE_READING_S = 0.6  # For each Case and round.
 
-_DENORMAL_SCREEN_RUNS = 4
-_DENORMAL_SCREEN_RATIO = 0.85  # Flushing must seem this much faster to be measured in earnest.
-_DENORMAL_TEST_RUNS = 32
-_DENORMAL_TEST_ROUNDS = 4
-_REFERENCE_RUNS = 12
-_TINY_NODES = 32
 _SLOW_PRODUCTS_SHARE = 0.1
-_DIAGNOSIS_RUNS = 4
-_DIAGNOSIS_DECODE_STEPS = 7  # A whole generation makes events by the hundred thousand, which take a minute to read.
 
 
 def profile(
@@ -65,27 +58,6 @@ def profile(
     prefill and decode are profiled apart.
     """
     return run_study(PROFILE, models, {"vary": vary, "trace": trace, **options}, watcher)
-
-
-def _helper(case: Case, index: int, role: Role, session: SessionOptions) -> Case:
-    """A Case that is measured for the sake of the one at `index`."""
-    workload = replace(case.workload, notes=[], expected_file="")
-    return replace(case.with_role(role), helps=index, workload=workload, session=session)
-
-
-def _profiled(context: Context, case: Case, index: int) -> Case:
-    """A replayed graph shows no nodes, so capture is off."""
-    session = case.session
-    capture_option = CAPTURE_OPTIONS.get(session.provider)
-    session = replace(
-        session,
-        profile_prefix=str(context.scratch / f"trace{index}"),
-        read_profile=True,
-        waits_for_kernels=is_cuda_based(session.provider),
-        provider_options={key: value for key, value in session.provider_options.items() if key != capture_option},
-        config={key: value for key, value in session.config.items() if key not in CAPTURE_ENTRIES},
-    )
-    return _helper(case, index, "profiled", session)
 
 
 def _phase_cases(context: Context) -> list[Case]:
@@ -111,7 +83,7 @@ def _phase_cases(context: Context) -> list[Case]:
     return cases
 
 
-def _affordable_rounds(trial: Result, left_s: float) -> int:
+def _affordable_rounds(trial: Step, left_s: float) -> int:
     cases = len(trial.replicates)
     trial_s = sum(replicate.round_ns for replicate in trial.replicates) / 1e9
     round_s = _LOADS_PER_ROUND * trial_s + _PROFILE_READING_S * cases
@@ -119,7 +91,7 @@ def _affordable_rounds(trial: Result, left_s: float) -> int:
     return max(1, min(most, int(left_s / round_s)))
 
 
-def _runs_in_round(trial: Result, asked: Stopping, rounds: int) -> int:
+def _runs_in_round(trial: Step, asked: Stopping, rounds: int) -> int:
     """As many as were asked for, within the budget of events."""
     if asked.runs:
         wanted = asked.runs / rounds
@@ -132,7 +104,7 @@ def _runs_in_round(trial: Result, asked: Stopping, rounds: int) -> int:
     return max(1, int(min(wanted, affordable, _MOST_RUNS_IN_ROUND)))
 
 
-def _profile_stopping(trial: Result, asked: Stopping, left_s: float) -> Stopping:
+def _profile_stopping(trial: Step, asked: Stopping, left_s: float) -> Stopping:
     """`trial` has one profiled run of each Case."""
     rounds = _affordable_rounds(trial, left_s)
     runs_in_round = _runs_in_round(trial, asked, rounds)
@@ -141,45 +113,18 @@ def _profile_stopping(trial: Result, asked: Stopping, left_s: float) -> Stopping
     return replace(asked, runs=min(runs, asked.runs or runs), duration=None, rounds=rounds, warmup_runs=warmup_runs)
 
 
-def _test_denormals(context: Context, case: Case, index: int, stopping: Stopping) -> Result | None:
-    """A quick look at flushing them, and a paired test in earnest only if that seems to show something."""
-    if case.session.flush_denormals or case.session.provider != "cpu":
-        return None
-    pair = [
-        _helper(case, index, "unflushed", case.session),
-        _helper(case, index, "flushed", replace(case.session, flush_denormals=True)),
-    ]
-
-    def measure_pair(runs: int, rounds: int) -> Result:
-        brief = replace(stopping, runs=runs, rounds=rounds, warmup_runs=1)
-        return context.step(pair, brief, Study(pairs=[(0, 1)]), interleaved=True)
-
-    ratio = measure_pair(_DENORMAL_SCREEN_RUNS, rounds=1).summary.comparisons[0].ratio
-    if ratio is None or ratio.value > _DENORMAL_SCREEN_RATIO or context.has_stopped:
-        return None
-    return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
-
-
-def _measure_built_in(context: Context, model_bytes: bytes, helper: Case, stopping: Stopping) -> Result:
-    """Times a model of our own in the place of a helper's."""
-    options = Options(stopping=context.options.stopping, session=SessionOptions(runtime=helper.session.runtime))
-    built_in = context.preparer.case(context.preparer.model(model_bytes, options.session), options, helper.label)
-    case = replace(helper, model=built_in.model, more_models=[], workload=built_in.workload)
-    return context.step([case], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))
-
-
-def _measure_reference(context: Context, case: Case, index: int, stopping: Stopping) -> Result:
+def _measure_reference(context: Context, case: Case, index: int, stopping: Stopping) -> Step:
     """A large MatMul with the Case's session options shows what the machine can do. On a device, without copies."""
     session = replace(case.session, io_binding=case.session.io_binding or uses_device(case))
-    helper = _helper(case, index, "reference", session)
-    return _measure_built_in(context, square_matmul_model(REFERENCE_SIDE), helper, stopping)
+    helper = helper_of(case, index, "reference", session)
+    return measure_built_in(context, square_matmul_model(REFERENCE_SIDE), helper, stopping)
 
 
-def _measure_bandwidth(context: Context, case: Case, index: int, stopping: Stopping) -> Result:
+def _measure_bandwidth(context: Context, case: Case, index: int, stopping: Stopping) -> Step:
     """One row times a large matrix does little but read memory."""
     session = replace(case.session, opt_level="all", io_binding=case.session.io_binding or uses_device(case))
-    return _measure_built_in(
-        context, row_product_model(BANDWIDTH_SHAPE), _helper(case, index, "bandwidth", session), stopping
+    return measure_built_in(
+        context, row_product_model(BANDWIDTH_SHAPE), helper_of(case, index, "bandwidth", session), stopping
     )
 
 
@@ -188,42 +133,7 @@ def _has_slow_products(replicate: Replicate) -> bool:
     return products_ns > _SLOW_PRODUCTS_SHARE * sum(node.total_ns for node in replicate.nodes)
 
 
-def _measure_tiny_nodes(context: Context, profiled: Case, stopping: Stopping) -> Result:
-    """Nodes with next to no work show what it costs to wait for a kernel."""
-    session = replace(profiled.session, provider="cuda", profile_prefix=f"{profiled.session.profile_prefix}-tiny")
-    if profiled.session.provider != "cuda":  # TensorRT would fuse them into one.
-        session.provider_options = {"device_id": profiled.session.provider_options.get("device_id", "0")}
-    helper = replace(profiled.with_role("tiny-nodes"), session=session)
-    return _measure_built_in(context, sine_chain_model(_TINY_NODES), helper, stopping)
-
-
-def _with_short_generation(case: Case) -> Case:
-    script = case.workload.script
-    if script is None or not script.is_generation or len(script.phases) == 1:
-        return case
-    *prefill, decode = script.phases
-    short_decode = replace(decode, steps=min(decode.steps, _DIAGNOSIS_DECODE_STEPS))
-    short_script = replace(script, phases=[*prefill, short_decode])
-    return replace(case, workload=replace(case.workload, script=short_script, generation=None, hop_s=None))
-
-
-def diagnose(context: Context, case: Case) -> Result:
-    """A profile of a few runs, which is enough for the findings about the model. The Case itself comes first."""
-    case = _with_short_generation(case)
-    runs = 1 if case.workload.script else _DIAGNOSIS_RUNS
-    stopping = replace(context.options.stopping, runs=runs, duration=None, rounds=1, warmup_runs=1)
-    profiled = _profiled(context, case, 0)
-    steps = [context.step([case, profiled], stopping, interleaved=True, outputs="none")]
-    if not steps[0].failed and not context.has_stopped:
-        with context.keeping_work():
-            if profiled.session.waits_for_kernels:
-                steps.append(_measure_tiny_nodes(context, profiled, stopping))
-            if not case.workload.script and (denormals := _test_denormals(context, case, 0, stopping)):
-                steps.append(denormals)
-    return Result.of(merged(steps, stopping, Study()))
-
-
-def _write_trace(context: Context, path: Path, result: Result) -> None:
+def _write_trace(context: Context, path: Path, result: Step) -> None:
     """Each Case's first profiled process, as a process of its own in Perfetto."""
     first_files = {one.case: one.profile_file for one in reversed(result.replicates) if one.profile_file}
     events: list[object] = []
@@ -236,15 +146,13 @@ def _write_trace(context: Context, path: Path, result: Result) -> None:
     context.guard.write(path, msgspec.json.encode(events))
 
 
-def _helper_steps(
-    context: Context, case: Case, profiled: Case, trial: Replicate, stopping: Stopping
-) -> Iterator[Result]:
+def _helper_steps(context: Context, case: Case, profiled: Case, trial: Replicate, stopping: Stopping) -> Iterator[Step]:
     """What puts a Case's node times in proportion."""
     index = profiled.helps or 0
-    if not context.has_stopped and (denormals := _test_denormals(context, case, index, stopping)):
+    if not context.has_stopped and (denormals := measure_denormals(context, case, index, stopping)):
         yield denormals
     if not context.has_stopped and profiled.session.waits_for_kernels:
-        yield _measure_tiny_nodes(context, profiled, stopping)
+        yield measure_tiny_nodes(context, profiled, stopping)
     if not context.has_stopped and any(node.operations for node in trial.nodes):
         yield _measure_reference(context, case, index, stopping)
     if not context.has_stopped and _has_slow_products(trial):
@@ -262,14 +170,14 @@ def measure_study(context: Context) -> Measurement:
         cases = _phase_cases(context)
     else:
         cases = cases_on_shared_inputs(context.preparer, case_specs(context.models, options))
-    profiled = [_profiled(context, case, index) for index, case in enumerate(cases)]
+    profiled = [profiled_twin(context, case, index) for index, case in enumerate(cases)]
 
     trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
     if trial.failed or context.has_stopped:
         trial.plan.cases = cases
         return context.merge([trial])
 
-    stopping = _profile_stopping(trial, options.stopping, context.left_s)
+    stopping = _profile_stopping(trial, options.stopping, context.budget.left_s)
     phases = len(_PHASES) if by_phase else 1
     context.study.pairs = [(index % phases, index) for index in range(phases, len(cases))]
     study = Study(pairs=context.study.pairs, check_outputs=context.study.check_outputs)

@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.rounds import all_blocks, timed_rounds
+from ortperf.analysis.rounds import all_blocks, timed_rounds
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import OrtperfError
 from ortperf.planning.context import Context
@@ -29,7 +29,7 @@ def _is_cheap(context: Context, measurement: Measurement) -> bool:
     """A time limit that the user gave is never passed for it."""
     load_s = (measurement.replicates[0].load_ns or 0) / 1e9
     runs_s = (_RUNS + _UNTIMED_RUNS) * (1 + _LIKELY_GROWTH) * _median_s(measurement.replicates)
-    allowed_s = min(_MOST_S, context.left_s) if "max_time" in context.options.given else _MOST_S
+    allowed_s = _MOST_S if context.budget.is_default else min(_MOST_S, context.budget.left_s)
     return 2 * (_START_S + load_s) + runs_s <= allowed_s
 
 

@@ -6,7 +6,8 @@ from ortperf.engine.watcher import Watcher
 from ortperf.planning.chain import chain_plan
 from ortperf.planning.context import Context
 from ortperf.planning.preparation import compile_case
-from ortperf.schema.keywords import ModelSource, RunKeywords
+from ortperf.schema.aliases import ModelSource
+from ortperf.schema.keywords import RunKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.analysis.outputs.differences import difference
-from ortperf.engine.dry_run import Stage
+from ortperf.engine.dry_run import DryRunner
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE
@@ -18,7 +18,8 @@ from ortperf.planning.cases import CaseSpec, case_specs, cases_on_shared_inputs
 from ortperf.planning.context import Context
 from ortperf.planning.paired import check_case_count, paired_plan
 from ortperf.runtime.arrays import Value, read_arrays, write_arrays
-from ortperf.schema.keywords import ModelSource, StreamKeywords, Vary
+from ortperf.schema.aliases import ModelSource, Vary
+from ortperf.schema.keywords import StreamKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Case
@@ -27,7 +28,7 @@ from ortperf.studies.call import run_study
 from ortperf.studies.catalog import STREAM
 from ortperf.studies.result import Result
 
-_PROOF_CHUNKS = 20
+_CHECKED_CHUNKS = 20
 _MOST_CHUNKS_TO_FILL = 300  # A window that begins empty must be full by then.
 _FEATURE_FRAME_S = 0.01  # The usual step between the frames of speech features.
 _FRAMES_KEYS = ("decode_chunk_len", "chunk_shift")  # In the metadata of sherpa-onnx's and NeMo's exports.
@@ -81,15 +82,15 @@ def _begin_with_zeros(case: Case, first_chunk: dict[str, Value]) -> None:
     for pair in case.workload.state:
         info = case.workload.inputs[pair.input]
         value = first_chunk[pair.input]
-        is_given = info.reason.startswith("from ") or pair.input in case.input_options.values
+        is_given = info.is_given or pair.input in case.input_options.values
         if isinstance(value, np.ndarray) and not is_given:
             first_chunk[pair.input] = np.zeros_like(value)
 
 
-def _chunks_to_fill(stage: Stage, script: Script, chunks: list[dict[str, Value]], model: Model) -> int:
+def _chunks_to_fill(dry_runner: DryRunner, script: Script, chunks: list[dict[str, Value]], model: Model) -> int:
     """The chunks after which the state has reached its full size."""
-    for count in (_PROOF_CHUNKS, _MOST_CHUNKS_TO_FILL):
-        shapes = stage.rehearse(script, chunks[:1], count, ports=model.inputs).state_shapes
+    for count in (_CHECKED_CHUNKS, _MOST_CHUNKS_TO_FILL):
+        shapes = dry_runner.run(script, chunks[:1], count, ports=model.inputs).state_shapes
         if shapes[-1] == shapes[-2]:
             return shapes.index(shapes[-1])
     raise InputError(
@@ -97,32 +98,32 @@ def _chunks_to_fill(stage: Stage, script: Script, chunks: list[dict[str, Value]]
     )
 
 
-def _depends_on_state(stage: Stage, script: Script, chunks: list[dict[str, Value]], model: Model) -> bool:
+def _depends_on_state(dry_runner: DryRunner, script: Script, chunks: list[dict[str, Value]], model: Model) -> bool:
     """Whether a chunk gives other results when it comes again, after itself and after others."""
-    some_chunks = chunks[:_PROOF_CHUNKS]
-    results = stage.rehearse(script, some_chunks, _PROOF_CHUNKS + len(some_chunks), ports=model.inputs).results
+    some_chunks = chunks[:_CHECKED_CHUNKS]
+    results = dry_runner.run(script, some_chunks, _CHECKED_CHUNKS + len(some_chunks), ports=model.inputs).results
     pairs = zip(results, results[len(some_chunks) :], strict=False)
     return any(difference(early[name], late[name], Tolerance()).exceeded for early, late in pairs for name in early)
 
 
 def _make_stream(context: Context, spec: CaseSpec, case: Case, path: str) -> None:
-    """Gives the Case its script, and proves it."""
+    """Gives the Case its script, and checks it."""
     workload = case.workload
     chunks = read_arrays(workload.file)
     _begin_with_zeros(case, chunks[0])
     script = _script(spec.model, workload.state, chunks[0])
-    with Stage([case.model.path], case.session, spec.options.stopping.timeout, context.scratch) as stage:
+    with DryRunner([case.model.path], case.session, spec.options.stopping.timeout, context.scratch) as dry_runner:
         try:
-            filling_chunks = _chunks_to_fill(stage, script, chunks, spec.model)
-            is_proved = _depends_on_state(stage, script, chunks, spec.model)
+            filling_chunks = _chunks_to_fill(dry_runner, script, chunks, spec.model)
+            uses_state = _depends_on_state(dry_runner, script, chunks, spec.model)
         except RuntimeFailure as error:
             raise RuntimeFailure(
                 f"{case.label} does not run with its state fed back. 'ortperf inputs' shows which outputs feed which "
                 f"inputs, and --state OUT=IN changes that.\nThe runtime said: {error}"
             ) from None
-    if not is_proved:
+    if not uses_state:
         workload.error = (
-            f"The loop of {case.label} failed its proof, so nothing was timed: its outputs do not depend on the state. "
+            f"The loop of {case.label} failed its check, so nothing was timed: its outputs do not depend on the state. "
             "'ortperf inputs' shows which outputs feed which inputs, and --state OUT=IN changes that."
         )
     if filling_chunks:
@@ -146,4 +147,4 @@ def stream_cases(context: Context, models: Sequence[Model]) -> list[Case]:
 
 def measure_study(context: Context) -> Measurement:
     check_case_count(context)
-    return context.measure(paired_plan(context, stream_cases(context, context.models)), spent_s=context.spent_s)
+    return context.measure(paired_plan(context, stream_cases(context, context.models)), spent_s=context.budget.spent_s)

@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from ortperf.analysis.identity import case_keys, changed_case, changed_conditions
-from ortperf.analysis.timing.rounds import timed_rounds
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.engine import probes
-from ortperf.engine.machines.host import choose_threads, describe_machine
+from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import ResultFileError
 from ortperf.planning.guard import OutputGuard
@@ -44,12 +43,7 @@ def _saved(path: Path) -> Measurement | None:
     if not journal.is_file():
         return Result.load(path) if path.exists() else None
     head, *lines = journal.read_bytes().split(b"\n")
-    saved = result_file.decode(head, str(journal))
-    with contextlib.suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
-        for line in lines:
-            saved.replicates.append(msgspec.json.decode(line, type=Replicate))
-            result_file.mend_round(saved.replicates[-1])
-    return without_secrets(saved)
+    return without_secrets(result_file.decode(head, str(journal), lines))
 
 
 def _refusal(path: Path, label: str, cause: str) -> ResultFileError:

@@ -8,7 +8,8 @@ from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.planning.cases import case_or_failure, case_specs
 from ortperf.planning.context import Context
-from ortperf.schema.keywords import ModelSource, PathLike, SweepKeywords, Vary
+from ortperf.schema.aliases import ModelSource, PathLike, Vary
+from ortperf.schema.keywords import SweepKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Plan
 from ortperf.studies.call import run_study

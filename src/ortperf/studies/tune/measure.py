@@ -6,22 +6,25 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.timing.open_loop import meets_objective
-from ortperf.analysis.timing.rounds import timed_rounds
 from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.planning.cases import CaseSpec, case_or_failure
 from ortperf.planning.context import Context
+from ortperf.planning.step import Step
 from ortperf.planning.vary import varied_machines
-from ortperf.schema.keywords import ModelSource, TuneKeywords, Vary
+from ortperf.schema.aliases import ModelSource, Vary
+from ortperf.schema.keywords import TuneKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Case, Role, Study
+from ortperf.schema.plan import PLAY_OFF, SEARCH, Case, Role, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import TUNE
 from ortperf.studies.result import Result
+from ortperf.studies.tune.conclude import CHALLENGER, DEFAULT
 from ortperf.studies.tune.space import Point, Space, changes_in
 
 # Each is a share of the time that is left when its stage begins.
@@ -76,15 +79,16 @@ def _batch_key(context: Context) -> str | None:
 
 class _Tuner:
     def __init__(self, context: Context) -> None:
-        self.steps: list[Result] = []
+        self.steps: list[Step] = []
         self._context = context
         self._stopping = context.options.stopping
+        self._budget = context.budget
         self._model = context.models[0]
         self._space = Space(context.options, context.machines.usual[0], _batch_key(context))
         self._costs: dict[Point, float] = {}
 
     def try_default(self) -> None:
-        self._left_before_search_s = self._context.left_s
+        self._left_before_search_s = self._budget.left_s
         self._try([self._space.default])
 
     def improve(self) -> None:
@@ -100,9 +104,9 @@ class _Tuner:
     def _case(self, point: Point, role: Role) -> Case:
         space = self._space
         spec = CaseSpec(space.label_at(point), self._model, space.settings_at(point), space.options_at(point))
-        return case_or_failure(self._context.preparer, spec).with_role(role)
+        return replace(case_or_failure(self._context.preparer, spec), role=role)
 
-    def _is_allowed(self, result: Result, index: int) -> bool:
+    def _is_allowed(self, result: Step, index: int) -> bool:
         case = result.summary.cases[index]
         objective = self._context.study.objective
         misses_objective = (
@@ -110,7 +114,7 @@ class _Tuner:
         )
         return case.status == "ok" and case.outputs != "differ" and not misses_objective
 
-    def _trial_cost(self, result: Result, index: int, point: Point) -> float:
+    def _trial_cost(self, result: Step, index: int, point: Point) -> float:
         case = result.summary.cases[index]
         if case.error or not case.latency_s.median or not case.throughput_per_s:
             return math.inf
@@ -123,7 +127,7 @@ class _Tuner:
         """Gives each point one short round."""
         seconds = min(_LONGEST_TRIAL_S, self._stopping.max_time / _TRIALS_IN_LIMIT)
         brief = replace(self._stopping, max_time=_TRIAL_LIMIT_S, runs=None, duration=seconds, rounds=1)
-        result = self._context.step([self._case(point, "search") for point in points], brief)
+        result = self._context.step([self._case(point, SEARCH) for point in points], brief)
         self.steps.append(result)
         for index, point in enumerate(points):
             self._costs[point] = self._trial_cost(result, index, point)
@@ -132,12 +136,12 @@ class _Tuner:
         context = self._context
         left_before_s = self._left_before_search_s
         search_s = _SEARCH_SHARE * left_before_s
-        trial_s = max(left_before_s - context.left_s, _SHORTEST_STAGE_S)
+        trial_s = max(left_before_s - context.budget.left_s, _SHORTEST_STAGE_S)
         affordable = int(len(context.machines.usual) * search_s / trial_s)
         points = self._space.points(affordable, context.options.inputs.seed)
         context.study.notes += self._space.notes
         while not context.has_stopped and (
-            context.left_s > left_before_s - search_s or len(self._costs) < self._space.least_trials
+            context.budget.left_s > left_before_s - search_s or len(self._costs) < self._space.least_trials
         ):
             batch = list(islice(points, len(context.machines.usual)))
             if not batch:
@@ -157,9 +161,9 @@ class _Tuner:
         simpler = [point for point in self._space.simpler(ranked[0]) if changes_in(point)]
         return list(dict.fromkeys([*ranked[:_FINALISTS], *simpler]))[: _FINALISTS + 1]
 
-    def _compare_with_first(self, cases: list[Case], stopping: Stopping, outputs: Coverage = "sample") -> Result:
+    def _compare_with_first(self, cases: list[Case], stopping: Stopping, outputs: Coverage = "sample") -> Step:
         pairs = [(0, index) for index in range(1, len(cases))]
-        study = Study(kind="compare", pairs=pairs, goal=self._context.study.goal, check_outputs=True)
+        study = Study(pairs=pairs, goal=self._context.study.goal, check_outputs=True)
         stopping = replace(stopping, max_time=max(stopping.max_time, _SHORTEST_STAGE_S))
         return self._context.step(cases, stopping, study, interleaved=True, outputs=outputs)
 
@@ -168,8 +172,8 @@ class _Tuner:
         if len(finalists) < 2 or self._context.has_stopped:
             return next(iter(finalists), None)
         points = [self._space.default, *finalists]
-        stopping = replace(self._stopping, max_time=_PLAY_OFF_SHARE * self._context.left_s, stretch_to=None)
-        result = self._compare_with_first([self._case(point, "play-off") for point in points], stopping)
+        stopping = self._budget.share(_PLAY_OFF_SHARE)
+        result = self._compare_with_first([self._case(point, PLAY_OFF) for point in points], stopping)
         self.steps.append(result)
         costs = {
             points[comparison.case]: _cost(comparison.ratio.value, points[comparison.case])
@@ -180,12 +184,12 @@ class _Tuner:
 
     def _without_idle_changes(self, point: Point) -> Point:
         """Undoes, one at a time, each change without which the point is not shown to be slower."""
-        while self._context.left_s > _CONFIRMATION_RESERVE * self._stopping.max_time:
+        while not self._context.has_stopped and self._budget.left_s > _CONFIRMATION_RESERVE * self._budget.limit_s:
             simpler = [other for other in dict.fromkeys(self._space.simpler(point)) if changes_in(other)]
             if not simpler:
                 break
-            stopping = replace(self._stopping, max_time=_PRUNING_SHARE * self._context.left_s, stretch_to=None)
-            result = self._compare_with_first([self._case(one, "play-off") for one in (point, *simpler)], stopping)
+            stopping = self._budget.share(_PRUNING_SHARE)
+            result = self._compare_with_first([self._case(one, PLAY_OFF) for one in (point, *simpler)], stopping)
             self.steps.append(result)
             ratios = {
                 simpler[comparison.case - 1]: comparison.ratio.value
@@ -199,9 +203,9 @@ class _Tuner:
 
     def _confirm(self, challenger: Point) -> None:
         """Its two Cases come first in the Result, which programs rely on."""
-        cases = [self._case(self._space.default, "default"), self._case(challenger, "challenger")]
+        cases = [self._case(self._space.default, DEFAULT), self._case(challenger, CHALLENGER)]
         has_limit = self._context.study.check_outputs or cases[0].workload.expected_file
-        stopping = replace(self._stopping, max_time=self._context.left_s)
+        stopping = replace(self._stopping, max_time=self._budget.left_s)
         confirmation = self._compare_with_first(cases, stopping, "asked" if has_limit else "sample")
         self.steps.insert(0, confirmation)
         self._context.study.pairs = confirmation.plan.study.pairs

@@ -11,8 +11,8 @@ from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.planning.options import Options
 from ortperf.planning.vary import Axis, as_setting, varied_axes
 from ortperf.runtime.providers import CAPTURE_OPTIONS, device_memory_name, short_name
+from ortperf.schema.inputs import Setting
 from ortperf.schema.measurement import Machine
-from ortperf.schema.plan import Setting
 from ortperf.studies.providers import survey_providers
 
 if TYPE_CHECKING:

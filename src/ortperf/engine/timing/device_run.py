@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from ortperf.engine.gpu import nvml
+from ortperf.engine import nvml
 from ortperf.engine.jobs import Job, Member
+from ortperf.engine.runners.interface import OutOfMemory
 from ortperf.engine.timing.case_run import CaseRun
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.providers import device_memory_name, is_cuda_based
@@ -25,7 +26,6 @@ _MOST_SPLIT_REPEATS = 30
 _CONTEXT_BYTES = 1_000_000_000  # What CUDA and its libraries take in every process, roughly.
 _DEVICE_BYTES_PER_MODEL_BYTE = 2  # Until a round has shown better.
 _USABLE_MEMORY_SHARE = 0.9
-_OUT_OF_MEMORY_SIGNS = ("out of memory", "Failed to allocate memory", "ALLOC_FAILED")
 
 _ENERGY_POLL_S = 0.005
 _ENERGY_SETTLE_S = 0.5  # Power takes a moment to follow the work.
@@ -54,8 +54,8 @@ def fit_on_gpu_together(members: list[Member]) -> bool:
 
 def crowded_each_other_out(runs: list[CaseRun]) -> bool:
     """Whether a Case ran out of device memory while another held some."""
-    errors = [run.replicate.error or "" for run in runs if uses_device(run.case)]
-    return len(errors) > 1 and any(sign in error for error in errors for sign in _OUT_OF_MEMORY_SIGNS)
+    failures = [run.failure for run in runs if uses_device(run.case)]
+    return len(failures) > 1 and any(isinstance(failure, OutOfMemory) for failure in failures)
 
 
 @contextlib.contextmanager

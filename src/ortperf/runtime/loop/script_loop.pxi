@@ -73,7 +73,7 @@ cdef size_t top_index(const char* logits, size_t count, size_t logit_bytes) noex
 
 
 @cython.final
-cdef class Player:
+cdef class ScriptLoop:
     """One caller's slots and steps. Each data set has its own range of the steps."""
 
     cdef RunCall run
@@ -285,7 +285,7 @@ cdef class Player:
             status = self.pick(step.outputs[0].value, step.pick_column)
         return status
 
-    cdef Status play(self, uint32_t data_set, RunClock* clock) noexcept nogil:
+    cdef Status run_once(self, uint32_t data_set, RunClock* clock) noexcept nogil:
         """Times one unit. A token's time runs from the end of the last one, so their sum is the whole."""
         cdef Step* steps = &self.steps[data_set * self.steps_per_set]
         cdef size_t index

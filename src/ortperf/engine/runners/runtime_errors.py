@@ -1,7 +1,10 @@
-"""Puts the cause and the cure of a failed load before the runtime's own words, which often bury them."""
+"""The one reader of the runtime's error messages. Its error codes do not tell their causes apart."""
 
 import re
 
+from ortperf.engine.runners.interface import OutOfMemory, Refused
+
+_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC_FAILED")
 _EXTENSIONS_CURE = "That operator is probably in onnxruntime-extensions: install it, and add --custom-ops extensions."
 _MISSING = r"(?:\.so[.\d]*|\.dll))(?::? cannot open shared object|\" which is missing)"
 # The first that is found is given. \1 stands for what the pattern's group matched.
@@ -38,7 +41,12 @@ _CURES = {
 _SIGNATURE = re.compile(r"\S+\.(?:cc|h):\d+ [^\n]*?onnxruntime::[^\n(]*\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])? ")
 
 
+def refusal(message: str) -> Refused:
+    return OutOfMemory(message) if _OUT_OF_MEMORY.search(message) else Refused(message)
+
+
 def explained(error: str) -> str:
+    """Puts the cause and the cure of a failed load before the runtime's own words, which often bury them."""
     plain_error = _SIGNATURE.sub("", error)
     for pattern, cause in _CAUSES.items():
         if match := re.search(pattern, error):

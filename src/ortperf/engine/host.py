@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from ortperf import system
+import ortperf.system as system
 from ortperf.schema.measurement import Machine
 
 # The CPU flags that change how fast a model runs.

@@ -1,0 +1,57 @@
+# Written by tools/generate.py. Do not edit it: run 'make schema'.
+
+from ortperf.engine.watcher import Watcher as Watcher
+from ortperf.errors import InputError as InputError
+from ortperf.errors import MissingExtra as MissingExtra
+from ortperf.errors import ModelError as ModelError
+from ortperf.errors import OrtperfError as OrtperfError
+from ortperf.errors import ResultFileError as ResultFileError
+from ortperf.errors import RuntimeFailure as RuntimeFailure
+from ortperf.errors import UsageError as UsageError
+from ortperf.runtime.port_specs import NodeArg as NodeArg
+from ortperf.runtime.ports import Port as Port
+from ortperf.runtime.session import Session as Session
+from ortperf.schema.aliases import ModelSource as ModelSource
+from ortperf.schema.aliases import Vary as Vary
+from ortperf.schema.budgets import Objective as Objective
+from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
+from ortperf.schema.keywords import CheckKeywords as CheckKeywords
+from ortperf.schema.keywords import CompareKeywords as CompareKeywords
+from ortperf.schema.keywords import GenerateKeywords as GenerateKeywords
+from ortperf.schema.keywords import LoadKeywords as LoadKeywords
+from ortperf.schema.keywords import OptimizeKeywords as OptimizeKeywords
+from ortperf.schema.keywords import ProfileKeywords as ProfileKeywords
+from ortperf.schema.keywords import RunKeywords as RunKeywords
+from ortperf.schema.keywords import SessionKeywords as SessionKeywords
+from ortperf.schema.keywords import StreamKeywords as StreamKeywords
+from ortperf.schema.keywords import SweepKeywords as SweepKeywords
+from ortperf.schema.keywords import TuneKeywords as TuneKeywords
+from ortperf.schema.measurement import Block as Block
+from ortperf.schema.measurement import Measurement as Measurement
+from ortperf.schema.measurement import Replicate as Replicate
+from ortperf.schema.plan import Case as Case
+from ortperf.schema.plan import Plan as Plan
+from ortperf.schema.summary import CaseSummary as CaseSummary
+from ortperf.schema.summary import Comparison as Comparison
+from ortperf.schema.summary import Estimate as Estimate
+from ortperf.schema.summary import Finding as Finding
+from ortperf.schema.summary import Summary as Summary
+from ortperf.studies.bindings.measure import Bindings as Bindings
+from ortperf.studies.bindings.measure import bindings as bindings
+from ortperf.studies.bindings.timing import Timing as Timing
+from ortperf.studies.bindings.timing import measure_time as measure_time
+from ortperf.studies.check.measure import check as check
+from ortperf.studies.compare.measure import compare as compare
+from ortperf.studies.generate.measure import generate as generate
+from ortperf.studies.load.measure import load as load
+from ortperf.studies.optimize.measure import optimize as optimize
+from ortperf.studies.profile.measure import profile as profile
+from ortperf.studies.result import Interrupted as Interrupted
+from ortperf.studies.result import MeasurementError as MeasurementError
+from ortperf.studies.result import Result as Result
+from ortperf.studies.run.measure import run as run
+from ortperf.studies.stream.measure import stream as stream
+from ortperf.studies.sweep.measure import sweep as sweep
+from ortperf.studies.tune.measure import tune as tune
+
+__version__: str

@@ -1,0 +1,3 @@
+"""The version of ortperf."""
+
+VERSION = "0.1.0"
