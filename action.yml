@@ -14,7 +14,9 @@ inputs:
     description: The extras of ortperf to install.
     default: cpu,data,hub
   fail-if-undecided:
-    description: Whether a limit that was neither shown to be met nor missed fails the job.
+    description: >-
+      Whether a limit that was measured, but neither shown to be met nor missed, fails the job. One that could not be
+      checked at all always does.
     default: "false"
   report:
     description: The Markdown file to write. It is also added to the job's summary.

@@ -74,6 +74,16 @@ except (OSError, ValueError, KeyError):
 PYTHON
 }
 
+only_needs_time() {
+  python - "$1" <<'PYTHON'
+import json, sys
+
+with open(sys.argv[1], encoding="utf-8") as file:
+    checks = json.load(file)["summary"].get("checks", [])
+sys.exit(any(check["outcome"] == "undecided" and not check["needs_time"] for check in checks))
+PYTHON
+}
+
 outcome=error # It stands if the script ends before there is a result.
 scratch=$(mktemp -d)
 trap 'echo "outcome=$outcome" >>"$GITHUB_OUTPUT"; rm -rf "$scratch"' EXIT
@@ -106,8 +116,10 @@ if [ -f "$REPORT" ]; then
   cat -- "$REPORT" >>"$GITHUB_STEP_SUMMARY"
 fi
 
+# A noisy runner is only a warning. What could not be checked at all fails the job.
 # With another exit code, something failed after the result was saved.
-if [ "$outcome" = undecided ] && [ "$code" = "$EXIT_UNDECIDED" ] && [ "$FAIL_IF_UNDECIDED" != true ]; then
+if [ "$outcome" = undecided ] && [ "$code" = "$EXIT_UNDECIDED" ] && [ "$FAIL_IF_UNDECIDED" != true ] &&
+  only_needs_time "$scratch/result.json"; then
   echo "::warning::A limit was neither met nor missed. The report in the job's summary says what would decide it."
   exit 0
 fi

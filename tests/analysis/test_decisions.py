@@ -27,7 +27,7 @@ def change_outputs(result, case):
 @pytest.mark.parametrize(
     ("milliseconds", "outcome", "cause", "reason", "sentence", "exit_code"),
     [
-        (1, "pass", "ratio", "shown to be within the limit of +10%", "Passed: all 2 limits are met.", 0),
+        (1, "pass", "ratio", "shown to be within the limit of +10%", "Passed: both limits are met.", 0),
         (2, "fail", "ratio", "shown to be beyond the limit of +10%", "Failed: c misses the limit of +10% against a", 3),
         (None, "fail", "failed-case", "a case did not run", "Error: c failed: it broke", 1),
     ],

@@ -180,6 +180,13 @@ def test_only_an_undecided_outcome_becomes_a_warning(checkout, outcome, exit_cod
     assert step.arguments[-2:] == ["--", "my suite.toml"]
 
 
+@pytest.mark.parametrize(("needs_time", "step_code"), [(True, 0), (False, 5)])
+def test_what_could_not_be_checked_fails_the_job(checkout, needs_time, step_code):
+    summary = {"outcome": "undecided", "checks": [{"outcome": "undecided", "needs_time": needs_time}]}
+    stub = {"STUB_RESULT": json.dumps({"summary": summary}), "STUB_CODE": "5"}
+    assert run_action(checkout, FAIL_IF_UNDECIDED="false", **stub).code == step_code
+
+
 def test_without_a_result_the_outcome_is_error_and_a_stale_report_is_not_published(checkout):
     (checkout / "ortperf.md").write_text("All is well.")
     step = run_action(checkout, STUB_RESULT="", STUB_CODE="2")

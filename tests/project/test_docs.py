@@ -21,12 +21,18 @@ PAGES_WITH_EXAMPLES = [
 ]
 # Seconds, by command. The tutorial itself uses the default limits, which add up to minutes.
 TUTORIAL_TIME_LIMITS = {"run": 3, "optimize": 25, "compare": 4, "check": 4}
-BUDGET_EXIT_CODES = (0, 3, 5)  # Met, missed and undecided.
 
 
 def commands_in(page):
     lines = re.findall(r"^\$ ((?:ortperf|onnxruntime_perf_test) .*)", page.read_text(), re.M)
     return [shlex.split(line) for line in lines]
+
+
+def exit_codes_of(words):
+    """Whether a limit is met or a search is settled depends on the machine."""
+    if words[0] == "check" or "--slo" in words:
+        return 0, 3, 5
+    return (0, 5) if words[0] in ("tune", "optimize") else (0,)
 
 
 @pytest.mark.slow
@@ -35,7 +41,8 @@ def test_the_examples_run(page, tmp_path):
     for name in ("model.onnx", "other.onnx"):
         subprocess.run([sys.executable, ROOT / "examples/make_model.py", tmp_path / name], check=True)
     for program, *words in commands_in(page):
-        assert ortperf(*words, program=program, cwd=tmp_path).stdout
+        done = ortperf(*words, program=program, cwd=tmp_path, code=None)
+        assert done.stdout and done.returncode in exit_codes_of(words), done
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
@@ -53,7 +60,7 @@ def test_the_tutorial_runs(tmp_path):
         if command in TUTORIAL_TIME_LIMITS:
             words += ["--max-time", TUTORIAL_TIME_LIMITS[command]]
         done = ortperf(command, *words, cwd=tmp_path, code=None)
-        assert done.returncode in (BUDGET_EXIT_CODES if command == "check" else (0,)), done
+        assert done.returncode in exit_codes_of([command, *words]), done
         assert done.stdout
         if command == "optimize" and not (tmp_path / "faster.onnx").exists():
             shutil.copy(parse_uri(MINILM).download(), tmp_path / "faster.onnx")

@@ -4,7 +4,6 @@ The released copy runs in child processes. Run as a script, this file prints the
 """
 
 import csv
-import importlib
 import inspect
 import json
 import os
@@ -13,35 +12,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import decoders
 import driving
 import pytest
 import zoo
 
 import ortperf
+from ortperf.schema import options as schema_options
+from ortperf.schema.declaration import declared
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-RELEASE_COMMIT = "76bee6a"
+RELEASE_COMMIT = "0fe78fa"
 
-# Every class that these modules define is public.
-PUBLIC_MODULES = [
-    "errors",
-    "studies.result",
-    "studies.bindings",
-    "studies.timing",
-    "runtime.session",
-    "schema.plan",
-    "schema.measurement",
-    "schema.summary",
-]
-OTHER_PUBLIC_CLASSES = [
-    "ortperf.engine.measure.Watcher",
-    "ortperf.runtime.ports.Port",
-    "ortperf.studies.bindings.measure.Contender",
-]
 # Programs call or override the methods of these, so the parameters must stay too.
-CLASSES_WITH_PUBLIC_METHODS = ["ortperf.Result", "ortperf.Session", "ortperf.engine.measure.Watcher"]
+CLASSES_WITH_PUBLIC_METHODS = ["Result", "Session", "Watcher"]
+# CHANGELOG.md gives the upgrade step for each of these.
+REMOVED = {"Case": {"stage", "treatment", "with_role"}, "Watcher": {"started_s", "limit_s"}}
 
 # The commands run in this order, in one folder. Each saves NAME.json and NAME.csv.
 MEASURING_COMMANDS = {
@@ -55,6 +43,10 @@ MEASURING_COMMANDS = {
     "load": "load one.onnx --rate 200 --duration 0.5",
     "search": "load one.onnx --slo p50<50ms --max-time 3",
     "profile": "profile one.onnx --runs 10",
+    "generate": "generate decoder.onnx --prompt 4 --tokens 3 --runs 3",
+    "stream": "stream smoother.onnx --hop 10ms --runs 5",
+    "optimize": "optimize one.onnx --max-time 8",
+    "check": "check",
 }
 
 # A valid value for an option of the released `run`, by the metavar in its help. A switch has none.
@@ -130,6 +122,9 @@ def save_models(folder):
     zoo.save(zoo.chain(1), folder / "one.onnx")
     zoo.save(zoo.chain(2), folder / "two.onnx")
     zoo.save(zoo.add("n, 4"), folder / "add.onnx")
+    zoo.save(decoders.cached(), folder / "decoder.onnx")
+    zoo.save(decoders.smoother(), folder / "smoother.onnx")
+    (folder / "ortperf.toml").write_text('[[benchmark]]\nmodel = "one.onnx"\nruns = 20\nbudgets = ["median<1s"]\n')
     zoo.save_npz_sets(folder / "sets", [{"X": zoo.floats(rows, 4)} for rows in (1, 2, 3)])
 
 
@@ -152,7 +147,9 @@ def changes_in_results(release, folder):
 def changes_in_result(path, result):
     released = json.loads(path.read_text())
     current = json.loads(result.to_json())
-    assert released["format"] == 1, "the released copy did not write this"
+    assert "outcome" not in released["summary"], "the released copy did not write this"
+    for case in released["plan"]["cases"]:
+        del case["stage"]  # It only repeated the role.
     assert released["replicates"]
     for part in ("plan", "replicates"):
         yield from lost_values(released[part], current[part], f"{path.name}: {part}")
@@ -249,15 +246,6 @@ def changes_in_flags(release):
 # The Python interface. Each function here runs with either version, unless its name says "released".
 
 
-def find(path):
-    """The object at an import path, or None."""
-    module_name, _, name = path.rpartition(".")
-    try:
-        return getattr(importlib.import_module(module_name), name, None)
-    except ImportError:
-        return None
-
-
 def public_attributes(cls):
     """A field of a TypedDict, and an attribute that __init__ sets, show only as annotations."""
     names = set(dir(cls))
@@ -282,21 +270,19 @@ def parameter_facts(function, path):
             yield f"{path} has a default for {parameter.name}"
 
 
-def interface_facts(paths):
-    """Sentences that are true of the objects at these import paths."""
+def interface_facts():
+    """Sentences that are true of the public names."""
     for name in ortperf.__all__:
+        found = getattr(ortperf, name)
         yield f"ortperf.__all__ has {name}"
-        yield from parameter_facts(getattr(ortperf, name), f"ortperf.{name}")
-    for path in paths:
-        found = find(path)
-        if found is not None:
-            yield f"{path} exists"
+        if name not in REMOVED:
+            yield from parameter_facts(found, name)
         if not inspect.isclass(found):
             continue
-        for attribute in public_attributes(found):
-            yield f"{path} has {attribute}"
-            if path in CLASSES_WITH_PUBLIC_METHODS:
-                yield from parameter_facts(getattr(found, attribute, None), f"{path}.{attribute}")
+        for attribute in set(public_attributes(found)) - REMOVED.get(name, set()):
+            yield f"{name} has {attribute}"
+            if name in CLASSES_WITH_PUBLIC_METHODS:
+                yield from parameter_facts(getattr(found, attribute, None), f"{name}.{attribute}")
 
 
 def is_accepted_by_run(keyword, value, folder):
@@ -307,7 +293,7 @@ def is_accepted_by_run(keyword, value, folder):
 
 
 def changes_in_python_names(interface):
-    lost_facts = set(interface["facts"]) - set(interface_facts(interface["paths"]))
+    lost_facts = set(interface["facts"]) - set(interface_facts())
     return [f"It is no longer true that {fact}" for fact in sorted(lost_facts)]
 
 
@@ -318,22 +304,11 @@ def changes_in_keywords(value_by_keyword, folder):
             yield f"run() refuses {keyword}={value!r}"
 
 
-def released_paths():
-    paths = [f"ortperf.{name}" for name in ortperf.__all__] + OTHER_PUBLIC_CLASSES
-    for module_name in PUBLIC_MODULES:
-        module = importlib.import_module(f"ortperf.{module_name}")
-        for name, cls in inspect.getmembers(module, inspect.isclass):
-            if cls.__module__ == module.__name__ and not name.startswith("_"):
-                paths.append(f"{module.__name__}.{name}")
-    return paths
-
-
 def released_keywords():
     """Every spelling of every keyword of `run`, with a value for it."""
-    declared = find("ortperf.schema.declaring.declared")
     value_by_keyword = {}
     for group in ("InputOptions", "SessionOptions", "Traffic", "Stopping", "Tolerance", "Compilation"):
-        for field in declared(find(f"ortperf.schema.options.{group}")):
+        for field in declared(getattr(schema_options, group)):
             value_by_keyword |= dict.fromkeys(field.spellings, VALUE_BY_METAVAR[field.option.metavar])
     del value_by_keyword["rate"]  # It is in the group Traffic, but `run` refuses it.
     for keyword, value in value_by_keyword.items():
@@ -342,11 +317,9 @@ def released_keywords():
 
 
 def print_released_interface():
-    paths = released_paths()
     interface = {
         "file": ortperf.__file__,
-        "paths": paths,
-        "facts": list(interface_facts(paths)),
+        "facts": list(interface_facts()),
         "keywords": released_keywords(),
     }
     print(json.dumps(interface))

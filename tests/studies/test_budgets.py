@@ -149,3 +149,12 @@ def test_an_exclusive_command_waits_for_another(add):
         assert not finished.is_set()
     thread.join()
     assert finished.is_set()
+
+
+@pytest.mark.parametrize(
+    ("budget", "outcome"), [("p99<1us", "fail"), ("median<1us", "fail"), ("p99<0.9ms", "undecided")]
+)
+def test_one_round_decides_only_a_budget_that_is_far_below_its_fastest_run(budget, outcome):
+    result = World(lambda worker: MS).measure(runs=3, rounds=1)
+    result.plan.cases[0].budgets = [read_budget(budget)]
+    assert result.summary.outcome == outcome

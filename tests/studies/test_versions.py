@@ -9,6 +9,8 @@ import zoo
 
 import ortperf
 
+SLOW_KEYS = ["processes = 2", 'then = "next.onnx"', 'command = "load"\nrate = 300']
+
 
 def git(folder, *words):
     identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
@@ -39,7 +41,7 @@ def layers(count):
 
 
 @pytest.mark.parametrize(
-    "keys", ["processes = 1", "processes = 2", 'then = "next.onnx"', 'command = "load"\nrate = 300'], ids=str
+    "keys", ["processes = 1", *(pytest.param(keys, marks=pytest.mark.slow) for keys in SLOW_KEYS)], ids=str
 )
 def test_every_kind_of_benchmark_is_compared(check, tmp_path, keys):
     zoo.save(zoo.add(), tmp_path / "next.onnx")
@@ -87,6 +89,19 @@ def test_limits_in_the_file_wait_for_a_revision(check):
 
 def test_a_changed_input_shape_is_undecided_under_a_tolerance(check):
     assert check(zoo.scaled(1), zoo.scaled(1, width=5), "atol = 0.1", runs=2).exit_code == 5
+
+
+def test_a_changed_input_shape_is_undecided_without_a_limit_too(check):
+    result = check(zoo.add("1, 4"), zoo.add("1, 8"), runs=3)
+    assert result.exit_code == 5
+    assert "its inputs changed" in result.summary.checks[0].message
+    assert not result.summary.checks[0].needs_time
+
+
+def test_the_opening_tells_of_limits_that_had_no_old_version(check):
+    assert "m.onnx was not held to an old version" in repr(
+        check(zoo.add(), zoo.add(), "min_cosine = 0.9", against=None)
+    )
 
 
 def test_expected_outputs_are_checked_beside_the_old_version(check, tmp_path):

@@ -4,16 +4,20 @@ from ortperf.analysis.checks import VERBS
 from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
 from ortperf.schema.budgets import Budget, read_budget
+from ortperf.schema.metrics import METRICS
 from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Check, Estimate, GateOutcome
 
+_WIDEST_PROCESS_FACTOR = 3  # Another process may be this many times faster than the fastest run of a single round.
 
-def _floor_of_percentile(budget: Budget, case: CaseSummary) -> float | None:
-    """A percentile that has too few samples is at least as high as any lower one."""
-    level = PERCENTILES.get(budget.metric.name)
-    if level is None:
+
+def _floor_without_interval(budget: Budget, case: CaseSummary) -> float | None:
+    """A latency is at least as high as any lower percentile, and is hardly far below the fastest run."""
+    if not budget.metric.is_latency or case.latency_s.min is None:
         return None
-    lower = [case.latency_s.median, *(case.latency_s[name] for name, other in PERCENTILES.items() if other < level)]
-    return max((estimate.low for estimate in lower if estimate and estimate.low), default=None)
+    level = budget.metric.level or 0
+    lower = [metric.of(case) for metric in METRICS.values() if metric.is_latency and 0 < (metric.level or 0) < level]
+    floors = [estimate.low for estimate in lower if estimate and estimate.low]
+    return max(floors, default=case.latency_s.min.value / _WIDEST_PROCESS_FACTOR)
 
 
 def _outcome(budget: Budget, low: float | None, high: float | None) -> GateOutcome:
@@ -34,7 +38,9 @@ def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult
     if case.error:
         return BudgetResult(case=index, budget=budget.text, outcome="undecided")
     found = budget.metric.of(case)
-    low, high = (found.low, found.high) if found else (_floor_of_percentile(budget, case), None)
+    low, high = (
+        (found.low, found.high) if found and found.low is not None else (_floor_without_interval(budget, case), None)
+    )
     if _may_be_far_higher(budget, analysis, index):
         high = None
     return BudgetResult(case=index, budget=budget.text, outcome=_outcome(budget, low, high), figure=found)
@@ -52,15 +58,14 @@ def _measured_text(budget: Budget, found: Estimate | None) -> str:
     return value if ends <= {value} else f"{value} ({figures.interval(found, formatter)})"
 
 
-def _what_would_decide(budget: Budget, result: BudgetResult, analysis: Analysis) -> str:
+def _obstacle(budget: Budget, result: BudgetResult, analysis: Analysis) -> str | None:
+    """What keeps a budget undecided, unless that is only a lack of time."""
     if analysis.cases[result.case].error:
         return "It did not run."
-    if _may_be_far_higher(budget, analysis, result.case):
-        return "Its queue may still be growing. Test a lower rate, or for longer."
     if result.figure is None and budget.metric.name not in PERCENTILES:
         advice = " Give --hop." if budget.metric.holder == "stream" else ""
         return f"This model gives no {budget.metric.label} here.{advice}"
-    return "More time may settle it: raise --max-time."
+    return None
 
 
 def budget_check(result: BudgetResult, analysis: Analysis) -> Check:
@@ -68,8 +73,20 @@ def budget_check(result: BudgetResult, analysis: Analysis) -> Check:
     label = analysis.cases[result.case].label
     measured = _measured_text(budget, result.figure)
     message = f"{label} {VERBS[result.outcome]} {budget.text}, with {measured}."
-    if result.outcome == "undecided":
-        message += f" {_what_would_decide(budget, result, analysis)}"
+    obstacle = _obstacle(budget, result, analysis) if result.outcome == "undecided" else None
+    needs_time = result.outcome == "undecided" and not obstacle
+    if obstacle:
+        message += f" {obstacle}"
+    elif needs_time and _may_be_far_higher(budget, analysis, result.case):
+        message += " Its queue may still be growing. Test a lower rate, or for longer."
+    elif needs_time:
+        message += " More time may settle it: raise --max-time."
     return Check(
-        kind="budget", outcome=result.outcome, case=result.case, asked=budget.text, measured=measured, message=message
+        kind="budget",
+        outcome=result.outcome,
+        case=result.case,
+        asked=budget.text,
+        measured=measured,
+        message=message,
+        needs_time=needs_time,
     )

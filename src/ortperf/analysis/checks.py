@@ -5,6 +5,8 @@ Each function starts from what was asked for, and finds what was shown. Where no
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from ortperf.analysis.outputs.agreement import compared_differences, cosine_shortfall, place_text
 from ortperf.analysis.parts import Analysis
 from ortperf.analysis.rounds import has_checked_all, inspected, set_name
@@ -75,7 +77,7 @@ def _excess(differences: dict[str, Difference], planned: Case, case: CaseSummary
     place = place_text(name, set_name(planned.workload, checked, exceeded[name].data_set))
     if case.all_sets == 1 or planned.workload.script:
         return f"a difference in {place}"
-    return f"a difference in {_coverage(case, exceeded[name].sets_exceeded or 1)}, the worst in {place}"
+    return f"a difference in {_coverage(case, exceeded[name].sets_exceeded or 1)}, such as {place}"
 
 
 class _OutputChecks:
@@ -144,9 +146,10 @@ class _OutputChecks:
             return
         # A limit on speed is no use on a model that gives NaN.
         if comparison.gives_non_finite:
-            yield self._check("finite outputs", "fail", comparison.output_mismatch or "")
+            check = self._check("finite outputs", "fail", comparison.output_mismatch or "")
+            yield replace(check, message=f"{self._case.label} gives {check.measured}, and {base.label} does not.")
         elif self._check_error:
-            yield self._check("finite outputs", "undecided", "a check that failed", comparison.unchecked or "")
+            yield self._check("a search for NaN", "undecided", "a check that failed", comparison.unchecked or "")
 
     def _uncompared(self) -> Iterator[Check]:
         planned = self._planned
@@ -181,14 +184,21 @@ def _speed_check(comparison: Comparison, limit: float, analysis: Analysis) -> Ch
     if comparison.gate_reason:
         measured += f", but {comparison.gate_reason}"
     message = f"{analysis.cases[comparison.case].label} {VERBS[outcome]} the limit of {asked}, with {measured}."
+    needs_time = outcome == "undecided" and comparison.ratio is not None and not comparison.different_work
     if comparison.different_work:
         message += " Give both the same inputs, with --inputs, --dim or --shape."
-    elif outcome == "undecided" and comparison.ratio:
+    elif needs_time:
         seconds = comparison.seconds_to_settle
         advice = f"try --max-time {seconds}" if seconds and seconds <= LONGEST_ADVICE_S else "raise --max-time"
         message += f" More time may settle it: {advice}." if comparison.paired else " Compare the models themselves."
     return Check(
-        kind="speed", outcome=outcome, case=comparison.case, asked=f"under {asked}", measured=measured, message=message
+        kind="speed",
+        outcome=outcome,
+        case=comparison.case,
+        asked=f"under {asked}",
+        measured=measured,
+        message=message,
+        needs_time=needs_time,
     )
 
 

@@ -90,7 +90,11 @@ def _pair_notes(found: Comparison, base: Evidence, case: Evidence) -> Iterator[s
     if case.rounds[0].alone:
         yield "The cases do not fit in memory together, so whole processes took turns."
     for side in (base, case):
-        if names := [check.name for check in side.inspected.outputs if check.random]:
+        if names := [
+            check.name
+            for check in side.inspected.outputs
+            if check.random and (side is base or check.name not in found.random_outputs)
+        ]:
             effect = ", and is not compared" if side is base else ""
             listed = ", ".join(names[:_NAMES_LISTED])
             yield f"{side.case.label} is random inside: {listed} differs between its own runs{effect}."

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ortperf.analysis.budgets import judge_budget
 from ortperf.analysis.parts import Analysis
 from ortperf.schema.budgets import Objective
@@ -37,7 +39,8 @@ def objective_checks(analysis: Analysis, best: int | None, advice: str = "other 
         return []
 
     def checks(outcome: GateOutcome, message: str) -> list[Check]:
-        return [Check(kind="objective", outcome=outcome, case=best, asked=str(objective), message=message)]
+        check = Check(kind="objective", outcome=outcome, case=best, asked=str(objective), message=message)
+        return [replace(check, needs_time=outcome == "undecided")]
 
     tried = [index for index, case in enumerate(analysis.plan.cases) if analysis.plan.objective_of(case)]
     if best is not None and analysis.cases[best].meets_slo:

@@ -8,7 +8,7 @@ from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Check, Comparison, Estimate, Outcome
-from ortperf.units import in_words, plural
+from ortperf.units import WIDEST_MARGIN, in_words, plural
 
 # The question stays open while a candidate's ratio seems to be below the first, or may be below the second.
 _SEEMING_GAIN = 0.95
@@ -19,8 +19,10 @@ _TIME_OVER_CONFIRMATION = 3  # The last comparison gets about a third of the tim
 _NAMES_LISTED = 4
 
 
-def search_check(outcome: Outcome, case: int | None, message: str) -> Check:
-    return Check(kind="search", outcome=outcome, case=case, asked="the best choice", message=message)
+def search_check(outcome: Outcome, case: int | None, message: str, needs_time: bool = False) -> Check:
+    return Check(
+        kind="search", outcome=outcome, case=case, asked="the best choice", message=message, needs_time=needs_time
+    )
 
 
 def may_still_win(ratio: Estimate | None) -> bool:
@@ -33,7 +35,9 @@ def unconfirmed(plan: Plan, label: str, comparison: Comparison, rounds: Sequence
     ratio = comparison.ratio
     assert ratio
     speed = f"{1 / ratio.value:.2f}x as fast"
-    if ratio.low and ratio.high:
+    if (ratio.half_width or 0) > WIDEST_MARGIN:
+        speed += " in too few runs"
+    elif ratio.low and ratio.high:
         speed += f" ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})"
     chance = "is the likely winner" if ratio.value < _SEEMING_GAIN else "may still be much faster"
     message = f"{label} {chance}, at {speed}, but that is not confirmed."
@@ -42,7 +46,7 @@ def unconfirmed(plan: Plan, label: str, comparison: Comparison, rounds: Sequence
         stage_s = seconds_to_reach(wanted, ratio.half_width, rounds, plan.stopping)
         seconds = max(stage_s, _TIME_OVER_CONFIRMATION * seconds_to_reach(wanted, ratio.half_width, rounds, Stopping()))
         message += f" {time_advice(seconds, ratio.half_width, rounds, plan.stopping)}"
-    return search_check("undecided", comparison.case, message)
+    return search_check("undecided", comparison.case, message, needs_time=True)
 
 
 def untried(plan: Plan, noun: str) -> Check:
@@ -50,4 +54,4 @@ def untried(plan: Plan, noun: str) -> Check:
     listed = in_words(names) if len(names) <= _NAMES_LISTED else f"{', '.join(names[:_NAMES_LISTED])} and others"
     seconds = math.ceil(_TIME_OVER_CONFIRMATION * plan.stopping.max_time)
     message = f"there was no time to try {plural(len(names), noun)}: {listed}. Try --max-time {seconds}."
-    return search_check("undecided", None, message)
+    return search_check("undecided", None, message, needs_time=True)

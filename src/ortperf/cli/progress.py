@@ -81,6 +81,9 @@ class ProgressDisplay(Bar, Watcher):
         if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
             self._redraw(at_once=True)
 
+    def working(self, task: str) -> None:
+        self.show(self._budget.spent_s / self._budget.limit_s, printable(task), at_once=True)
+
     def checking_outputs(self, checked: int, wanted: int) -> None:
         self.show(
             checked / wanted, f"checking outputs, {checked:,} of {plural(wanted, 'data set')}", at_once=not checked

@@ -24,3 +24,6 @@ class Watcher:
 
     def checking_outputs(self, checked: int, wanted: int) -> None:
         """The output pass has checked so many of the data sets that it wants. No time limit counts it."""
+
+    def working(self, task: str) -> None:
+        """Something that takes long begins, between two Plans."""

@@ -109,10 +109,12 @@ def _labels_by_remark(summary: Summary) -> dict[Remark, list[str]]:
     for check in summary.checks:
         if check.kind == "runs" and check.outcome == "error" and check.case is None:
             labels.setdefault(("error", check.message), [])
-    for case in summary.cases:
+    is_cut_short = summary.outcome == "incomplete"
+    has_failed = {check.case for check in summary.checks if check.outcome == "error"}
+    for index, case in enumerate(summary.cases):
         for difference in case.differences:
             labels.setdefault(("differs", difference), []).append(case.label)
-        if case.error:
+        if case.error and (case.runtime_version or index in has_failed or not is_cut_short):  # Or else it never began.
             labels.setdefault(("error", case.error), []).append(case.label)
     return labels
 

@@ -19,7 +19,8 @@ def _passing_sentences(summary: Summary, lists_passes: bool) -> list[str]:
     limits = [check for check in summary.checks if check.kind not in ("runs", "search")]
     if len(limits) > 1:
         details = [check.message for check in limits] if lists_passes and len(limits) <= _CHECKS_LISTED else []
-        return [f"{OUTCOME_WORDS['pass']}: all {len(limits)} limits are met.", *details]
+        count = "both" if len(limits) == 2 else f"all {len(limits)}"
+        return [f"{OUTCOME_WORDS['pass']}: {count} limits are met.", *details]
     checks = limits or [check for check in summary.checks if check.kind == "runs"]
     return [f"{OUTCOME_WORDS['pass']}: {check.message}" for check in checks]
 

@@ -13,7 +13,7 @@ from ortperf.schema.plan import Plan
 
 MASK = "***"
 
-_SECRET_KEY = re.compile(r"(?i:token|key|secret|password|passwd)(?![a-z])")
+_SECRET_KEY = re.compile(r"(?i:token|key|secret|password|passwd|credentials?)(?![a-z])")
 _SHORTEST_LONE_SECRET = 6  # A shorter value is masked only beside its key, since it may be in any text by chance.
 _REPLICATE_TEXTS = ("error", "check_error", "load_warnings")  # The runtime may quote an option in these.
 

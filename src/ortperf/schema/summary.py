@@ -409,6 +409,7 @@ class Check(Record, kw_only=True):
     asked: str  # Such as "p99<20ms".
     measured: str = ""
     message: str  # All of that in words. If it is undecided, also what would decide it.
+    needs_time: bool = False  # It is undecided, although it was measured: more time may settle it.
 
 
 class Finding(Record, kw_only=True):

@@ -54,9 +54,16 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
 def _changed_answers(measurement: Measurement, summary: Summary) -> Iterator[str]:
     """A limit on speed alone passes a model that gives other answers."""
     for comparison in summary.comparisons:
-        if not measurement.plan.limits_outputs(comparison.case) and (how := answer_change(measurement, comparison)):
+        if not measurement.plan.requires_check(comparison.case) and (how := answer_change(measurement, comparison)):
             label = summary.cases[comparison.case].label
             yield f"The answers of {label} changed: {how}. No limit holds them: add min_cosine or atol."
+
+
+def _limits_left_out(measurement: Measurement) -> Iterator[str]:
+    """A pass says nothing of the limits that need an old version, where there was none to compare with."""
+    for case in measurement.plan.cases:
+        if case.role == MEASURED and case.standing and case.old_version in (None, "broken"):
+            yield f"{case.label} was not held to an old version: its model {case.standing}."
 
 
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
@@ -71,7 +78,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     ]
     table = Table.of_text(["benchmark", "check", "measured", "outcome"], rows)
     report = Document("Performance check", tables=[table], facts=facts, shows_checks=True)
-    report.warnings = list(_changed_answers(measurement, summary))
+    report.warnings = [*_changed_answers(measurement, summary), *_limits_left_out(measurement)]
     return report
 
 

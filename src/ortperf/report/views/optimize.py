@@ -45,7 +45,7 @@ def _row(measurement: Measurement, summary: Summary, index: int) -> dict[str, st
         "load": figures.value(case.load_s, duration),
         "memory": figures.value(case.peak_rss_bytes, byte_size),
         "size": "-" if case.error else byte_size(measurement.plan.cases[index].size_bytes),
-        "cosine": "" if cosine is None else f"{cosine:.4f}",
+        "cosine": "unchecked" if comparison and comparison.unchecked else "" if cosine is None else f"{cosine:.4f}",
         "top-1": same_top_choices(comparison) if comparison else "",
     }
 

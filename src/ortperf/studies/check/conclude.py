@@ -5,30 +5,33 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ortperf.analysis.diagnoses.selection import Needs
-from ortperf.analysis.parts import analyse
+from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.summary import summarise, usual_checks
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.plan import Plan
 from ortperf.schema.summary import Check, Summary
 
 
-def _version_checks(plan: Plan) -> Iterator[Check]:
-    for index, case in enumerate(plan.cases):
+def _uncompared(analysis: Analysis) -> Iterator[Check]:
+    """--against and a baseline ask for a comparison, even without a limit."""
+
+    def undecided(index: int, measured: str, cause: str) -> Check:
+        message = f"{analysis.cases[index].label} cannot be compared, since {cause}"
+        return Check(
+            kind="speed", outcome="undecided", case=index, asked="the model", measured=measured, message=message
+        )
+
+    for index, case in enumerate(analysis.plan.cases):
+        comparison = analysis.comparison_of(index)
         if case.old_version == "unknown":
-            advice = 'Name the file to compare with: baseline = "old.onnx".'
-            message = f"{case.label} cannot be compared, since its model {case.standing}. {advice}"
-            yield Check(
-                kind="speed",
-                outcome="undecided",
-                case=index,
-                asked="the model",
-                measured=case.standing,
-                message=message,
-            )
-    yield Check(kind="runs", outcome="pass", asked="every benchmark runs", message="every benchmark ran.")
+            advice = "Give the path of its old version in the key 'baseline'."
+            yield undecided(index, case.standing, f"its model {case.standing}. {advice}")
+        elif comparison and comparison.different_work and not analysis.plan.limit_of(index):
+            advice = "Give both versions the same inputs, with the keys 'inputs', 'dims' or 'shapes'."
+            yield undecided(index, "other inputs", f"its inputs changed: {comparison.different_work}. {advice}")
 
 
 def conclude(measurement: Measurement) -> Summary:
     analysis = analyse(measurement, Needs(precise_medians=False))  # It only answers whether limits are met.
     cases = [replace(case, benchmark=case.label) for case in analysis.cases]
-    return summarise(analysis._replace(cases=cases), [*usual_checks(analysis), *_version_checks(analysis.plan)])
+    all_ran = Check(kind="runs", outcome="pass", asked="every benchmark runs", message="every benchmark ran.")
+    return summarise(analysis._replace(cases=cases), [*usual_checks(analysis), *_uncompared(analysis), all_ran])

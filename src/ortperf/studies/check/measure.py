@@ -1,6 +1,7 @@
 """A suite of benchmarks, each held to its budgets and, if asked, to its own version at a git revision."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -54,7 +55,7 @@ def _label(benchmark: Benchmark, case: Case) -> str:
         return f"{benchmark.name} {case.label}"
     words = [benchmark.name, *(f"{key}={parsing.word(value)}" for key, value in case.settings.items())]
     if benchmark.declaration is LOAD and case.model.sha256 and not case.traffic.rate:
-        words.append("closed loop")
+        words.append("(closed loop)")
     if case.role == OLD_VERSION:
         words.append(case.standing)
     return " ".join(words)
@@ -125,7 +126,7 @@ class _Checker:
     def _origin(self, benchmark: Benchmark) -> str:
         """Where the old version is from, in words that follow its name."""
         if benchmark.baseline:
-            return f"baseline {Path(benchmark.baseline).name}"
+            return f"in {Path(benchmark.baseline).name}"
         return f"at {self._context.options.study.against}"
 
     def _fail_above(self, benchmark: Benchmark) -> float | None:
@@ -171,7 +172,8 @@ class _Checker:
 
     def _broken(self, benchmark: Benchmark, cause: str) -> _NoComparison:
         name = f"{benchmark.name} {self._origin(benchmark)}"
-        self._context.study.notes.append(f"{name} is broken, so the budgets alone decide: {cause.splitlines()[0]}")
+        cause = re.sub(rf"{re.escape(str(self._context.scratch))}\S*[/\\]", "", cause.splitlines()[0])  # Of its copy.
+        self._context.study.notes.append(f"{name} is broken, so the budgets alone decide: {cause}")
         return _NoComparison("broken", f"was broken ({self._origin(benchmark)})")
 
     def _compare(self, benchmark: Benchmark) -> Result | _NoComparison:

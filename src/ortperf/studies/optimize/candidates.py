@@ -191,6 +191,7 @@ class CandidateMaker:
                 count = plural(len(chains) - position, "more candidate")
                 self._context.study.notes.append(f"There was no time for {count}: {skipped}. Raise --max-time.")
                 break
+            self._context.watcher.working(f"making {'+'.join(chain)}, candidate {position + 1} of {len(chains)}")
             try:
                 case = self._case_of(remedy_context.make(chain, max(limit_s, _LEAST_REMEDY_S)), original)
             except ScratchError:

@@ -45,7 +45,7 @@ def _search_check(analysis: Analysis, candidates: dict[int, Candidate], best: in
     if plan.study.untried:
         return searches.untried(plan, "candidate")
     if plan.study.interrupted or plan.study.errors or best is None:
-        return searches.search_check("undecided", None, "no candidate is confirmed.")
+        return searches.search_check("undecided", None, "the search ended before any candidate showed a gain.")
     return searches.search_check("pass", 0, "no allowed remedy is clearly better than the original.")
 
 
