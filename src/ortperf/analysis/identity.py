@@ -55,7 +55,7 @@ def case_settings(case: Case) -> dict[str, str]:
             settings[key.replace("_", "-")] = str(value)
     if case.machine:
         settings["machine"] = case.machine
-    if case.workload.script and case.workload.script.is_chain:
+    if case.workload.is_chain:
         settings["then"] = ",".join(path_tails([model.source for model in case.models])[1:])
     if case.recipe:
         settings["remedy"] = "+".join(case.recipe.remedies)

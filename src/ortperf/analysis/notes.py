@@ -36,7 +36,7 @@ def _was_stretched(seen: Evidence) -> bool:
 
 def _single_step_note(seen: Evidence) -> str | None:
     workload = seen.case.workload
-    if not workload.state or workload.script:
+    if not workload.state or not workload.is_one_run:
         return None
     fed = {pair.input for pair in workload.state}
     takes_tokens = any(

@@ -1,6 +1,7 @@
 """What is to be measured."""
 
 import os
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct, field
@@ -115,14 +116,59 @@ class Workload(Struct, kw_only=True):
     def all_sets(self) -> int:
         return self.sampled_from or self.sets
 
+    @property
+    def is_one_run(self) -> bool:
+        """Whether a timed unit is a single run of one model."""
+        return self.script is None
+
+    @property
+    def is_generation(self) -> bool:
+        return bool(self.script and self.script.is_generation)
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether a timed unit calls several models in turn."""
+        return bool(self.script and self.script.is_chain)
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether a timed unit is a chunk, which leaves state for the next."""
+        return bool(self.script and self.state and not self.script.vocabulary)
+
+    @property
+    def has_untimed_setup(self) -> bool:
+        """Such as the prefill before a step of decoding that is timed alone."""
+        return bool(self.script and self.script.setup)
+
+    @property
+    def inferences(self) -> int:
+        """In one timed unit."""
+        return self.script.steps if self.script else 1
+
+    @property
+    def token_contexts(self) -> range:
+        """Of a generation: for each token but the first, how many come before it."""
+        if self.script is None:
+            return range(0)
+        decode = self.script.phases[-1]
+        return range(decode.start, decode.start + decode.steps)
+
+    def session_runs(self, model: int, units: Collection[int]) -> Collection[int]:
+        """The numbers of one model's runs within these timed units."""
+        if self.script is None:
+            return units
+        before = sum(phase.steps for phase in self.script.setup if phase.model == model)
+        in_unit = sum(phase.steps for phase in self.script.phases if phase.model == model)
+        return {before + unit * in_unit + run for unit in units for run in range(in_unit)}
+
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0
 
     def set_name(self, data_set: int) -> str:
         """Empty for a lone set that was generated. A script's outputs are checked step by step."""
-        if self.script and self.script.is_generation:
+        if self.is_generation:
             return f"step {data_set + 1}"
-        if self.script and self.script.is_chain:
+        if self.is_chain:
             return ""
         if self.script and self.sets == 1:
             return f"chunk {data_set + 1}"

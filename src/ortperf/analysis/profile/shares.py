@@ -12,7 +12,7 @@ from ortperf.analysis.profile.device_times import device_times, is_launched
 from ortperf.analysis.rounds import run_count
 from ortperf.analysis.timing.ratios import PairedRatios
 from ortperf.schema.measurement import NodeTime, Replicate
-from ortperf.schema.plan import Case, Plan, Role
+from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import (
     CaseSummary,
     ModuleShare,
@@ -147,11 +147,6 @@ def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
     ]
 
 
-def _has_untimed_setup(case: Case) -> bool:
-    """Such as the prefill before decoding. It raises the peak memory before the nodes that are profiled can."""
-    return bool(case.workload.script and case.workload.script.setup)
-
-
 def _peak_nodes(nodes: Sequence[NodeTime]) -> list[PeakNode]:
     rising = sorted(nodes, key=lambda node: -node.peak_rise_bytes)[:_PEAK_NODES]
     return [
@@ -221,7 +216,8 @@ def with_profiles(plan: Plan, replicates: list[list[Replicate]], cases: list[Cas
             case.operators = _operator_shares(nodes, runs)
             case.modules = _module_shares(nodes, runs, grouping)
             case.slowest_nodes = _slowest_nodes(nodes, runs)
-            case.peak_nodes = [] if _has_untimed_setup(plan.cases[index]) else _peak_nodes(nodes)
+            # An untimed setup raises the peak memory before the nodes that are profiled can.
+            case.peak_nodes = [] if plan.cases[index].workload.has_untimed_setup else _peak_nodes(nodes)
         _add_helper_results(case, {role: cases[place] for role, place in helpers.items()})
         _add_limits(case, nodes)
     return found

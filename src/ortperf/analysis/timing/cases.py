@@ -223,7 +223,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
     if summary.device and summary.device.energy_j and summary.generation:
         tokens = summary.generation.batch * summary.generation.new_tokens
         summary.device.energy_per_token_j = summary.device.energy_j.value / tokens
-    if case.workload.script:
+    if not case.workload.is_one_run:
         summary.state = {pair.output: pair.input for pair in case.workload.state}
     add_data_sets(summary, case.workload, rounds)
     if rounds:

@@ -17,15 +17,15 @@ _MOST_BANDS = 32
 def _token_times(workload: Workload, rounds: Sequence[Replicate]) -> list[TokenTime]:
     """The median time of a token, for bands of neighbouring steps."""
     blocks = [block.parts["token"] for block in all_blocks(rounds) if "token" in block.parts]
-    if not blocks or workload.script is None:
+    if not blocks:
         return []
-    decode = workload.script.phases[-1]
+    contexts = workload.token_contexts
     samples = samples_of(blocks)
-    steps_per_band = -(-decode.steps // _MOST_BANDS)
+    steps_per_band = -(-len(contexts) // _MOST_BANDS)
     bands, medians_s = medians((samples.data_sets - 1) // steps_per_band, samples.seconds)
-    middles = np.minimum(bands * steps_per_band + steps_per_band // 2, decode.steps - 1)
+    middles = np.minimum(bands * steps_per_band + steps_per_band // 2, len(contexts) - 1)
     return [
-        TokenTime(context=decode.start + middle, median_s=median_s)
+        TokenTime(context=contexts[middle], median_s=median_s)
         for middle, median_s in zip(middles.tolist(), medians_s.tolist(), strict=True)
     ]
 
@@ -58,5 +58,4 @@ def items_in_part(workload: Workload, part: str) -> int | None:
 
 def stream_record(workload: Workload) -> Stream | None:
     """A generation has one too, if it hears a window of known length."""
-    is_stream = workload.script is not None and not workload.script.vocabulary and bool(workload.state)
-    return Stream(hop_s=workload.hop_s) if is_stream or workload.hop_s else None
+    return Stream(hop_s=workload.hop_s) if workload.is_stream or workload.hop_s else None

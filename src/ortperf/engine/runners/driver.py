@@ -124,7 +124,7 @@ class Driver:
 
     def feed(self, case: Case, rotation: list[int]) -> None:
         workload = case.workload
-        self._steps = workload.script.steps if workload.script else 1
+        self._steps = workload.inferences
         script = msgspec.to_builtins(workload.script)
         self.ask(protocol.Feed(data_file=workload.file, callers=case.traffic.callers, rotation=rotation, script=script))
 

@@ -159,9 +159,8 @@ class CaseRun:
 
     def _is_long_generation(self) -> bool:
         """Its first one has warmed up the later steps. Only the prompt has run just once."""
-        script = self.case.workload.script
         is_long = (self.replicate.first_run_ns or 0) > _LONG_GENERATION_NS
-        return bool(script and script.is_generation and is_long and self._job.stopping.warmup_runs is None)
+        return self.case.workload.is_generation and is_long and not self.has_counted_warmup
 
     def _needs_largest_set(self) -> bool:
         """It sets the peak memory. Later rounds leave it out if it would take much of their time."""

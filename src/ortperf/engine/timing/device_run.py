@@ -175,7 +175,7 @@ class DeviceRun:
                 self._measure_energy(self._gpu)
                 self._replicate.check_ns += time.monotonic_ns() - start_ns
             is_wanted = case.is_main and not self._job.stopping.in_order and self._job.round < _SPLIT_ROUNDS
-            if is_wanted and not case.workload.script:
+            if is_wanted and case.workload.is_one_run:
                 # Not every model can be bound, and the timings stand without it.
                 with contextlib.suppress(RuntimeFailure):
                     self._split()

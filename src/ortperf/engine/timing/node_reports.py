@@ -9,17 +9,7 @@ from ortperf.files import scratch_folder
 from ortperf.schema.measurement import NodeTime
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
-from ortperf.schema.script import Script
 from ortperf.worker import protocol
-
-
-def _session_runs(script: Script | None, model: int, units: Collection[int]) -> Collection[int]:
-    """The numbers of one session's runs within these timed units."""
-    if script is None:
-        return units
-    before = sum(phase.steps for phase in script.setup if phase.model == model)
-    in_unit = sum(phase.steps for phase in script.phases if phase.model == model)
-    return {before + unit * in_unit + run for unit in units for run in range(in_unit)}
 
 
 def end_profile(driver: Driver, case: Case, timed_runs: Collection[int]) -> tuple[str, list[NodeTime]]:
@@ -29,7 +19,7 @@ def end_profile(driver: Driver, case: Case, timed_runs: Collection[int]) -> tupl
         return files[0], []
     from ortperf.analysis.profile.traces import node_times  # Few measurements need it.
 
-    runs_by_file = {file: _session_runs(case.workload.script, model, timed_runs) for model, file in enumerate(files)}
+    runs_by_file = {file: case.workload.session_runs(model, timed_runs) for model, file in enumerate(files)}
     timed_files = [file for file, runs in runs_by_file.items() if runs]
     same_data = case.workload.sets == 1
     nodes = [node for file in timed_files for node in node_times(file, runs_by_file[file], same_data)]
@@ -39,7 +29,7 @@ def end_profile(driver: Driver, case: Case, timed_runs: Collection[int]) -> tupl
 def read_placement(driver: Driver, case: Case, session: SessionOptions) -> protocol.Placement:
     """It may replace the session, so it comes last."""
     placement = driver.ask(protocol.ReadPlacement())
-    if not placement.nodes_by_provider and session.provider != "cpu" and not case.workload.script:
+    if not placement.nodes_by_provider and session.provider != "cpu" and case.workload.is_one_run:
         placement.nodes_by_provider = _placement_from_profile(driver, case, session)
     return placement
 

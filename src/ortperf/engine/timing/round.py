@@ -30,8 +30,8 @@ def _fit_in_memory_together(members: list[Member]) -> bool:
 def _rotation(job: Job, member: Member) -> Rotation:
     """Cases that are fed the same data all follow the first of them."""
     leader = next(other.case for other in job.members if other.case.has_data_of(member.case))
-    is_stream = leader.workload.script is not None and not leader.workload.script.is_chain
-    return Rotation(leader.workload, leader.input_options.seed, job.stopping.in_order or is_stream)
+    may_shuffle = leader.workload.is_one_run or leader.workload.is_chain
+    return Rotation(leader.workload, leader.input_options.seed, job.stopping.in_order or not may_shuffle)
 
 
 def _alive(runs: list[CaseRun]) -> Iterator[CaseRun]:
