@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from importlib import import_module
 
 import click
 
@@ -32,55 +32,31 @@ _SHOW_HELP = """Show a saved result again, in any output format.
     """
 
 
-def _study(declaration: Declaration, keywords: Keywords) -> int:
-    from ortperf.cli.output import present_study
-
-    return present_study(declaration, keywords)
-
-
-def _show(keywords: Keywords) -> int:
-    from ortperf.cli.output import present_saved_result
-
-    return present_saved_result(keywords)
-
-
-def _inputs(keywords: Keywords) -> int:
-    from ortperf.cli.output import present_inputs
-
-    return present_inputs(keywords)
-
-
-def _providers(keywords: Keywords) -> int:
-    from ortperf.cli.output import present_providers
-
-    return present_providers(keywords)
-
-
-def _bindings(keywords: Keywords) -> int:
-    from ortperf.cli.output import present_bindings
-
-    return present_bindings(keywords)
+def _handler(name: str, *arguments: object) -> Callable[[Keywords], int]:
+    """A function of output.py, which is imported only once it is called."""
+    return lambda keywords: getattr(import_module("ortperf.cli.output"), name)(*arguments, keywords)
 
 
 def _declared_command(
-    declaration: Declaration,
-    handle: Callable[[Keywords], int],
-    formats: Sequence[str] = tuple(FORMATS),
-    without: Sequence[str] = (),
+    declaration: Declaration, handle: Callable[[Keywords], int], formats: Sequence[str] = tuple(FORMATS)
 ) -> Command:
-    parameters = [*model_arguments(declaration), *study_flags(declaration, without), *output_flags(formats)]
-    if declaration.name in catalog.STUDIES:
+    is_study = declaration.name in catalog.STUDIES
+    # A study that saves as it goes uses the file of --json, so `save` needs no flag of its own.
+    flags = study_flags(declaration, without=["save"] if is_study else [])
+    parameters = [*model_arguments(declaration), *flags, *output_flags(formats)]
+    if is_study:
         parameters.append(export_flag())
     return command(declaration.name, declaration.help, parameters, handle)
 
 
 ALL = [
-    # A study that saves as it goes uses the file of --json, so `save` needs no flag of its own.
-    *(_declared_command(study, partial(_study, study), without=["save"]) for study in catalog.STUDIES.values()),
-    _declared_command(catalog.INPUTS, _inputs, _TEXT_FORMATS),
-    _declared_command(catalog.PROVIDERS, _providers, _TEXT_FORMATS),
-    _declared_command(catalog.BINDINGS, _bindings),
-    command("show", _SHOW_HELP, [path_argument("result"), *output_flags(), export_flag()], _show),
+    *(_declared_command(study, _handler("present_study", study)) for study in catalog.STUDIES.values()),
+    _declared_command(catalog.INPUTS, _handler("present_inputs"), _TEXT_FORMATS),
+    _declared_command(catalog.PROVIDERS, _handler("present_providers"), _TEXT_FORMATS),
+    _declared_command(catalog.BINDINGS, _handler("present_bindings")),
+    command(
+        "show", _SHOW_HELP, [path_argument("result"), *output_flags(), export_flag()], _handler("present_saved_result")
+    ),
 ]
 
 

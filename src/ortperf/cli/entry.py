@@ -42,9 +42,8 @@ def _exit_code_of(command: Callable[[], int], failure_code: int | None) -> int:
         process.silence_stdout()
         return failure_code or _FAILURE
     except Exception:
-        if (
-            process.was_interrupted
-        ):  # An extension module that is interrupted while it loads raises an error of its own.
+        # An extension module that is interrupted while it loads raises an error of its own.
+        if process.was_interrupted:
             return _INTERRUPTED
         raise
     return code

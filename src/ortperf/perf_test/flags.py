@@ -213,18 +213,12 @@ def _take_value(flag: Flag, later_words: Iterator[str]) -> str:
     return value
 
 
-def _read_value(flag: Flag, text: str) -> object:
+def _read_value(source: str, read: parsing.Reader[object], text: str) -> object:
+    """`source` is the flag or the variable that gave the text."""
     try:
-        return flag.read(text)
+        return read(text)
     except ValueError as error:
-        raise UsageError(f"{dashed(flag.name)}: {error}.") from None
-
-
-def _dialect_from_environment() -> object:
-    try:
-        return _read_dialect(os.environ.get("ORTPERF_DIALECT") or "current")
-    except ValueError as error:
-        raise UsageError(f"ORTPERF_DIALECT: {error}.") from None
+        raise UsageError(f"{source}: {error}.") from None
 
 
 def _let_last_stop_flag_win(arguments: Arguments, names_in_order: list[str]) -> None:
@@ -255,11 +249,11 @@ def parse(words: Sequence[str]) -> tuple[Arguments, list[str]]:
                     text = _take_value(flag, remaining_words)
                 if flag.repeats and flag in values:
                     text = f"{values[flag]} {text}"
-                values[flag] = _read_value(flag, text)
+                values[flag] = _read_value(dashed(flag.name), flag.read, text)
                 names_in_order.append(flag.name)
     fields = {field: values[flag] for field, flag in _FLAG_BY_FIELD.items() if flag in values}
-    if "dialect" not in fields:
-        fields["dialect"] = _dialect_from_environment()
+    if "dialect" not in fields and (dialect := os.environ.get("ORTPERF_DIALECT")):
+        fields["dialect"] = _read_value("ORTPERF_DIALECT", _read_dialect, dialect)
     arguments = Arguments(**fields)
     if arguments.dialect == "classic":
         _let_last_stop_flag_win(arguments, names_in_order)

@@ -203,16 +203,8 @@ def _check_back_end(back_end: str) -> None:
         raise UsageError("-b: the only back end is ort.")
 
 
-def _custom_op_libraries(arguments: Arguments) -> list[str]:
-    libraries = []
-    if arguments.custom_ops:
-        libraries.append(arguments.custom_ops)
-    if arguments.use_extensions:
-        libraries.append("extensions")
-    return libraries
-
-
 def _session_options(arguments: Arguments) -> SessionOptions:
+    custom_ops = [arguments.custom_ops, "extensions" if arguments.use_extensions else ""]
     session = SessionOptions(
         threads=arguments.threads,
         inter_threads=arguments.inter_threads if arguments.parallel else None,
@@ -221,7 +213,7 @@ def _session_options(arguments: Arguments) -> SessionOptions:
         no_arena=arguments.no_arena,
         no_memory_pattern=arguments.no_memory_pattern,
         flush_denormals=arguments.flush_denormals,
-        custom_ops=_custom_op_libraries(arguments),
+        custom_ops=[library for library in custom_ops if library],
         runtime=arguments.runtime,
         fixed_dims=_read_sizes(arguments.dims, "-f"),
         fixed_denotations=_read_sizes(arguments.denotations, "-F"),

@@ -15,7 +15,7 @@ from ortperf.planning.context import Context
 from ortperf.report.text import print_message
 from ortperf.runtime.ports import Port
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.options import InputOptions, SessionOptions
+from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
 from ortperf.worker import protocol
 
@@ -36,10 +36,6 @@ def _check_overrides(model: Model, session: SessionOptions) -> None:
     _warn_of_unknown("denotation", session.fixed_denotations, list(denotations(model.proto)))
 
 
-def _takes_data_as_it_is(options: InputOptions) -> bool:
-    return not (options.generate or options.dims or options.shape_sets)
-
-
 def prepare_case(context: Context, with_inputs: bool, describe_inputs: bool) -> Case:
     """Only a saved result needs `describe_inputs`."""
     options = context.options
@@ -54,7 +50,7 @@ def prepare_case(context: Context, with_inputs: bool, describe_inputs: bool) -> 
         raise InputError(
             f"There is no test data beside {source}, such as test_data_set_0/input_0.pb. Pass -I to generate inputs."
         )
-    may_be_plain = _takes_data_as_it_is(options.inputs) and not describe_inputs
+    may_be_plain = not (options.inputs.generate or options.inputs.dims or options.inputs.shape_sets or describe_inputs)
     workload = context.preparer.plain_workload(model) if may_be_plain else None
     return context.preparer.case(model, options, source, workload)
 
