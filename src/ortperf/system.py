@@ -23,13 +23,6 @@ if TYPE_CHECKING:
         def send_signal(self, number: int, /) -> None: ...
 
 
-if sys.platform == "win32":
-    LIBRARY_SUFFIX = ".dll"
-elif sys.platform == "darwin":
-    LIBRARY_SUFFIX = ".dylib"
-else:
-    LIBRARY_SUFFIX = ".so"
-
 # On Windows, appending is a seek and then a write, so two threads can write to the same place.
 APPENDS_ATOMICALLY = sys.platform != "win32"
 

@@ -17,7 +17,8 @@ from ortperf.analysis.outputs import differences as outputs
 from ortperf.analysis.outputs.differences import difference
 from ortperf.errors import RuntimeFailure
 from ortperf.model.scores import score_outputs
-from ortperf.runtime.arrays import map_arrays, write_arrays
+from ortperf.runtime.arrays import from_raw, write_arrays
+from ortperf.runtime.values import map_sets
 from ortperf.schema.options import Tolerance
 from ortperf.schema.plan import Study
 
@@ -96,7 +97,7 @@ def test_a_mapped_file_is_released_with_its_arrays(tmp_path):
     write_arrays(str(tmp_path / "outputs"), [{"y": [zoo.floats(4)]}], [])
     gc.disable()
     try:
-        map_arrays(str(tmp_path / "outputs"))
+        from_raw(map_sets(str(tmp_path / "outputs"))[0]["y"])
         assert str(tmp_path) not in str(psutil.Process().memory_maps())
     finally:
         gc.enable()

@@ -47,7 +47,7 @@ def ports(model: str, session: SessionOptions) -> tuple[list[Port], list[Port]]:
     with _started_worker(session) as worker:
         worker.load([model], _writing_nothing(session))
         inputs, outputs = worker.ask(protocol.ListPorts())
-    return [Port.from_fields(fields) for fields in inputs], [Port.from_fields(fields) for fields in outputs]
+    return [Port(**fields) for fields in inputs], [Port(**fields) for fields in outputs]
 
 
 def compile_model(

@@ -12,7 +12,7 @@ from ortperf.runtime.native_session import (
     provider_memory,
 )
 from ortperf.runtime.ports import byte_count
-from ortperf.runtime.providers import chosen_devices, device_memory_name, list_devices, read_key_values, short_name
+from ortperf.runtime.providers import chosen_devices, is_cuda_based, list_devices, read_key_values, short_name
 from ortperf.runtime.values import read_value, type_and_shape
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ class SessionDevice:
         on_device = [memory for memory in output_memories(session, settings) if is_on_device(self._api, memory)]
         # Every output may be made on the CPU, and a provider may have no memory of its own.
         self.memory = on_device[0] if on_device else provider_memory(self._api, settings)
-        self._cuda = loaded_cuda() if device_memory_name(settings.provider) == "Cuda" else None
+        self._cuda = loaded_cuda() if is_cuda_based(settings.provider) else None
 
     @property
     def _number(self) -> int:

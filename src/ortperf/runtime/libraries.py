@@ -8,7 +8,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -68,14 +67,9 @@ def _library_in(folder: Path) -> Path | None:
     return None
 
 
-def _folders_to_search(root: Path) -> Iterator[Path]:
-    for pattern in _LIBRARY_FOLDER_PATTERNS:
-        yield from sorted(root.glob(pattern))
-    yield root
-
-
 def _library_under(root: Path) -> Path:
-    for folder in _folders_to_search(root):
+    usual_folders = [folder for pattern in _LIBRARY_FOLDER_PATTERNS for folder in sorted(root.glob(pattern))]
+    for folder in [*usual_folders, root]:
         if library := _library_in(folder):
             return library
     raise RuntimeFailure(f"{root} holds no ONNX Runtime C library. The wheels of 1.20 and newer have one.")

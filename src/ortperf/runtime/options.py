@@ -155,10 +155,10 @@ def _custom_ops_library(given: str) -> str:
     """`given` is a path, or the word 'extensions' for the library in the onnxruntime-extensions package."""
     if given != "extensions" or os.path.isfile(given):
         return _existing_library(given)
-    library = _file_in_package("onnxruntime_extensions", _EXTENSIONS_LIBRARY)
-    if library is None:
-        raise RuntimeFailure("Those operators are not installed: pip install onnxruntime-extensions")
-    return library
+    for folder in _package_folders("onnxruntime_extensions"):
+        if files := sorted(folder.glob(_EXTENSIONS_LIBRARY)):
+            return str(files[0])
+    raise RuntimeFailure("Those operators are not installed: pip install onnxruntime-extensions")
 
 
 def _package_folders(package: str) -> list[Path]:
@@ -167,13 +167,6 @@ def _package_folders(package: str) -> list[Path]:
     if spec is None or spec.submodule_search_locations is None:
         return []
     return [Path(folder) for folder in spec.submodule_search_locations]
-
-
-def _file_in_package(package: str, pattern: str) -> str | None:
-    for folder in _package_folders(package):
-        if files := sorted(folder.glob(pattern)):
-            return str(files[0])
-    return None
 
 
 def _nvidia_libraries(runtime: str | None) -> list[str]:
@@ -187,18 +180,8 @@ def _nvidia_libraries(runtime: str | None) -> list[str]:
 
 
 def _first_nvidia_libraries(runtime_site_folder: Path, package: str, patterns: tuple[str, ...]) -> list[str]:
-    site_folders = [runtime_site_folder]
-    site_folders += [folder.parent for folder in _package_folders(package)]
-    for site_folder in site_folders:
-        if libraries := _nvidia_libraries_in(site_folder, patterns):
-            return libraries
+    for site_folder in [runtime_site_folder, *(folder.parent for folder in _package_folders(package))]:
+        files = [file for pattern in patterns for file in site_folder.glob(pattern)]
+        if libraries := [str(file) for file in files if _NVIDIA_LIBRARY.match(file.name) and ".alt." not in file.name]:
+            return sorted(libraries)
     return []
-
-
-def _nvidia_libraries_in(site_folder: Path, patterns: tuple[str, ...]) -> list[str]:
-    libraries = []
-    for pattern in patterns:
-        for file in site_folder.glob(pattern):
-            if _NVIDIA_LIBRARY.match(file.name) and ".alt." not in file.name:
-                libraries.append(str(file))
-    return sorted(libraries)

@@ -58,8 +58,6 @@ class Port:
     A dimension is a size, a name or None, and `shape` is None where even the rank is unknown.
     """
 
-    __slots__ = ("dtype", "key_dtype", "kind", "name", "optional", "shape")
-
     def __init__(
         self,
         name: str,
@@ -75,17 +73,6 @@ class Port:
         self.kind = kind
         self.optional = optional
         self.key_dtype = key_dtype
-
-    def fields(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, object]) -> Port:
-        """The reverse of `fields`, for a Port that has crossed a pipe."""
-        port = cls("", "", None)
-        for name, value in fields.items():
-            setattr(port, name, value)
-        return port
 
     @property
     def type(self) -> str:
@@ -106,10 +93,6 @@ class Port:
 
     def __repr__(self) -> str:
         return f"Port(name={self.name!r}, type={self.type!r}, shape={self.shape!r})"
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """Pickle's older protocols cannot save a class with slots by themselves."""
-        return self.__class__, (self.name, self.dtype, self.shape, self.kind, self.optional, self.key_dtype)
 
 
 def api_number(dtype: str) -> int:

@@ -120,12 +120,12 @@ def _by_options_object(name: str, suffix: str) -> Append:
     """For a provider whose options go into an object of their own."""
 
     def append(api: Api, session_options: int, options: dict[str, str]) -> None:
-        arena_options: dict[str, str] = {}
-        if name == "CUDA":
-            options, arena_options = _split_arena_options(options)
+        arena_keys = [key for key in options if name == "CUDA" and key.startswith(_CUDA_ARENA_PREFIX)]
+        arena_options = {key.removeprefix(_CUDA_ARENA_PREFIX): options[key] for key in arena_keys}
+        own_options = {key: value for key, value in options.items() if key not in arena_keys}
         options_object = api.call_for_pointer(f"Create{name}ProviderOptions")
         try:
-            api.call(f"Update{name}ProviderOptions", options_object, *dict_arguments(options))
+            api.call(f"Update{name}ProviderOptions", options_object, *dict_arguments(own_options))
             if arena_options:
                 _set_cuda_arena(api, options_object, arena_options)
             api.call(f"SessionOptionsAppendExecutionProvider_{suffix}", session_options, options_object)
@@ -133,18 +133,6 @@ def _by_options_object(name: str, suffix: str) -> Append:
             api.call(f"Release{name}ProviderOptions", options_object)
 
     return append
-
-
-def _split_arena_options(options: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The CUDA provider's own options, and those of its arena without their prefix."""
-    own_options = {}
-    arena_options = {}
-    for key, value in options.items():
-        if key.startswith(_CUDA_ARENA_PREFIX):
-            arena_options[key.removeprefix(_CUDA_ARENA_PREFIX)] = value
-        else:
-            own_options[key] = value
-    return own_options, arena_options
 
 
 def _set_cuda_arena(api: Api, options_object: int, arena_options: dict[str, str]) -> None:
@@ -386,12 +374,8 @@ def _selected_devices(api: Api, settings: SessionOptions) -> list[Device]:
     if settings.devices:
         return [devices[index] for index in settings.devices]
     if settings.device_filter:
-        return [device for device in devices if _has_any_entry(device, settings.device_filter)]
+        return [device for device in devices if device.metadata.items() & settings.device_filter.items()]
     return devices
-
-
-def _has_any_entry(device: Device, entries: dict[str, str]) -> bool:
-    return any(device.metadata.get(key) == value for key, value in entries.items())
 
 
 def _devices_to_use(api: Api, name: str, settings: SessionOptions) -> list[Device]:

@@ -81,7 +81,6 @@ SLOTS: dict[str, tuple[int, int, str]] = {
     "ReleaseAllocator": (132, 5, "v:p"),
     "RunWithBinding": (133, 5, "s:ppp"),
     "CreateIoBinding": (134, 5, "s:pp"),
-    "ReleaseIoBinding": (135, 5, "v:p"),
     "BindInput": (136, 5, "s:ppp"),
     "BindOutput": (137, 5, "s:ppp"),
     "BindOutputToDevice": (138, 5, "s:ppp"),

@@ -187,10 +187,7 @@ def _parse_sets(content: memoryview) -> list[dict[str, Raw]]:
     index_end = len(content) - _INDEX_LENGTH_BYTES
     index_length = int.from_bytes(content[index_end:], "little")
     index = marshal.loads(content[index_end - index_length : index_end])
-    sets = []
-    for entries in index:
-        sets.append({name: _parse_value(entry, content) for name, entry in entries.items()})
-    return sets
+    return [{name: _parse_value(entry, content) for name, entry in entries.items()} for entries in index]
 
 
 def _parse_value(entry: Any, content: memoryview) -> Raw:

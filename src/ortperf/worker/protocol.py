@@ -95,7 +95,7 @@ class Load(Request[Loaded]):
     options: dict[str, object]  # The fields of SessionOptions.
 
 
-class ListPorts(Request[list[list[dict[str, object]]]]):
+class ListPorts(Request["list[list[dict[str, Any]]]"]):
     """The reply is the fields of the input Ports, then those of the output Ports."""
 
     activity = "Reading the model's inputs"

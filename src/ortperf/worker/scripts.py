@@ -8,8 +8,8 @@ from ortperf.errors import RuntimeFailure
 from ortperf.runtime._loop import ScriptLoop
 from ortperf.runtime.api import encoded
 from ortperf.runtime.native_session import create_fence, create_tensor_in, memory_name_of, output_memories
-from ortperf.runtime.ports import bits, tensor_layout
-from ortperf.runtime.values import RawTensor, create_value, read_value
+from ortperf.runtime.ports import bits
+from ortperf.runtime.values import RawTensor, create_value, read_value, type_and_shape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -211,9 +211,7 @@ class ScriptRun:
         shapes = {}
         for name in self._carried:
             if value := self.script_loop.value(self._slot(name)):
-                layout = self._api.call_for_pointer("GetTensorTypeAndShape", value)
-                shapes[name] = list(tensor_layout(self._api, layout)[1])
-                self._api.call("ReleaseTensorTypeAndShapeInfo", layout)
+                _, shapes[name] = type_and_shape(self._api, value)
         return shapes
 
     def _result(self, label: str, last_position_only: bool) -> Raw:

@@ -36,17 +36,13 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _KEPT_UNTIL_EXIT: list[Server] = []  # Releasing a session can be slow, and with some providers it crashes.
 
 
-def _session_options(fields: dict[str, object]) -> SessionOptions:
-    """An object with the same attributes. The real class needs msgspec, which is slow to import."""
-    return SimpleNamespace(**fields)  # type: ignore[return-value]
-
-
 def _with_attributes(fields: dict[str, Any]) -> Any:
+    """Stands in for a record such as SessionOptions. The real classes need msgspec, which is slow to import."""
     return SimpleNamespace(**fields)
 
 
 def _script(fields: dict[str, Any]) -> Script:
-    """As `_session_options`, for the records inside too."""
+    """As `_with_attributes`, for the records inside too."""
     script: Script = _with_attributes(fields)
     script.phases = list(map(_with_attributes, fields["phases"]))
     script.setup = list(map(_with_attributes, fields["setup"]))
@@ -86,16 +82,16 @@ class Server:
             case protocol.DryRunScript():
                 return self._dry_run(request)
             case protocol.ListPorts():
-                return [[port.fields() for port in side] for side in (self._session.inputs, self._session.outputs)]
+                return [[vars(port) for port in side] for side in (self._session.inputs, self._session.outputs)]
             case protocol.ListProviders():
                 return built_in_providers(self._api)
             case protocol.ListDevices():
                 return self._devices(request)
             case protocol.ListChosenDevices():
-                devices = chosen_devices(self._api, _session_options(request.options))
+                devices = chosen_devices(self._api, _with_attributes(request.options))
                 return {device.index: device.name for device in devices}
             case protocol.Compile():
-                options = _session_options(request.options)
+                options = _with_attributes(request.options)
                 return compile_model(self._api, request.model, options, request.target, request.embed)
         return None
 
@@ -122,7 +118,7 @@ class Server:
         return NativeSession(self._api, self._model_bytes(path) if self._options.from_bytes else path, self._options)
 
     def _load(self, request: protocol.Load) -> protocol.Loaded:
-        self._options = _session_options(request.options)
+        self._options: SessionOptions = _with_attributes(request.options)
         log_start = _log.position()
         cpu_before_ns = time.process_time_ns()
         self._session = self._create_session(request.model)
