@@ -18,7 +18,7 @@ from ortperf.report.formats import image, rows
 from ortperf.report.formats.exports import EXPORTS
 from ortperf.report.formats.html import to_html
 from ortperf.report.formats.markdown import to_markdown
-from ortperf.report.layout import appendix, document_for, remarks
+from ortperf.report.layout import appendix, charts_for, document_for, remarks
 from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.secrets import without_secrets
@@ -92,8 +92,6 @@ class Result(Measurement, kw_only=True, dict=True):
     def charts(self) -> list[image.Spec]:
         """As Vega-Lite specifications."""
         image.require_charts("A chart")
-        from ortperf.report.layout import charts_for
-
         return charts_for(self, self.summary)
 
     def to_html(self) -> str:
@@ -138,7 +136,16 @@ class Result(Measurement, kw_only=True, dict=True):
         return f"<ortperf.Result {document.title!r}: {' '.join(document.conclusions)}>"
 
 
-class MeasurementError(OrtperfError):
+class _WithResult(BaseException):
+    """An exception that is made from a Result alone, and is pickled as that."""
+
+    result: Result
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)
+
+
+class MeasurementError(_WithResult, OrtperfError):
     """A model failed to load or run. `result` holds whatever had been measured."""
 
     def __init__(self, result: Result) -> None:
@@ -146,27 +153,18 @@ class MeasurementError(OrtperfError):
         super().__init__("\n".join(errors))
         self.result = result
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
-        return type(self), (self.result,)
 
-
-class NotSaved(ResultFileError):
+class NotSaved(_WithResult, ResultFileError):
     """A sweep ran to its end, and its file could not be written. `result` holds it all."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result.plan.study.save_error)
         self.result = result
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
-        return type(self), (self.result,)
 
-
-class Interrupted(KeyboardInterrupt):
+class Interrupted(_WithResult, KeyboardInterrupt):
     """Ctrl-C during a study. `result` holds what had been measured."""
 
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
-
-    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
-        return type(self), (self.result,)

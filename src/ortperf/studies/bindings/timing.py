@@ -4,8 +4,9 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from timeit import Timer
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from ortperf.errors import UsageError
 
@@ -27,24 +28,19 @@ class Timing(TypedDict):
     warmup_time: float
 
 
-class _Batch(NamedTuple):
-    calls: int
-    per_call_s: float
-
-
-def timing_of(seconds: Sequence[float], number: int, warmup_time: float, context: dict[str, Any]) -> Timing:
+def timing_of(
+    seconds: Sequence[float], number: int, warmup_time: float, context: dict[str, Any], weights: list[int] | None = None
+) -> Timing:
     """`seconds` has one time for each repeat of `number` calls."""
-    total_s = math.fsum(seconds)
-    average_s = total_s / len(seconds)
-    variance = math.fsum((repeat_s - average_s) ** 2 for repeat_s in seconds) / len(seconds)
+    average_s = fmean(seconds, weights)
     return Timing(
         average=average_s,
-        deviation=math.sqrt(variance),
+        deviation=math.sqrt(fmean([(repeat_s - average_s) ** 2 for repeat_s in seconds], weights)),
         min_exec=min(seconds),
         max_exec=max(seconds),
         repeat=len(seconds),
         number=number,
-        ttime=total_s,
+        ttime=math.fsum(seconds),
         context_size=sys.getsizeof(context),
         warmup_time=warmup_time,
     )
@@ -52,31 +48,19 @@ def timing_of(seconds: Sequence[float], number: int, warmup_time: float, context
 
 def _time_for_duration(timer: Timer, duration_s: float, warmup_time: float, context: dict[str, Any]) -> Timing:
     """Times growing batches, which count as a single repeat of all their calls."""
-    batches: list[_Batch] = []
+    batch_calls = []
+    per_call_s = []
     calls = 1
     spent_s = 0.0
     while spent_s < duration_s:
         batch_s = timer.timeit(calls)
-        per_call_s = batch_s / calls
-        batches.append(_Batch(calls, per_call_s))
+        batch_calls.append(calls)
+        per_call_s.append(batch_s / calls)
         spent_s += batch_s
-        calls_left = math.ceil((duration_s - spent_s) / max(per_call_s, _SHORTEST_CALL_S))
+        calls_left = math.ceil((duration_s - spent_s) / max(per_call_s[-1], _SHORTEST_CALL_S))
         calls = max(1, min(calls * _BATCH_GROWTH, calls_left))
-
-    total_calls = sum(batch.calls for batch in batches)
-    average_s = spent_s / total_calls
-    variance = math.fsum(batch.calls * (batch.per_call_s - average_s) ** 2 for batch in batches) / total_calls
-    return Timing(
-        average=average_s,
-        deviation=math.sqrt(variance),
-        min_exec=min(batch.per_call_s for batch in batches),
-        max_exec=max(batch.per_call_s for batch in batches),
-        repeat=1,
-        number=total_calls,
-        ttime=spent_s,
-        context_size=sys.getsizeof(context),
-        warmup_time=warmup_time,
-    )
+    timing = timing_of(per_call_s, sum(batch_calls), warmup_time, context, weights=batch_calls)
+    return {**timing, "repeat": 1, "ttime": spent_s}
 
 
 def measure_time(
