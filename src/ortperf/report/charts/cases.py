@@ -1,6 +1,5 @@
 """Charts of several Cases or bindings."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -85,21 +84,15 @@ def _objective_line(objective: Objective, unit: TimeUnit) -> Chart:
     return dashed_lines([limit]).encode(y="value:Q") + label.encode(x=alt.value(0), y="value:Q", text="text:N")
 
 
-def _is_number(value: Setting) -> bool:
+def _is_number(value: Setting | None) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _setting_for_x_axis(cases: Sequence[CaseSummary]) -> str | None:
     """The numeric setting that takes the most values. Every Case must have it."""
-    values_by_key = defaultdict(list)
-    for case in cases:
-        for key, value in case.settings.items():
-            values_by_key[key].append(value)
-    distinct_counts = {
-        key: len(set(values))
-        for key, values in values_by_key.items()
-        if len(values) == len(cases) and all(map(_is_number, values))
-    }
+    keys = cases[0].settings if cases else ()
+    numeric = [key for key in keys if all(_is_number(case.settings.get(key)) for case in cases)]
+    distinct_counts = {key: len({case.settings[key] for case in cases}) for key in numeric}
     varied = [key for key, count in distinct_counts.items() if count > 1]
     return max(varied, key=distinct_counts.__getitem__, default=None)
 

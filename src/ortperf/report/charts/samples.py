@@ -127,19 +127,12 @@ def timeline_chart(measurement: Measurement, summary: Summary) -> Chart | None:
     )
 
 
-def _operator_times_s(case: CaseSummary) -> dict[str, float]:
-    return {operator.op_type: operator.seconds_per_run for operator in case.operators}
-
-
 def operator_chart(summary: Summary) -> Chart | None:
     """A bar for each Case and operator type: the slowest types or, in a comparison, those that changed most."""
-    times_by_case = [_operator_times_s(case) for case in summary.cases]
+    times_by_case = [{one.op_type: one.seconds_per_run for one in case.operators} for case in summary.cases]
     base_times_s = times_by_case[0]
-    op_types = list(
-        dict.fromkeys(
-            op_type for times_s in times_by_case for op_type in list(times_s)[: _MOST_OPERATORS // len(times_by_case)]
-        )
-    )
+    most_of_each = _MOST_OPERATORS // len(summary.cases)
+    op_types = list(dict.fromkeys(op_type for times_s in times_by_case for op_type in list(times_s)[:most_of_each]))
     if summary.comparisons:
         op_types = [change.name for change in summary.comparisons[0].operator_changes]
     op_types = op_types[:_MOST_OPERATORS]

@@ -9,19 +9,10 @@ from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
 from ortperf.report.formats.image import Spec, require_charts, svg
 from ortperf.report.text import printable
 
-# These two keep the page small, whatever the result holds.
-_MOST_ROWS = 400
-_LONGEST_TEXT = 4000
+_LONGEST_TEXT = 4000  # It keeps the page small, whatever the result holds.
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z0-9-]{0,24})")
-_FAILURE_WORDS = ("MISSED", "FAILED", "failed")
 _ROWS_ON_A_SCREEN = 20  # With more, the main chart goes above the tables.
-# What fits in a line of a table. A wider table is split on a wide screen, and shown as cards on a narrow one.
-_WIDE_CHARACTERS = 88
-_NARROW_CHARACTERS = 44
-# On a narrow screen, a longer heading may wrap, and a longer cell gets two columns of its card, or a whole line.
-_LONG_HEADING_CHARACTERS = 10
-_MEDIUM_CELL_CHARACTERS = 13
-_LONG_CELL_CHARACTERS = 22
+_WIDE_CHARACTERS = 88  # What fits in a line of a table on a wide screen. A wider table is split.
 # Each chart is drawn at both widths, in pixels. The page's style shows the one that suits the screen.
 _CHART_WIDTHS = {"wide": 720, "narrow": 340}
 
@@ -61,11 +52,5 @@ def to_html(
         leading_charts=1 if sum(len(table.rows) for table in document.tables) > _ROWS_ON_A_SCREEN else 0,
         appendix=appendix,
         command=command,
-        narrow_characters=_NARROW_CHARACTERS,
-        long_heading_characters=_LONG_HEADING_CHARACTERS,
-        medium_cell_characters=_MEDIUM_CELL_CHARACTERS,
-        long_cell_characters=_LONG_CELL_CHARACTERS,
-        most_rows=_MOST_ROWS,
-        failure_words=_FAILURE_WORDS,
         split_at_flags=lambda text: _FLAG.split(text[:_LONGEST_TEXT]),
     )

@@ -125,6 +125,9 @@ def _binding_demands(case: Case) -> str:
 
 
 def _advice(study: Study, summary: Summary, challenger: int) -> str:
+    """The opening tells of a search that is undecided."""
+    if not summary.search or summary.search.outcome != "pass" or summary.outcome == "incomplete":
+        return "Until a setting is confirmed, keep the default."
     comparison = summary.comparison_of(challenger)
     label = summary.cases[challenger].label
     match summary.best_reason:
@@ -148,14 +151,6 @@ def _advice(study: Study, summary: Summary, challenger: int) -> str:
             return f"The default is fine: the best other setting, {label}, changes the outputs."
         case "challenger-not-better":
             return f"The default is fine: the best other setting, {label}, is not shown to be over 1% better."
-
-
-def _conclusions(study: Study, summary: Summary, challenger: int) -> Iterator[str]:
-    """The opening tells of a search that is undecided."""
-    if summary.search and summary.search.outcome == "pass" and summary.outcome != "incomplete":
-        yield _advice(study, summary, challenger)
-    else:
-        yield "Until a setting is confirmed, keep the default."
 
 
 def _confirmation_table(measurement: Measurement, summary: Summary, indexes: list[int]) -> Table:
@@ -184,7 +179,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         report.conclusions = ["Nothing was confirmed. These are quick trials."]
         report.tables = [case_table(measurement, summary)]
         return report
-    report.conclusions = list(_conclusions(plan.study, summary, challenger))
+    report.conclusions = [_advice(plan.study, summary, challenger)]
     report.tables = [_confirmation_table(measurement, summary, [default, challenger])]
     if summary.best is not None:
         best = _as_measured(measurement, summary.best)
