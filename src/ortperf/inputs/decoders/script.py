@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ortperf.errors import InputError
 from ortperf.inputs.decoders.decoder import Decoder, Part, StateLayout
@@ -172,10 +173,7 @@ class ScriptWriter:
 
     def _later_phase(self, start: int, steps: int) -> Phase:
         phase = self._phase(self._decoder.step, self._decoder.state, is_first=False)
-        phase.start = start
-        phase.width = 1
-        phase.steps = steps
-        return phase
+        return replace(phase, start=start, width=1, steps=steps)
 
     def _prompt_phases(self) -> list[Phase]:
         length = self._given.prompt_length

@@ -18,6 +18,8 @@ from ortperf.inputs.generated.dimension_roles import (
     SEQUENCE,
     SOUND_CHUNK,
     FreeAxis,
+    Role,
+    channel_count,
     is_encoder_name,
 )
 from ortperf.model import config
@@ -78,30 +80,23 @@ def _preprocessed_sides(settings: Settings) -> Iterator[_Sides]:
             yield sides._replace(is_shortest=keeps_proportions and not settings.get("crop_pct"))
 
 
-def _vision_sections(model: Model) -> list[Settings]:
-    return [model.config.model, *(section(model.config.model, key) for key in _VISION_SECTIONS)]
-
-
-def _image_sides(model: Model, axis: FreeAxis) -> Iterator[_Sides]:
+def _image_sides(model: Model, axis: FreeAxis, role: Role) -> Iterator[_Sides]:
+    for key in _IMAGE_METADATA if role is IMAGE else ():
+        yield from _sides(model.metadata.get(key), f"{key} in {_METADATA}")
     settings = model.config.model
-    if "sample_size" in settings and settings.get("in_channels") == axis.channel_count:  # Of diffusers.
+    if "sample_size" in settings and settings.get("in_channels") == channel_count(axis):  # Of diffusers.
         yield from _sides(settings["sample_size"], f"sample_size in {config.MODEL}")
-    if axis.role is FEATURE_MAP:
+    if role is FEATURE_MAP:
         return
     yield from _preprocessed_sides(model.config.preprocessor)
     yield from _sides(section(settings, "pretrained_cfg").get("input_size"), f"input_size in {config.MODEL}")
     if not model.config.preprocessor:
-        for entries in _vision_sections(model):
+        for entries in [settings, *(section(settings, key) for key in _VISION_SECTIONS)]:
             yield from _sides(entries.get("image_size"), f"image_size in {config.MODEL}")
 
 
-def _image_side(model: Model, axis: FreeAxis) -> Iterator[Configured]:
-    def every_statement() -> Iterator[_Sides]:
-        for key in _IMAGE_METADATA if axis.role is IMAGE else ():
-            yield from _sides(model.metadata.get(key), f"{key} in {_METADATA}")
-        yield from _image_sides(model, axis)
-
-    for sides in every_statement():
+def _image_side(model: Model, axis: FreeAxis, role: Role) -> Iterator[Configured]:
+    for sides in _image_sides(model, axis, role):
         if axis.is_width and sides.is_shortest:
             yield Configured(sides.width, "as wide as high", is_guess=True)
         else:
@@ -132,11 +127,10 @@ def _feature_count(model: Model, axis: FreeAxis) -> Iterator[Configured]:
         yield from _setting(model.config.preprocessor, axis.name, config.PREPROCESSOR)
 
 
-def _statements(model: Model, axis: FreeAxis, has_state: bool) -> Iterator[Configured]:
+def _statements(model: Model, axis: FreeAxis, role: Role, has_state: bool) -> Iterator[Configured]:
     """The most trusted first. A file is read only once the statements before it have run out."""
-    role = axis.role
     if role in (IMAGE, FEATURE_MAP):
-        yield from _image_side(model, axis)
+        yield from _image_side(model, axis, role)
     elif role is CLIP:
         yield from _setting(model.config.model, "num_frames", config.MODEL)
     elif role is FEATURES:
@@ -151,5 +145,5 @@ def _statements(model: Model, axis: FreeAxis, has_state: bool) -> Iterator[Confi
         yield from _setting(model.config.preprocessor, "nb_max_frames", config.PREPROCESSOR)
 
 
-def configured_size(model: Model, axis: FreeAxis, has_state: bool) -> Configured | None:
-    return next(_statements(model, axis, has_state), None)
+def configured_size(model: Model, axis: FreeAxis, role: Role, has_state: bool) -> Configured | None:
+    return next(_statements(model, axis, role, has_state), None)

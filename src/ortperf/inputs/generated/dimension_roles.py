@@ -85,11 +85,6 @@ class FreeAxis(NamedTuple):
     graph: Graph
     port: Port
     number: int
-    settled_role: Role | None = None
-
-    @property
-    def role(self) -> Role:
-        return self.settled_role or role_of(self.graph, self.port, self.number)
 
     @property
     def shape(self) -> tuple[Dimension, ...]:
@@ -111,10 +106,6 @@ class FreeAxis(NamedTuple):
     def is_width(self) -> bool:
         """Of an image: the last axis that does not hold the channels."""
         return self.number == max(number for number in range(self.rank) if number != _channel_axis(self))
-
-    @property
-    def channel_count(self) -> int | None:
-        return _channel_count(self)
 
     @property
     def is_in_cache(self) -> bool:
@@ -213,7 +204,7 @@ def _channel_axis(axis: FreeAxis) -> int | None:
     return 1
 
 
-def _channel_count(axis: FreeAxis) -> int | None:
+def channel_count(axis: FreeAxis) -> int | None:
     """The input's channels, as declared or as the first convolution's weights have them."""
     channel_axis = _channel_axis(axis)
     declared = 1 if channel_axis is None else axis.shape[channel_axis]
@@ -315,7 +306,7 @@ def _waveform_length(axis: FreeAxis) -> Role | None:
     elif first_filter is None:
         is_audio = False
     else:
-        has_audio_channels = _channel_axis(axis) is not None and _channel_count(axis) in _AUDIO_CHANNELS
+        has_audio_channels = _channel_axis(axis) is not None and channel_count(axis) in _AUDIO_CHANNELS
         is_audio = first_filter.node.op not in CONVOLUTION_WEIGHTS or has_audio_channels
     return AUDIO if is_audio else None
 
@@ -347,7 +338,7 @@ def _image_axis(axis: FreeAxis) -> Role | None:
     may_be_batch = axis.number == 0 and not axis.is_named("^h$|height")
     if axis.rank < 3 or may_be_batch or not _has_image_layout(axis):
         return None
-    channels = _channel_count(axis)
+    channels = channel_count(axis)
     channel_axis = _channel_axis(axis)
     if axis.number == channel_axis and not axis.is_named("height|width|^[hw]$"):
         return Role("the channels of the first convolution", channels, is_fixed=True) if channels else CHANNELS

@@ -146,7 +146,7 @@ class Dimensions:
         for key, axis in self._first_axes.items():
             if key in self.pinned or key in self._context_lengths:
                 continue
-            statement = configured_size(self._model, axis._replace(settled_role=self.roles[key]), self.has_state)
+            statement = configured_size(self._model, axis, self.roles[key], self.has_state)
             if statement and key not in self.formulas:
                 found[key] = statement
             elif statement and len(self.formulas[key]) == 1:
