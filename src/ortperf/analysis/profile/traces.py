@@ -127,10 +127,6 @@ class _Call:
     kernel: Event
     own_us: int  # Without the time of its subgraphs.
 
-    @property
-    def node_key(self) -> _NodeKey:
-        return _node_key(self.kernel)
-
 
 def _lies_before(kernel: Event, parent: Event) -> bool:
     return bool(kernel["ts"] < parent["ts"] or kernel["ts"] + kernel["dur"] <= parent["ts"])
@@ -169,7 +165,7 @@ def _kernels_by_run(events: list[Event]) -> Iterator[list[Event]]:
 
 def _add_call(nodes: dict[_NodeKey, NodeTime], call: _Call) -> None:
     """`nodes` has the totals so far. Times are added apart."""
-    key = call.node_key
+    key = _node_key(call.kernel)
     name, op_type = key
     inputs = _shapes(call.kernel, "input_type_shape")
     outputs = _shapes(call.kernel, "output_type_shape")
@@ -193,7 +189,7 @@ def _times_by_work(runs: list[list[_Call]]) -> dict[tuple[_NodeKey, str], list[i
     for calls in runs:
         calls_by_node = defaultdict(list)
         for call in calls:
-            calls_by_node[call.node_key].append(call)
+            calls_by_node[_node_key(call.kernel)].append(call)
         for key, own_calls in calls_by_node.items():
             shapes = repr([call.kernel["args"].get("input_type_shape") for call in own_calls])
             times_us[key, shapes].append(sum(max(0, call.own_us) for call in own_calls))

@@ -146,10 +146,6 @@ def paired_rounds(base: Sequence[Replicate], case: Sequence[Replicate]) -> list[
     return [(base_by_round[other.round], other) for other in timed_rounds(case) if other.round in base_by_round]
 
 
-def round_stretches(base: Sequence[Replicate], case: Sequence[Replicate]) -> list[Stretch]:
-    return [Stretch(first.blocks, second.blocks, not second.alone) for first, second in paired_rounds(base, case)]
-
-
 def combined_sets(stretches: Sequence[Stretch]) -> SetPairs:
     parts = zip(*(stretch.shared_sets for stretch in stretches), strict=True)
     data_sets, log_ratios, log_levels = map(np.concatenate, parts)

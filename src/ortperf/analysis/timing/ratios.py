@@ -46,21 +46,6 @@ def _standard_error(statistic: Statistic, stretches: Sequence[Stretch]) -> tuple
     return error, units
 
 
-def _over_cycles(
-    statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
-) -> Interval:
-    """The cycles show the noise within a process. The allowance stands for how processes differ."""
-    round_logs = np.array([statistic([stretch]) for stretch in rounds])
-    seen_error = standard_error(round_logs) if len(rounds) > 1 else 0
-    process_error = math.hypot(allowance / math.sqrt(len(rounds)), seen_error)
-    return with_allowance(math.exp(statistic(rounds)), *_standard_error(statistic, cycles), process_error, confidence)
-
-
-def _over_rounds(statistic: Statistic, rounds: list[Stretch], confidence: float) -> Interval:
-    value = math.exp(statistic(rounds))
-    return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
-
-
 def _cycles_to_use(rounds: list[Stretch]) -> list[Stretch]:
     """Empty once the rounds can show their own spread.
 
@@ -75,9 +60,14 @@ def _interval(
     statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
 ) -> Interval:
     """Over the cycles where they outnumber the rounds, and else over the rounds."""
+    value = math.exp(statistic(rounds))
     if len(cycles) <= len(rounds):
-        return _over_rounds(statistic, rounds, confidence)
-    return _over_cycles(statistic, rounds, cycles, allowance, confidence)
+        return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
+    # The cycles show the noise within a process. The allowance stands for how processes differ.
+    round_logs = np.array([statistic([stretch]) for stretch in rounds])
+    seen_error = standard_error(round_logs) if len(rounds) > 1 else 0
+    process_error = math.hypot(allowance / math.sqrt(len(rounds)), seen_error)
+    return with_allowance(value, *_standard_error(statistic, cycles), process_error, confidence)
 
 
 class PairedRatios:
@@ -85,7 +75,7 @@ class PairedRatios:
 
     def __init__(self, base: Rounds, case: Rounds, same_data: bool, confidence: float = 0.95) -> None:
         self._pairs = pairs.paired_rounds(base, case)
-        self._rounds = pairs.round_stretches(base, case)
+        self._rounds = [Stretch(first.blocks, second.blocks, not second.alone) for first, second in self._pairs]
         self._confidence = confidence
         self._allowance = _BUSY_ALLOWANCE if base and other_processes(base) else PROCESS_ALLOWANCE
         self._has_several_sets = bool(naming_sets(base) or naming_sets(case))

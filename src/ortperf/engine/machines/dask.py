@@ -8,7 +8,8 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
+from functools import cache
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from ortperf.engine.jobs import AnyJob, Round
 from ortperf.engine.machines import dask_node as cluster_node
@@ -21,6 +22,7 @@ from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
 T = TypeVar("T")
+_Future = Any  # Dask has no type hints.
 
 _PIECE_BYTES = 16 << 20  # Files travel in pieces, so that neither end holds a whole model in memory.
 _ANSWER_TIMEOUT_S = 10  # The longest wait for the scheduler, for its first worker, or for a finished round to arrive.
@@ -44,15 +46,6 @@ class ClusterNode(NamedTuple):
     def kind(self) -> str:
         """Times from machines of one kind may be pooled."""
         return repr(self.machine.kind)
-
-
-class _Future(Protocol):
-    """The part of Dask's Future that is used here."""
-
-    def done(self) -> bool: ...
-    def result(self, timeout: float) -> Round: ...
-    def cancel(self) -> object: ...
-    def add_done_callback(self, callback: Callable[[object], None], /) -> None: ...
 
 
 def _check_encryption(address: str, security: Any) -> None:
@@ -87,7 +80,7 @@ class Cluster:
         self._client = _connect(address)
         self._id = secrets.token_hex(8)
         self._node_by_address: dict[str, ClusterNode] = {}  # Every node that was ever seen, lost ones too.
-        self._digest_by_path: dict[str, str] = {}
+        self._digest = cache(sha256_of)
         try:
             self._wait_for_first_node(address)
         except BaseException:
@@ -169,8 +162,7 @@ class Cluster:
         """Sends the files that the node lacks, and starts the round there."""
         bundles = self._send_files(job, node.address)
         arguments = (job, bundles, self._id)
-        future: _Future = self._client.submit(cluster_node.run_here, *arguments, workers=[node.address], pure=False)
-        return future
+        return self._client.submit(cluster_node.run_here, *arguments, workers=[node.address], pure=False)
 
     def stop_rounds(self, node: ClusterNode) -> None:
         """Ends what this connection runs on a node. Dask cannot cancel a task that has begun."""
@@ -233,11 +225,6 @@ class Cluster:
             if node.kind == repr(machine.kind):
                 return node.name
         return f"{host}-{len(nodes_on_host) + 1}" if nodes_on_host else host
-
-    def _digest(self, path: str) -> str:
-        if path not in self._digest_by_path:
-            self._digest_by_path[path] = sha256_of(path)
-        return self._digest_by_path[path]
 
     def _send_files(self, job: AnyJob, address: str) -> dict[str, Bundle]:
         """Sends the files that the worker lacks. Returns the Bundle behind each path that the Job's Cases hold."""

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable
+from statistics import median_high
 from typing import NamedTuple
 
 from ortperf.analysis.rounds import PAIRED_TOLERANCE
@@ -26,8 +27,7 @@ class Quota(NamedTuple):
 
 
 def _median_ns(blocks: list[Block]) -> int:
-    samples_ns = sorted(sample for block in blocks for sample in block.samples_ns)
-    return max(1, samples_ns[len(samples_ns) // 2])
+    return max(1, median_high(sample for block in blocks for sample in block.samples_ns))
 
 
 def _may_need_longer_turns(run: CaseRun) -> bool:

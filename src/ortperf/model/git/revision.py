@@ -1,6 +1,7 @@
 """The files of a repository as they were at a revision: behind its links, in its submodules and through Git LFS."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -41,7 +42,7 @@ class Revision:
         if commit is None:
             raise UsageError(f"The repository has no revision '{name}'. In a shallow clone, fetch it first.")
         self._commit = commit
-        self._listings: dict[Path, dict[str, _Entry]] = {}
+        self._listing = cache(self._read_listing)
 
     def _name_of(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -68,11 +69,6 @@ class Revision:
             mode, _, object_id = details.split()
             listing[name] = _Entry(_KINDS_BY_MODE.get(mode, "file"), object_id, checkout)
         return listing
-
-    def _listing(self, folder: Path) -> dict[str, _Entry]:
-        if folder not in self._listings:
-            self._listings[folder] = self._read_listing(folder)
-        return self._listings[folder]
 
     def _entry(self, path: Path) -> _Entry | None:
         """Links are not followed."""
