@@ -59,6 +59,20 @@ def _planned_seconds(request: protocol.Time) -> float:
     return _ARRIVAL_SLACK * (seconds + _ARRIVAL_SLACK_REQUESTS / request.rate)
 
 
+def _rewording(
+    wait: Callable[[], Reply], kind: type[RuntimeFailure], reword: Callable[[str], str]
+) -> Callable[[], Reply]:
+    """As `wait`, but an error of this kind gets a new message, which is made from its own."""
+
+    def reply() -> Reply:
+        try:
+            return wait()
+        except kind as error:
+            raise type(error)(reword(str(error))) from None
+
+    return reply
+
+
 class Driver:
     """Owns a Runner, which begins to load the runtime at once. Call `wait_until_started` before any request.
 
@@ -90,17 +104,10 @@ class Driver:
         self.runner.close()
 
     def _submit(self, request: protocol.Request[Reply]) -> Callable[[], Reply]:
-        wait = self.runner.submit(request, self._load_limit_s)
+        def message(log: str) -> str:
+            return f"{request.activity} took over {self._load_limit_s:g} s. If it needs longer, raise --timeout.{log}"
 
-        def reply() -> Reply:
-            try:
-                return wait()
-            except Hung as log:
-                raise Hung(
-                    f"{request.activity} took over {self._load_limit_s:g} s. If it needs longer, raise --timeout.{log}"
-                ) from None
-
-        return reply
+        return _rewording(self.runner.submit(request, self._load_limit_s), Hung, message)
 
     def ask(self, request: protocol.Request[Reply]) -> Reply:
         """Waits as long as loading a model may take."""
@@ -110,14 +117,7 @@ class Driver:
         """Returns the function that waits for the sessions."""
         options = msgspec.to_builtins(session)
         wait = self._submit(protocol.Load(model=models[0], more_models=list(models[1:]), options=options))
-
-        def loaded() -> protocol.Loaded:
-            try:
-                return wait()
-            except RuntimeFailure as error:
-                raise type(error)(explained(str(error))) from None
-
-        return loaded
+        return _rewording(wait, RuntimeFailure, explained)
 
     def load(self, models: Sequence[str], session: SessionOptions) -> protocol.Loaded:
         return self.begin_load(models, session)()
@@ -131,15 +131,7 @@ class Driver:
     def begin_runs(self, request: protocol.Request[Reply], planned_s: float, late_runs: int) -> Callable[[], Reply]:
         """For a request that starts runs for `planned_s`, of which `late_runs` may begin at the very end."""
         limit_s = self._timeout_s and planned_s + late_runs * self._steps * self._timeout_s + _REPLY_SLACK_S
-        wait = self.runner.submit(request, limit_s)
-
-        def reply() -> Reply:
-            try:
-                return wait()
-            except Hung as log:
-                raise self._timeout_error(str(log)) from None
-
-        return reply
+        return _rewording(self.runner.submit(request, limit_s), Hung, self._timeout_message)
 
     def time(self, request: protocol.Time) -> Timing:
         try:
@@ -154,7 +146,7 @@ class Driver:
         timing = _timing(reply)
         longest_run_ns = timing.block.queue.service_max_ns if timing.block.queue else timing.block.max_ns
         if self._timeout_s and max([longest_run_ns, *timing.lead_in_ns]) > self._steps * self._timeout_s * 1e9:
-            raise self._timeout_error("")
+            raise Hung(self._timeout_message(""))
         return timing
 
     def _time_without_pause(self, request: protocol.Time) -> protocol.Timed:
@@ -169,8 +161,8 @@ class Driver:
             if request.spool:
                 os.truncate(request.spool, spool_bytes)
 
-    def _timeout_error(self, log: str) -> Hung:
-        return Hung(
+    def _timeout_message(self, log: str) -> str:
+        return (
             f"One inference passed the timeout of {self._timeout_s:g} s. If the model is that slow, raise --timeout; "
             f"if it loops, check the inputs that control the loop (--value).{log}"
         )
