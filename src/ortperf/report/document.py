@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+Chart = Any  # Altair has a class for each way to combine charts, and leaves most of their methods untyped.
 Fact = tuple[str, str]  # A name and a text.
 Remark = tuple[str, str]  # A tag, such as "note" or a finding's code, and a text.
 

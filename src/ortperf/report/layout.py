@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Protocol, cast
 
-from ortperf.report.document import FAILURE_TAGS, Document, Remark, Table
+from ortperf.report.document import FAILURE_TAGS, Chart, Document, Remark, Table
 from ortperf.report.formats.image import Spec
 from ortperf.report.opening import opening_sentences
 from ortperf.report.phrases import dateline, listing
@@ -13,9 +13,6 @@ from ortperf.report.views.inputs import input_table
 from ortperf.schema.measurement import Machine, Measurement
 from ortperf.schema.summary import Finding, Summary
 from ortperf.units import byte_size
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 # These say something of their own for each Case. Past this count for one tag, the rest are only counted.
 _TAGS_LISTED_IN_FULL = ("note", "guessed-size", "degenerate-input", *FAILURE_TAGS)
@@ -29,7 +26,7 @@ class View(Protocol):
     def document(self, measurement: Measurement, summary: Summary, roomy: bool) -> Document:
         """`roomy` is true for a page, which has room for more than one screen."""
 
-    def charts(self, measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+    def charts(self, measurement: Measurement, summary: Summary) -> list[Chart | None]:
         """The main chart is first. None stands for one that has nothing to show.
 
         It imports report.charts only when it is called, since Altair is an extra and slow to import.

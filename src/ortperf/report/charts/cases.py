@@ -9,7 +9,6 @@ from ortperf.report.charts.dots import dot_chart
 from ortperf.report.charts.style import (
     LABEL_PIXELS,
     MOST_CASES,
-    Chart,
     TimeUnit,
     colour_by_name,
     dashed_lines,
@@ -19,6 +18,7 @@ from ortperf.report.charts.style import (
     unit_for,
 )
 from ortperf.report.data_sets import have_same_sizes, size_heading, size_label
+from ortperf.report.document import Chart
 from ortperf.report.phrases import label_without
 from ortperf.report.text import printable
 from ortperf.schema.budgets import Objective

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import altair as alt
 
-from ortperf.report.charts.style import LABEL_PIXELS, Chart, Row, dashed_lines, estimate_fields, new_chart, unit_for
+from ortperf.report.charts.style import LABEL_PIXELS, Row, dashed_lines, estimate_fields, new_chart, unit_for
+from ortperf.report.document import Chart
 from ortperf.report.phrases import confidence
 from ortperf.report.text import printable
 from ortperf.schema.budgets import read_budget

@@ -10,7 +10,6 @@ import altair as alt
 from ortperf.report.charts.style import (
     GUIDE_COLOUR,
     MOST_CASES,
-    Chart,
     Row,
     TimeUnit,
     colour_by_name,
@@ -18,6 +17,7 @@ from ortperf.report.charts.style import (
     new_layer,
     unit_for,
 )
+from ortperf.report.document import Chart
 from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement, Replicate
 from ortperf.schema.summary import CaseSummary, Summary

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import altair as alt
 
+from ortperf.report.document import Chart
 from ortperf.report.formats.image import Spec
 from ortperf.schema.summary import Estimate
 from ortperf.units import time_unit
 
-Chart = Any  # Altair has a class for each way to combine charts, and leaves most of their methods untyped.
 Row = Mapping[str, object]
 
 GUIDE_COLOUR = "#888"  # Visible on a light page and on a dark one.

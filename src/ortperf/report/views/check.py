@@ -13,7 +13,7 @@ from ortperf.schema.summary import Outcome, Summary
 from ortperf.units import duration
 
 if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
+    from ortperf.report.document import Chart
 
 _NO_OUTCOME = "-"
 _OUTCOME_CELLS: dict[Outcome, str] = {

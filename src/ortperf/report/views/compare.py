@@ -15,7 +15,7 @@ from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
 from ortperf.units import byte_size, duration, percent, some_of
 
 if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
+    from ortperf.report.document import Chart
 
 _CASES_SIDE_BY_SIDE = 3
 _NOTABLE_RATIO = 1.2  # Load time, first run and memory join the sentence if they are shown to differ by this much.

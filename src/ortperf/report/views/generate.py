@@ -12,7 +12,7 @@ from ortperf.schema.summary import CaseSummary, Comparison, Generation, Summary
 from ortperf.units import byte_size, duration, figure, plural
 
 if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
+    from ortperf.report.document import Chart
 
 _TEXT_CHARACTERS = 200
 _CASES_TOLD = 4  # The table has them all.

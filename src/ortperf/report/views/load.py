@@ -1,9 +1,7 @@
 """The report of a load test."""
 
-from typing import TYPE_CHECKING
-
 from ortperf.report import phrases
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Chart, Document, Table
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Measurement
@@ -11,9 +9,6 @@ from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import BACK_TO_BACK, MEASURED, Plan, Role
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import duration, figure
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 _RATES_IN_CONCLUSION = 4
 
@@ -90,7 +85,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     )
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import load_chart
     from ortperf.report.charts.samples import timeline_chart
 

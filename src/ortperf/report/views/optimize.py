@@ -3,10 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Fact, Table
+from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.views.compare import disagreement_sentences, same_top_choices
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
@@ -14,9 +13,6 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Study
 from ortperf.schema.summary import CaseSummary, Comparison, Summary
 from ortperf.units import byte_size, duration, figure, in_words
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 _WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
 _COSINE_STEPS = 1000  # A suggested --min-cosine is rounded down to three decimals.
@@ -173,7 +169,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return report
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import speed_and_error_chart
     from ortperf.report.charts.dots import ratio_chart
 

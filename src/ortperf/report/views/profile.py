@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Fact, Table
+from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.views.compare import latency_sentence
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
@@ -20,9 +20,6 @@ from ortperf.schema.summary import (
     TimeChange,
 )
 from ortperf.units import byte_size, duration, figure
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 
 class _Room(NamedTuple):
@@ -231,7 +228,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return report
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.samples import operator_chart
 
     return [operator_chart(summary)]

@@ -2,19 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.data_sets import size_table, slowest_sets_table
-from ortperf.report.document import Document, Fact, Sparkline, Table
+from ortperf.report.document import Chart, Document, Fact, Sparkline, Table
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import byte_size, duration, plural
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 # The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.
 _EXTREMES = ("min", "max")
@@ -122,7 +118,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     )
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import size_chart
     from ortperf.report.charts.samples import distribution_chart, timeline_chart
 

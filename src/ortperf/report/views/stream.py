@@ -12,7 +12,7 @@ from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import duration, figure
 
 if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
+    from ortperf.report.document import Chart
 
 _PAIRS_LISTED = 3
 

@@ -1,18 +1,14 @@
 """The report of a sweep: a row for each Case."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Chart, Document, Table
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import byte_size, duration, figure, percentile_name, plural
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 _NOTABLE_BATCHING_GAIN = 1.1
 
@@ -94,7 +90,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     )
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import sweep_chart, throughput_chart
 
     return [sweep_chart(summary), throughput_chart(summary, _batch_varies(measurement))]

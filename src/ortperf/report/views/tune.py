@@ -2,13 +2,12 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ortperf.paths import imports_for, path_expression
 from ortperf.report import phrases
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Chart, Document, Table
 from ortperf.report.views.compare import comparison_table
 from ortperf.report.views.sweep import case_table
 from ortperf.runtime.native_session import config_entries
@@ -22,9 +21,6 @@ from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import SEARCH, Case, Study
 from ortperf.schema.summary import Summary
 from ortperf.units import figure, plural
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 # The names that onnxruntime's Python package has for the levels other than its default.
 _OPTIMISATION_LEVELS = {
@@ -190,7 +186,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return report
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.dots import ratio_chart, trial_chart
 
     plan = measurement.plan
