@@ -46,4 +46,4 @@ def test_a_port_survives_pickling():
     for protocol in PROTOCOLS:
         restored = pickle.loads(pickle.dumps(port, protocol))
         assert type(restored) is Port
-        assert restored.fields() == port.fields()
+        assert vars(restored) == vars(port)
