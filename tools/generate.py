@@ -34,9 +34,13 @@ _TYPES = {
     **dict.fromkeys(("FILE", "LIB", "MODEL"), "PathLike"),
     **dict.fromkeys(("NAME", "REF", "REMEDY", "LIMIT", "IN"), "str"),
 }
+_WHOLE_TYPES = {
+    "[OUTPUT=]KIND": "Mapping[str, str] | Sequence[str] | str | None",
+    "FILE.py:FUNCTION": "str | Callable[..., object] | None",
+}
 _KEYWORDS_HEAD = '''"""The keywords of the public functions, with their types. None always means the default."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 from ortperf.schema.aliases import PathLike, Seconds, Share
@@ -46,6 +50,8 @@ from ortperf.schema.options import ArrivalKind, Goal, OptLevel
 
 
 def _type_of(option: Declared) -> str:
+    if option.option.metavar in _WHOLE_TYPES:
+        return _WHOLE_TYPES[option.option.metavar]
     key, _, value = option.option.metavar.rpartition("=")
     one = _TYPES.get(value, "object")
     if key:

@@ -14,6 +14,7 @@ from ortperf.runtime.session import Session as Session
 from ortperf.schema.aliases import ModelSource as ModelSource
 from ortperf.schema.aliases import Vary as Vary
 from ortperf.schema.budgets import Objective as Objective
+from ortperf.schema.keywords import AccuracyKeywords as AccuracyKeywords
 from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
 from ortperf.schema.keywords import CheckKeywords as CheckKeywords
 from ortperf.schema.keywords import CompareKeywords as CompareKeywords
@@ -36,6 +37,7 @@ from ortperf.schema.summary import Comparison as Comparison
 from ortperf.schema.summary import Estimate as Estimate
 from ortperf.schema.summary import Finding as Finding
 from ortperf.schema.summary import Summary as Summary
+from ortperf.studies.accuracy.measure import accuracy as accuracy
 from ortperf.studies.bindings.measure import Bindings as Bindings
 from ortperf.studies.bindings.measure import bindings as bindings
 from ortperf.studies.bindings.timing import Timing as Timing

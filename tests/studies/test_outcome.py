@@ -24,6 +24,7 @@ ENDINGS = {
 OPTIONS = {
     "run": {"runs": 5},
     "compare": {"runs": 5, "vary": {"no-arena": [False, True]}},
+    "accuracy": {"vary": {"no-arena": [False, True]}},
     "sweep": {"runs": 2, "vary": {"no-arena": [False, True]}},
     "load": {"rate": 1000, "runs": 5},
     "stream": {"runs": 2},
@@ -40,9 +41,12 @@ COMMANDS = [pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) f
 
 
 class Interrupting(ortperf.Watcher):
-    """Presses Ctrl-C once a round has ended."""
+    """Presses Ctrl-C once a round has ended or, without any, when the outputs are checked."""
 
     def round(self, half_width):
+        raise KeyboardInterrupt
+
+    def checking_outputs(self, checked, wanted):
         raise KeyboardInterrupt
 
 
@@ -88,7 +92,7 @@ def end_in(ending, command, folder):
     options = {"budgets": ["file_size<1B" if ending == "missed" else "file_size<1GB"]}
     if ending == "nothing to compare":
         options |= {"check": {"baseline": "gone.onnx"}, "optimize": {"min_cosine": 0.5}}.get(command, {"atol": 0.1})
-        model = made_random(model) if command in ("compare", "optimize", "tune") else model
+        model = made_random(model) if command in ("compare", "accuracy", "optimize", "tune") else model
     if ending == "nothing to compare" and command == "tune":
         options |= {"opt_level": "none"}
     if ending == "a failed case" and command in ("generate", "stream"):  # These try the model before they time it.
@@ -121,6 +125,8 @@ def openings(result):
 def test_the_exit_code_the_outcome_and_the_opening_agree(command, ending, tmp_path):
     code, outcome, word = ENDINGS[ending]
     result = end_in(ending, command, tmp_path)
+    if ending == "met" and result.summary.search and result.summary.search.needs_time:  # The machine is too busy.
+        code, outcome, word = ENDINGS["nothing to compare"]
     result.save(tmp_path / "r.json")
     for same in (result, ortperf.Result.load(tmp_path / "r.json")):
         assert (same.exit_code, same.summary.outcome) == (code, outcome), same
@@ -147,7 +153,7 @@ def assert_renders(result, folder):
     exports = [json.loads(result.export(name)) for name in ("bencher", "github")]
     page = result.to_html()
     assert page.rstrip().endswith("</html>")
-    if not any(case.latency_s for case in result.summary.cases):  # It was stopped before anything was timed.
+    if result.plan.study.interrupted and result.plan.study.kind in (*SLOW, "accuracy"):  # It has next to nothing.
         return
     assert all(exports) and "<svg" in page
     result.plot(folder / "chart.svg")

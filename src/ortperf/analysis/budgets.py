@@ -1,5 +1,7 @@
 """Judges budgets on intervals: one is met or missed only if the whole interval says so."""
 
+import math
+
 from ortperf.analysis.checks import VERBS
 from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
@@ -33,6 +35,26 @@ def _may_be_far_higher(budget: Budget, analysis: Analysis, index: int) -> bool:
     return budget.metric.is_latency and analysis.has_finding(index, "overloaded", "near-capacity")
 
 
+def _quality_outcome(budget: Budget, case: CaseSummary) -> GateOutcome:
+    """The data set is the test, so the estimate decides. Examples without an answer cannot help to pass."""
+    found = budget.metric.of(case)
+    if case.quality and case.quality.non_finite:
+        return "fail"
+    if found is None or case.quality is None:
+        return "undecided"
+    if math.isclose(found.value, budget.limit):
+        outcome: GateOutcome = "pass" if "=" in budget.text else "fail"
+    else:
+        outcome = _outcome(budget, found.value, found.value)
+    return "undecided" if outcome == "pass" and case.quality.unjudged else outcome
+
+
+def applies_to(budget: Budget, analysis: Analysis, index: int) -> bool:
+    """The first Case has no figure that compares answers with its own."""
+    is_base = any(comparison.base == index for comparison in analysis.comparisons)
+    return not (is_base and budget.metric.holder == "quality" and budget.metric.of(analysis.cases[index]) is None)
+
+
 def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult:
     case = analysis.cases[index]
     if case.error:
@@ -43,6 +65,8 @@ def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult
     )
     if _may_be_far_higher(budget, analysis, index):
         high = None
+    if budget.metric.holder == "quality":
+        return BudgetResult(case=index, budget=budget.text, outcome=_quality_outcome(budget, case), figure=found)
     return BudgetResult(case=index, budget=budget.text, outcome=_outcome(budget, low, high), figure=found)
 
 
@@ -52,6 +76,8 @@ def _measured_text(budget: Budget, found: Estimate | None) -> str:
         return "too few runs" if budget.metric.name in PERCENTILES else "no figure"
     formatter = figures.FORMATTERS[budget.metric.unit]
     value = formatter(found.value)
+    if budget.metric.holder == "quality":
+        return figures.with_interval(found, formatter)
     if found.low is None and found.high is None:
         return f"{value} (one round gives no interval)"
     ends = {formatter(end) for end in (found.low, found.high) if end is not None}
@@ -62,6 +88,10 @@ def _obstacle(budget: Budget, result: BudgetResult, analysis: Analysis) -> str |
     """What keeps a budget undecided, unless that is only a lack of time."""
     if analysis.cases[result.case].error:
         return "It did not run."
+    if budget.metric.holder == "quality":
+        quality = analysis.cases[result.case].quality
+        advice = "It needs a task that has it, and labels or a model to compare with."
+        return (quality and quality.unjudged) or f"There is no {budget.metric.label} here. {advice}"
     if result.figure is None and budget.metric.name not in PERCENTILES:
         advice = " Give --hop." if budget.metric.holder == "stream" else ""
         return f"This model gives no {budget.metric.label} here.{advice}"

@@ -20,6 +20,7 @@ from ortperf.units import given_percent, in_words, some_of
 VERBS: dict[GateOutcome, str] = {"pass": "meets", "fail": "misses", "undecided": "is not shown to meet"}
 
 _LABELS_LISTED = 8
+_ROUNDING = 1e-9  # A loss of exactly the limit is within it.
 _RATIO_REASONS: dict[GateOutcome, str] = {
     "pass": "shown to be within",
     "fail": "shown to be beyond",
@@ -113,7 +114,8 @@ class _OutputChecks:
         differences = {check.name: check.from_expected for check in self._checked.outputs if check.from_expected}
         if excess := _excess(differences, self._planned, self._case, self._checked):
             return self._check(asked, "fail", excess)
-        if not has_checked_all(self._planned.workload, self._checked):
+        is_enough = self._planned.is_sample_enough(self._checked.sets_checked)
+        if not has_checked_all(self._planned.workload, self._checked) and not is_enough:
             return self._unfinished(asked, self._checked.sets_checked)
         return self._check(asked, "pass", f"{_coverage(self._case, self._checked.sets_checked)} checked")
 
@@ -124,7 +126,7 @@ class _OutputChecks:
             return self._unfinished(asked, comparison.sets_checked)
         if comparison.unchecked:
             return self._check(asked, "undecided", "outputs that cannot be compared", comparison.unchecked)
-        if not comparison.checked_all:
+        if not comparison.checked_all and not self._planned.is_sample_enough(comparison.sets_checked):
             return self._unfinished(asked, comparison.sets_checked)
         return self._check(asked, "pass", f"{_coverage(self._case, comparison.sets_checked)} checked")
 
@@ -142,7 +144,11 @@ class _OutputChecks:
         if planned.min_cosine:
             asked = f"a cosine of {planned.min_cosine:g} against {base.label}"
             yield self._against_base(asked, comparison, cosine_shortfall(comparison, planned.min_cosine))
-        if self._plan.limits_outputs(self._index) or not (self._plan.limit_of(self._index) or planned.budgets):
+        if (
+            self._plan.limits_outputs(self._index)
+            or planned.max_loss is not None
+            or not self._plan.has_gate(self._index)
+        ):
             return
         # A limit on speed is no use on a model that gives NaN.
         if comparison.gives_non_finite:
@@ -162,7 +168,36 @@ class _OutputChecks:
                 f"a cosine of {planned.min_cosine:g}", "undecided", "nothing to compare with", f"{advice}."
             )
 
+    def _loss_check(self, max_loss: float) -> Check:
+        """The data set is the test, so the estimate decides."""
+        base = f" against {self._base.label}" if self._base else ""
+        asked = f"a loss of at most {given_percent(max_loss)}{base}"
+        quality = self._case.quality
+        if quality and quality.loss and quality.loss.value > max_loss + _ROUNDING:
+            outcome: GateOutcome = "fail"
+        elif self._check_error:
+            return self._unfinished(asked, self._checked.sets_checked)
+        elif quality and quality.loss and not quality.unjudged:
+            outcome = "pass"
+        else:
+            advice = (quality and quality.unjudged) or (self._comparison and self._comparison.unchecked)
+            advice = advice or (
+                "No output could be judged." if self._base else "Give a second model on the same inputs."
+            )
+            return replace(self._check(asked, "undecided", "nothing to compare", advice), kind="quality")
+        side = "within" if outcome == "pass" else "more than"
+        inputs = " of generated inputs" if self._planned.workload.generated else ""
+        verdict = f"That is {side} the limit of {given_percent(max_loss)}{base}."
+        message = f"{self._case.label} {figures.loss_clause(quality)}{inputs}. {verdict}"
+        measured = figures.with_interval(quality.loss, figures.share)
+        return Check(kind="quality", outcome=outcome, case=self._index, asked=asked, measured=measured, message=message)
+
     def __iter__(self) -> Iterator[Check]:
+        quality = self._planned.quality
+        if quality and quality.max_loss is not None:
+            yield self._loss_check(quality.max_loss)
+        elif quality and quality.is_asked and self._check_error:
+            yield self._unfinished("judged answers", self._checked.sets_checked)
         if self._planned.workload.expected_file:
             yield self._against_expected()
         if self._comparison and self._base:
@@ -173,7 +208,9 @@ class _OutputChecks:
 
 def output_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
     for index in indexes:
-        if analysis.cases[index].runs and not analysis.cases[index].error:
+        if not analysis.cases[index].error and (
+            analysis.cases[index].runs or inspected(analysis.replicates[index]).inspected
+        ):
             yield from _OutputChecks(analysis, index)
 
 
@@ -206,7 +243,7 @@ def speed_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
     bases = {comparison.base for comparison in analysis.comparisons}
     for index in indexes:
         limit = analysis.plan.limit_of(index)
-        if not limit:
+        if limit is None:
             continue
         if comparison := analysis.comparison_of(index):
             yield _speed_check(comparison, limit, analysis)
@@ -221,21 +258,22 @@ def speed_checks(analysis: Analysis, indexes: Iterable[int]) -> Iterator[Check]:
 def overall_gate(analysis: Analysis, checks: list[Check]) -> GateResult | None:
     """What the Checks say of --fail-above, which a failed Case and differing outputs fail too."""
     plan = analysis.plan
-    limits = [limit for index in range(len(plan.cases)) if (limit := plan.limit_of(index))]
-    deciding = next((check for check in checks if check.kind in ("runs", "outputs", "speed")), None)
+    limits = [limit for index in range(len(plan.cases)) if (limit := plan.limit_of(index)) is not None]
+    deciding = next((check for check in checks if check.kind in ("runs", "outputs", "quality", "speed")), None)
     if not limits or deciding is None:
         return None
     if deciding.outcome == "error":
         return GateResult(outcome="fail", cause="failed-case", reason="a case did not run")
     if deciding.outcome == "incomplete":
         return GateResult(outcome="undecided", cause="other-evidence", reason="the command did not get to its end")
-    if deciding.kind == "outputs" and deciding.outcome == "fail":
+    if deciding.kind in ("outputs", "quality") and deciding.outcome == "fail":
         return GateResult(outcome="fail", cause="outputs-differ", reason="outputs differ")
     if deciding.kind != "speed" and deciding.outcome == "undecided":
         return GateResult(outcome="undecided", cause="other-evidence", reason="the outputs were not all checked")
     comparison = analysis.comparison_of(deciding.case or 0)
     if comparison and comparison.gate_reason:
         return GateResult(outcome=deciding.outcome, cause="other-evidence", reason=comparison.gate_reason)
-    limit = plan.limit_of(deciding.case or 0) or max(limits)
+    own_limit = plan.limit_of(deciding.case or 0)
+    limit = max(limits) if own_limit is None else own_limit
     reason = f"{_RATIO_REASONS[deciding.outcome]} the limit of +{given_percent(limit)}"
     return GateResult(outcome=deciding.outcome, cause="ratio", reason=reason)

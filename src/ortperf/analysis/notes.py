@@ -74,6 +74,8 @@ def case_notes(plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSu
     yield from filter(None, map(_single_step_note, timed))  # These change what every figure means, so they come first.
     for case in plan.cases:
         yield from case.workload.notes
+    for replicate in (replicate for of_case in replicates for replicate in of_case if replicate.explanation):
+        yield from replicate.explanation.notes if replicate.explanation else ()
     for seen in timed:
         yield from _notes(seen)
 
@@ -87,7 +89,7 @@ def _pair_notes(found: Comparison, base: Evidence, case: Evidence) -> Iterator[s
         )
     elif differences := input_differences(base.case.workload, case.case.workload):
         yield f"The inputs of {labels} differ: {differences}."
-    if case.rounds[0].alone:
+    if any(replicate.alone for replicate in case.rounds):
         yield "The cases do not fit in memory together, so whole processes took turns."
     for side in (base, case):
         if names := [
@@ -111,6 +113,6 @@ def comparison_notes(
     plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSummary], comparisons: list[Comparison]
 ) -> Iterator[str]:
     for found in comparisons:
-        if found.ratio and plan.cases[found.case].helps is None:
+        if (found.ratio or found.sets_checked) and plan.cases[found.case].helps is None:
             base, case = (Evidence(plan, index, replicates, cases) for index in (found.base, found.case))
             yield from _pair_notes(found, base, case)

@@ -6,7 +6,7 @@ from enum import IntEnum
 from ortperf.schema.summary import Check, CheckKind, Outcome, Summary
 
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "error", "fail", "undecided", "pass")
-_GRAVEST_FIRST: tuple[CheckKind, ...] = ("runs", "outputs", "speed", "budget", "objective", "search")
+_GRAVEST_FIRST: tuple[CheckKind, ...] = ("runs", "outputs", "quality", "speed", "budget", "objective", "search")
 
 
 class ExitCode(IntEnum):
@@ -40,6 +40,6 @@ def outcome_of(checks: Sequence[Check]) -> Outcome | None:
 
 
 def exit_code(summary: Summary) -> int:
-    if summary.outcome == "fail" and summary.checks[0].kind == "outputs":
+    if summary.outcome == "fail" and summary.checks[0].kind in ("outputs", "quality"):
         return ExitCode.OUTPUTS_DIFFER.value
     return _EXIT_CODES[summary.outcome].value

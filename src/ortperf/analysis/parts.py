@@ -9,7 +9,8 @@ from ortperf.analysis.identity import case_keys
 from ortperf.analysis.notes import case_notes, comparison_notes
 from ortperf.analysis.outputs.agreement import with_output_states
 from ortperf.analysis.profile.shares import with_profiles
-from ortperf.analysis.rounds import timed_rounds
+from ortperf.analysis.quality import quality_of
+from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.analysis.timing.cases import summarise_case
 from ortperf.analysis.timing.chain import stages_of
 from ortperf.analysis.timing.comparisons import compare
@@ -38,6 +39,15 @@ class Analysis(NamedTuple):
         return any(finding.case == case and finding.code in codes for finding in self.findings)
 
 
+def _with_quality(plan: Plan, index: int, replicates: list[list[Replicate]], case: CaseSummary) -> CaseSummary:
+    if plan.cases[index].quality is None or not replicates[index]:
+        return case
+    checked = inspected(replicates[index])
+    bases = [base for base, other in plan.study.pairs if other == index and replicates[base]]
+    quality = quality_of(plan.cases[index], checked, inspected(replicates[bases[0]]) if bases else None)
+    return replace(case, quality=quality, culprits=checked.explanation.culprits if checked.explanation else [])
+
+
 def _cases(plan: Plan, replicates: list[list[Replicate]]) -> list[CaseSummary]:
     """Each from its own rounds, and from those of its helpers."""
     own = [
@@ -45,7 +55,8 @@ def _cases(plan: Plan, replicates: list[list[Replicate]]) -> list[CaseSummary]:
         for case, key, of_case in zip(plan.cases, case_keys(plan.cases), replicates, strict=True)
     ]
     staged = [replace(case, stages=stages_of(plan, index, replicates, own)) for index, case in enumerate(own)]
-    return with_profiles(plan, replicates, staged)
+    judged = [_with_quality(plan, index, replicates, case) for index, case in enumerate(staged)]
+    return with_profiles(plan, replicates, judged)
 
 
 def analyse(measurement: Measurement, needs: Needs = _ALL_NEEDS) -> Analysis:

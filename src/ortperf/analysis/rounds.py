@@ -17,6 +17,11 @@ def timed_rounds(replicates: Iterable[Replicate]) -> list[Replicate]:
     return [replicate for replicate in replicates if replicate.blocks]
 
 
+def finished_rounds(replicates: Iterable[Replicate]) -> list[Replicate]:
+    """Those that timed something, or were not meant to."""
+    return [replicate for replicate in replicates if replicate.blocks or replicate.load_only]
+
+
 def naming_sets(replicates: Iterable[Replicate]) -> list[Replicate]:
     """The rounds whose samples name their data set: those of a Case with several, unless saved in format 1."""
     return [replicate for replicate in timed_rounds(replicates) if replicate.blocks[0].data_sets]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ortperf.analysis import checks
-from ortperf.analysis.budgets import budget_check, judge_budget
+from ortperf.analysis.budgets import applies_to, budget_check, judge_budget
 from ortperf.analysis.outcome import outcome_of, worst_first
 from ortperf.analysis.parts import Analysis, analyse
 from ortperf.schema.measurement import Measurement
@@ -56,6 +56,7 @@ def summarise(
         judge_budget(budget, analysis, index)
         for index in (measured if judged is None else judged)
         for budget in plan.cases[index].budgets
+        if applies_to(budget, analysis, index)
     ]
     all_checks = worst_first(
         [

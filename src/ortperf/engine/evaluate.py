@@ -43,7 +43,7 @@ class Evaluator:
     def __init__(
         self, case: Case, start_runner: StartRunner, timeout_s: float | None, shares_machine: bool = False
     ) -> None:
-        threads, _ = choose_threads(case.session.threads, describe_machine())
+        threads, self.threads = choose_threads(case.session.threads, describe_machine())
         no_spin = case.session.no_spin or shares_machine
         session = replace(case.session, threads=threads, no_spin=no_spin, optimised_path=None, profile_prefix=None)
         self._case = replace(case, session=session, traffic=Traffic())
@@ -66,7 +66,7 @@ class Evaluator:
 
     def load(self) -> Callable[[], object]:
         """Returns the function that waits for the end of loading, so that several Cases can load at once."""
-        self._driver.wait_until_started()
+        self.runtime_version = self._driver.wait_until_started().runtime_version
         return self._driver.begin_load([model.path for model in self._case.models], self._case.session)
 
     def _new_path(self) -> Path:

@@ -1,10 +1,14 @@
 """Work orders, and what comes back. Both can be sent to another machine."""
 
+from collections.abc import Callable
+from typing import Any
+
 from msgspec import Struct
 
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
+from ortperf.schema.quality import SetExamples, Task
 
 
 class Member(Struct, kw_only=True):
@@ -37,6 +41,15 @@ class Job(Struct, kw_only=True):
     spool: str | None = None  # A file that gets a row for every timed run.
 
 
+class ScoringOrder(Struct, kw_only=True):
+    """Which answers an OutputJob scores, and how."""
+
+    tasks: dict[str, Task]
+    metric: Callable[..., object] | None
+    examples: dict[int, SetExamples]  # By data set.
+    is_asked: bool
+
+
 class OutputJob(Struct, kw_only=True):
     """A part of the output pass. All the members are fed the same data, and the others are compared with the first."""
 
@@ -47,6 +60,7 @@ class OutputJob(Struct, kw_only=True):
     first_number: int = 0  # That of the members' first data set, among all that the pass goes through.
     steps: int = 0  # Of a script, which goes through its data sets by itself.
     one_by_one: bool = False  # The members do not fit in memory together.
+    scoring: ScoringOrder | None = None
     round: int = 0
 
 
@@ -57,3 +71,4 @@ class Round(Struct, kw_only=True):
     group: int
     replicates: list[Replicate]
     interrupted: bool = False
+    scored: dict[int, dict[str, Any]] = {}  # By Case and output, what each example scored.

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ortperf.analysis.outputs.screen import passes_screen
 from ortperf.engine.evaluate import Evaluator, RawOutputs
@@ -17,10 +17,20 @@ from ortperf.schema.plan import Case
 
 if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
     from ortperf.analysis.outputs.log import OutputLog, Outputs
+    from ortperf.quality.scoring import Answers, Scoring
 
 # Where the Cases do not fit in memory together, the first one's outputs wait on disk, up to either limit.
 _MOST_KEPT_BYTES = 2_000_000_000
 _MOST_KEPT_SETS = 256
+_MOST_UNASKED_BYTES = 32_000_000  # Scoring copies an output, so larger ones are only scored if the user asks for that.
+
+
+class _Seen(NamedTuple):
+    """What one Case gave for one data set."""
+
+    case: Case
+    outputs: "Outputs"
+    answers: "Answers | None"
 
 
 class _Side:
@@ -43,6 +53,31 @@ class _Side:
         self.found.outputs = log.checks
         return log
 
+    @cached_property
+    def scoring(self) -> "Scoring | None":
+        order = self._job.scoring
+        if order is None:
+            return None
+        from ortperf.quality.scoring import Scoring
+
+        return Scoring(order.tasks, order.metric)
+
+    @cached_property
+    def _inputs(self) -> list[RawOutputs]:
+        return map_sets(self.case.workload.file)
+
+    def _score(self, data_set: int, raw: RawOutputs, outputs: "Outputs", base: _Seen | None) -> "Answers | None":
+        order = self._job.scoring
+        if not order or not self.scoring or data_set not in order.examples or (base and not base.answers):
+            return None
+        if not order.is_asked and not base and _size_bytes(raw) > _MOST_UNASKED_BYTES:
+            return None
+        needed = {name for task in order.tasks.values() for name in (task.mask, task.tokens) if name}
+        fed = self._inputs[data_set] if needed and not self._job.steps else {}
+        inputs = _arrays({name: value for name, value in fed.items() if name in needed})
+        number = self._job.first_number + data_set
+        return self.scoring.add(number, order.examples[data_set], inputs, outputs, base.answers if base else None)
+
     @property
     def has_failed(self) -> bool:
         return self.found.check_error is not None
@@ -59,6 +94,8 @@ class _Side:
 
     def outputs(self, evaluator: Evaluator, data_sets: Sequence[int]) -> Iterator[RawOutputs]:
         """If it is compared, its first data set runs twice."""
+        self.found.runtime_version = evaluator.runtime_version
+        self.found.threads = evaluator.threads
         if self.is_compared and not self.found.sets_checked and not self._job.first_number:
             self.add_repeat(*evaluator.outputs([data_sets[0]] * 2, run_again=True))
         yield from evaluator.outputs(data_sets)
@@ -66,14 +103,14 @@ class _Side:
     def add_repeat(self, outputs: RawOutputs, repeated: RawOutputs) -> None:
         self._log.add_repeat(_arrays(outputs), _arrays(repeated))
 
-    def add(self, data_set: int, raw: RawOutputs, base: "tuple[Case, Outputs] | None" = None) -> "Outputs":
+    def add(self, data_set: int, raw: RawOutputs, base: _Seen | None = None) -> _Seen:
         outputs = _arrays(raw)
         self._log.add(data_set, outputs)
         if base:
-            base_case, base_outputs = base
-            self._log.add_base(data_set, outputs, base_outputs, base_case)
+            self._log.add_base(data_set, outputs, base.outputs, base.case)
+        answers = self._score(data_set, raw, outputs, base)
         self.found.sets_checked = (self.found.sets_checked or 0) + 1
-        return outputs
+        return _Seen(self.case, outputs, answers)
 
 
 def _arrays(raw: RawOutputs) -> "Outputs":
@@ -87,14 +124,14 @@ def _size_bytes(raw: RawOutputs) -> int:
     return sum(tensor.data.nbytes for tensor in tensors if isinstance(tensor.data, memoryview))
 
 
-def _top_tokens(base_results: "list[Outputs]", case: Case, base: Case) -> list[list[int]] | None:
+def _top_tokens(base_results: list[_Seen], case: Case, base: Case) -> list[list[int]] | None:
     """For each step, the base's choice in each row. None unless both models have the same tokens to choose from."""
     vocabulary, base_vocabulary = (
         side.workload.script.vocabulary if side.workload.script else 0 for side in (case, base)
     )
     if not vocabulary or vocabulary != base_vocabulary:
         return None
-    return [logits.argmax(-1).tolist() for step in base_results for logits in step.values()]  # type: ignore[union-attr]
+    return [logits.argmax(-1).tolist() for step in base_results for logits in step.outputs.values()]  # type: ignore[union-attr]
 
 
 class _Check:
@@ -152,18 +189,18 @@ class _Check:
             streams = {side: side.outputs(evaluator, data_sets) for side, evaluator in self._start_all(cleanup).items()}
             for data_set in data_sets if self._base in streams else ():
                 with self._base.recording_failure():
-                    base_outputs = self._base.add(data_set, next(streams[self._base]))
+                    base_seen = self._base.add(data_set, next(streams[self._base]))
                 if self._base.has_failed:
                     return
                 for side in self._others:
                     if not side.has_failed:
                         with side.recording_failure():
-                            side.add(data_set, next(streams[side]), (self._base.case, base_outputs))
+                            side.add(data_set, next(streams[side]), base_seen)
                 self._on_set()
 
-    def _keep_base_outputs(self, data_sets: Sequence[int]) -> "list[Outputs]":
+    def _keep_base_outputs(self, data_sets: Sequence[int]) -> list[_Seen]:
         """Those of the first few of these sets."""
-        kept: list[Outputs] = []
+        kept: list[_Seen] = []
         kept_bytes = 0
         with self._base.recording_failure(), self._base.evaluator() as evaluator:
             evaluator.load()()
@@ -186,16 +223,16 @@ class _Check:
                 self._on_set()
             done += len(kept)
 
-    def _compare_with_kept(self, side: _Side, data_sets: Sequence[int], kept: "list[Outputs]") -> None:
+    def _compare_with_kept(self, side: _Side, data_sets: Sequence[int], kept: list[_Seen]) -> None:
         with side.recording_failure(), side.evaluator() as evaluator:
             evaluator.load()()
-            for data_set, raw, base_outputs in zip(data_sets, side.outputs(evaluator, data_sets), kept, strict=True):
-                side.add(data_set, raw, (self._base.case, base_outputs))
+            for data_set, raw, base_seen in zip(data_sets, side.outputs(evaluator, data_sets), kept, strict=True):
+                side.add(data_set, raw, base_seen)
 
     def _check_scripts(self, steps: int) -> None:
         """Each step's results count as a data set. All Cases follow the base's top tokens, on state of their own."""
         base = self._base.case
-        base_results: list[Outputs] = []
+        base_results: list[_Seen] = []
         for side in self.sides:
             with side.recording_failure(), side.evaluator() as evaluator:
                 evaluator.load()()
@@ -205,7 +242,7 @@ class _Check:
                 if side is self._base:
                     base_results = [side.add(step, raw) for step, raw in enumerate(results)]
                 for step, raw in enumerate(results[: len(base_results)] if side is not self._base else ()):
-                    side.add(step, raw, (base, base_results[step]))
+                    side.add(step, raw, base_results[step])
             side.found.sets_checked = len(self._job.data_sets) if side.found.sets_checked else 0
         for _ in self._job.data_sets:
             self._on_set()
@@ -219,4 +256,7 @@ def check_outputs(job: OutputJob, start_runner: StartRunner, on_set: Callable[[]
         check.run()
     except KeyboardInterrupt:
         interrupted = True
-    return Round(group=job.group, replicates=[side.found for side in check.sides], interrupted=interrupted)
+    scored = {side.found.case: side.scoring.scored for side in check.sides if side.scoring}
+    return Round(
+        group=job.group, replicates=[side.found for side in check.sides], interrupted=interrupted, scored=scored
+    )

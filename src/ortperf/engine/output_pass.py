@@ -4,24 +4,27 @@ No choice here depends on a clock, so the same files give the same verdict on an
 """
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
-from typing import Literal
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import inspected, timed_rounds
+from ortperf.analysis.rounds import finished_rounds, inspected
 from ortperf.engine.jobs import Member, OutputJob, Round
 from ortperf.engine.machines.interface import Machines, Progress
+from ortperf.engine.quality_pass import QualityPass
 from ortperf.engine.timing.rotation import Rotation
 from ortperf.engine.watcher import Watcher
-from ortperf.errors import InputError, OrtperfError, cause_of
+from ortperf.errors import OrtperfError, cause_of
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Case, Workload
+from ortperf.schema.quality import SetExamples
+
+if TYPE_CHECKING:
+    from ortperf.quality.own_metric import OwnMetric
 
 # "asked" is every data set where there is a limit on the outputs, and otherwise a sample.
 Coverage = Literal["none", "sample", "asked"]
-# Takes Workloads that hold one sample of the user's files. Yields theirs for each page of all that the files hold.
-Pages = Callable[[list[Workload]], Generator[list[Workload], None, None]]
 
 # A sample has as many data sets as fit in an amount of work. A run's work is taken to be the bytes of its model, and
 # this many times those of its inputs.
@@ -72,7 +75,7 @@ def _compared_groups(measurement: Measurement) -> list[list[int]]:
     sound = [
         index
         for index, replicates in enumerate(measurement.by_case())
-        if timed_rounds(replicates) and not any(replicate.error for replicate in replicates)
+        if finished_rounds(replicates) and not any(replicate.error for replicate in replicates)
     ]
     groups = {index: [index] for index in sound if plan.has_own_outputs(index)}
     for base, case in plan.study.pairs:
@@ -82,6 +85,14 @@ def _compared_groups(measurement: Measurement) -> list[list[int]]:
     return list(groups.values())
 
 
+def _for_sets(job: OutputJob, data_sets: list[int], quality: QualityPass | None, wants_all: bool) -> OutputJob:
+    """Unless all are wanted, it runs only those of the data sets that are scored."""
+    if quality is None:
+        return replace(job, data_sets=data_sets)
+    scoring = quality.order(job.members[0].case.workload, data_sets)
+    return replace(job, data_sets=data_sets if wants_all else list(scoring.examples), scoring=scoring)
+
+
 def _sets_named_in(found: Replicate) -> Iterator[int]:
     for check in found.outputs:
         for one in filter(None, (check.from_base, check.from_expected)):
@@ -89,59 +100,72 @@ def _sets_named_in(found: Replicate) -> Iterator[int]:
             yield from (place for place in places if place is not None)
 
 
-def _no_more_pages(workloads: list[Workload]) -> Generator[list[Workload], None, None]:
-    raise InputError("The rest of the data cannot be prepared in this way.")
+class DataSource(Protocol):
+    """What prepared the Cases' data."""
+
+    def pages(self, samples: list[Workload]) -> Generator[list[Workload], None, None]:
+        """Takes Workloads that hold one sample of the user's files. Yields theirs for each page of all the data."""
+
+    def examples(self, workload: Workload) -> list[SetExamples]: ...
+
+
+class _Part(NamedTuple):
+    """The work on one group of Cases."""
+
+    job: OutputJob
+    quality: QualityPass | None
+    wanted: int  # The data sets to run.
+    wants_all: bool
+    is_paged: bool  # The Workload is only a sample, and holds too few of them.
 
 
 class OutputPass:
-    def __init__(self, machines: Machines, watcher: Watcher, pages: Pages = _no_more_pages) -> None:
+    """Without a `source`, it has only the data sets of the Workloads, and scores no answers."""
+
+    def __init__(
+        self, machines: Machines, watcher: Watcher, source: DataSource | None = None, metric: "OwnMetric | None" = None
+    ) -> None:
         self._machines = machines
         self._watcher = watcher
-        self._pages = pages
+        self._source = source
+        self._metric = metric
 
     def check(self, measurement: Measurement, coverage: Coverage = "asked") -> None:
         """Adds what it finds to each Case's first round. After Ctrl-C, `plan.study.interrupted` is set."""
         self._plan = measurement.plan
-        self._rounds = [timed_rounds(replicates) for replicates in measurement.by_case()]
+        self._rounds = [finished_rounds(replicates) for replicates in measurement.by_case()]
         if coverage == "none" or self._plan.study.interrupted or self._plan.study.errors:
             return
-        jobs: list[OutputJob] = []
-        paged_jobs: list[OutputJob] = []
+        self._parts: list[_Part] = []
         for group in _compared_groups(measurement):
-            wants_all = coverage == "asked" and any(map(self._plan.requires_check, group))
-            if wants_all or not self._record_of(group[0]).inspected:  # A resumed sweep has had its sample.
-                job = self._job(len(jobs) + len(paged_jobs), group, wants_all)
-                is_paged = wants_all and job.members[0].case.workload.sampled_from and not job.steps
-                (paged_jobs if is_paged else jobs).append(job)
+            has_limit = coverage == "asked" and any(map(self._plan.requires_check, group))
+            if has_limit or not self._record_of(group[0]).inspected:  # A resumed sweep has had its sample.
+                self._parts.append(self._part(group, has_limit))
         self._checked = 0
-        self._wanted = sum(len(job.data_sets) for job in jobs)
-        self._wanted += sum(job.members[0].case.workload.all_sets for job in paged_jobs)
+        self._wanted = sum(part.wanted for part in self._parts)
         try:
-            self._run(jobs)
-            for job in paged_jobs:
-                self._run_in_pages(job)
+            self._run_documents()
+            self._run([part.job for part in self._parts if not part.is_paged])
+            for part in self._parts:
+                if part.is_paged:
+                    self._run_in_pages(part)
         except KeyboardInterrupt:
             self._plan.study.interrupted = True
         except (OrtperfError, OSError) as error:
             self._plan.study.errors.append(cause_of(error))
+        for part in self._parts:
+            for member in part.job.members:
+                if part.quality:
+                    part.quality.save_in(self._record_of(member.index))
 
     def _record_of(self, case: int) -> Replicate:
         return inspected(self._rounds[case])
 
-    def _job(self, number: int, group: list[int], wants_all: bool) -> OutputJob:
+    def _new_job(self, group: list[int]) -> OutputJob:
         """It also clears what an earlier pass found."""
         members = [Member(index=index, case=self._plan.cases[index]) for index in group]
-        base = members[0].case
-        is_compared = len(group) > 1
-        job = OutputJob(group=number, members=members, data_sets=[], timeout_s=self._plan.stopping.timeout)
-        job.one_by_one = is_compared and any(replicate.alone for replicate in self._rounds[group[0]])
-        if base.workload.script:
-            job.steps, sets = _script_steps(base.workload, is_compared, wants_all)
-            job.data_sets = list(range(sets))
-        elif wants_all or base.workload.plain:
-            job.data_sets = list(range(base.workload.sets))
-        else:
-            job.data_sets = _sample(base, is_compared)
+        job = OutputJob(group=len(self._parts), members=members, data_sets=[], timeout_s=self._plan.stopping.timeout)
+        job.one_by_one = len(group) > 1 and any(replicate.alone for replicate in self._rounds[group[0]])
         for record in map(self._record_of, group):
             record.sets_checked = 0
             record.checked_all = False
@@ -150,9 +174,44 @@ class OutputPass:
             record.set_names = {}
         return job
 
+    def _part(self, group: list[int], has_limit: bool) -> _Part:
+        """A limit on the outputs is about the worst data set, so it takes all, unless the user named a number."""
+        job = self._new_job(group)
+        base = job.members[0].case
+        workload = base.workload
+        is_compared = len(group) > 1
+        quality = QualityPass(job, self._source.examples, self._metric) if base.quality and self._source else None
+        is_asked = quality is not None and quality.is_asked
+        wants_all = has_limit and not (base.quality and base.quality.examples)
+        if workload.script:
+            job.steps, sets = _script_steps(workload, is_compared, has_limit or is_asked)
+            job.data_sets = list(range(sets))
+            job.scoring = quality.order_of_steps(workload, job.steps) if quality else None
+            return _Part(job, quality, sets, wants_all, is_paged=False)
+        wanted = min(quality.sets_left, workload.all_sets) if quality and is_asked else 0
+        wanted = workload.all_sets if wants_all else wanted
+        if wanted > workload.sets and self._source:
+            return _Part(job, quality, wanted, wants_all, is_paged=True)
+        is_sample = not wanted and not workload.plain
+        job = _for_sets(
+            job, _sample(base, is_compared) if is_sample else list(range(workload.sets)), quality, wants_all
+        )
+        return _Part(job, quality, len(job.data_sets), wants_all, is_paged=False)
+
     def _count_set(self) -> None:
         self._checked += 1
         self._watcher.checking_outputs(self._checked, self._wanted)
+
+    def _run_documents(self) -> None:
+        jobs = [job for part in self._parts if part.quality and (job := part.quality.documents_job())]
+        self._wanted += sum(len(job.data_sets) for job in jobs)
+        for finished in self._machines.run(jobs, Progress(on_set_checked=self._count_set)) if jobs else ():
+            if finished.interrupted:
+                raise KeyboardInterrupt
+            for found in finished.replicates:
+                self._record_of(found.case).check_error = found.check_error or found.error
+            if quality := self._parts[finished.group].quality:
+                quality.add_documents(finished)
 
     def _rounds_of(self, jobs: list[OutputJob]) -> Iterator[Round]:
         """Each is yielded once it has joined the records."""
@@ -160,6 +219,8 @@ class OutputPass:
         for finished in self._machines.run(jobs, Progress(on_set_checked=self._count_set)):
             for found in finished.replicates:
                 self._add(found)
+            if quality := self._parts[finished.group].quality:
+                quality.add(finished)
             yield finished
             if finished.interrupted:
                 raise KeyboardInterrupt
@@ -168,6 +229,8 @@ class OutputPass:
         record = self._record_of(found.case)
         record.sets_checked = (record.sets_checked or 0) + (found.sets_checked or 0)
         record.check_error = record.check_error or found.check_error or found.error
+        record.runtime_version = record.runtime_version or found.runtime_version
+        record.threads = record.threads or found.threads
         if not record.outputs:
             record.outputs = found.outputs
             return
@@ -182,13 +245,17 @@ class OutputPass:
                 has_all = record.sets_checked == self._plan.cases[found.case].workload.all_sets
                 record.checked_all = has_all and not record.check_error
 
-    def _run_in_pages(self, job: OutputJob) -> None:
+    def _run_in_pages(self, part: _Part) -> None:
         """The timing had only a sample of the user's files. They are prepared again here, a page at a time."""
+        assert self._source
+        job = part.job
         records = [self._record_of(member.index) for member in job.members]
         try:
-            with contextlib.closing(self._pages([member.case.workload for member in job.members])) as pages:
+            with contextlib.closing(self._source.pages([member.case.workload for member in job.members])) as pages:
                 for page in pages:
-                    self._run_page(job, page)
+                    if not part.wants_all and part.quality and not part.quality.sets_left:
+                        return
+                    self._run_page(part, page)
                     if records[0].check_error:
                         return
                     job.first_number += page[0].sets
@@ -196,14 +263,15 @@ class OutputPass:
             records[0].check_error = cause_of(error)
             return
         for record in records:
-            record.checked_all = not record.check_error
+            record.checked_all = not record.check_error and record.sets_checked == job.first_number
 
-    def _run_page(self, job: OutputJob, page: list[Workload]) -> None:
+    def _run_page(self, part: _Part, page: list[Workload]) -> None:
         members = [
             replace(member, case=replace(member.case, workload=workload))
-            for member, workload in zip(job.members, page, strict=True)
+            for member, workload in zip(part.job.members, page, strict=True)
         ]
-        for finished in self._rounds_of([replace(job, members=members, data_sets=list(range(page[0].sets)))]):
+        job = _for_sets(replace(part.job, members=members), list(range(page[0].sets)), part.quality, part.wants_all)
+        for finished in self._rounds_of([job]):
             for found in finished.replicates:
                 names = {place: page[0].set_name(place - job.first_number) for place in _sets_named_in(found)}
                 self._record_of(found.case).set_names |= names

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ortperf.errors import InputError
 from ortperf.inputs.files.arrays import data_set_from
 from ortperf.inputs.files.given import read_given, regrouped
+from ortperf.inputs.files.labels import Labels
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet, read_set
 from ortperf.inputs.files.test_folders import note_on_sets, set_folders
@@ -27,6 +28,7 @@ from ortperf.runtime.arrays import Value, size_bytes
 from ortperf.schema.inputs import InputInfo
 from ortperf.schema.options import InputOptions, SequenceOptions, TrialPolicy
 from ortperf.schema.plan import InputSize, Workload
+from ortperf.schema.quality import SetExamples
 from ortperf.units import families, plural, shape_text
 
 Values = dict[str, Value]
@@ -41,6 +43,7 @@ class Data(NamedTuple):
     workload: Workload
     sets: list[Values]
     expected: list[Values]
+    examples: list[SetExamples | None]  # None where nothing is known of a set's rows.
 
 
 class _Solution(NamedTuple):
@@ -82,11 +85,12 @@ def _given_sets(target: Target, arrays: Sequence[Mapping[str, object]] | None) -
     model = target.model
     options = target.options
     if arrays:
-        return regrouped([data_set_from("the given data", dict(entries), model, []) for entries in arrays], target)
+        given = [data_set_from("the given data", dict(entries), model, [], target.labels) for entries in arrays]
+        return regrouped(target.labels.add_to(given), target)
     folders = [] if options.generate else set_folders(model)
     # The drop-in command's sizes apply to the data. Elsewhere, asking for a size asks for generated inputs.
     if folders and (options.free_size or not (options.dims or options.shapes or options.values)):
-        sets = _read_test_data(model, options, folders)
+        sets = target.labels.add_to(_read_test_data(model, options, folders))
         return Items(sets, [note_on_sets([data_set.name for data_set in sets])])
     notes = ["Generating inputs as asked, in place of the test data beside the model."] if folders else []
     return Items([_NO_DATA] * max(1, len(options.shape_sets)), notes)
@@ -230,12 +234,13 @@ def gather(
     when: TrialPolicy = "doubt",
     arrays: Sequence[Mapping[str, object]] | None = None,
     sequence: SequenceOptions | None = None,
+    labels: Labels | None = None,
 ) -> Iterator[Data]:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
     Much data comes in several pages, of which the first is a seeded sample.
     """
-    target = Target(model, options, sequence or SequenceOptions())
+    target = Target(model, options, sequence or SequenceOptions(), labels)
     has_files = options.inputs and not arrays
     for items in read_given(Path(options.inputs or ""), target) if has_files else [_given_sets(target, arrays)]:
         yield _completed(items, target, trial, when)
@@ -285,4 +290,9 @@ def _completed(items: Items, target: Target, trial: Trial | None, when: TrialPol
     ]
     _restore_sources(workload, target, items.resized_keys)
     _add_sizes(workload, sets, first.generator)
-    return Data(workload, sets, [{} if options.values else data_set.expected for data_set in given])
+    if target.labels.file:
+        workload.read_files.append(str(target.labels.file.absolute()))
+    examples = [
+        SetExamples(one.batch or len(one.examples), list(one.examples)) if one.examples else None for one in given
+    ]
+    return Data(workload, sets, [{} if options.values else data_set.expected for data_set in given], examples)

@@ -14,6 +14,8 @@ GENERATION = "generation_config.json"
 PREPROCESSOR = "preprocessor_config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_SETTINGS = "tokenizer_config.json"
+VOCABULARY = "vocab.json"
+POOLING = "1_Pooling/config.json"  # As sentence-transformers saves it.
 
 Settings = dict[str, Any]
 Finder = Callable[[str], Path | None]  # Gives the path of a file with this name, if there is one.
@@ -63,7 +65,7 @@ class Config:
         """How to call a file in a note."""
         return f"the first model's {name}" if name in self._borrowed else name
 
-    def _read(self, name: str) -> Settings:
+    def read(self, name: str) -> Settings:
         path = self.path(name)
         if path is None:
             return {}
@@ -77,24 +79,24 @@ class Config:
     @cached_property
     def genai(self) -> Settings:
         """The part of onnxruntime-genai's file that describes the model."""
-        return section(self._read(GENAI), "model")
+        return section(self.read(GENAI), "model")
 
     @cached_property
     def model(self) -> Settings:
-        return self._read(MODEL)
+        return self.read(MODEL)
 
     @cached_property
     def preprocessor(self) -> Settings:
-        return self._read(PREPROCESSOR)
+        return self.read(PREPROCESSOR)
 
     @cached_property
     def tokenizer_settings(self) -> Settings:
-        return self._read(TOKENIZER_SETTINGS)
+        return self.read(TOKENIZER_SETTINGS)
 
     @cached_property
     def _decoder_sections(self) -> list[Settings]:
         nested = [section(self.model, key) for key in _NESTED_DECODERS]
-        return [section(self.genai, "decoder"), self.genai, self._read(GENERATION), self.model, *nested]
+        return [section(self.genai, "decoder"), self.genai, self.read(GENERATION), self.model, *nested]
 
     def decoder_number(self, *keys: str) -> int | None:
         """The first of these settings that some file gives as a whole number."""

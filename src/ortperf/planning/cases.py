@@ -143,7 +143,8 @@ def _borrowing_options(options: Options, own: Workload, donor: Workload, sets: l
     """Options that feed these sets, and generate what they lack at the donor's sizes."""
     dims = {key: size for key, size in donor.dims.items() if key in own.dims and not key.endswith("]")}
     inputs = replace(options.inputs, values={}, inputs=None, generate=True, dims=dims if donor.sets == 1 else {})
-    return replace(options, inputs=inputs, arrays=sets if all(sets) else None)
+    quality = replace(options.quality, labels=None)  # They stay with the donor's data.
+    return replace(options, inputs=inputs, arrays=sets if all(sets) else None, quality=quality)
 
 
 def _keep_guesses(borrowed: Workload, own: Workload) -> None:
@@ -160,7 +161,9 @@ def _borrowed_pages(
         if not all(sets):
             raise InputError(f"{spec.label} cannot take all the data sets of {donor.label}.")
         options = _borrowing_options(spec.options, own.workload, page, sets)
-        yield replace(preparer.case(spec.model, options, spec.label).workload, set_names=page.set_names)
+        yield replace(
+            preparer.case(spec.model, options, spec.label).workload, set_names=page.set_names, data_id=page.data_id
+        )
 
 
 def _borrow(preparer: Preparer, spec: CaseSpec, own: Case, donor_model: Model, donor: Case) -> Case | None:

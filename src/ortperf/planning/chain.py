@@ -7,6 +7,7 @@ from ortperf.model.load import Model
 from ortperf.planning.cases import CaseSpec, case_specs
 from ortperf.planning.context import Context
 from ortperf.runtime.arrays import read_arrays, write_arrays
+from ortperf.schema.options import QualityOptions
 from ortperf.schema.plan import Case, Plan, Workload
 from ortperf.schema.script import Phase, Script
 
@@ -15,7 +16,7 @@ def _stage_case(context: Context, spec: CaseSpec, is_first: bool) -> Case:
     """--inputs is for the first model. The others get their test data, or generated inputs."""
     options = spec.options
     if not is_first:
-        options = replace(options, inputs=replace(options.inputs, inputs=None), arrays=None)
+        options = replace(options, inputs=replace(options.inputs, inputs=None), arrays=None, quality=QualityOptions())
     if any(port.kind not in ("tensor", "sequence") for port in spec.model.inputs):
         raise InputError(f"{spec.label} takes maps, which --then cannot feed.")
     case = context.preparer.case(spec.model, options, spec.label)

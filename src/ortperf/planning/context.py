@@ -92,6 +92,7 @@ class Context:
             notes=list(options.notes),
         )
         self.budget = TimeBudget(options.stopping, self.clock, started_ns)
+        self.metric: Callable[..., object] | None = None  # The user's own, once it is loaded.
         self._steps = 0
         self._cleanup = contextlib.ExitStack()
 
@@ -192,12 +193,33 @@ class Context:
                 clock=self.clock,
             )
             with self.budget.off_the_clock():
-                OutputPass(self.machines, watcher, self.preparer.pages).check(measurement, outputs)
+                OutputPass(self.machines, watcher, self.preparer, self.metric).check(measurement, outputs)
         finally:
             self.machines.rest()
         if plan.study is not self.study:
             self.study.interrupted |= plan.study.interrupted
             self.study.errors += plan.study.errors
+        return measurement
+
+    def evaluate(self, plan: Plan) -> Measurement:
+        """Runs the output pass alone. A Case fails if it could not run, since it has no timings that would stand."""
+        self.protect_sources(plan)
+        replicates = [
+            Replicate(
+                case=index,
+                round=0,
+                machine=self.machines.usual[0],
+                model_sha256=case.model.sha256,
+                load_only=True,
+                error=case.workload.error,
+            )
+            for index, case in enumerate(plan.cases)
+        ]
+        measurement = Measurement(plan=plan, replicates=replicates)
+        self.watcher.begin(measurement)
+        OutputPass(self.machines, self.watcher, self.preparer, self.metric).check(measurement)
+        for replicate in replicates:
+            replicate.error = replicate.error or replicate.check_error
         return measurement
 
     def prepare_and_measure(self, make_plan: Callable[[Self], Plan]) -> Measurement:

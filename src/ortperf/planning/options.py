@@ -10,6 +10,7 @@ from ortperf.schema.options import (
     GROUPS,
     Compilation,
     InputOptions,
+    QualityOptions,
     SequenceOptions,
     SessionOptions,
     Stopping,
@@ -31,10 +32,18 @@ class Options(Struct, kw_only=True):
     traffic: Traffic = field(default_factory=Traffic)
     stopping: Stopping = field(default_factory=Stopping)
     tolerance: Tolerance = field(default_factory=Tolerance)
+    quality: QualityOptions = field(default_factory=QualityOptions)
     study: StudyOptions = field(default_factory=StudyOptions)
     arrays: Sequence[object] | Mapping[str, object] | None = None  # Inputs that were given in memory.
     given: frozenset[str] = frozenset()  # The fields that the user set.
     notes: list[str] = []  # On the options that were given and ignored.
+
+    @property
+    def judges_quality(self) -> bool:
+        """Whether the user asked about the answers."""
+        has_option = any(option.field in self.given for option in declared(QualityOptions))
+        has_budget = any(budget.metric.holder == "quality" for budget in self.study.budgets)
+        return self.quality.is_the_answer or has_option or has_budget
 
     def given_values(self) -> Iterator[tuple[Declared, object]]:
         """The options that the user set, in the order of their declarations."""
@@ -48,7 +57,9 @@ class Options(Struct, kw_only=True):
         words = [
             word
             for option, value in self.given_values()
-            if option.field not in _OUTPUT_FIELDS and option.field != "vary"
+            if option.field not in _OUTPUT_FIELDS
+            and option.field != "vary"
+            and not (option.field == "labels" and isinstance(value, list))
             for _, word in option.entries(value)
         ]
         words += [str(value) for values in self.study.vary.values() for value in values]

@@ -3,6 +3,7 @@
 from ortperf.errors import UsageError
 from ortperf.planning.cases import alike_groups
 from ortperf.planning.context import Context
+from ortperf.planning.quality import with_quality
 from ortperf.planning.vary import case_count
 from ortperf.schema import limits
 from ortperf.schema.plan import Case, Plan
@@ -31,6 +32,6 @@ def paired_plan(context: Context, cases: list[Case]) -> Plan:
     plan = context.plan(cases)
     plan.groups = alike_groups(cases)
     plan.study.pairs = [(base, case) for base, *others in plan.groups for case in others]
-    if plan.study.fail_above and not plan.study.pairs:
+    if plan.study.fail_above is not None and not plan.study.pairs:
         raise UsageError("--fail-above needs something to compare: two models, or --vary with a session option.")
-    return plan
+    return with_quality(context, plan)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from itertools import zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -25,10 +26,15 @@ from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import write_sets
 from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
 from ortperf.schema.plan import Case, Workload
+from ortperf.schema.quality import Example, Label, SetExamples
 from ortperf.units import duration
+
+if TYPE_CHECKING:
+    from ortperf.inputs.files.labels import Labels
 
 _IN_MEMORY_NAME = "model in memory"
 _DATA_ID_DIGITS = 16
+_MOST_ROWS = 10_000  # A longer first axis is no batch of examples.
 _NAMES_LISTED = 4
 
 
@@ -83,6 +89,26 @@ def _why_not_captured(case: Case, model: Model) -> str | None:
     return None
 
 
+def _labels(model: Model, options: Options) -> "Labels":
+    from ortperf.inputs.files.labels import Labels
+    from ortperf.quality.recognition import recognise_tasks
+
+    tasks = recognise_tasks(model, {}) if options.judges_quality else {}
+    kinds = {*options.quality.task.values()} - {"ignore"} or {task.kind for task in tasks.values()}
+    return Labels(options.quality.labels, in_pairs=kinds == {"embedding"} and options.quality.labels is None)
+
+
+def _unnamed_rows(workload: Workload, data_set: int) -> SetExamples:
+    """Where no free dimension counts the rows, the first axis of the first input does."""
+    from ortperf.inputs.files.labels import example_names
+
+    size = workload.sizes[workload.size_of(data_set)]
+    first_shape = next(iter(size.inputs.values()), [])
+    rows = size.batch or (first_shape[0] if len(first_shape) > 1 else 1)
+    rows = rows if 0 < rows <= _MOST_ROWS else 1
+    return SetExamples(rows, list(map(Example, example_names(workload.set_name(data_set), rows))))
+
+
 class Preparer:
     """Makes Cases, whose data lies in a scratch folder. Each model is read once, and equal inputs are made once."""
 
@@ -91,6 +117,8 @@ class Preparer:
         self._budget = budget
         self._scratch = scratch
         self._scratch_files = 0
+        self._examples: dict[str, list[SetExamples | None]] = {}  # By the id of their data.
+        self._label_of: Callable[[Example], Label | None] | None = None
         self._models: dict[Path, Model] = {}
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
         # By the file of a Workload that is a sample: its hash, and what prepares all the data, a page at a time.
@@ -153,11 +181,14 @@ class Preparer:
 
         arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self.new_path("trial")) as trials:
-            pages = gather(model, options.inputs, trials, self.try_when, arrays, options.sequence)
-            for workload, sets, expected in pages:
+            pages = gather(
+                model, options.inputs, trials, self.try_when, arrays, options.sequence, _labels(model, options)
+            )
+            for workload, sets, expected, examples in pages:
                 workload.file = str(self.new_path("data"))
                 write_arrays(workload.file, sets, model.inputs)
                 workload.data_id = sha256_of(workload.file)[:_DATA_ID_DIGITS]
+                self._examples.setdefault(workload.data_id, examples)
                 if any(expected):
                     workload.expected_file = str(self.new_path("data"))
                     write_arrays(workload.expected_file, expected, model.outputs)
@@ -172,6 +203,22 @@ class Preparer:
         if workload.prepared and not self._budget.is_default:  # The default limit has its own allowance for this.
             self._budget.refund(self._budget.spent_s - start_s)
         return workload
+
+    def model_of(self, case: Case) -> Model:
+        known = (model for model in self._models.values() if model.file.path == case.model.path)
+        return next(known, None) or self.model(case.model.path, case.session)
+
+    def label_examples(self, label_of: Callable[[Example], Label | None]) -> None:
+        """From now on, every example has the label that this gives it."""
+        self._label_of = label_of
+
+    def examples(self, workload: Workload) -> list[SetExamples]:
+        """The rows of each data set."""
+        known = self._examples.get(workload.data_id) or [None] * workload.sets
+        found = [of_set or _unnamed_rows(workload, data_set) for data_set, of_set in enumerate(known)]
+        if (label_of := self._label_of) is None:
+            return found
+        return [SetExamples(one.batch, [replace(row, label=label_of(row)) for row in one.examples]) for one in found]
 
     def offer_pages(self, sample: Workload, make_pages: Callable[[], Iterator[Workload]]) -> None:
         """Notes how to prepare all the data that a Workload is a sample of."""
@@ -193,6 +240,8 @@ class Preparer:
                 by_key[key] if sample.expected_file else replace(by_key[key], expected_file="")
                 for key, sample in zip(keys, samples, strict=True)
             ]
+            for data_id in {page.data_id for page in pages} - {sample.data_id for sample in samples}:
+                self._examples.pop(data_id, None)
             for file in filter(None, (file for page in pages for file in (page.file, page.expected_file))):
                 with contextlib.suppress(PermissionError):  # Windows keeps a file that is still mapped.
                     os.remove(file)
@@ -212,7 +261,8 @@ class Preparer:
     def _workload(self, model: Model, options: Options, session: SessionOptions) -> Workload:
         if options.arrays is not None:
             return self._new_workload(model, options, session)
-        key = model.file.path, repr((options.inputs, options.sequence.state, options.sequence.hop)), self.try_when
+        given = options.inputs, options.sequence.state, options.sequence.hop, options.quality.labels is None
+        key = model.file.path, repr(given), self.try_when
         if key not in self._workloads:
             self._workloads[key] = self._new_workload(model, options, session)
         return self._workloads[key]

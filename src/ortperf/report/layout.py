@@ -56,7 +56,7 @@ def document_for(measurement: Measurement, summary: Summary, roomy: bool = False
 
 def charts_for(measurement: Measurement, summary: Summary) -> list[Spec]:
     """The charts as Vega-Lite specifications. The first is the one that --plot draws. It needs the [report] extra."""
-    if not any(case.runs for case in summary.cases):
+    if not any(case.runs or case.quality for case in summary.cases):
         return []
     from ortperf.report.charts.style import finished
 

@@ -24,7 +24,13 @@ _TIME_SPELLINGS = {
     "seconds": "s",
     "msec": "ms",
 }  # The first has a Greek mu.
-_EXAMPLES: dict[Unit, str] = {"seconds": "20ms", "bytes": "300MB", "per-second": "100/s", "factor": "0.1"}
+_EXAMPLES: dict[Unit, str] = {
+    "seconds": "20ms",
+    "bytes": "300MB",
+    "per-second": "100/s",
+    "factor": "0.1",
+    "share": "90%",
+}
 _BUDGET = re.compile(
     r"(?P<name>[^<>]*?)\s*(?P<operator>[<>])=?\s*(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(?P<unit>[^<>]*)", re.ASCII
 )
@@ -63,6 +69,8 @@ def _limit(number: str, unit: str, quantity: Unit) -> float | None:
             return parsing.seconds(number + _TIME_SPELLINGS.get(unit, unit)) if unit else None
         except ValueError:
             return None
+    if quantity == "share":
+        return float(number) / 100 if unit == "%" else float(number) if not unit and float(number) <= 1 else None
     if quantity == "bytes":
         return float(number) * _BYTES_PER_UNIT[unit] if unit in _BYTES_PER_UNIT else None
     return float(number) if unit in (_RATE_UNITS if quantity == "per-second" else ("", "x")) else None

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ortperf.schema.record import Record
+
 CauseCode = Literal[
     "shared-scale",
     "clipped-range",
@@ -16,7 +18,7 @@ CauseCode = Literal[
 ]
 
 
-class Culprit(Struct, kw_only=True):
+class Culprit(Record, kw_only=True):
     node: str  # A name from the base's file, if it can be.
     op: str
     share: float  # Of the error that reaches the outputs.

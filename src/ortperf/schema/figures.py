@@ -1,23 +1,54 @@
 """Estimates as short texts, for the messages of checks and for reports alike."""
 
+import math
 from collections.abc import Callable
 
 from ortperf.schema.metrics import Unit
-from ortperf.schema.summary import Estimate
-from ortperf.units import WIDEST_MARGIN, byte_size, duration, figure, margin, percent
+from ortperf.schema.summary import Estimate, Quality
+from ortperf.units import WIDEST_MARGIN, byte_size, duration, figure, margin, percent, some_of
 
 Formatter = Callable[[float], str]
+
+_FINEST_SHARE = 1e-5
+
+
+def share(value: float) -> str:
+    """Such as '88.5%'. What is only nearly nothing, or nearly all, is not rounded to that."""
+    distance = min(abs(value), abs(1 - value))
+    if 0 < distance < _FINEST_SHARE:
+        return "under 0.001%" if abs(value) < 0.5 else "over 99.999%"
+    decimals = 0 if not distance else max(1, 1 - math.floor(math.log10(100 * distance)) if distance < 0.01 else 1)
+    return f"{value:,.{min(decimals, 3)}%}"
+
 
 FORMATTERS: dict[Unit, Formatter] = {
     "seconds": duration,
     "bytes": byte_size,
     "per-second": lambda rate: f"{figure(rate)}/s",
     "factor": figure,
+    "share": share,
     "cores": "{:.2f}".format,
     "joules": lambda joules: f"{figure(joules)} J" if joules >= 1 else f"{figure(1000 * joules)} mJ",
     "watts": lambda watts: f"{figure(watts)} W",
 }
 
+# What a loss is of, by the metric that labels give, or else by the task.
+_LABELLED_LOSSES = {
+    "accuracy": "in accuracy",
+    "error_rate": "in error rate",
+    "recall": "in recall",
+    "rms_error": "in RMS error",
+}
+_LOSSES = {
+    "classes": "of the top classes",
+    "sequence": "of the decoded sequence",
+    "detection": "of the detections",
+    "scores": "of the scores over 0.5",
+    "embedding": "of the cosine at worst",
+    "language": "in predicting the same tokens",
+    "audio": "of the spectrogram",
+    "values": "as relative error",
+}
 _WIDEST_INTERVAL = 1000  # Bounds that are this many times apart say nothing.
 _LEAST_FACTOR = 1.25  # A smaller change reads better as a percentage.
 
@@ -70,3 +101,31 @@ def span(ratio: Estimate) -> str:
 def percent_change(ratio: Estimate | None) -> str:
     """Such as '+20.4% (+18.8% to +22.0%)'."""
     return f"{ratio.value - 1:+.1%} ({span(ratio)})" if ratio else "no ratio"
+
+
+def with_interval(estimate: Estimate | None, formatter: Formatter) -> str:
+    """Such as '88.0% (84.4% to 91.0%)'."""
+    if estimate is None or estimate.low is None or estimate.high is None or estimate.low == estimate.high:
+        return value(estimate, formatter)
+    return f"{formatter(estimate.value)} ({formatter(estimate.low)} to {formatter(estimate.high)})"
+
+
+def _loss_meaning(quality: Quality) -> str:
+    if "own_metric" in quality.metrics:
+        return "of your metric"
+    labelled = next((name for name in _LABELLED_LOSSES if name in quality.metrics), None)
+    return _LABELLED_LOSSES[labelled] if labelled else _LOSSES[quality.task]
+
+
+def loss_clause(quality: Quality) -> str:
+    """Such as 'loses 1.0% (-0.2% to 2.3%) in accuracy, on all 400 examples'. It needs a loss."""
+    assert quality.loss
+    if quality.non_finite:
+        broken = some_of(quality.non_finite, quality.examples, "example")
+        return f"gives NaN or infinity in {broken}, which is a total loss"
+    examples = some_of(quality.examples, quality.of, "example")
+    clause = f"loses {with_interval(quality.loss, share)} {_loss_meaning(quality)}, on {examples}"
+    agreement = quality.metrics.get("agreement")
+    if "accuracy" in quality.metrics and agreement and (changed := round((1 - agreement.value) * quality.examples)):
+        clause += f", and gives another class in {changed:,}"
+    return clause

@@ -1,7 +1,7 @@
 # Written by tools/generate.py. Do not edit it: run 'make schema'.
 """The keywords of the public functions, with their types. None always means the default."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 from ortperf.schema.aliases import PathLike, Seconds, Share
@@ -52,10 +52,6 @@ class _Dims(TypedDict, total=False):
 class _FixDims(TypedDict, total=False):
     fix_dims: bool | None
     """Also tell the runtime the sizes, so that it can optimise for them."""
-    runs: int | None
-    """Time exactly this many runs."""
-    duration: Seconds | None
-    """Time runs for exactly this long."""
     timeout: Seconds | None
     """Fail if one inference takes longer than this."""
     atol: float | None
@@ -137,6 +133,26 @@ class _MaxTime(TypedDict, total=False):
     """Stop after this long. The default stretches for a slow model, up to a minute."""
 
 
+class _Runs(TypedDict, total=False):
+    runs: int | None
+    """Time exactly this many runs."""
+    duration: Seconds | None
+    """Time runs for exactly this long."""
+
+
+class _MaxLoss(TypedDict, total=False):
+    max_loss: Share | None
+    """Exit 4 if a case loses more quality than this against the first."""
+    labels: object
+    """The right answers: a column or field of --inputs, a file with one on each line, or an .npy."""
+    task: Mapping[str, str] | Sequence[str] | str | None
+    """What an output means: classes, sequence, detection, scores, embedding, language, audio, values, ignore."""
+    metric: str | Callable[..., object] | None
+    """Your own score: function(outputs, reference, label) gives a number from 0 to 1 for a data set."""
+    examples: int | None
+    """Judge on a seeded sample of this many data sets."""
+
+
 class _Goal(TypedDict, total=False):
     goal: Goal | None
     """What to make best: latency or throughput."""
@@ -180,31 +196,72 @@ class _MinCosine(TypedDict, total=False):
 
 
 class RunKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _CompileTo, _Callers, _Processes, _MaxTime, _Energy, _Exclusive, total=False
+    _Dims,
+    _FixDims,
+    _Provider,
+    _Threads,
+    _CompileTo,
+    _Callers,
+    _Processes,
+    _MaxTime,
+    _Runs,
+    _MaxLoss,
+    _Energy,
+    _Exclusive,
+    total=False,
 ): ...
 
 
 class CompareKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _MaxTime, _Energy, _FailAbove, _Exclusive, _MinCosine, total=False
+    _Dims,
+    _FixDims,
+    _Provider,
+    _Threads,
+    _Callers,
+    _MaxTime,
+    _Runs,
+    _MaxLoss,
+    _Energy,
+    _FailAbove,
+    _Exclusive,
+    _MinCosine,
+    total=False,
 ): ...
 
 
+class AccuracyKeywords(_State, _Dims, _FixDims, _Provider, _Threads, _MaxLoss, _Exclusive, _MinCosine, total=False): ...
+
+
 class SweepKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _Rate, _MaxTime, _Slo, _Exclusive, total=False
+    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _Rate, _MaxTime, _Runs, _Slo, _Exclusive, total=False
 ): ...
 
 
 class TuneKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _MaxTime, _Goal, _Slo, _Exclusive, total=False
+    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _MaxTime, _Runs, _Goal, _Slo, _Exclusive, total=False
 ): ...
 
 
 class LoadKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _Rate, _MaxTime, _Slo, _Exclusive, total=False
+    _Dims,
+    _FixDims,
+    _Provider,
+    _Threads,
+    _Callers,
+    _Processes,
+    _Rate,
+    _MaxTime,
+    _Runs,
+    _MaxLoss,
+    _Slo,
+    _Exclusive,
+    total=False,
 ): ...
 
 
-class ProfileKeywords(_Prompt, _State, _Dims, _FixDims, _Provider, _Threads, _MaxTime, _Exclusive, total=False): ...
+class ProfileKeywords(
+    _Prompt, _State, _Dims, _FixDims, _Provider, _Threads, _MaxTime, _Runs, _Exclusive, total=False
+): ...
 
 
 class GenerateKeywords(
@@ -218,6 +275,8 @@ class GenerateKeywords(
     _Threads,
     _Callers,
     _MaxTime,
+    _Runs,
+    _MaxLoss,
     _Energy,
     _FailAbove,
     _Exclusive,
@@ -235,6 +294,8 @@ class StreamKeywords(
     _Threads,
     _Callers,
     _MaxTime,
+    _Runs,
+    _MaxLoss,
     _Energy,
     _FailAbove,
     _Exclusive,
@@ -253,6 +314,7 @@ class OptimizeKeywords(
     _Threads,
     _Callers,
     _MaxTime,
+    _Runs,
     _Exclusive,
     _Output,
     _MinCosine,
@@ -260,7 +322,7 @@ class OptimizeKeywords(
 ): ...
 
 
-class CheckKeywords(_MaxTime, _FailAbove, _Exclusive, _Against, total=False): ...
+class CheckKeywords(_MaxTime, _MaxLoss, _FailAbove, _Exclusive, _Against, total=False): ...
 
 
 class BindingsKeywords(_Dims, _Threads, _MaxTime, total=False): ...

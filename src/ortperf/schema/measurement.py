@@ -6,7 +6,9 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from ortperf.schema.causes import Explanation
 from ortperf.schema.plan import Plan
+from ortperf.schema.quality import OutputScores
 from ortperf.units import byte_size
 
 FORMAT = 2
@@ -202,7 +204,7 @@ class Replicate(Struct, kw_only=True):
     readings: dict[str, float] = {}  # The sources of metrics that have no field of their own.
     trial_turn_ratio: float | None = None  # Its latency in a trial of taking turns, over that in its warm-up.
     alone: bool = False  # Its group did not fit in memory together.
-    load_only: bool = False  # No run was asked for.
+    load_only: bool = False  # No timed run was asked for.
     warmup: list[Block] = []
     blocks: list[Block] = []
     first_runs: list[FirstRun] = []
@@ -213,6 +215,9 @@ class Replicate(Struct, kw_only=True):
     check_error: str | None = None  # Why the outputs could not be checked. The timings stand.
     outputs: list[OutputCheck] = []
     set_names: dict[int, str] = {}  # Of the sets that `outputs` point to, where the pass had more than the Workload.
+    sets_scored: Count = 0
+    scores: list[OutputScores] = []
+    explanation: Explanation | None = None  # Why its answers differ from its base's.
     # The first round also looks at where the nodes run.
     nodes_by_provider: dict[str, int] = {}
     bound_memories: list[str] = []

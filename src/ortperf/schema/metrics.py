@@ -5,12 +5,14 @@ To add a figure that each round gives once, add a row here, and put it in `Repli
 
 from typing import Any, Literal, NamedTuple
 
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate, Record
+from ortperf.schema.record import Record
+from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate
 from ortperf.units import percentile_name
 
-Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts", "factor"]
+Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts", "factor", "share"]
 Direction = Literal["lower", "higher"]
-Holder = Literal["latency_s", "generation", "device", "stream"]  # The fields of CaseSummary that hold further figures.
+# The fields of CaseSummary that hold further figures.
+Holder = Literal["latency_s", "generation", "device", "stream", "quality"]
 Aggregation = Literal[
     # These read fields of Block.
     "minimum",
@@ -20,6 +22,7 @@ Aggregation = Literal[
     "ratio-of-totals",  # The total of the first source over the total of the second.
     "ratio-of-items",  # The same, but each run counts as the items in its batch.
     "median-over-hop",
+    "scored",  # It is taken over the examples, by the output pass.
     "file-size",  # It is known from the Plan.
     # These read a field of Replicate, or else one of its `readings`.
     "once-a-round",  # The geometric mean of the rounds.
@@ -34,7 +37,7 @@ _BUSY = ("count", "total_ns")
 class Metric(NamedTuple):
     """One figure of a Case."""
 
-    name: str  # A field of its holder or of CaseSummary, or else a key of the Case's `metrics`.
+    name: str  # A field of its holder or of CaseSummary, or else a key of the `metrics` there.
     label: str
     unit: Unit
     aggregation: Aggregation
@@ -45,10 +48,11 @@ class Metric(NamedTuple):
     export: str | None = None  # The name of its measure in --export.
     level: float | None = None  # Of a quantile.
     part: str | None = None  # It is of this part of each Block.
+    is_gain: bool = False  # More is better, as it is for every rate.
 
     @property
     def better(self) -> Direction:
-        return "higher" if self.unit == "per-second" else "lower"
+        return "higher" if self.is_gain or self.unit == "per-second" else "lower"
 
     @property
     def is_latency(self) -> bool:
@@ -71,7 +75,8 @@ class Metric(NamedTuple):
         return record
 
     def of(self, case: CaseSummary) -> Estimate | None:
-        estimate: Estimate | None = getattr(self.record_in(case), self.name, case.metrics.get(self.name))
+        record = self.record_in(case)
+        estimate: Estimate | None = getattr(record, self.name, getattr(record, "metrics", {}).get(self.name))
         return estimate
 
     def store(self, case: CaseSummary, estimate: Estimate) -> None:
@@ -107,6 +112,10 @@ def _of_tokens(name: str, label: str, unit: Unit, aggregation: Aggregation, part
 
 def _of_device(name: str, label: str, unit: Unit, source: str, **more: Any) -> Metric:
     return Metric(name, label, unit, "peak" if unit == "bytes" else "mean-of-rounds", (source,), "device", **more)
+
+
+def _of_quality(name: str, label: str, unit: Unit = "share", is_gain: bool = True) -> Metric:
+    return Metric(name, label, unit, "scored", (name,), "quality", budget=name, is_gain=is_gain)
 
 
 # The order is that of the CSV's columns, so a new row goes last.
@@ -176,7 +185,7 @@ _ROWS = [
         export="first-token",
     ),
     _of_tokens("token_s", "later token", "seconds", "median", "token", ratio_field="metrics", export="later-token"),
-    _of_tokens("token_p90_s", "token p90", "seconds", "quantile", "token", level=0.9),
+    _of_tokens("token_p90_s", "token p90", "seconds", "quantile", "token", level=0.9, budget="token_p90"),
     _of_tokens("token_p99_s", "token p99", "seconds", "quantile", "token", level=0.99),
     _of_tokens("prefill_tokens_per_s", "prefill", "per-second", "ratio-of-items", "first_token"),
     _of_tokens("tokens_per_s", "decode", "per-second", "ratio-of-items", "token", budget="tokens_per_s"),
@@ -201,6 +210,18 @@ _ROWS = [
         budget="real_time_factor",
     ),
     Metric("file_bytes", "file size", "bytes", "file-size", ("size_bytes",), budget="file_size"),
+    _of_quality("accuracy", "accuracy"),
+    _of_quality("error_rate", "error rate", is_gain=False),
+    _of_quality("recall", "recall"),
+    _of_quality("recall_in_first_index", "recall in the first's index"),
+    _of_quality("rms_error", "RMS error", "factor", is_gain=False),
+    _of_quality("perplexity", "perplexity", "factor", is_gain=False),
+    _of_quality("own_metric", "your metric"),
+    _of_quality("agreement", "agreement"),
+    _of_quality("detections_kept", "detections kept"),
+    _of_quality("neighbours_kept", "neighbours kept"),
+    _of_quality("relative_error", "relative error", is_gain=False),
+    _of_quality("kl", "KL divergence", "factor", is_gain=False),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}

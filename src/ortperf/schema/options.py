@@ -1,12 +1,15 @@
 """Every option, declared once on a field. Flags, help, Python keywords and their checks are derived from these."""
 
-from typing import Annotated, Literal, get_args
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Struct
 
 from ortperf.schema import limits, parsing
 from ortperf.schema.budgets import Budget, Objective, read_budget, read_objective, write_objective
 from ortperf.schema.declaration import Option
+from ortperf.schema.quality import MOST_EXAMPLES, TaskKind
 
 OptLevel = Literal["none", "basic", "extended", "layout", "all"]
 ArrivalKind = Literal["poisson", "even"]
@@ -200,6 +203,74 @@ class Tolerance(Struct, kw_only=True):
     )
 
 
+def _read_labels(given: object) -> object:
+    """A column or a file or, from Python, the labels themselves."""
+    if isinstance(given, str | os.PathLike):
+        return parsing.text(given)
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise ValueError(f"it is a column, a file or a list, not {type(given).__name__}")
+    return list(given)
+
+
+def _read_tasks(given: object) -> dict[str, str]:
+    """By output. A task for no output in particular has the key ''."""
+    read_kind = parsing.choice(*get_args(TaskKind))
+    if isinstance(given, Mapping):
+        return {str(name): read_kind(kind) for name, kind in given.items()}
+    entries = (entry.rpartition("=") for entry in parsing.several(parsing.text)(given))
+    return {name: read_kind(kind) for name, _, kind in entries}
+
+
+class QualityOptions(Struct, kw_only=True):
+    """How answers are judged."""
+
+    max_loss: Annotated[
+        float | None,
+        Option(
+            "Exit 4 if a case loses more quality than this against the first.",
+            "PERCENT",
+            parsing.share_or_zero,
+            write=parsing.share_word,
+        ),
+    ] = None
+    labels: Annotated[
+        Any,
+        Option(
+            "The right answers: a column or field of --inputs, a file with one on each line, or an .npy.",
+            "COLUMN|FILE",
+            _read_labels,
+            default="a column named label or target, or the sub-folders",
+        ),
+    ] = None
+    task: Annotated[
+        dict[str, TaskKind],
+        Option(
+            f"What an output means: {', '.join(get_args(TaskKind))}.",
+            "[OUTPUT=]KIND",
+            _read_tasks,
+            repeats=True,
+        ),
+    ] = {}
+    metric: Annotated[
+        Any,
+        Option(
+            "Your own score: function(outputs, reference, label) gives a number from 0 to 1 for a data set.",
+            "FILE.py:FUNCTION",
+            lambda given: given if callable(given) else parsing.text(given),
+        ),
+    ] = None
+    examples: Annotated[
+        int | None,
+        Option(
+            "Judge on a seeded sample of this many data sets.",
+            "N",
+            parsing.whole(1, limits.RUNS),
+            default=f"all, up to {MOST_EXAMPLES:,}",
+        ),
+    ] = None
+    is_the_answer: bool = False  # The study is about quality, even if no option says so.
+
+
 class Traffic(Struct, kw_only=True):
     """Who calls the session, and when. Without a rate, each caller runs back to back."""
 
@@ -278,7 +349,7 @@ class StudyOptions(Struct, kw_only=True):
         Option(
             "Exit 3 if a case is shown to be slower by more than this, and 5 if that is undecided.",
             "PERCENT",
-            parsing.share,
+            parsing.share_or_zero,
             write=parsing.share_word,
             heading="Checking",
         ),
@@ -339,5 +410,6 @@ GROUPS: dict[str, tuple[type[Struct], str]] = {
     "traffic": (Traffic, "Traffic"),
     "stopping": (Stopping, "Stopping"),
     "tolerance": (Tolerance, "Checking"),
+    "quality": (QualityOptions, "Quality"),
     "study": (StudyOptions, "Study"),
 }

@@ -93,15 +93,18 @@ def rate(given: object) -> float:
     return number
 
 
-def share(given: object) -> float:
+def share_or_zero(given: object) -> float:
     """2% or 0.02. A bare 2 is refused, since it could mean either."""
     if isinstance(given, str) and given.strip().endswith("%"):
-        number = real(given.strip().removesuffix("%")) / 100
-    else:
-        number = real(given)
-        if number >= 1:
-            raise ValueError(f"write {number:g}% with its sign, or as a fraction such as {number / 100:g}")
-    if number == 0:
+        return real(given.strip().removesuffix("%")) / 100
+    number = real(given)
+    if number >= 1:
+        raise ValueError(f"write {number:g}% with its sign, or as a fraction such as {number / 100:g}")
+    return number
+
+
+def share(given: object) -> float:
+    if (number := share_or_zero(given)) == 0:
         raise ValueError("it must be above 0")
     return number
 
@@ -232,7 +235,7 @@ def word(value: object) -> str:
 def share_word(value: float) -> str:
     """As a percentage, unless that would change its last digit."""
     percentages = [f"{value * 100:.12g}%", f"{value * 100!r}%"]
-    return next((text for text in percentages if share(text) == value), word(value))
+    return next((text for text in percentages if share_or_zero(text) == value), word(value))
 
 
 def varied_word(values: list[object]) -> str:

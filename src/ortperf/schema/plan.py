@@ -11,6 +11,7 @@ from ortperf.schema.budgets import Budget, Objective
 from ortperf.schema.guesses import OtherGuess, SizeSource, guess_message
 from ortperf.schema.inputs import InputInfo, Setting
 from ortperf.schema.options import Goal, InputOptions, SequenceOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.quality import Task
 from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 OldVersionState = Literal["unchanged", "new", "broken", "unknown"]
@@ -177,6 +178,16 @@ class Workload(Struct, kw_only=True):
         return f"set {data_set}" if self.sets > 1 else ""
 
 
+class QualityPlan(Struct, kw_only=True):
+    """How a Case's answers are judged."""
+
+    tasks: dict[str, Task] = {}  # By output. A Case that is compared goes by those of its base.
+    is_asked: bool = False  # Otherwise only the data sets that the output pass runs anyway are scored.
+    examples: int | None = None  # The data sets to judge, if the user said.
+    max_loss: float | None = None
+    documents: Workload | None = None  # The texts that the labels name, which an embedding has to find.
+
+
 class Case(Struct, kw_only=True):
     """One thing to measure: a model, its session options, its inputs and its traffic."""
 
@@ -195,6 +206,7 @@ class Case(Struct, kw_only=True):
     fail_above: float | None = None  # In a suite, where each benchmark has a limit of its own.
     check_outputs: bool = False  # Likewise, whether outputs that differ from its base's are a failure.
     min_cosine: float | None = None  # Likewise, the lowest cosine that they may have with its base's.
+    quality: QualityPlan | None = None
     old_version: OldVersionState | None = None  # In a suite: why the model has no old version beside it.
     standing: str = ""  # That in words, such as "is new since main". For an old version, where it is from.
     recipe: Recipe | None = field(default=None, name="treatment")  # Of a candidate in an optimisation.
@@ -214,6 +226,15 @@ class Case(Struct, kw_only=True):
     def is_main(self) -> bool:
         """Whether it is a part of the study's answer, and not only a step toward that."""
         return self.helps is None and self.role not in (SEARCH, PLAY_OFF)
+
+    @property
+    def max_loss(self) -> float | None:
+        return self.quality.max_loss if self.quality else None
+
+    def is_sample_enough(self, sets_checked: int | None) -> bool:
+        """Whether the user asked to check only so many data sets."""
+        wanted = self.quality.examples if self.quality else None
+        return wanted is not None and (sets_checked or 0) >= wanted
 
     def has_data_of(self, other: "Case") -> bool:
         return self.workload.data_id == other.workload.data_id
@@ -312,7 +333,8 @@ class Plan(Struct, kw_only=True):
 
     def limit_of(self, case: int) -> float | None:
         """How much slower than its base a Case may be."""
-        return self.cases[case].fail_above or self.study.fail_above
+        own = self.cases[case].fail_above
+        return self.study.fail_above if own is None else own
 
     def is_held_to_base(self, case: int) -> bool:
         """Whether outputs that differ from its base's are a failure."""
@@ -324,6 +346,11 @@ class Plan(Struct, kw_only=True):
     def limits_outputs(self, case: int) -> bool:
         """Whether the user set a limit on how far a Case's outputs may be from its base's."""
         return self.is_held_to_base(case) or self.min_cosine_of(case) is not None
+
+    def has_gate(self, case: int) -> bool:
+        """Whether any limit holds the Case."""
+        has_own_limit = bool(self.cases[case].budgets) or self.cases[case].max_loss is not None
+        return has_own_limit or self.limit_of(case) is not None or self.limits_outputs(case)
 
     def requires_check(self, case: int) -> bool:
         """Whether the outcome depends on a Case's outputs."""

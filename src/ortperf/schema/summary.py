@@ -1,10 +1,13 @@
 """The figures and conclusions that are derived from a Measurement: the second half of a result file."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
+from ortperf.schema.causes import CauseCode, Culprit
 from ortperf.schema.inputs import InputInfo, Setting
+from ortperf.schema.quality import TaskKind, WorstExample
+from ortperf.schema.record import Record
 
 Status = Literal["ok", "failed"]
 OutputState = Literal["match", "differ", "unchecked"]
@@ -15,6 +18,7 @@ Outcome = Literal["pass", "fail", "undecided", "incomplete", "error"]
 CheckKind = Literal[
     "runs",  # A Case loads and runs, and the study gets to its end.
     "outputs",  # They are within a tolerance or a cosine, and finite.
+    "quality",  # The loss is within --max-loss.
     "speed",  # A ratio is within --fail-above.
     "budget",
     "objective",  # --slo.
@@ -58,6 +62,11 @@ FindingCode = Literal[
     "unfused-attention",
     "slow-load",
     "runtime-warning",
+    # Answers.
+    "answers-differ",
+    "few-examples",
+    "collapsed-output",
+    CauseCode,
     # Devices.
     "gpu-unused",
     "launch-bound",
@@ -80,15 +89,6 @@ FindingCode = Literal[
 
 # The level of each percentile, by its field of Latency.
 PERCENTILES = {"p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p999": 0.999}
-
-
-class Record(Struct, kw_only=True):
-    """Its fields read as attributes or, as in the JSON, by key."""
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self.__struct_fields__:
-            raise KeyError(key)
-        return getattr(self, key)
 
 
 class Estimate(Record, kw_only=True):
@@ -262,6 +262,20 @@ class Stage(Record, kw_only=True):
     together_s: Estimate | None
 
 
+class Quality(Record, kw_only=True):
+    """With several outputs, the loss is the worst of them, and so is each metric."""
+
+    task: TaskKind
+    output: str  # The one that the loss and the worst examples are of.
+    examples: int
+    of: int  # All that the data holds. With batches and a sample, it is an estimate.
+    metrics: dict[str, Estimate] = {}
+    loss: Estimate | None = None  # None for the first Case, and where nothing could be compared.
+    worst: list[WorstExample] = []
+    non_finite: int = 0  # The examples with NaN or infinity where the first Case is finite.
+    unjudged: str | None = None  # Why some output has no loss, and what would give it one.
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
@@ -314,6 +328,8 @@ class CaseSummary(Record, kw_only=True):
     reference_flop_per_s: float | None = None
     reference_bytes_per_s: float | None = None
     peak_nodes: list[PeakNode] = []
+    quality: Quality | None = None
+    culprits: list[Culprit] = []  # The nodes that add the error, the worst first.
     remedy: str | None = None  # In an optimisation: the remedies that made it, joined by +.
     lossy: bool = False  # It changes the numbers.
     obstacle: str | None = None  # Why it may not win.

@@ -12,7 +12,15 @@ from msgspec import Struct
 
 from ortperf.schema.declaration import declared
 from ortperf.schema.metrics import Holder
-from ortperf.schema.options import Compilation, InputOptions, SessionOptions, Stopping, Tolerance, Traffic
+from ortperf.schema.options import (
+    Compilation,
+    InputOptions,
+    QualityOptions,
+    SessionOptions,
+    Stopping,
+    Tolerance,
+    Traffic,
+)
 
 
 class Declaration(NamedTuple):
@@ -25,6 +33,7 @@ class Declaration(NamedTuple):
     # Other options are ignored with a note. These would change what is measured, so they are errors.
     refused: tuple[str, ...] = ()
     keeps_given_options: bool = False  # It varies the options that were not given, so giving a default matters.
+    times_runs: bool = True
     figures: tuple[Holder, ...] = ()  # The kinds of metric that only some studies give.
     stretched_limit_s: float = 60.0  # How far the default time limit may stretch for a slow model.
 
@@ -34,6 +43,7 @@ def _fields(*groups: type[Struct], without: tuple[str, ...] = ()) -> tuple[str, 
 
 
 _OPEN_LOOP = ("rate", "arrivals")
+_QUALITY = _fields(QualityOptions)
 _GATES = ("budgets", "exclusive")
 _CLOSED_LOOP = (
     *_fields(InputOptions, SessionOptions, Traffic, Stopping, Tolerance, without=(*_OPEN_LOOP, "processes")),
@@ -50,7 +60,8 @@ RUN = Declaration(
     Example:
       ortperf run model.onnx --dim sequence_length=128 --threads 1 --json result.json
     """,
-    options=("then", *_CLOSED_LOOP, "processes", "energy", *_fields(Compilation)),
+    options=("then", *_CLOSED_LOOP, "processes", "energy", *_QUALITY, *_fields(Compilation)),
+    figures=("quality",),
     refused=("rate",),
 )
 
@@ -66,10 +77,37 @@ COMPARE = Declaration(
       ortperf compare model.onnx --vary threads=1,2
       ortperf compare main.onnx branch.onnx --fail-above 3% --markdown comment.md
     """,
-    options=("vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine", "cluster"),
+    options=("vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine", *_QUALITY, "cluster"),
     models="several",
+    figures=("quality",),
     defaults={"precision": 0.005},
     default_texts={"precision": "0.5%, or a third of --fail-above"},
+    refused=("rate", "processes"),
+)
+
+ACCURACY = Declaration(
+    name="accuracy",
+    help="""Judge the answers against labels, and each case against the first. Nothing is timed.
+
+    If they differ, it names the nodes that add the error.
+
+    \b
+    Examples:
+      ortperf accuracy float.onnx int8.onnx --inputs reviews.csv --max-loss 1%
+      ortperf accuracy model.onnx --inputs pictures/ --budget "accuracy>90%"
+    """,
+    options=(
+        *_QUALITY,
+        "vary",
+        *_fields(InputOptions, SessionOptions, Tolerance),
+        "min_cosine",
+        "state",
+        "timeout",
+        *_GATES,
+    ),
+    models="several",
+    times_runs=False,
+    figures=("quality",),
     refused=("rate", "processes"),
 )
 
@@ -112,7 +150,8 @@ LOAD = Declaration(
       ortperf load model.onnx --rate 50 --callers 2
       ortperf load model.onnx --slo "p99<20ms" --plot load.png
     """,
-    options=(*_OPEN_LOOP, "slo", "vary", *_CLOSED_LOOP, "processes"),
+    options=(*_OPEN_LOOP, "slo", "vary", *_CLOSED_LOOP, "processes", *_QUALITY),
+    figures=("quality",),
     default_texts={"max_time": "10, or 60 to find a rate"},
 )
 
@@ -152,12 +191,23 @@ GENERATE = Declaration(
       ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
       ortperf generate whisper-tiny/ --greedy
     """,
-    options=("prompt", "tokens", "greedy", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine"),
+    options=(
+        "prompt",
+        "tokens",
+        "greedy",
+        "state",
+        "vary",
+        *_CLOSED_LOOP,
+        "energy",
+        "fail_above",
+        "min_cosine",
+        *_QUALITY,
+    ),
     models="several",
     defaults={"max_time": 20.0},
     default_texts={"max_time": "20 for each prompt"},
     refused=("rate", "processes"),
-    figures=("generation", "stream"),
+    figures=("generation", "stream", "quality"),
     stretched_limit_s=40.0,  # With the loop check and the output check, that is about a minute.
 )
 
@@ -186,10 +236,10 @@ STREAM = Declaration(
     Example:
       ortperf stream silero_vad.onnx --shape input=1x576 --hop 32ms
     """,
-    options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine"),
+    options=("hop", "state", "vary", *_CLOSED_LOOP, "energy", "fail_above", "min_cosine", *_QUALITY),
     models="several",
     refused=("rate", "processes"),
-    figures=("stream",),
+    figures=("stream", "quality"),
 )
 
 CHECK = Declaration(
@@ -202,14 +252,17 @@ CHECK = Declaration(
     Example:
       ortperf check --against origin/main --markdown comment.md
     """,
-    options=("against", "fail_above", "max_time", "exclusive"),
+    options=("against", "fail_above", *_QUALITY, "max_time", "exclusive"),
     models="suite",
     defaults={"exclusive": True},
     default_texts={"max_time": "each benchmark's own", "fail_above": "each benchmark's own"},
 )
 
 # The studies that return a Result, by name.
-STUDIES = {study.name: study for study in (RUN, COMPARE, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE, CHECK)}
+STUDIES = {
+    study.name: study
+    for study in (RUN, COMPARE, ACCURACY, SWEEP, TUNE, LOAD, PROFILE, GENERATE, STREAM, OPTIMIZE, CHECK)
+}
 
 INPUTS = Declaration(
     name="inputs",

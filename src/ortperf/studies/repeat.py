@@ -43,6 +43,8 @@ def repeat_command(declaration: Declaration, models: Sequence[object], options: 
     """Holds the options that were given, and is checked by reading them back."""
     if options.arrays is not None:
         raise CannotRepeat("its inputs were given in memory")
+    if isinstance(options.quality.labels, list) or callable(options.quality.metric):
+        raise CannotRepeat("its labels or its metric were given in memory")
     words = ["ortperf", declaration.name, *map(_model_word, models)]
     keywords: dict[str, object] = {}  # What the command would pass on.
     for option, value in options.given_values():

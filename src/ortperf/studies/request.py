@@ -12,6 +12,7 @@ from ortperf.schema import limits
 from ortperf.schema.declaration import Declared, Keywords, declared
 from ortperf.schema.options import (
     GROUPS,
+    QualityOptions,
     Stopping,
     StudyOptions,
 )
@@ -44,7 +45,7 @@ def _take_group(
     Every study accepts all the options that describe a Case, and ignores with a note those that it does not take.
     """
     options = declared(group)
-    if group is StudyOptions:
+    if group in (StudyOptions, QualityOptions):
         options = [option for option in options if option.field in declaration.options]
     values = keywords.take_values(options)
     for option in options:
@@ -78,6 +79,10 @@ def _check_budgets(declaration: Declaration, options: Options) -> None:
         if givers and declaration.name not in givers:
             commands = " or ".join(f"'ortperf {name}'" for name in givers)
             raise UsageError(f"The budget {budget.text} needs {commands}.")
+        if not declaration.times_runs and holder != "quality" and budget.metric.aggregation != "file-size":
+            raise UsageError(
+                f"'{declaration.name}' times nothing, so the budget {budget.text} needs 'ortperf compare'."
+            )
         if holder == "device" and not {"provider", "devices"} & {*options.given, *options.study.vary}:
             raise UsageError(f"The budget {budget.text} needs a --provider that has a device.")
 

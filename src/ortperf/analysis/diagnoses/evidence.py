@@ -14,7 +14,7 @@ from ortperf.stats.intervals import Floats
 
 
 class Evidence:
-    """For a Case that timed something. `replicates` and `cases` are those of the whole Plan."""
+    """For a Case that ran. `replicates` and `cases` are those of the whole Plan."""
 
     def __init__(self, plan: Plan, index: int, replicates: list[list[Replicate]], cases: list[CaseSummary]) -> None:
         self.plan = plan
@@ -24,7 +24,7 @@ class Evidence:
         self.traits = self.case.model.traits
         self.summary = cases[index]
         self.rounds = timed_rounds(replicates[index])
-        self.inspected = inspected(self.rounds)
+        self.inspected = inspected(self.rounds or replicates[index])
         self._replicates = replicates
 
     def rounds_of_helper(self, role: Role) -> list[Replicate]:

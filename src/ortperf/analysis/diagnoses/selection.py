@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ortperf.analysis.diagnoses import comparisons, model, open_loop, profile, timing
+from ortperf.analysis.diagnoses import comparisons, model, open_loop, profile, quality, timing
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Comparison, Finding, FindingCode
+
+_UNTIMED_CODES = ("training-mode", "degenerate-input", "non-finite-output")
+_UNTIMED_RULES = {code: rule for code, rule in (model.RULES | timing.RULES).items() if code in _UNTIMED_CODES}
 
 
 class Needs(NamedTuple):
@@ -49,16 +52,18 @@ def _findings(seen: Evidence, rules: dict[FindingCode, Rule]) -> Iterator[Findin
 def case_findings(
     plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSummary], needs: Needs
 ) -> Iterator[Finding]:
-    """Those about the models come first. The troubles of a helper or a candidate are not the user's."""
+    """Those about answers and models come first. The troubles of a helper or a candidate are not the user's."""
     subjects = [
         Evidence(plan, index, replicates, cases)
         for index, case in enumerate(plan.cases)
-        if case.is_main and not case.recipe and timed_rounds(replicates[index])
+        if case.is_main and not case.recipe and (cases[index].rounds or cases[index].sets_checked)
     ]
     for seen in subjects:
-        yield from _findings(seen, model.RULES)
+        for code, message in quality.messages(seen.case, seen.summary, seen.inspected):
+            yield Finding(code=code, message=message, case=seen.index, minor=code == "answers-differ")
+        yield from _findings(seen, model.RULES if seen.rounds else _UNTIMED_RULES)
     for seen in subjects:
-        for rules in (_timing_rules(seen, needs), open_loop.RULES, profile.RULES):
+        for rules in (_timing_rules(seen, needs), open_loop.RULES, profile.RULES) if seen.rounds else ():
             yield from _findings(seen, rules)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ortperf.analysis.outputs.differences import describe
-from ortperf.analysis.rounds import has_checked_all, inspected, set_name, timed_rounds
+from ortperf.analysis.rounds import finished_rounds, has_checked_all, inspected, set_name
 from ortperf.schema.measurement import Difference, Replicate
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Comparison, ErrorPlace
@@ -132,7 +132,7 @@ def _differences_beyond_limits(found: Comparison, plan: Plan, case: Replicate) -
             if difference.exceeded:
                 data_set = set_name(plan.cases[found.base].workload, case, difference.data_set)
                 yield describe(name, difference, "the first case's", planned, data_set)
-    if found.gives_non_finite and (plan.limit_of(found.case) or planned.budgets or plan.limits_outputs(found.case)):
+    if found.gives_non_finite and plan.has_gate(found.case):
         yield f"It gives {found.output_mismatch}, where the first case's values are finite."
     elif planned.min_cosine and (shortfall := cosine_shortfall(found, planned.min_cosine)):
         yield f"It misses the cosine of {planned.min_cosine:g} with the first case: {shortfall}."
@@ -144,14 +144,16 @@ def with_output_states(
     """The Cases, held to their bases. Outputs match only if all of them were compared, on every data set."""
     judged = list(cases)
     for found in comparisons:
-        if not (found.ratio and found.paired and plan.cases[found.case].has_data_of(plan.cases[found.base])):
+        have_run = cases[found.base].status == cases[found.case].status == "ok"
+        if not (have_run and found.paired and plan.cases[found.case].has_data_of(plan.cases[found.base])):
             continue
         case = judged[found.case]
-        checked = inspected(timed_rounds(replicates[found.case]))
+        checked = inspected(finished_rounds(replicates[found.case]))
         if differences := [*case.differences, *_differences_beyond_limits(found, plan, checked)]:
             judged[found.case] = replace(case, differences=differences, outputs="differ")
         elif plan.is_held_to_base(found.case) or plan.cases[found.case].min_cosine:
-            matches = found.checked_all and not found.unchecked
+            is_covered = found.checked_all or plan.cases[found.case].is_sample_enough(found.sets_checked)
+            matches = is_covered and not found.unchecked
             judged[found.case] = replace(case, outputs="match" if matches else "unchecked")
             if matches and judged[found.base].outputs == "unchecked":
                 judged[found.base] = replace(judged[found.base], outputs="match")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ortperf.analysis.outputs.differences import describe
 from ortperf.analysis.rounds import (
     all_blocks,
+    finished_rounds,
     has_checked_all,
     inspected,
     rounds_of_part,
@@ -66,7 +67,7 @@ class _Aggregator:
         field = metric.source[0]
         if metric.aggregation == "file-size":
             return Estimate(value=self._case.size_bytes, low=self._case.size_bytes, high=self._case.size_bytes)
-        if not self._rounds and not metric.is_once_a_round:
+        if metric.aggregation == "scored" or (not self._rounds and not metric.is_once_a_round):
             return None
         match metric.aggregation:
             case "minimum":
@@ -228,7 +229,8 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
     add_data_sets(summary, case.workload, rounds)
     if rounds:
         summary.histogram = _histogram(aggregators[None].samples.all)
-        _add_outputs(summary, case, inspected(rounds))
+    if finished := finished_rounds(replicates):
+        _add_outputs(summary, case, inspected(finished))
     if objective and replicates:
         summary.meets_slo = case_meets(objective, summary, rounds)
     return summary

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ortperf.analysis.identity import varied_inputs
 from ortperf.analysis.outputs.agreement import add_output_errors
-from ortperf.analysis.rounds import inspected, rounds_of_part, timed_rounds
+from ortperf.analysis.rounds import finished_rounds, inspected, rounds_of_part, timed_rounds
 from ortperf.analysis.timing import ratios
 from ortperf.analysis.timing.pairs import SetPairs
 from ortperf.analysis.timing.precision import seconds_to_reach
@@ -162,7 +162,7 @@ def _margin_to_settle(found: Comparison, ratio: Estimate, limit: float | None) -
     """The half-width at which the answer would be clear, assuming today's estimate. None if time will not help."""
     if not found.paired or found.different_work:
         return None
-    if limit:
+    if limit is not None:
         return abs(ratio.value - 1 - limit) if ratios.gate(ratio, limit) == found.gate == "undecided" else None
     distance = abs(math.log(ratio.value))
     return max(distance, ratios.SAME_WITHIN - distance) if ratios.verdict(ratio) == "unclear" else None
@@ -187,7 +187,7 @@ def unsettled_ratio(found: Comparison, limit: float | None) -> Unsettled | None:
 def compare(
     plan: Plan, pair: tuple[int, int], replicates: list[list[Replicate]], cases: list[CaseSummary]
 ) -> Comparison:
-    """It has no ratio if either Case failed."""
+    """It has no ratio if either Case failed, or was not timed."""
     limit = plan.limit_of(pair[1])
     found = Comparison(
         base=pair[0],
@@ -195,19 +195,19 @@ def compare(
         ratio=None,
         verdict="unclear",
         paired=plan.take_turns(*pair),
-        gate="undecided" if limit else None,
+        gate=None if limit is None else "undecided",
     )
     base, case = (timed_rounds(replicates[index]) for index in pair)
-    if all(cases[index].status == "ok" for index in pair):
-        _add_ratios(found, plan, base, case)
-    if found.ratio is None:
+    if any(cases[index].status != "ok" for index in pair):
         return found
+    if base and case:
+        _add_ratios(found, plan, base, case)
     found.different_work = different_work(plan.cases[found.base], plan.cases[found.case])
     if found.paired:
-        add_output_errors(found, plan, inspected(base), inspected(case))
+        add_output_errors(found, plan, *(inspected(finished_rounds(replicates[index])) for index in pair))
     else:
         found.unchecked = "The two were not measured together."
-    if limit:
+    if limit is not None and found.ratio:
         _decide_gate(found, limit)
     if unsettled := unsettled_ratio(found, limit):
         reached = unsettled.ratio.half_width

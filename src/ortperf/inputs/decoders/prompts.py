@@ -8,7 +8,8 @@ import numpy as np
 
 from ortperf.errors import InputError, UsageError
 from ortperf.inputs.decoders.decoder import Decoder
-from ortperf.inputs.files.arrays import data_set_from, read_inputs, reading_files
+from ortperf.inputs.files.arrays import data_set_from, read_inputs
+from ortperf.inputs.files.file_checks import reading_files
 from ortperf.inputs.files.plain_text import read_text
 from ortperf.inputs.files.text import RECORD_SUFFIXES, TABLE_SUFFIXES, read_lines
 from ortperf.inputs.tokenizer import Text, Tokenizer, can_tokenise

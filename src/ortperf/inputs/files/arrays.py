@@ -1,6 +1,5 @@
 """Reads data that is arrays already: .npz, .npy, .pb, JSON, or a folder of those. Pickles are never loaded."""
 
-import contextlib
 import json
 import math
 import re
@@ -12,7 +11,9 @@ import numpy as np
 
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.casts import fit
+from ortperf.inputs.files.file_checks import check_file, check_memory, reading_files
 from ortperf.inputs.files.folders import Listing, children, find_data, kind_of, left_out_note
+from ortperf.inputs.files.labels import Labels, examples_with
 from ortperf.inputs.files.sampling import Page, read_pages
 from ortperf.inputs.files.test_data import DataSet, read_set
 from ortperf.inputs.files.test_folders import numbered_files
@@ -20,44 +21,14 @@ from ortperf.model.load import Model
 from ortperf.model.messages import read_message
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import Port, fits
-from ortperf.schema import limits
-from ortperf.system import available_memory_bytes
-from ortperf.units import byte_size
 
 # One data set as a file or a caller gives it, before its names and types are matched to the model's.
 Entries = dict[str, object]
 
 _JSON_GROWTH = 8  # Parsed JSON takes about this many times the file's size in memory.
-_LFS_POINTER_START = b"version https://git-lfs"
-_LARGEST_LFS_POINTER = 1024  # In bytes, by its specification.
 _PICKLE_START = b"\x80"
 _NUMPY_DEFAULT_NAME = re.compile(r"arr_([0-9]{1,6})")
 _NUMBERED_INPUT_FILE = re.compile(r"input_?([0-9]{1,6})")
-
-
-def _check_memory(path: Path, size_bytes: int) -> None:
-    room_bytes = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
-    if size_bytes > room_bytes:
-        raise InputError(
-            f"{path} holds {byte_size(size_bytes)}, and {byte_size(room_bytes)} is the most that fits in memory here."
-        )
-
-
-def check_file(path: Path, growth: int = 1) -> None:
-    """Refuses a file that stands in for another, or that would not fit in memory once it has grown so many times."""
-    size_bytes = path.stat().st_size
-    _check_memory(path, size_bytes * growth)
-    if size_bytes < _LARGEST_LFS_POINTER and path.read_bytes().startswith(_LFS_POINTER_START):
-        raise InputError(f"{path} is a Git LFS pointer, and not the data. Fetch that with 'git lfs pull'.")
-
-
-@contextlib.contextmanager
-def reading_files(path: Path) -> Iterator[None]:
-    """Explains a file that cannot be opened."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
 
 
 def _is_input(name: str, model: Model) -> bool:
@@ -118,11 +89,19 @@ def _port_for_unnamed(name: str, entries: Entries, model: Model, source: str) ->
     return by_shape or model.inputs[position]
 
 
-def data_set_from(source: str, entries: Entries, model: Model, files: list[Path]) -> DataSet:
+def data_set_from(
+    source: str, entries: Entries, model: Model, files: list[Path], labels: Labels | None = None
+) -> DataSet:
     """Matches entries to the model's inputs, and casts them to the types of those."""
     ports = {port.name: port for port in model.inputs}
     values: dict[str, Value] = {}
     notes = []
+    label_name = labels.column_among([name for name in entries if name not in ports]) if labels else None
+    if label_name:
+        data_set = data_set_from(
+            source, {name: one for name, one in entries.items() if name != label_name}, model, files
+        )
+        return data_set._replace(examples=examples_with(entries[label_name], data_set))
     for name, given in entries.items():
         port = ports.get(name) or _port_for_unnamed(name, entries, model, source)
         if port.name != name and len(ports) > 1:
@@ -150,7 +129,7 @@ def _read_numpy(path: Path, model: Model) -> list[Entries]:
         name = path.stem if _is_input(path.stem, model) else ""
         return [{name: np.array(mapped)}]
     with zipfile.ZipFile(path) as archive:
-        _check_memory(path, sum(member.file_size for member in archive.infolist()))
+        check_memory(path, sum(member.file_size for member in archive.infolist()))
         if any(name.endswith(".pkl") for name in archive.namelist()):
             raise ValueError("it is a pickle")
     with np.load(path, allow_pickle=False) as arrays:
@@ -204,8 +183,8 @@ def _read_file(path: Path, model: Model) -> list[Entries]:
     return sets
 
 
-def _sets_in_file(path: Path, model: Model) -> list[DataSet]:
-    return [data_set_from(path.name, entries, model, [path]) for entries in _read_file(path, model)]
+def _sets_in_file(path: Path, model: Model, labels: Labels | None) -> list[DataSet]:
+    return [data_set_from(path.name, entries, model, [path], labels) for entries in _read_file(path, model)]
 
 
 def _files_by_input(files: list[Path], model: Model) -> list[Path]:
@@ -224,20 +203,22 @@ def _set_of_files(folder: Path, named: list[Path], files: list[Path], model: Mod
     return data_set
 
 
-def _sets_in_subfolder(folder: Path, model: Model) -> list[DataSet]:
+def _sets_in_subfolder(folder: Path, model: Model, labels: Labels | None) -> list[DataSet]:
     if numbered_files(folder, "input"):
         return [read_set(folder, model)]
     files = [file for file in children(folder)[0] if kind_of(file) == "arrays"]
     if named := _files_by_input(files, model):
         return [_set_of_files(folder, named, files, model)]
-    return [data_set for file in files for data_set in _sets_in_file(file, model)]
+    return [data_set for file in files for data_set in _sets_in_file(file, model, labels)]
 
 
-def read_arrays_in(path: Path, listing: Listing, model: Model, seed: int) -> Iterator[Page[DataSet]]:
+def read_arrays_in(
+    path: Path, listing: Listing, model: Model, seed: int, labels: Labels | None = None
+) -> Iterator[Page[DataSet]]:
     """The data sets in the listing of a file or a folder, a page at a time."""
 
     def read(child: Path) -> list[DataSet]:
-        return _sets_in_subfolder(child, model) if child.is_dir() else _sets_in_file(child, model)
+        return _sets_in_subfolder(child, model, labels) if child.is_dir() else _sets_in_file(child, model, labels)
 
     if path.is_dir() and (named := _files_by_input(listing.paths, model)):
         yield Page([_set_of_files(path, named, listing.paths, model)], 1, [])

@@ -11,6 +11,7 @@ from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.data_set import shape_of
 from ortperf.runtime.arrays import Array, Value
 from ortperf.runtime.ports import is_float
+from ortperf.schema.quality import Example
 from ortperf.units import plural
 
 
@@ -38,7 +39,10 @@ def split_into_items(sets: list[DataSet], target: Target) -> Items | None:
         for row in range(count):
             rows = {name: np.take(np.asarray(data_set.inputs[name]), [row], axis) for name, axis in axes.items()}
             name = data_set.name if count == 1 else f"{data_set.name}[{row}]"
-            items.append(DataSet(name, data_set.inputs | rows, {}, data_set.files, [] if row else data_set.notes))
+            notes = [] if row else data_set.notes
+            items.append(
+                DataSet(name, data_set.inputs | rows, {}, data_set.files, notes, data_set.examples[row : row + 1])
+            )
     return Items(items, [], axes, {name: target.filler(name) for name in axes})
 
 
@@ -90,15 +94,17 @@ def _stacked(arrays: list[Array], axis: int, filler: int) -> Array:
     return batch
 
 
-def _batch(group: list[DataSet], axes: Mapping[str, int], fillers: Mapping[str, int]) -> DataSet:
-    """An input that has no batch axis is the first item's."""
+def _batch(group: list[DataSet], axes: Mapping[str, int], fillers: Mapping[str, int], own_rows: int) -> DataSet:
+    """An input that has no batch axis is the first item's. The items after `own_rows` are repeats."""
     stacked = {
         name: _stacked([np.asarray(item.inputs[name]) for item in group], axis, fillers.get(name, 0))
         for name, axis in axes.items()
     }
     files = list(dict.fromkeys(file for item in group for file in item.files))
     notes = [note for item in group for note in item.notes]
-    return DataSet(f"{group[0].name} and {len(group) - 1} more", group[0].inputs | stacked, {}, files, notes)
+    examples = tuple(item.examples[0] if item.examples else Example(item.name) for item in group[:own_rows])
+    name = f"{group[0].name} and {len(group) - 1} more"
+    return DataSet(name, group[0].inputs | stacked, {}, files, notes, examples, len(group))
 
 
 def in_batches(items: Items, target: Target) -> Items:
@@ -121,5 +127,7 @@ def in_batches(items: Items, target: Target) -> Items:
     note += ", each padded to its longest item." if lengths_differ else "."
     if repeated := len(groups) * size - len(sets):
         note += f" {plural(repeated, 'place')} in the last one {'is' if repeated == 1 else 'are'} filled with repeats."
-    batches = [_batch(group, items.batch_axes, items.fillers) for group in groups]
+    batches = [
+        _batch(group, items.batch_axes, items.fillers, len(sets) - number * size) for number, group in enumerate(groups)
+    ]
     return Items(batches, [*items.notes, note], resized_keys=items.resized_keys, dims=items.dims)

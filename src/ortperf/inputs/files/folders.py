@@ -98,9 +98,12 @@ def _listing_of_folder(folder: Path) -> Listing:
     return Listing(kind, paths, left_out_note(folder, files))
 
 
-def find_data(path: Path) -> Listing:
+def find_data(path: Path, leaving_out: Path | None = None) -> Listing:
+    """`leaving_out` is a file of labels, which may lie among the data."""
     if path.is_dir():
-        return _listing_of_folder(path)
+        listing = _listing_of_folder(path)
+        paths = [one for one in listing.paths if not (leaving_out and one.samefile(leaving_out))]
+        return listing._replace(paths=paths or listing.paths)
     path.stat()  # A missing file is reported as that, whatever its name.
     kind = kind_of(path)
     if kind is None:

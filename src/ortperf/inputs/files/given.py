@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ortperf.errors import InputError, MissingExtra
-from ortperf.inputs.files.arrays import check_file, data_set_from, read_arrays_in, reading_files
+from ortperf.inputs.files.arrays import data_set_from, read_arrays_in
 from ortperf.inputs.files.batches import asked_batch, in_batches, split_into_items
+from ortperf.inputs.files.file_checks import check_file, reading_files
 from ortperf.inputs.files.folders import Listing, find_data
+from ortperf.inputs.files.labels import with_folders
 from ortperf.inputs.files.sampling import Page, pages_of, read_pages
 from ortperf.inputs.files.tables import table_items
 from ortperf.inputs.files.target import Items, Target
@@ -36,7 +38,7 @@ def _records_of_arrays(path: Path, target: Target) -> list[DataSet]:
             if sets:
                 raise InputError(f"{path}, line {number}, holds none of the model's inputs.")
             break
-        sets.append(data_set_from(f"{path.name}:{number}", record, target.model, [path]))
+        sets.append(data_set_from(f"{path.name}:{number}", record, target.model, [path], target.labels))
     return sets
 
 
@@ -89,7 +91,7 @@ def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[P
     """None if the data has to be prepared first."""
     seed = target.options.seed
     if listing.kind == "arrays":
-        return read_arrays_in(path, listing, target.model, seed)
+        return read_arrays_in(path, listing, target.model, seed, target.labels)
     sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
     return pages_of(sets, "record", seed, least=1) if sets else None
 
@@ -97,12 +99,15 @@ def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[P
 def read_given(path: Path, target: Target) -> Iterator[Items]:
     """A page at a time. The first is a seeded sample of all."""
     with reading_files(path):
-        listing = find_data(path)
+        listing = find_data(path, leaving_out=target.labels.file)
         if pages := _pages_of_arrays(path, listing, target):
             for page in pages:
-                items = regrouped(page.items, target)
+                items = regrouped(target.labels.add_to(page.items, listing.paths, page.share == 1), target)
                 yield replace(items, notes=[*listing.notes, *page.notes, *items.notes], share=page.share)
             return
         for prepared in _prepared_items(listing, target):
+            if listing.kind in ("images", "sound"):
+                prepared.sets = with_folders(prepared.sets, path)
+            prepared.sets = target.labels.add_to(prepared.sets, listing.paths, prepared.share == 1, prepared.count)
             items = in_batches(prepared, target)
             yield replace(items, notes=[*listing.notes, *items.notes], share=prepared.share, is_prepared=True)

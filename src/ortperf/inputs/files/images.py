@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.arrays import check_file
+from ortperf.inputs.files.file_checks import check_file
 from ortperf.inputs.files.image_steps import Steps, steps_of
 from ortperf.inputs.files.sampling import read_pages
 from ortperf.inputs.files.target import Items, Target

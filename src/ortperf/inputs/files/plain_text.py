@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.arrays import check_file
+from ortperf.inputs.files.file_checks import check_file
 
 _PARSED_GROWTH = 8  # Split into lines or cells, text takes about this many times the file's size in memory.
 

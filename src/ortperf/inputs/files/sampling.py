@@ -23,7 +23,7 @@ class Page(NamedTuple, Generic[Item]):
 
 
 def _page(items: list[Item], taken: int, total: int, noun: str) -> Page[Item]:
-    note = f"Timing a random sample of {taken:,} of the {plural(total, noun)}. --seed draws another."
+    note = f"Only a random sample of {taken:,} of the {plural(total, noun)} is kept for timing. --seed draws another."
     return Page(items, 1, []) if taken == total else Page(items, taken / total, [note])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from ortperf.errors import InputError, UsageError
-from ortperf.inputs.files.arrays import check_file
+from ortperf.inputs.files.file_checks import check_file
 from ortperf.inputs.files.sampling import read_pages
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet

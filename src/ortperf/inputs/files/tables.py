@@ -13,11 +13,13 @@ import numpy as np
 from ortperf.errors import InputError
 from ortperf.inputs.casts import cast
 from ortperf.inputs.files.cells import Row, decimal_mark, is_missing, is_number, parse_number, read_cells
+from ortperf.inputs.files.labels import Labels, as_label
 from ortperf.inputs.files.sampling import pages_of
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import Port
+from ortperf.schema.quality import Example
 from ortperf.units import in_words, plural
 
 _ROWS_TO_JUDGE = 200
@@ -91,7 +93,7 @@ def _first_data_row(rows: list[Row], width: int, number_columns: list[int]) -> i
     return len(rows)
 
 
-def _layout_by_position(rows: list[Row], port: Port, needed: int | None, path: Path) -> _Layout:
+def _layout_by_position(rows: list[Row], port: Port, needed: int | None, path: Path, labels: Labels) -> _Layout:
     """`needed` is None if the model takes any number of columns."""
     ((width, _),) = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
     if port.dtype == "string":  # Nothing tells a header of words from a row of words, so there must be one.
@@ -105,6 +107,8 @@ def _layout_by_position(rows: list[Row], port: Port, needed: int | None, path: P
     header = rows[start - 1] if start and len(rows[start - 1].cells) == width else None
     if header and sum(map(bool, header.cells)) < width - 1:  # It is a title.
         header = None
+    if header and labels.column and (label_name := labels.column_among(header.cells)):
+        columns = [column for column in columns if header.cells[column] != label_name]
     if header and len(columns) != needed:
         columns = [column for column in columns if _bare(header.cells[column]) not in _NOT_FEATURES]
     if not columns or (needed and len(columns) != needed):
@@ -141,7 +145,7 @@ def _layout(rows: list[Row], target: Target, path: Path) -> _Layout:
     if widths == [1] and is_named:
         return _layout_by_name(rows, ports, path)
     is_open = len(target.shape(port)) == 2 and target.is_open(port, 1)
-    return _layout_by_position(rows, port, None if is_open else widths[0], path)
+    return _layout_by_position(rows, port, None if is_open else widths[0], path, target.labels)
 
 
 def _matrix(layout: _Layout, port: Port, mark: str, path: Path) -> Array:
@@ -198,10 +202,25 @@ def _read_table(path: Path, target: Target) -> _Table:
     return _Table(path, layout, decimal_mark(numbers, separator, path))
 
 
-def _items_of_rows(table: _Table, rows: list[Row], target: Target) -> Items:
+def _examples(table: _Table, rows: list[Row], places: list[int], labels: Labels) -> Iterator[Example]:
+    """A column that feeds the model holds no labels."""
+    header = table.layout.header
+    fed = [column for columns in table.layout.columns.values() for column in columns]
+    names = [name if column not in fed else "" for column, name in enumerate(header.cells)] if header else []
+    label_name = labels.column_among(names)
+    for row, place in zip(rows, places, strict=True):
+        cell = row.cells[names.index(label_name)] if label_name else ""
+        label = as_label(cell.replace(table.decimal_mark, ".") if is_number(cell) else cell)
+        text = ", ".join(row.cells[column] for column in fed[:_NAMES_LISTED])
+        yield Example(f"{table.path.name}:{row.line}", text, label, number=place)
+
+
+def _items_of_rows(table: _Table, numbered_rows: list[tuple[int, Row]], target: Target) -> Items:
     path = table.path
+    rows = [row for _, row in numbered_rows]
+    examples = _examples(table, rows, [place for place, _ in numbered_rows], target.labels)
     layout = table.layout._replace(rows=rows)
-    sets = [DataSet(f"{path.name}:{row.line}", {}, {}, [path], []) for row in rows]
+    sets = [DataSet(example.name, {}, {}, [path], [], (example,)) for example in examples]
     for port, columns in layout.columns.items():
         shape = _item_shape(port, target)
         shape = shape if math.prod(shape) == len(columns) else [1, len(columns)]
@@ -216,11 +235,12 @@ def table_items(files: list[Path], target: Target, least: int) -> Iterator[Items
     for some_files in pages_of(files, "file", target.options.seed, least):
         tables = [_read_table(file, target) for file in some_files.items]
         every_row = [(number, row) for number, table in enumerate(tables) for row in table.layout.rows]
-        for rows, share, notes in pages_of(every_row, "row", target.options.seed, least):
+        for rows, share, notes in pages_of(list(enumerate(every_row)), "row", target.options.seed, least):
             parts = [
-                _items_of_rows(tables[number], [row for _, row in own_rows], target)
-                for number, own_rows in groupby(rows, key=lambda entry: entry[0])
+                _items_of_rows(tables[number], [(place, row) for place, (_, row) in own_rows], target)
+                for number, own_rows in groupby(rows, key=lambda entry: entry[1][0])
             ]
             sets = [data_set for part in parts for data_set in part.sets]
             all_notes = [*some_files.notes, *notes, *(note for part in parts for note in part.notes)]
-            yield Items(sets, all_notes, parts[0].batch_axes, share=some_files.share * share)
+            count = len(every_row) if some_files.share == 1 else 0
+            yield Items(sets, all_notes, parts[0].batch_axes, share=some_files.share * share, count=count)

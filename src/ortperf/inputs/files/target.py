@@ -6,6 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
+from ortperf.inputs.files.labels import Labels
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.data_set import Choice, Generator
 from ortperf.inputs.generated.size_search import find_sizes
@@ -30,18 +31,22 @@ class Items:
     dims: dict[str, int] = field(default_factory=dict)  # What the data implies for the inputs that it leaves out.
     is_prepared: bool = False  # They were not arrays to begin with.
     share: float = 1.0  # Of all that the user's files hold.
+    count: int = 0  # All the items, if they are numbered.
 
 
 class Target:
     """A model with the sizes that it would get if all its inputs were generated. They are worked out on first use."""
 
-    def __init__(self, model: Model, options: InputOptions, sequence: SequenceOptions) -> None:
+    def __init__(
+        self, model: Model, options: InputOptions, sequence: SequenceOptions, labels: Labels | None = None
+    ) -> None:
+        self.labels = labels or Labels()
         self.model = model
         self.options = options
         self.sequence = sequence
 
     def with_default_dims(self, dims: dict[str, int]) -> "Target":
-        return Target(self.model, replace(self.options, dims=dims | self.options.dims), self.sequence)
+        return Target(self.model, replace(self.options, dims=dims | self.options.dims), self.sequence, self.labels)
 
     @cached_property
     def _solved(self) -> tuple[Generator, Choice]:

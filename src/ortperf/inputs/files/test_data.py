@@ -13,6 +13,7 @@ from ortperf.model.messages import read_message
 from ortperf.model.proto import port_of
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import Port
+from ortperf.schema.quality import Example
 
 
 class DataSet(NamedTuple):
@@ -21,6 +22,8 @@ class DataSet(NamedTuple):
     expected: dict[str, Value]
     files: list[Path]
     notes: list[str]
+    examples: tuple[Example, ...] = ()  # Empty where nothing is known of its rows.
+    batch: int = 0  # Its rows, if the last of them only pad it.
 
 
 class _FileValue(NamedTuple):

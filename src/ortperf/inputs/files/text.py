@@ -10,6 +10,7 @@ import numpy as np
 
 from ortperf.errors import InputError
 from ortperf.inputs.files.cells import read_cells
+from ortperf.inputs.files.labels import Labels, as_label
 from ortperf.inputs.files.plain_text import read_text
 from ortperf.inputs.files.sampling import pages_of
 from ortperf.inputs.files.target import Items, Target
@@ -19,8 +20,9 @@ from ortperf.inputs.generated.size_search import longest_that_fits
 from ortperf.inputs.tokenizer import Encoded, Text, Tokenizer
 from ortperf.model import config
 from ortperf.model.config import size_in
-from ortperf.runtime.arrays import Array, numpy_dtype
+from ortperf.runtime.arrays import Array, Value, numpy_dtype
 from ortperf.runtime.ports import Port, is_integer
+from ortperf.schema.quality import Example, Label
 from ortperf.units import plural
 
 RECORD_SUFFIXES = (".jsonl", ".ndjson")
@@ -36,6 +38,7 @@ _TEXT_FIELDS = (
     ("query", "document"),
     *((name,) for name in ("text", "sentence", "prompt", "content", "query", "question", "input", "document")),
 )
+_NO_LABELS = Labels()
 _SEGMENTS_NAME = re.compile("type_id|segment", re.IGNORECASE)
 _LEAST_VOCABULARY = 17  # A smaller table is for segments or categories.
 
@@ -44,10 +47,18 @@ class Line(NamedTuple):
     file: Path
     number: int
     text: Text
+    label: Label | None = None
+    place: int | None = None  # Among the texts of all the files.
 
     @property
     def name(self) -> str:
         return f"{self.file.name}:{self.number}"
+
+    def data_set(self, inputs: dict[str, Value]) -> DataSet:
+        example = Example(
+            self.name, self.text if isinstance(self.text, str) else " / ".join(self.text), self.label, number=self.place
+        )
+        return DataSet(self.name, inputs, {}, [self.file], [], (example,))
 
 
 def _text_fields(names: list[str]) -> list[str]:
@@ -96,33 +107,45 @@ def read_records(path: Path) -> Iterator[tuple[int, object]]:
             raise InputError(f"{path}, line {number}, is no whole JSON record: {error}.") from None
 
 
-def _lines_of_table(path: Path) -> list[Line]:
-    """The header names the column with the text. A table of one column needs none."""
+def _lines_of_table(path: Path, labels: Labels) -> list[Line]:
+    """The header names the column with the text. A table of one column, besides any labels, needs no name for it."""
     rows = read_cells(path).rows
     for index, header in enumerate(rows):
-        if fields := _text_fields(header.cells):
-            columns = [header.cells.index(field) for field in fields]
+        label_name = labels.column_among(header.cells)
+        others = [name for name in header.cells if name != label_name]
+        if fields := _text_fields(others) or (others if label_name and len(others) == 1 else []):
+            lines = []
             for row in rows[index + 1 :]:
                 row.require_width_of(header, path)
-            return [
-                Line(path, row.line, _as_text([row.cells[column] for column in columns])) for row in rows[index + 1 :]
-            ]
+                cells = dict(reversed(list(zip(header.cells, row.cells, strict=True))))
+                text = _as_text([cells[field] for field in fields])
+                lines.append(Line(path, row.line, text, as_label(cells[label_name]) if label_name else None))
+            return lines
     if any(len(row.cells) > 1 for row in rows):
         raise InputError(f"{path} has several columns. In its header, name the one with the text 'text'.")
     return [Line(path, row.line, row.cells[0]) for row in rows]
 
 
-def read_lines(path: Path) -> list[Line]:
+def _line_of_record(path: Path, number: int, record: object, labels: Labels) -> Line:
+    label = None
+    if isinstance(record, dict) and (label_name := labels.column_among(list(record))):
+        label = as_label(record.pop(label_name))
+    return Line(path, number, _text_of_record(record, f"{path}, line {number},"), label)
+
+
+def read_lines(path: Path, labels: Labels = _NO_LABELS) -> list[Line]:
     """Empty lines are left out."""
     if path.suffix.lower() in TABLE_SUFFIXES:
-        lines = _lines_of_table(path)
+        lines = _lines_of_table(path, labels)
     elif path.suffix.lower() in RECORD_SUFFIXES:
-        lines = [
-            Line(path, number, _text_of_record(record, f"{path}, line {number},"))
-            for number, record in read_records(path)
-        ]
+        lines = [_line_of_record(path, number, record, labels) for number, record in read_records(path)]
     else:
         lines = [Line(path, number, text) for number, text in _numbered_lines(path)]
+    if labels.in_pairs:
+        lines = [
+            line if isinstance(line.text, str) else line._replace(text=line.text[0], label=line.text[1])
+            for line in lines
+        ]
     return [line for line in lines if line.text]
 
 
@@ -156,7 +179,7 @@ def _as_strings(lines: list[Line], port: Port, target: Target) -> Items:
     sets = []
     for line in lines:
         text = line.text if isinstance(line.text, str) else " ".join(line.text)
-        sets.append(DataSet(line.name, {port.name: np.full([1] * rank, text, object)}, {}, [line.file], []))
+        sets.append(line.data_set({port.name: np.full([1] * rank, text, object)}))
     return Items(sets, [f"Read {plural(len(lines), 'text')}."], {port.name: 0} if rank else {})
 
 
@@ -254,8 +277,7 @@ def _as_tokens(lines: list[Line], port: Port, target: Target) -> Items:
     _check_tokens(lines, encodings, target, port)
     fillers = inputs.fillers(tokenizer.pad_token or size_in(target.model.config.model, "pad_token_id") or 0)
     sets = [
-        DataSet(line.name, dict(inputs.arrays(encoded, fillers)), {}, [line.file], [])
-        for line, encoded in zip(lines, encodings, strict=True)
+        line.data_set(dict(inputs.arrays(encoded, fillers))) for line, encoded in zip(lines, encodings, strict=True)
     ]
     return Items(sets, [note], inputs.batch_axes, fillers, dims=dims)
 
@@ -267,11 +289,13 @@ def text_items(files: list[Path], target: Target, least: int) -> Iterator[Items]
     if port is None:
         raise target.refusal("text", "tokens or strings")
     for some_files in pages_of(files, "file", target.options.seed, least):
-        every_line = [line for file in some_files.items for line in read_lines(file)]
+        every_line = [line for file in some_files.items for line in read_lines(file, target.labels)]
+        every_line = [line._replace(place=place) for place, line in enumerate(every_line)]
         if not every_line:
             raise InputError(f"{some_files.items[0]} holds no text.")
         for lines, share, notes in pages_of(every_line, "text", target.options.seed, least):
             items = _as_strings(lines, port, target) if string_port else _as_tokens(lines, port, target)
             items.notes[:0] = [*some_files.notes, *notes]
             items.share = some_files.share * share
+            items.count = len(every_line) if some_files.share == 1 else 0
             yield items

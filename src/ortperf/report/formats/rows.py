@@ -59,7 +59,11 @@ def _comparison_columns(comparison: Comparison | None) -> Row:
 def _case_row(summary: Summary, index: int) -> Row:
     case = summary.cases[index]
     comparison = summary.comparison_of(index)
-    metrics = [metric for metric in METRICS.values() if metric.record_in(case)]
+    metrics = [
+        metric
+        for metric in METRICS.values()
+        if metric.record_in(case) and (metric.holder != "quality" or metric.of(case))
+    ]
     leading_count = list(METRICS).index(_LAST_LEADING_METRIC) + 1
     leading_metrics = metrics[:leading_count]
     trailing_metrics = metrics[leading_count:]
@@ -81,6 +85,12 @@ def _case_row(summary: Summary, index: int) -> Row:
         row |= _metric_ratio_columns(trailing_metrics, comparison)
     if any(other.remedy for other in summary.cases):
         row |= {"remedy": case.remedy, "lossy": case.lossy, "obstacle": case.obstacle}
+    if case.quality:
+        row |= {
+            "task": case.quality.task,
+            "examples": case.quality.examples,
+            **_estimate_columns("loss", case.quality.loss),
+        }
     if case.device:
         row["device"] = case.device.name
     if case.generation:

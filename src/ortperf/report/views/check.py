@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Table
+from ortperf.report.quality import detail_tables
 from ortperf.report.views.compare import answer_change
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
@@ -47,6 +48,8 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
         ]
     elif not checks:
         yield ["median", figures.with_error(case.latency_s.median, duration), _NO_OUTCOME]
+    if comparison and planned.max_loss is None and case.quality and case.quality.loss:
+        yield ["loss", figures.with_interval(case.quality.loss, figures.share), _NO_OUTCOME]
     if planned.standing and planned.old_version != "unknown":
         yield ["the model", planned.standing, _NO_OUTCOME]
 
@@ -54,9 +57,13 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
 def _changed_answers(measurement: Measurement, summary: Summary) -> Iterator[str]:
     """A limit on speed alone passes a model that gives other answers."""
     for comparison in summary.comparisons:
-        if not measurement.plan.requires_check(comparison.case) and (how := answer_change(measurement, comparison)):
+        is_held = (
+            measurement.plan.requires_check(comparison.case)
+            or measurement.plan.cases[comparison.case].max_loss is not None
+        )
+        if not is_held and (how := answer_change(measurement, comparison)):
             label = summary.cases[comparison.case].label
-            yield f"The answers of {label} changed: {how}. No limit holds them: add min_cosine or atol."
+            yield f"The answers of {label} changed: {how}. No limit holds them: add max_loss, min_cosine or atol."
 
 
 def _limits_left_out(measurement: Measurement) -> Iterator[str]:
@@ -78,6 +85,15 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     ]
     table = Table.of_text(["benchmark", "check", "measured", "outcome"], rows)
     report = Document("Performance check", tables=[table], facts=facts, shows_checks=True)
+    report.tables += detail_tables(
+        summary,
+        [
+            check.case
+            for check in summary.checks
+            if check.kind == "quality" and check.outcome == "fail" and check.case is not None
+        ],
+        roomy,
+    )
     report.warnings = [*_changed_answers(measurement, summary), *_limits_left_out(measurement)]
     return report
 

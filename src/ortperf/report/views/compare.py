@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ortperf.report import phrases
 from ortperf.report.data_sets import compared_size_table
 from ortperf.report.document import Document, Fact, Table, any_filled
+from ortperf.report.quality import has_other_answers, quality_cells, shows_quality, with_answers
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
@@ -138,12 +139,16 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
     """What the table says of one Case, by heading."""
     case = summary.cases[index]
     comparison = summary.comparison_of(index) or Comparison(base=index, case=index, ratio=None, verdict="unclear")
+    shows_answers = any(
+        shows_quality(measurement.plan, summary, one) for one in summary.comparisons if index in (one.base, one.case)
+    )
     outputs = "" if case.outputs == "unchecked" else case.outputs
     return {
         "median": figures.with_error(case.latency_s.median, duration),
         "ratio": f"{comparison.ratio.value:.3f}" if comparison.ratio else "",
         f"{phrases.confidence(summary)} interval": figures.interval(comparison.ratio, "{:.3f}".format),
         "verdict": _verdict(summary, index),
+        **{name: cell if shows_answers else "" for name, cell in quality_cells(case, with_intervals=False).items()},
         **_metric_cells(case, comparison),
         "file size": byte_size(measurement.plan.cases[index].size_bytes),
         "max abs error": "infinite" if comparison.gives_non_finite else _number(comparison.max_abs_error, ".3g"),
@@ -219,25 +224,34 @@ def _base_wins(summary: Summary) -> list[str]:
     return []
 
 
+def _disagreement_without_loss(measurement: Measurement, summary: Summary, comparison: Comparison) -> Iterator[str]:
+    """A loss tells the same, but NaN is worth its place."""
+    if comparison.gives_non_finite or not has_other_answers(summary, comparison.case):
+        yield from disagreement_sentences(measurement, comparison)
+
+
 def document(measurement: Measurement, summary: Summary, roomy: bool) -> Document:
     conclusions = _base_wins(summary)
     for comparison in _best_first(summary.comparisons):
         conclusions.append(latency_sentence(comparison, summary))
-        if further := [*disagreement_sentences(measurement, comparison), *_further_sentences(comparison)]:
+        if further := [*_disagreement_without_loss(measurement, summary, comparison), *_further_sentences(comparison)]:
             conclusions.append(" ".join(further))
     tables = [comparison_table(measurement, summary, list(range(len(summary.cases))))]
     if len(summary.cases) <= _CASES_SIDE_BY_SIDE:
         tables += compared_size_table(summary.cases)
-    return Document("Comparison", conclusions, tables, facts=list(_facts(measurement, summary)))
+    report = Document("Comparison", conclusions, tables, facts=list(_facts(measurement, summary)))
+    return with_answers(report, measurement.plan, summary, roomy)
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
     from ortperf.report.charts.cases import size_chart
     from ortperf.report.charts.dots import ratio_chart
+    from ortperf.report.charts.quality import quality_charts
     from ortperf.report.charts.samples import cumulative_chart, timeline_chart
 
     return [
         ratio_chart(summary, measurement.plan.study.fail_above),
+        *quality_charts(measurement, summary),
         size_chart(summary),
         cumulative_chart(summary),
         timeline_chart(measurement, summary),

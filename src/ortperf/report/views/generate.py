@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.document import Document, Fact, Table
+from ortperf.report.quality import with_answers
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
@@ -31,6 +32,7 @@ def _main_row(case: CaseSummary, made: Generation) -> dict[str, str]:
         "prefill/s": figures.value(made.prefill_tokens_per_s, figure),
         "decode/s": figures.value(made.tokens_per_s, figure),
         "memory": figures.value(case.peak_rss_bytes, byte_size),
+        "loss": figures.value(case.quality.loss if case.quality else None, figures.share),
     }
 
 
@@ -130,11 +132,13 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     tables = []
     if any(case.runs for case in summary.cases):
         tables = [Table.of([row(case, made) for case, made in generations]) for row in (_main_row, _detail_row)]
-    return Document("Generation", conclusions, tables, facts=list(_facts(measurement, summary, generations)))
+    report = Document("Generation", conclusions, tables, facts=list(_facts(measurement, summary, generations)))
+    return with_answers(report, measurement.plan, summary, roomy)
 
 
 def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
     from ortperf.report.charts.cases import context_chart
+    from ortperf.report.charts.quality import quality_charts
     from ortperf.report.charts.samples import timeline_chart
 
-    return [context_chart(summary), timeline_chart(measurement, summary)]
+    return [context_chart(summary), *quality_charts(measurement, summary), timeline_chart(measurement, summary)]

@@ -25,7 +25,7 @@ def _uncompared(analysis: Analysis) -> Iterator[Check]:
         if case.old_version == "unknown":
             advice = "Give the path of its old version in the key 'baseline'."
             yield undecided(index, case.standing, f"its model {case.standing}. {advice}")
-        elif comparison and comparison.different_work and not analysis.plan.limit_of(index):
+        elif comparison and comparison.different_work and analysis.plan.limit_of(index) is None:
             advice = "Give both versions the same inputs, with the keys 'inputs', 'dims' or 'shapes'."
             yield undecided(index, "other inputs", f"its inputs changed: {comparison.different_work}. {advice}")
 

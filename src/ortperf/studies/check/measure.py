@@ -20,6 +20,7 @@ from ortperf.schema.aliases import PathLike
 from ortperf.schema.budgets import Objective
 from ortperf.schema.keywords import CheckKeywords
 from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.options import QualityOptions
 from ortperf.schema.plan import BACK_TO_BACK, MEASURED, OLD_VERSION, Case, ModelFile, OldVersionState, Plan
 from ortperf.studies.call import MeasureStudy, run_study
 from ortperf.studies.catalog import CHECK, LOAD
@@ -28,6 +29,7 @@ from ortperf.studies.check.suite import Benchmark, default_file, read_suite
 from ortperf.studies.check.versions import digests, measure_versions
 from ortperf.studies.result import Interrupted, MeasurementError, Result
 
+_LIMITS = frozenset({"fail_above", "max_loss"})  # The options of the command that need an old version.
 _OPEN_LOOP_KEYS = ("rate", "arrivals", "slo")
 
 
@@ -130,7 +132,7 @@ class _Checker:
         return f"at {self._context.options.study.against}"
 
     def _fail_above(self, benchmark: Benchmark) -> float | None:
-        return benchmark.fail_above or self._context.options.study.fail_above
+        return self._context.options.study.fail_above if benchmark.fail_above is None else benchmark.fail_above
 
     def _old_sources(self, benchmark: Benchmark) -> list[str] | _NoComparison:
         """The old version of its model, and of each that `then` names."""
@@ -155,9 +157,18 @@ class _Checker:
         return sources
 
     def _run(
-        self, benchmark: Benchmark, keywords: dict[str, object], measure_study: MeasureStudy | None = None
+        self,
+        benchmark: Benchmark,
+        keywords: dict[str, object],
+        measure_study: MeasureStudy | None = None,
+        has_old_version: bool = True,
     ) -> Result:
+        """The command's own options on quality are for the benchmarks that give none."""
         context = self._context
+        given = {option.field: value for option, value in context.options.given_values()}
+        keywords = {key: given[key] for key in QualityOptions.__struct_fields__ if key in given} | keywords
+        if not has_old_version:
+            keywords.pop("max_loss", None)
         if not context.budget.is_default:
             keywords = keywords | {"max_time": context.budget.limit_s}
         try:
@@ -207,18 +218,19 @@ class _Checker:
         return result
 
     def _alone(self, benchmark: Benchmark, why: _NoComparison | None) -> Measurement:
-        measurement = _held_to_objective(benchmark, self._run(benchmark, benchmark.keywords))
+        measurement = _held_to_objective(benchmark, self._run(benchmark, benchmark.keywords, has_old_version=False))
+        has_max_loss = benchmark.options.quality.max_loss is not None
         first = measurement.plan.cases[0]
         has_tolerance = measurement.plan.study.check_outputs and not first.workload.expected_file
         if why:
             first.old_version, first.standing = why
-        elif benchmark.fail_above or benchmark.min_cosine or has_tolerance:
+        elif benchmark.fail_above is not None or benchmark.min_cosine or has_tolerance or has_max_loss:
             first.standing = "is not compared without --against or a baseline"
         return measurement
 
     def _parts(self, benchmark: Benchmark) -> Iterator[Measurement]:
         options = self._context.options.study
-        if not (benchmark.baseline or options.against or options.fail_above):
+        if not (benchmark.baseline or options.against or _LIMITS & self._context.options.given):
             yield self._alone(benchmark, None)
             return
         compared = self._compare(benchmark)
@@ -267,10 +279,12 @@ def measure_study(context: Context) -> Measurement:
     path = Path(os.fspath(source) if isinstance(source, os.PathLike) else str(source))
     benchmarks = read_suite(path)
     options = context.options.study
-    if options.fail_above and not options.against and not any(benchmark.baseline for benchmark in benchmarks):
-        raise UsageError(
-            "--fail-above needs something to compare with. Give --against REF, or a baseline in the suite."
-        )
+    if not options.against and not any(benchmark.baseline for benchmark in benchmarks):
+        for limit in sorted(_LIMITS & context.options.given):
+            flag = limit.replace("_", "-")
+            raise UsageError(
+                f"--{flag} needs something to compare with. Give --against REF, or a baseline in the suite."
+            )
     for benchmark in benchmarks:  # All of them now, since a report is written even if some never run.
         context.protect_named([benchmark.model, *filter(None, [benchmark.baseline])], benchmark.options)
     old_versions = OldVersions(path, options.against, benchmarks, context.scratch) if options.against else None

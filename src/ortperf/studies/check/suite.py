@@ -17,8 +17,9 @@ from ortperf.studies.request import read_options
 _FILE_NAMES = ("ortperf.toml", "pyproject.toml")
 _COMMANDS = {study.name: study for study in (RUN, GENERATE, STREAM, LOAD)}
 _OWN_KEYS = ("name", "model", "command", "baseline", "fail_above", "min_cosine")
-_PATH_KEYS = ("model", "baseline", "inputs", "then", "custom_ops", "compile_to")
-_PATHS_IF_THEY_EXIST = ("runtime", "custom_ops")  # These may also be a requirement, or the word 'extensions'.
+_PATH_KEYS = ("model", "baseline", "inputs", "metric", "then", "custom_ops", "compile_to")
+# These may also be a requirement, the word 'extensions', or a column.
+_PATHS_IF_THEY_EXIST = ("runtime", "custom_ops", "labels")
 
 
 class Benchmark(NamedTuple):
@@ -99,7 +100,7 @@ def _benchmark(entry: dict[str, Any], folder: Path) -> Benchmark:
         keywords=keywords,
         options=read_options(declaration, keywords),
         baseline=baseline,
-        fail_above=_read_limit("fail_above", fail_above, parsing.share),
+        fail_above=_read_limit("fail_above", fail_above, parsing.share_or_zero),
         min_cosine=_read_limit("min_cosine", min_cosine, parsing.cosine),
     )
     if benchmark.searches_rate and not benchmark.options.study.slo:

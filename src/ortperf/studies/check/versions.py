@@ -13,11 +13,12 @@ from ortperf.planning.generations import GenerationMaker, read_decoder
 from ortperf.planning.guard import OutputGuard
 from ortperf.planning.paired import apply_limits
 from ortperf.planning.preparation import compile_case
+from ortperf.planning.quality import with_quality
+from ortperf.planning.streams import stream_cases
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import OLD_VERSION, Case, Plan
 from ortperf.studies.catalog import GENERATE, STREAM, Declaration
 from ortperf.studies.check.suite import Benchmark
-from ortperf.studies.stream.measure import stream_cases
 
 
 def digests(sources: Sequence[str], declaration: Declaration) -> list[list[str]]:
@@ -86,7 +87,7 @@ def _plan(context: Context, benchmark: Benchmark, old_sources: Sequence[str], fa
     plan = context.plan(in_order)
     plan.study.pairs = [(index, index + 1) for index in range(0, len(in_order), 2)]
     plan.groups = [list(pair) for pair in plan.study.pairs]
-    return plan
+    return with_quality(context, plan)
 
 
 def measure_versions(

@@ -8,6 +8,7 @@ from ortperf.errors import UsageError
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
 from ortperf.planning.context import Context
 from ortperf.planning.paired import apply_limits
+from ortperf.planning.quality import with_quality
 from ortperf.planning.vary import case_count, varied_machines
 from ortperf.schema import limits
 from ortperf.schema.aliases import ModelSource, Vary
@@ -48,7 +49,7 @@ def _plan(context: Context) -> Plan:
         plan.study.pairs = _against_first(len(plan.cases))
     if not plan.study.pairs:
         raise UsageError("The cluster has one machine, so there is nothing to compare.")
-    return plan
+    return with_quality(context, plan)
 
 
 def _compare_saved(context: Context) -> Measurement:

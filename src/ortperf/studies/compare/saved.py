@@ -91,6 +91,7 @@ def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measuremen
                 fail_above=None,  # The limits of a suite were against other Cases.
                 check_outputs=False,
                 min_cosine=None,
+                quality=None,
                 label=name if len(part.plan.cases) == 1 else f"{name}: {case.label}",
                 workload=replace(case.workload, read_files=[*case.workload.read_files, *names]),
             )

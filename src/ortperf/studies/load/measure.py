@@ -8,6 +8,7 @@ from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.planning.cases import case_or_failure, case_specs
 from ortperf.planning.context import Context
+from ortperf.planning.quality import with_quality
 from ortperf.planning.step import Step
 from ortperf.schema import limits
 from ortperf.schema.aliases import ModelSource, Vary
@@ -63,7 +64,7 @@ def _plan_at_rates(context: Context) -> Plan:
     # A limit that the user gave is for all the rates together. The default is for each.
     rate_share = (1 - _BACK_TO_BACK_SHARE) / (1 if context.budget.is_default else len(served))
     plan.time_shares = [rate_share] * len(served) + [_BACK_TO_BACK_SHARE / len(references)] * len(references)
-    return plan
+    return with_quality(context, plan)
 
 
 def _may_go_higher(trial: Step, objective: Objective) -> bool:
@@ -144,6 +145,8 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(
             'Give --rate R to measure at that rate, or only --slo "p99<20ms" to find the highest that meets it.'
         )
+    if options.judges_quality:
+        raise UsageError("A search for a rate does not judge answers. Give --rate, or use 'ortperf accuracy'.")
     context.budget.change_default(_SEARCH_LIMIT_S)
     case = context.preparer.case(context.models[0], options, label="")
     return _RateSearch(context, case, options.study.slo).measure()

@@ -6,6 +6,7 @@ from ortperf.engine.watcher import Watcher
 from ortperf.planning.chain import chain_plan
 from ortperf.planning.context import Context
 from ortperf.planning.preparation import compile_case
+from ortperf.planning.quality import with_quality
 from ortperf.schema.aliases import ModelSource
 from ortperf.schema.keywords import RunKeywords
 from ortperf.schema.measurement import Measurement
@@ -27,11 +28,11 @@ def run(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack
 
 def _plan(context: Context) -> Plan:
     if context.options.study.then:
-        return chain_plan(context)
+        return with_quality(context, chain_plan(context))
     (model,) = context.models
     case = context.preparer.case(model, context.options, model.file.source)
     compile_case(case, context.options.compilation, context.options.stopping.timeout, context.guard)
-    return context.plan([case])
+    return with_quality(context, context.plan([case]))
 
 
 def measure_study(context: Context) -> Measurement:

@@ -1,0 +1,68 @@
+"""Findings about a Case's answers."""
+
+import math
+from collections.abc import Iterator
+
+from ortperf.analysis.quality import NOTABLE_LOSS
+from ortperf.schema import figures
+from ortperf.schema.measurement import Replicate
+from ortperf.schema.plan import Case
+from ortperf.schema.summary import CaseSummary, Estimate, FindingCode, Quality
+from ortperf.units import figure, given_percent, plural
+
+_NOTABLE_AGREEMENT = 1 - NOTABLE_LOSS
+_MOST_ADVISED = 1_000_000
+_ADVICE_MARGIN = 1.2
+
+
+def answers_differ(quality: Quality | None) -> bool:
+    """By more than a deployment would usually accept without a look."""
+    if quality is None or quality.loss is None:
+        return False
+    agreement = quality.metrics.get("agreement") if quality.task == "classes" else None
+    return quality.loss.value > NOTABLE_LOSS or (agreement is not None and agreement.value < _NOTABLE_AGREEMENT)
+
+
+def _limits(planned: Case, case: CaseSummary) -> Iterator[tuple[str, float, Estimate]]:
+    if planned.quality and planned.quality.max_loss is not None and case.quality and case.quality.loss:
+        yield f"the limit of {given_percent(planned.quality.max_loss)}", planned.quality.max_loss, case.quality.loss
+    for budget in planned.budgets:
+        if budget.metric.holder == "quality" and (estimate := budget.metric.of(case)):
+            yield budget.text, budget.limit, estimate
+
+
+def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | None:
+    for name, limit, estimate in _limits(planned, case):
+        if estimate.low is None or estimate.high is None or not estimate.low < limit < estimate.high:
+            continue
+        reach = estimate.high - estimate.value if limit >= estimate.value else estimate.value - estimate.low
+        distance = abs(limit - estimate.value)
+        growth = reach / distance if distance else math.inf
+        # Without any event, an interval narrows with the count, and otherwise with its root.
+        needed = _ADVICE_MARGIN * quality.examples * (growth if estimate.value in (0, 1) else growth**2)
+        advice = (
+            f"About {figure(needed, 2)} would settle it."
+            if needed <= _MOST_ADVISED
+            else "It is too near the limit for more to settle it."
+        )
+        more = " --examples uses more of yours." if quality.of > quality.examples else ""
+        return (
+            f"On {plural(quality.examples, 'example')} the interval includes {name}, so other data like yours may "
+            f"fall on the other side of it. {advice}{more}"
+        )
+    return None
+
+
+def messages(planned: Case, case: CaseSummary, checked: Replicate) -> Iterator[tuple[FindingCode, str]]:
+    quality = case.quality
+    if quality is None:
+        return
+    if answers_differ(quality):
+        yield "answers-differ", f"It {figures.loss_clause(quality)}."
+    for scores in checked.scores:
+        if scores.collapse:
+            yield "collapsed-output", f"'{scores.output}' {scores.collapse}."
+    if message := _few_examples(planned, case, quality):
+        yield "few-examples", message
+    for cause in checked.explanation.causes if checked.explanation else ():
+        yield cause.code, cause.message

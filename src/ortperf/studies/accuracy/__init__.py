@@ -1,0 +1,1 @@
+"""Are a model's answers right?"""
