@@ -7,7 +7,8 @@ import altair as alt
 import numpy as np
 
 from ortperf.report.charts.dots import dot_chart
-from ortperf.report.charts.style import LABEL_PIXELS, MOST_CASES, Chart, dashed_lines, new_chart
+from ortperf.report.charts.style import LABEL_PIXELS, MOST_CASES, dashed_lines, new_chart
+from ortperf.report.document import Chart
 from ortperf.report.quality import shows_quality
 from ortperf.report.text import printable
 from ortperf.schema.measurement import Measurement

@@ -1,19 +1,15 @@
 """The report on answers: what each Case loses, its figures, its worst examples and the nodes to blame."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Fact, Table
+from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.quality import detail_tables, loss_sentence, quality_cells
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import in_words, some_of
-
-if TYPE_CHECKING:
-    from ortperf.report.charts.style import Chart
 
 _CASES_SIDE_BY_SIDE = 2
 
@@ -70,7 +66,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     )
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.quality import loss_chart, task_charts
 
     return [*task_charts(measurement, summary), loss_chart(measurement.plan, summary)]

@@ -1,10 +1,9 @@
 """The report of a suite: one table, with a row for each thing that was checked."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Table
+from ortperf.report.document import Chart, Document, Table
 from ortperf.report.quality import detail_tables
 from ortperf.report.views.compare import answer_change
 from ortperf.schema import figures
@@ -12,9 +11,6 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import MEASURED
 from ortperf.schema.summary import Outcome, Summary
 from ortperf.units import duration
-
-if TYPE_CHECKING:
-    from ortperf.report.document import Chart
 
 _NO_OUTCOME = "-"
 _OUTCOME_CELLS: dict[Outcome, str] = {
@@ -98,7 +94,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return report
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import sweep_chart
     from ortperf.report.charts.dots import budget_chart, ratio_chart
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
 from ortperf.report.data_sets import compared_size_table
-from ortperf.report.document import Document, Fact, Table, any_filled
+from ortperf.report.document import Chart, Document, Fact, Table, any_filled
 from ortperf.report.quality import has_other_answers, quality_cells, shows_quality, with_answers
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
@@ -14,9 +13,6 @@ from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
 from ortperf.units import byte_size, duration, percent, some_of
-
-if TYPE_CHECKING:
-    from ortperf.report.document import Chart
 
 _CASES_SIDE_BY_SIDE = 3
 _NOTABLE_RATIO = 1.2  # Load time, first run and memory join the sentence if they are shown to differ by this much.
@@ -243,7 +239,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return with_answers(report, measurement.plan, summary, roomy)
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import size_chart
     from ortperf.report.charts.dots import ratio_chart
     from ortperf.report.charts.quality import quality_charts

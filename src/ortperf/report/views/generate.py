@@ -1,19 +1,15 @@
 """The report of generations: one compact table, and a verdict for the first token and for the later ones."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document, Fact, Table
+from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.quality import with_answers
 from ortperf.schema import figures
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Comparison, Generation, Summary
 from ortperf.units import byte_size, duration, figure, plural
-
-if TYPE_CHECKING:
-    from ortperf.report.document import Chart
 
 _TEXT_CHARACTERS = 200
 _CASES_TOLD = 4  # The table has them all.
@@ -136,7 +132,7 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return with_answers(report, measurement.plan, summary, roomy)
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     from ortperf.report.charts.cases import context_chart
     from ortperf.report.charts.quality import quality_charts
     from ortperf.report.charts.samples import timeline_chart

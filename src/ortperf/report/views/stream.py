@@ -1,18 +1,14 @@
 """The report of a stream: that of a run, a comparison or a sweep, led by the real-time factor."""
 
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from ortperf.report import phrases
-from ortperf.report.document import Document
+from ortperf.report.document import Chart, Document
 from ortperf.report.views import compare, run, sweep
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.summary import CaseSummary, Summary
 from ortperf.units import duration, figure
-
-if TYPE_CHECKING:
-    from ortperf.report.document import Chart
 
 _PAIRS_LISTED = 3
 
@@ -46,5 +42,5 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
     return report
 
 
-def charts(measurement: Measurement, summary: Summary) -> "list[Chart | None]":
+def charts(measurement: Measurement, summary: Summary) -> list[Chart | None]:
     return list(_plain_view(summary).charts(measurement, summary))
