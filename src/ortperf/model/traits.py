@@ -75,6 +75,31 @@ def _add_quantised_layers(traits: ModelTraits, counter: _Counter) -> None:
     traits.dequantised_share = counter.share(weight_only)
 
 
+def _is_zero(tensor: pb.TensorProto) -> bool:
+    return not any([*tensor.raw_data, *tensor.int32_data, *tensor.float_data, *tensor.double_data])
+
+
+def _is_training(node: pb.NodeProto, constants: dict[str, pb.TensorProto]) -> bool:
+    """Before opset 14, a BatchNormalization trains if it gives its statistics as outputs."""
+    if node.op_type == "BatchNormalization":
+        return bool(_integer(node, "training_mode")) or any(node.output[1:])
+    if node.op_type != "Dropout" or len(node.input) < 3:
+        return False
+    ratio, is_training = (constants.get(name) for name in node.input[1:3])
+    return is_training is not None and not _is_zero(is_training) and (ratio is None or not _is_zero(ratio))
+
+
+def training_nodes(model: pb.ModelProto) -> list[pb.NodeProto]:
+    """The nodes that behave as in training, whatever the model is fed."""
+    graphs = list(_graphs(model.graph))
+    nodes = [node for graph in graphs for node in graph.node]
+    constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    for node in nodes:
+        if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
+            constants[node.output[0]] = node.attribute[0].t
+    return [node for node in nodes if node.output and _is_training(node, constants)]
+
+
 def read_traits(model: pb.ModelProto) -> ModelTraits:
     counter = _Counter(model)
     nodes = counter.nodes
@@ -94,6 +119,7 @@ def read_traits(model: pb.ModelProto) -> ModelTraits:
         ),
         float_packed_layers=sum(_integer(node, "accuracy_level") != _INTEGER_ACCURACY_LEVEL for node in packed),
         foldable_nodes=_foldable_count(nodes, set(weights) - listed),
+        training_nodes=[node.name or node.output[0] for node in training_nodes(model)],
     )
     _add_quantised_layers(traits, counter)
     return traits

@@ -39,6 +39,7 @@ class ModelTraits(Struct, kw_only=True, omit_defaults=True):
     has_signed_activations: bool = False
     float_packed_layers: int = 0  # MatMulNBits nodes that do not compute in int8.
     foldable_nodes: int = 0  # They depend on no input.
+    training_nodes: list[str] = []  # The names of those that were exported in training mode.
 
 
 class Recipe(Struct, kw_only=True):

@@ -157,6 +157,17 @@ def slow_load(seen: Evidence) -> str | None:
     return f"Loading takes {duration(load_s)}, {evidence}." + _cure("Save the graph once it is optimised", "fold")
 
 
+def training_mode(seen: Evidence) -> str | None:
+    names = seen.traits.training_nodes
+    if not names:
+        return None
+    others = f" and {plural(len(names) - 1, 'other node')} are" if len(names) > 1 else " is"
+    return (
+        f"'{names[0]}'{others} in training mode, so the answers depend on the batch or on chance. "
+        "Export the model again in evaluation mode (in PyTorch, model.eval())."
+    )
+
+
 def runtime_warning(seen: Evidence) -> str | None:
     """Warnings that differ only in names and numbers are one."""
     by_form: dict[str, list[str]] = {}
@@ -170,6 +181,7 @@ def runtime_warning(seen: Evidence) -> str | None:
 
 
 RULES: dict[FindingCode, Rule] = {
+    "training-mode": training_mode,
     "weights-as-inputs": weights_as_inputs,
     "integer-conv": integer_conv,
     "unfused-quantisation": unfused_quantisation,

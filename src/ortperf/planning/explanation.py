@@ -1,0 +1,122 @@
+"""Explains why a Case's answers differ from its base's. It gives the search its models, its data and its workers."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ortperf.engine.evaluate import Evaluator
+from ortperf.errors import writing_scratch
+from ortperf.model.load import is_ort_format
+from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
+from ortperf.planning.context import Context
+from ortperf.quality.culprits import Findings, file_diagnoses, find_culprits, find_hidden_dangers
+from ortperf.quality.culprits_network import Network, Unsearchable
+from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
+from ortperf.schema.causes import Explanation
+from ortperf.schema.options import SessionOptions
+from ortperf.schema.plan import Case, ModelFile, Workload
+
+_LARGEST_MODEL_BYTES = 2 * 10**9
+_MOST_SETS = 16
+
+
+def _outline(model: ModelFile) -> Network:
+    path = Path(model.path)
+    if is_ort_format(path):
+        raise Unsearchable("only the runtime can read an .ort file. Give the .onnx file")
+    return Network(read_model_proto(path), path.parent)
+
+
+def _digests(model: ModelFile) -> list[str]:
+    return [model.sha256, *model.external_sha256]
+
+
+class _Workbench:
+    """A scratch folder with one Case's weights, in which the models that are derived from it are run."""
+
+    def __init__(self, context: Context, case: Case) -> None:
+        self._context = context
+        self._case = case
+        self._folder = context.preparer.new_path("search")
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def read_network(self) -> Network:
+        if self._case.model.size_bytes > _LARGEST_MODEL_BYTES:
+            raise Unsearchable(f"{self._case.label} is larger than 2 GB")
+        with writing_scratch(str(self._folder)):
+            self._folder.mkdir(exist_ok=True)
+            return Network.with_weights_apart(Path(self._case.model.path), self._folder)
+
+    def run(self, model: pb.ModelProto, feeds: Sequence[Values], session: SessionOptions) -> Iterator[Values]:
+        model_path = self._folder / self._context.preparer.new_path("probe").with_suffix(".onnx").name
+        data_path = model_path.with_suffix(".data")
+        with writing_scratch(str(model_path)):
+            model_path.write_bytes(model.SerializeToString())
+        write_arrays(str(data_path), list(feeds), [port_of(value) for value in fed_inputs(model)])
+        probe = replace(
+            self._case,
+            model=replace(self._case.model, path=str(model_path)),
+            session=replace(session, fixed_dims={}, fixed_denotations={}, from_bytes=False),
+            workload=Workload(file=str(data_path), sets=len(feeds)),
+        )
+        timeout_s = self._context.options.stopping.timeout
+        with Evaluator(probe, self._context.start_runner, timeout_s, shares_machine=True) as evaluator:
+            evaluator.load()()
+            for outputs in evaluator.outputs(range(len(feeds))):
+                yield {name: from_raw(raw) for name, raw in outputs.items()}
+        data_path.unlink()
+
+
+@contextlib.contextmanager
+def _subject(context: Context, case: Case, worst_sets: Sequence[int]) -> Iterator[Subject]:
+    if case.workload.script:
+        raise Unsearchable("a generation or a stream is not searched step by step. Compare single runs of the models")
+    if case.workload.error:
+        raise Unsearchable(case.workload.error)
+    sets = map_arrays(case.workload.file)
+    order = dict.fromkeys([*(index for index in worst_sets if 0 <= index < len(sets)), *range(len(sets))])
+    feeds = [sets[index] for index in list(order)[:_MOST_SETS]]
+    with contextlib.closing(_Workbench(context, case)) as bench:
+        outline = _outline(case.model)
+        yield Subject(case.label, outline, bench.read_network, case.session, feeds, case.workload.batch, bench.run)
+
+
+def _read_files(base: Case | None, case: Case) -> Findings:
+    findings = Findings()
+    with findings.attempt(f"The graph of {case.label} was not read"):
+        has_graph = base is not None and not is_ort_format(Path(base.model.path))
+        base_outline = _outline(base.model) if base and has_graph else None
+        for model in case.models:
+            if not is_ort_format(Path(model.path)):
+                findings.diagnoses += file_diagnoses(base_outline, _outline(model))
+    return findings
+
+
+def explain_from_files(base: Case | None, case: Case) -> Explanation:
+    """What the case's graph shows. Nothing is run, so every share is 0."""
+    return _read_files(base, case).explanation()
+
+
+def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets: Sequence[int]) -> Explanation:
+    """Nodes are only ranked if the answers differ. What cannot be searched gives a note, and never an error."""
+    findings = _read_files(base, case)
+    sought = "the nodes that change its answers" if differs else "overflow and saturation"
+    with (
+        findings.attempt(f"{case.label} was not searched for {sought}"),
+        context.budget.off_the_clock(),
+        _subject(context, base, worst_sets) as base_subject,
+        _subject(context, case, worst_sets) as case_subject,
+    ):
+        context.watcher.working(f"Checking the number ranges of {case.label}")
+        find_hidden_dangers(findings, base_subject, case_subject)
+        if differs:
+            context.watcher.working(f"Searching {case.label} for the nodes that change its answers")
+            is_same_file = _digests(base.model) == _digests(case.model)
+            find_culprits(findings, base_subject, case_subject, is_same_file, context.watcher.working)
+    return findings.explanation()
