@@ -14,6 +14,7 @@ from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
 from ortperf.quality.culprits import Findings, file_diagnoses, find_culprits, find_hidden_dangers
 from ortperf.quality.culprits_network import Network, Unsearchable
+from ortperf.quality.culprits_step import first_phase, first_step_feeds
 from ortperf.quality.culprits_subject import Subject, Values
 from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
 from ortperf.schema.causes import Explanation
@@ -31,8 +32,8 @@ def _outline(model: ModelFile) -> Network:
     return Network(read_model_proto(path), path.parent)
 
 
-def _digests(model: ModelFile) -> list[str]:
-    return [model.sha256, *model.external_sha256]
+def _digests(case: Case) -> list[str]:
+    return [digest for model in case.models for digest in (model.sha256, *model.external_sha256)]
 
 
 class _Workbench:
@@ -75,16 +76,25 @@ class _Workbench:
 
 @contextlib.contextmanager
 def _subject(context: Context, case: Case, worst_sets: Sequence[int]) -> Iterator[Subject]:
-    if case.workload.script:
-        raise Unsearchable("a generation or a stream is not searched step by step. Compare single runs of the models")
     if case.workload.error:
         raise Unsearchable(case.workload.error)
     sets = map_arrays(case.workload.file)
+    results: list[str] = []
+    if script := case.workload.script:
+        phase = first_phase(script)
+        sets, results = first_step_feeds(script, sets), list(phase.results)
+        case = replace(case, model=case.models[phase.model], more_models=[])
     order = dict.fromkeys([*(index for index in worst_sets if 0 <= index < len(sets)), *range(len(sets))])
-    feeds = [sets[index] for index in list(order)[:_MOST_SETS]]
     with contextlib.closing(_Workbench(context, case)) as bench:
-        outline = _outline(case.model)
-        yield Subject(case.label, outline, bench.read_network, case.session, feeds, case.workload.batch, bench.run)
+        yield Subject(
+            label=case.label,
+            outline=_outline(case.model).with_only(results),
+            read_network=lambda: bench.read_network().with_only(results),
+            session=case.session,
+            feeds=[sets[index] for index in list(order)[:_MOST_SETS]],
+            batch=case.workload.batch,
+            runner=bench.run,
+        )
 
 
 def _read_files(base: Case | None, case: Case) -> Findings:
@@ -117,6 +127,8 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
         find_hidden_dangers(findings, base_subject, case_subject)
         if differs:
             context.watcher.working(f"Searching {case.label} for the nodes that change its answers")
-            is_same_file = _digests(base.model) == _digests(case.model)
+            is_same_file = _digests(base) == _digests(case)
             find_culprits(findings, base_subject, case_subject, is_same_file, context.watcher.working)
+            if case.workload.script:
+                findings.notes.append(f"Only the first step of {case.label} was searched, with its first state.")
     return findings.explanation()

@@ -20,10 +20,11 @@ from ortperf.quality.culprits_error import NOISE, gap_between, tensor_error
 from ortperf.quality.culprits_network import Network, Unsearchable, described, name_of
 from ortperf.quality.culprits_ranking import rank
 from ortperf.quality.culprits_subject import Subject, Values, paired_names
-from ortperf.schema.causes import Cause, Culprit, Explanation
+from ortperf.schema.causes import Cause, CauseCode, Culprit, Explanation
 
 _SEARCHED_SETS = 3
 _LEAST_GAP = 10 * NOISE
+_LEAST_RUNTIME_GAP = 1e-3  # Sound optimisers and kernels may differ by less, through many layers.
 _INPUT_ROUNDING = 0.01  # One model may take its inputs in 16 bits.
 _LEAST_SHARE = 0.01
 _MOST_CULPRITS = 10
@@ -31,8 +32,10 @@ _OTHERS_NAMED = 3
 _STEADY_RATIO = 10  # Two runs of the base must be this much closer than the base and the case.
 
 
-def _message(alike: Sequence[Diagnosis]) -> str:
-    first = alike[0]
+def _message(diagnoses: Sequence[Diagnosis]) -> str:
+    """The first in full, and the other nodes that need the same cure."""
+    first = diagnoses[0]
+    alike = [one for one in diagnoses if one.cure == first.cure]
     others = [f"'{name}'" for name in list(dict.fromkeys(name_of(one.node) for one in alike))[1:]]
     more = f" and {len(others) - _OTHERS_NAMED:,} more" if len(others) > _OTHERS_NAMED else ""
     also = f" The same holds at {', '.join(others[:_OTHERS_NAMED])}{more}." if others else ""
@@ -76,11 +79,10 @@ class Findings:
 
     def explanation(self) -> Explanation:
         """Each cause is given once."""
-        by_code = {
-            one.code: [other for other in self.diagnoses if other.cure == one.cure] for one in self.diagnoses[::-1]
-        }
-        codes = dict.fromkeys(one.code for one in self.diagnoses)
-        causes = [Cause(code=code, message=_message(by_code[code])) for code in codes]
+        by_code: dict[CauseCode, list[Diagnosis]] = {}
+        for diagnosis in self.diagnoses:
+            by_code.setdefault(diagnosis.code, []).append(diagnosis)
+        causes = [Cause(code=code, message=_message(found)) for code, found in by_code.items()]
         return Explanation(culprits=self._culprits(), causes=causes, notes=self.notes)
 
 
@@ -153,7 +155,8 @@ def find_culprits(
     working(f"Trying {case.label} without graph optimisation")
     sides = [(case, answers), (base, case_answers)]
     has_saturation = any(one.code == "int8-saturation" for one in findings.diagnoses)  # Only fused kernels saturate.
-    if not has_saturation and _blame_optimiser(findings, sides if is_same_file else sides[:1], gap):
+    may_be_runtime = gap >= _LEAST_RUNTIME_GAP and not has_saturation
+    if may_be_runtime and _blame_optimiser(findings, sides if is_same_file else sides[:1], gap):
         return
     ranking = rank(base, case, answers, case_answers, working)
     findings.shares = ranking.shares
@@ -162,7 +165,7 @@ def find_culprits(
     if not ranking.shares:
         return
     worst = ranking.shares[0][0]
-    if is_same_file and not findings.diagnoses:
+    if is_same_file and may_be_runtime and not findings.diagnoses:
         findings.notes.append(
             f"From the same inputs, {described(worst)} gives other values in {case.label} than in {base.label}. "
             "The file is the same, so the difference lies in the kernel that runs this node."

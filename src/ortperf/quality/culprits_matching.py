@@ -12,6 +12,7 @@ from ortperf.quality.culprits_subject import Subject, paired_names
 
 _QUANTISED_SUFFIX = "_quantized"  # The runtime's quantiser adds it to a tensor that exists only as integers.
 _NODE_SUFFIXES = ("_quant", "_Q4", "_Q8")  # And one of these to a node that it replaces.
+_MOVERS = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "MaxPool", "Resize", "Split", "Gather", "Pad")
 
 
 class Twin(NamedTuple):
@@ -44,15 +45,23 @@ def _takes_integers(node: pb.NodeProto) -> bool:
     return node.op_type.startswith("QLinear") or node.op_type in ("QGemm", "DequantizeLinear")
 
 
+def _rounding_of(case: Network, name: str) -> tuple[str, ...]:
+    """An operator that computes on integers takes their scale and zero point next, unlike one that moves them."""
+    for reader in case.readers(name):
+        if _takes_integers(reader):
+            position = list(reader.input).index(name)
+            return tuple(reader.input[position + 1 : position + 3])
+        if reader.op_type in _MOVERS and (rounding := _rounding_of(case, reader.output[0])):
+            return rounding
+    return ()
+
+
 def _integer_twin(case: Network, name: str) -> Twin | None:
-    """An operator that takes integers takes their scale and zero point next."""
-    for reader in filter(_takes_integers, case.readers(name)):
-        position = list(reader.input).index(name)
-        rounding = tuple(reader.input[position + 1 : position + 3])
-        if rounding and case.scalar(rounding[0]) is not None:
-            tensor = tagged("float", name)
-            return Twin(tensor, name, rounding, helper.make_node("DequantizeLinear", [name, *rounding], [tensor]))
-    return None
+    rounding = _rounding_of(case, name)
+    if not rounding or case.scalar(rounding[0]) is None:
+        return None
+    tensor = tagged("float", name)
+    return Twin(tensor, name, rounding, helper.make_node("DequantizeLinear", [name, *rounding], [tensor]))
 
 
 def _is_only_quantised(network: Network, name: str) -> bool:

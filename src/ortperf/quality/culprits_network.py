@@ -55,7 +55,7 @@ def _external_bytes(tensor: pb.TensorProto, folder: Path) -> bytes:
     length = int(entries.get("length") or byte_count(BY_ONNX_NUMBER[tensor.data_type], list(tensor.dims)))
     with (folder / entries["location"]).open("rb") as file:
         file.seek(int(entries.get("offset") or 0))
-        return file.read(length)
+        return bytes(file.read(length))
 
 
 class Network:
@@ -64,11 +64,11 @@ class Network:
     def __init__(self, proto: pb.ModelProto, folder: Path) -> None:
         self.proto = proto
         self.folder = folder
-        self.nodes = list(proto.graph.node)
+        self.nodes: list[pb.NodeProto] = list(proto.graph.node)
         self.inputs = [value.name for value in fed_inputs(proto)]
         self.outputs = [value.name for value in proto.graph.output]
         self.stored = {tensor.name: tensor for tensor in proto.graph.initializer}
-        self.producers = {name: node for node in self.nodes for name in node.output if name}
+        self.producers: dict[str, pb.NodeProto] = {name: node for node in self.nodes for name in node.output if name}
         self._positions = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
         self._readers: dict[str, list[pb.NodeProto]] = {}
         for node in self.nodes:
@@ -100,6 +100,16 @@ class Network:
                     tensor.data_location = pb.TensorProto.EXTERNAL
         # A message keeps the memory of its cleared fields, and a copy does not.
         return cls(pb.ModelProto.FromString(proto.SerializeToString()), folder)
+
+    def with_only(self, outputs: Collection[str]) -> "Network":
+        """With all its outputs if none is named."""
+        if not outputs:
+            return self
+        proto = pb.ModelProto()
+        proto.CopyFrom(self.proto)
+        proto.graph.ClearField("output")
+        proto.graph.output.extend(value for value in self.proto.graph.output if value.name in outputs)
+        return Network(proto, self.folder)
 
     def readers(self, name: str) -> list[pb.NodeProto]:
         """The nodes that read a tensor's values, and not only its shape."""

@@ -65,6 +65,6 @@ def find(base: Subject, case: Subject) -> Iterator[Diagnosis]:
             settled.add(name)
             evidence = (
                 f"The output of {described(node)} reaches {peak:.3g} in {base.label}, and float16 ends at "
-                f"{_LARGEST:,.0f}. It becomes infinite wherever float16 is really used, as on a GPU. A CPU may hide that."
+                f"{_LARGEST:,.0f}. It becomes infinite where float16 is really used, as on a GPU. A CPU may hide that."
             )
             yield Diagnosis("fp16-overflow", node, evidence, _CURE)
