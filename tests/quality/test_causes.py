@@ -152,6 +152,8 @@ def test_training_mode_is_read_from_the_file():
         return zoo.parse(text, ratio=np.float32(0.5), training=np.bool_(is_training))
 
     assert first(explained(model(False), model(True), from_files=True)) == ("y", "training-mode")
+    unranked = explained(model(False), model(True), differs=False)
+    assert (unranked.culprits, codes(unranked)) == ([], ["training-mode"])
     assert codes(explained(model(True), model(False), from_files=True)) == []
     assert "training-mode" in [finding.code for finding in ortperf.run(model(True), runs=2).summary.findings]
 

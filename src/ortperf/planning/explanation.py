@@ -12,7 +12,7 @@ from ortperf.errors import writing_scratch
 from ortperf.model.load import is_ort_format
 from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
-from ortperf.quality.culprits import Findings, file_diagnoses, find_culprits, find_hidden_dangers
+from ortperf.quality.culprits import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
 from ortperf.quality.culprits_network import Network, Unsearchable
 from ortperf.quality.culprits_step import first_phase, first_step_feeds
 from ortperf.quality.culprits_subject import Subject, Values
@@ -131,4 +131,7 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
             find_culprits(findings, base_subject, case_subject, is_same_file, context.watcher.working)
             if case.workload.script:
                 findings.notes.append(f"Only the first step of {case.label} was searched, with its first state.")
-    return findings.explanation()
+    explanation = findings.explanation()
+    if not differs:
+        explanation.culprits = [culprit for culprit in explanation.culprits if culprit.finding in HIDDEN_DANGERS]
+    return explanation

@@ -22,6 +22,8 @@ from ortperf.quality.culprits_ranking import rank
 from ortperf.quality.culprits_subject import Subject, Values, paired_names
 from ortperf.schema.causes import Cause, CauseCode, Culprit, Explanation
 
+HIDDEN_DANGERS: tuple[CauseCode, ...] = ("fp16-overflow", "int8-saturation")
+
 _SEARCHED_SETS = 3
 _LEAST_GAP = 10 * NOISE
 _LEAST_RUNTIME_GAP = 1e-3  # Sound optimisers and kernels may differ by less, through many layers.
