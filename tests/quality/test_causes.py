@@ -14,7 +14,7 @@ from ortperf.planning.explanation import explain, explain_from_files
 from ortperf.planning.generations import GenerationMaker
 from ortperf.quality.causes.int8_saturation import saturation_error
 from ortperf.quality.causes.optimizer_changes_output import _guilty
-from ortperf.quality.culprits_probes import in_slices
+from ortperf.quality.graphs.probes import in_slices
 from ortperf.studies.catalog import COMPARE, GENERATE
 from ortperf.studies.request import read_options
 

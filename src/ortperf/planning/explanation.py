@@ -12,10 +12,10 @@ from ortperf.errors import writing_scratch
 from ortperf.model.load import is_ort_format
 from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
-from ortperf.quality.culprits import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
-from ortperf.quality.culprits_network import Network, Unsearchable
+from ortperf.quality.culprits.search import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
 from ortperf.quality.culprits_step import first_phase, first_step_feeds
-from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.quality.graphs.network import Network, Unsearchable
+from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
 from ortperf.schema.causes import Explanation
 from ortperf.schema.options import SessionOptions

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.quality.culprits_network import Unsearchable
-from ortperf.quality.culprits_subject import Values
+from ortperf.quality.graphs.network import Unsearchable
+from ortperf.quality.graphs.subject import Values
 from ortperf.runtime.arrays import Array, numpy_dtype
 from ortperf.schema.script import Phase, Script, Window
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ortperf.runtime.ports import Port, bits, element_count
-from ortperf.runtime.values import RawTensor, read_sets, write_sets
+from ortperf.runtime.values import RawTensor, map_sets, read_sets, write_sets
 
 if TYPE_CHECKING:
     from ortperf.runtime.values import Raw
@@ -121,6 +121,11 @@ def _to_raw_set(data_set: dict[str, Value], port_by_name: dict[str, Port]) -> di
 def read_arrays(path: str) -> list[dict[str, Value]]:
     """The data sets in a data file."""
     return [{name: from_raw(raw) for name, raw in data_set.items()} for data_set in read_sets(path)]
+
+
+def map_arrays(path: str) -> list[dict[str, Value]]:
+    """The file is read only as far as the arrays are."""
+    return [_from_raw_set(data_set) for data_set in map_sets(path)]
 
 
 def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> None:

@@ -4,9 +4,9 @@ import numpy as np
 
 from ortperf.model.proto import fed_inputs, pb, port_of
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_error import output_error
-from ortperf.quality.culprits_network import Network, described
-from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.quality.graphs.error import output_error
+from ortperf.quality.graphs.network import Network, described
+from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.units import percent
 
 _DYNAMIC_OPERATORS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortperf.model.proto import pb
-from ortperf.quality.culprits_network import Network, described
+from ortperf.quality.graphs.network import Network, described
 from ortperf.runtime.arrays import Array
 from ortperf.schema.causes import CauseCode
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ortperf.model.proto import all_tensors, pb
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_matching import match
-from ortperf.quality.culprits_network import Network, described, integer_attribute
-from ortperf.quality.culprits_probes import layouts, peaks
-from ortperf.quality.culprits_subject import Subject
+from ortperf.quality.graphs.matching import match
+from ortperf.quality.graphs.network import Network, described, integer_attribute
+from ortperf.quality.graphs.probes import layouts, peaks
+from ortperf.quality.graphs.subject import Subject
 
 _LARGEST = float(np.finfo(np.float16).max)
 _CURE = "Keep this node in float32, with those after it until the values are small again (node_block_list)."

@@ -11,11 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ortperf.model.proto import pb
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_error import relative_size
-from ortperf.quality.culprits_matching import node_in_base
-from ortperf.quality.culprits_network import Network, described, integer_attribute
-from ortperf.quality.culprits_probes import in_slices, layouts, showing
-from ortperf.quality.culprits_subject import Subject
+from ortperf.quality.graphs.error import relative_size
+from ortperf.quality.graphs.matching import node_in_base
+from ortperf.quality.graphs.network import Network, described, integer_attribute
+from ortperf.quality.graphs.probes import in_slices, layouts, showing
+from ortperf.quality.graphs.subject import Subject
 from ortperf.runtime.arrays import Array
 from ortperf.units import percent
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from ortperf.model.proto import pb
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_error import NOISE, gap_between
-from ortperf.quality.culprits_network import described
-from ortperf.quality.culprits_probes import showing
-from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.quality.graphs.error import NOISE, gap_between
+from ortperf.quality.graphs.network import described
+from ortperf.quality.graphs.probes import showing
+from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.schema.options import SessionOptions
 from ortperf.units import percent
 

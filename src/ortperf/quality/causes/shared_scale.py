@@ -6,9 +6,9 @@ import numpy as np
 
 from ortperf.model.proto import pb
 from ortperf.quality.causes.evidence import Diagnosis, Rounded, Suspicion
-from ortperf.quality.culprits_error import relative_size
-from ortperf.quality.culprits_matching import node_in_base
-from ortperf.quality.culprits_network import CONVERSIONS, Network, described
+from ortperf.quality.graphs.error import relative_size
+from ortperf.quality.graphs.matching import node_in_base
+from ortperf.quality.graphs.network import CONVERSIONS, Network, described
 from ortperf.runtime.arrays import Array
 
 _CARRIERS = (*CONVERSIONS, "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")

@@ -6,9 +6,9 @@ import numpy as np
 
 from ortperf.quality.causes import clipped_range, shared_scale, uneven_channels
 from ortperf.quality.causes.evidence import Grid, Rounded, Suspicion
-from ortperf.quality.culprits_matching import Segment
-from ortperf.quality.culprits_network import Network, integer_attribute
-from ortperf.quality.culprits_subject import Values
+from ortperf.quality.graphs.matching import Segment
+from ortperf.quality.graphs.network import Network, integer_attribute
+from ortperf.quality.graphs.subject import Values
 from ortperf.runtime.arrays import Array
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ortperf.model.traits import training_nodes
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_matching import node_in_base
-from ortperf.quality.culprits_network import Network, described
+from ortperf.quality.graphs.matching import node_in_base
+from ortperf.quality.graphs.network import Network, described
 
 _CURE = "Export the model again in evaluation mode (in PyTorch, model.eval())."
 

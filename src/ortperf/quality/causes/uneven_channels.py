@@ -6,9 +6,9 @@ import numpy as np
 
 from ortperf.model.proto import pb
 from ortperf.quality.causes.evidence import Diagnosis, Rounded, Suspicion
-from ortperf.quality.culprits_error import relative_size, rms
-from ortperf.quality.culprits_matching import Segment
-from ortperf.quality.culprits_network import Network, described, integer_attribute
+from ortperf.quality.graphs.error import relative_size, rms
+from ortperf.quality.graphs.matching import Segment
+from ortperf.quality.graphs.network import Network, described, integer_attribute
 from ortperf.runtime.arrays import Array
 
 _SIZE_RATIO = 16  # A channel that is this much smaller than the largest has lost four bits.

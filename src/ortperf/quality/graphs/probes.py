@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
 from ortperf.model.proto import pb
-from ortperf.quality.culprits_network import Network, reads
-from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.quality.graphs.network import Network, reads
+from ortperf.quality.graphs.subject import Subject, Values
 
 SLICE_BYTES = 64_000_000  # Of the tensors that are looked at together.
 

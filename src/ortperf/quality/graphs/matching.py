@@ -6,9 +6,9 @@ from typing import NamedTuple
 from onnx import helper
 
 from ortperf.model.proto import pb
-from ortperf.quality.culprits_network import CONVERSIONS, Network
-from ortperf.quality.culprits_probes import Layout, layouts, tagged
-from ortperf.quality.culprits_subject import Subject, paired_names
+from ortperf.quality.graphs.network import CONVERSIONS, Network
+from ortperf.quality.graphs.probes import Layout, layouts, tagged
+from ortperf.quality.graphs.subject import Subject, paired_names
 
 _QUANTISED_SUFFIX = "_quantized"  # The runtime's quantiser adds it to a tensor that exists only as integers.
 _NODE_SUFFIXES = ("_quant", "_Q4", "_Q8")  # And one of these to a node that it replaces.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortperf.quality.culprits_subject import Values, paired_names
+from ortperf.quality.graphs.subject import Values, paired_names
 from ortperf.runtime.arrays import Array
 
 TOTAL_ERROR = 10.0  # That of NaN, and the most that any error counts.

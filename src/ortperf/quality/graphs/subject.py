@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from ortperf.model.proto import pb
-from ortperf.quality.culprits_network import Network
+from ortperf.quality.graphs.network import Network
 from ortperf.schema.options import SessionOptions
 
 Values: TypeAlias = dict[str, Any]  # By the name of the tensor.

@@ -16,10 +16,10 @@ from ortperf.quality.causes import (
     training_mode,
 )
 from ortperf.quality.causes.evidence import Diagnosis
-from ortperf.quality.culprits_error import NOISE, gap_between, tensor_error
-from ortperf.quality.culprits_network import Network, Unsearchable, described, name_of
-from ortperf.quality.culprits_ranking import rank
-from ortperf.quality.culprits_subject import Subject, Values, paired_names
+from ortperf.quality.culprits.ranking import rank
+from ortperf.quality.graphs.error import NOISE, gap_between, tensor_error
+from ortperf.quality.graphs.network import Network, Unsearchable, described, name_of
+from ortperf.quality.graphs.subject import Subject, Values, paired_names
 from ortperf.schema.causes import Cause, CauseCode, Culprit, Explanation
 
 HIDDEN_DANGERS: tuple[CauseCode, ...] = ("fp16-overflow", "int8-saturation")

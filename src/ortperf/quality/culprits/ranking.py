@@ -14,11 +14,11 @@ import numpy as np
 from ortperf.model.proto import pb
 from ortperf.quality.causes.evidence import Diagnosis
 from ortperf.quality.causes.suspicions import suspicions
-from ortperf.quality.culprits_error import NOISE, difference, gap_between, output_error, relative_size
-from ortperf.quality.culprits_matching import Segment, dequantisers, match
-from ortperf.quality.culprits_network import Unsearchable, described, name_of, subgraphs
-from ortperf.quality.culprits_probes import SLICE_BYTES, cut_apart, in_slices, showing, tagged, with_added_errors
-from ortperf.quality.culprits_subject import Subject, Values
+from ortperf.quality.graphs.error import NOISE, difference, gap_between, output_error, relative_size
+from ortperf.quality.graphs.matching import Segment, dequantisers, match
+from ortperf.quality.graphs.network import Unsearchable, described, name_of, subgraphs
+from ortperf.quality.graphs.probes import SLICE_BYTES, cut_apart, in_slices, showing, tagged, with_added_errors
+from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.runtime.arrays import Array, size_bytes
 from ortperf.units import percent
 
