@@ -28,7 +28,7 @@ def real_sentences(count: int) -> list[str]:
     return list(dict.fromkeys(found))[:count]
 
 
-def _plain_loop_s(models: list[str], sentences: list[str]) -> float:
+def plain_loop_s(models: list[str], sentences: list[str]) -> float:
     """Loads both models, and runs each once on each sentence. Nothing is compared."""
     start_s = time.perf_counter()
     tokenizer = Tokenizer(Path(hf_hub_download(REPOSITORY, "tokenizer.json", local_files_only=True)))
@@ -54,9 +54,13 @@ def _beyond_timing_s(models: list[object], **options: object) -> float:
     return elapsed_s - sum(rounds_ns.values()) / 1e9
 
 
-def _real_model(folder: Path) -> Iterator[Figure]:
+def minilm_files() -> list[str]:
     hf_hub_download(REPOSITORY, "tokenizer.json")
-    models = [hf_hub_download(REPOSITORY, f"onnx/{name}.onnx") for name in ("model", "model_quantized")]
+    return [hf_hub_download(REPOSITORY, f"onnx/{name}.onnx") for name in ("model", "model_quantized")]
+
+
+def _real_model(folder: Path) -> Iterator[Figure]:
+    models = minilm_files()
     sentences = real_sentences(SENTENCES)
     text = folder / "sentences.txt"
     text.write_text("\n".join(sentences))
@@ -66,7 +70,7 @@ def _real_model(folder: Path) -> Iterator[Figure]:
     checked = ortperf.Result.load(saved).summary.comparisons[0].sets_checked
     yield Figure("MiniLM and its int8 copy: sentences checked with --max-time 1", checked, least=SENTENCES)
     ratio = paired_ratio(
-        lambda: _beyond_timing_s(models, inputs=text, max_time=2), lambda: _plain_loop_s(models, sentences), 7
+        lambda: _beyond_timing_s(models, inputs=text, max_time=2), lambda: plain_loop_s(models, sentences), 7
     )
     yield Figure("  time beyond timing / a plain Python loop", ratio, most=1.3)
 

@@ -33,7 +33,7 @@ def test_every_ratio_of_a_comparison_has_one_row():
 
 @pytest.mark.parametrize("metric", METRICS.values(), ids=METRICS)
 def test_a_row_names_its_sources(metric):
-    if not metric.is_once_a_round and metric.aggregation != "file-size":
+    if not metric.is_once_a_round and metric.aggregation not in ("file-size", "scored"):
         assert set(metric.source) <= set(Block.__struct_fields__)
     assert len(metric.source) == (2 if metric.aggregation.startswith("ratio-of") else 1)
     assert metric.level or metric.aggregation != "quantile"

@@ -12,8 +12,8 @@ from ortperf.schema.quality import LOSS, Form, OutputScores, Series
 from ortperf.schema.summary import Estimate, Quality
 from ortperf.stats.examples import ratio_over_examples
 
-NOTABLE_LOSS = 0.01
-
+_NOTABLE_LOSS = 0.01
+_NOTABLE_AGREEMENT = 0.99
 _TOTAL_LOSS = Estimate(value=1, low=1, high=1)
 _LARGEST_EXPONENT = 50  # Keeps the figure of a model that gives nonsense finite.
 _WORST_SHOWN = 10
@@ -96,3 +96,11 @@ def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Qualit
         non_finite=max(scores.non_finite for scores in checked.scores),
         unjudged=next(filter(None, reasons), None),
     )
+
+
+def answers_differ(quality: Quality | None) -> bool:
+    """By more than a deployment would usually accept without a look."""
+    if quality is None or quality.loss is None:
+        return False
+    agreement = quality.metrics.get("agreement") if quality.task == "classes" else None
+    return quality.loss.value > _NOTABLE_LOSS or (agreement is not None and agreement.value < _NOTABLE_AGREEMENT)

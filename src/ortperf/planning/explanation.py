@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ortperf.analysis.quality import answers_differ, quality_of
+from ortperf.analysis.rounds import inspected
 from ortperf.engine.evaluate import Evaluator
 from ortperf.errors import writing_scratch
 from ortperf.model.load import is_ort_format
@@ -18,8 +20,10 @@ from ortperf.quality.graphs.network import Network, Unsearchable
 from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
 from ortperf.schema.causes import Explanation
+from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case, ModelFile, Workload
+from ortperf.schema.summary import Quality
 
 _LARGEST_MODEL_BYTES = 2 * 10**9
 _MOST_SETS = 16
@@ -135,3 +139,51 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
     if not differs:
         explanation.culprits = [culprit for culprit in explanation.culprits if culprit.finding in HIDDEN_DANGERS]
     return explanation
+
+
+def _compared(measurement: Measurement) -> Iterator[tuple[Case, Case, Replicate, Quality | None]]:
+    """Each base and Case that ran, with the round that holds the Case's scores."""
+    by_case = measurement.by_case()
+    for pair in measurement.plan.study.pairs:
+        if all(by_case[index] and not any(one.error for one in by_case[index]) for index in pair):
+            base, case = (measurement.plan.cases[index] for index in pair)
+            base_round, case_round = (inspected(by_case[index]) for index in pair)
+            yield base, case, case_round, quality_of(case, case_round, base_round)
+
+
+def _needs_explaining(case: Case, quality: Quality | None) -> bool:
+    is_beyond_limit = quality and quality.loss and case.max_loss is not None and quality.loss.value > case.max_loss
+    return bool(is_beyond_limit) or answers_differ(quality)
+
+
+def with_causes_from_files(context: Context, measurement: Measurement) -> Measurement:
+    """For the Cases whose answers differ. A study of speed does not wait for a search."""
+    with context.keeping_work():
+        for base, case, checked, quality in _compared(measurement):
+            if _needs_explaining(case, quality):
+                checked.explanation = Explanation(causes=explain_from_files(base, case).causes)
+    return measurement
+
+
+def with_culprits(context: Context, measurement: Measurement) -> Measurement:
+    """A lone Case gets what its file shows."""
+    plan = measurement.plan
+    with context.keeping_work():
+        for base, case, checked, quality in _compared(measurement) if not context.has_stopped else ():
+            worst_sets = [worst.set_index for worst in quality.worst] if quality else []
+            checked.explanation = explain(context, base, case, _needs_explaining(case, quality), worst_sets)
+        for (index, *others), replicates in ((group, measurement.by_case()[group[0]]) for group in plan.groups):
+            if not others and not context.has_stopped and not replicates[0].error:
+                replicates[0].explanation = _explain_unpaired(context, plan.cases[0], plan.cases[index])
+    return measurement
+
+
+def _explain_unpaired(context: Context, first: Case, case: Case) -> Explanation:
+    """One that differs from the first only in its batch may give other answers for that reason."""
+    if case.model.path == first.model.path and (case.workload.batch or 0) > (first.workload.batch or 1):
+        found = explain(context, first, case, differs=True, worst_sets=[])
+        culprits = [culprit for culprit in found.culprits if culprit.finding == "batch-dependent"]
+        return Explanation(
+            culprits=culprits, causes=[cause for cause in found.causes if cause.code == "batch-dependent"]
+        )
+    return Explanation(causes=explain_from_files(None, case).causes)

@@ -125,7 +125,7 @@ def read_arrays(path: str) -> list[dict[str, Value]]:
 
 def map_arrays(path: str) -> list[dict[str, Value]]:
     """The file is read only as far as the arrays are."""
-    return [_from_raw_set(data_set) for data_set in map_sets(path)]
+    return [{name: from_raw(raw) for name, raw in data_set.items()} for data_set in map_sets(path)]
 
 
 def write_arrays(path: str, sets: list[dict[str, Value]], ports: list[Port]) -> None:

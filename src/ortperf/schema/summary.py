@@ -45,7 +45,6 @@ FindingCode = Literal[
     "sets-not-covered",
     "new-shape",
     "no-cache",
-    "training-mode",
     # How far the timings can be trusted.
     "few-samples",
     "imprecise",

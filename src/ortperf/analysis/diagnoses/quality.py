@@ -3,24 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from ortperf.analysis.quality import NOTABLE_LOSS
+from ortperf.analysis.quality import answers_differ
 from ortperf.schema import figures
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Estimate, FindingCode, Quality
 from ortperf.units import figure, given_percent, plural
 
-_NOTABLE_AGREEMENT = 1 - NOTABLE_LOSS
 _MOST_ADVISED = 1_000_000
 _ADVICE_MARGIN = 1.2
-
-
-def answers_differ(quality: Quality | None) -> bool:
-    """By more than a deployment would usually accept without a look."""
-    if quality is None or quality.loss is None:
-        return False
-    agreement = quality.metrics.get("agreement") if quality.task == "classes" else None
-    return quality.loss.value > NOTABLE_LOSS or (agreement is not None and agreement.value < _NOTABLE_AGREEMENT)
 
 
 def _limits(planned: Case, case: CaseSummary) -> Iterator[tuple[str, float, Estimate]]:
@@ -54,6 +45,8 @@ def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | N
 
 
 def messages(planned: Case, case: CaseSummary, checked: Replicate) -> Iterator[tuple[FindingCode, str]]:
+    for cause in checked.explanation.causes if checked.explanation else ():
+        yield cause.code, cause.message
     quality = case.quality
     if quality is None:
         return
@@ -64,5 +57,3 @@ def messages(planned: Case, case: CaseSummary, checked: Replicate) -> Iterator[t
             yield "collapsed-output", f"'{scores.output}' {scores.collapse}."
     if message := _few_examples(planned, case, quality):
         yield "few-examples", message
-    for cause in checked.explanation.causes if checked.explanation else ():
-        yield cause.code, cause.message

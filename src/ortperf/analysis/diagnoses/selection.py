@@ -59,9 +59,11 @@ def case_findings(
         if case.is_main and not case.recipe and (cases[index].rounds or cases[index].sets_checked)
     ]
     for seen in subjects:
-        for code, message in quality.messages(seen.case, seen.summary, seen.inspected):
+        about_answers = list(quality.messages(seen.case, seen.summary, seen.inspected))
+        for code, message in about_answers:  # That answers differ is in the report's opening.
             yield Finding(code=code, message=message, case=seen.index, minor=code == "answers-differ")
-        yield from _findings(seen, model.RULES if seen.rounds else _UNTIMED_RULES)
+        rules = model.RULES if seen.rounds else _UNTIMED_RULES
+        yield from _findings(seen, {code: rule for code, rule in rules.items() if code not in dict(about_answers)})
     for seen in subjects:
         for rules in (_timing_rules(seen, needs), open_loop.RULES, profile.RULES) if seen.rounds else ():
             yield from _findings(seen, rules)

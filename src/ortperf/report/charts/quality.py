@@ -17,6 +17,7 @@ from ortperf.schema.quality import LOSS, OutputScores, Series
 from ortperf.schema.summary import Summary
 
 _MOST_CLASSES = 12
+_FEW_CLASSES = 4  # The names of more are slanted.
 _CELL_PIXELS = 28
 _BINS = 30
 _LOSS_TITLES = {
@@ -43,9 +44,9 @@ def _confusion_chart(scores: OutputScores, label: str, reference: str) -> Chart:
         for pair in scores.answer_counts
         if {pair.reference, pair.answer} <= shown
     ]
-    axis = alt.Axis(labelLimit=LABEL_PIXELS, labelOverlap=False)
+    axis = alt.Axis(labelLimit=LABEL_PIXELS, labelOverlap=False, labelAngle=0 if len(shown) <= _FEW_CLASSES else -30)
     base = new_chart(rows, f"The classes of {label}", height=alt.Step(_CELL_PIXELS)).encode(
-        alt.X("answer:N", title=label, axis=axis), alt.Y("reference:N", title=reference, axis=axis)
+        alt.X("answer:N", title=label, axis=axis), alt.Y("reference:N", title=reference)
     )
     shade = alt.Color("count:Q", legend=None, scale=alt.Scale(range=["#dbe8f9", "#7fb0ee"]))
     return base.mark_rect().encode(shade) + base.mark_text(color="black").encode(text="count:Q")

@@ -138,13 +138,16 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
     shows_answers = any(
         shows_quality(measurement.plan, summary, one) for one in summary.comparisons if index in (one.base, one.case)
     )
+    answers = quality_cells(case, with_intervals=False)
+    if comparison.top1_rows:  # A row of its own counts them.
+        answers["agreement"] = ""
     outputs = "" if case.outputs == "unchecked" else case.outputs
     return {
         "median": figures.with_error(case.latency_s.median, duration),
         "ratio": f"{comparison.ratio.value:.3f}" if comparison.ratio else "",
         f"{phrases.confidence(summary)} interval": figures.interval(comparison.ratio, "{:.3f}".format),
         "verdict": _verdict(summary, index),
-        **{name: cell if shows_answers else "" for name, cell in quality_cells(case, with_intervals=False).items()},
+        **{name: cell if shows_answers else "" for name, cell in answers.items()},
         **_metric_cells(case, comparison),
         "file size": byte_size(measurement.plan.cases[index].size_bytes),
         "max abs error": "infinite" if comparison.gives_non_finite else _number(comparison.max_abs_error, ".3g"),

@@ -10,6 +10,7 @@ from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
 from ortperf.planning.context import Context
+from ortperf.planning.explanation import with_culprits
 from ortperf.planning.generations import GenerationMaker
 from ortperf.planning.paired import check_case_count, paired_plan
 from ortperf.planning.streams import stream_cases
@@ -61,4 +62,4 @@ def _cases(context: Context) -> list[Case]:
 def measure_study(context: Context) -> Measurement:
     check_case_count(context)
     context.options.quality.is_the_answer = True
-    return context.evaluate(paired_plan(context, _cases(context)))
+    return with_culprits(context, context.evaluate(paired_plan(context, _cases(context))))

@@ -9,6 +9,7 @@ from ortperf.model.load import Model, locate_model, read_model
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
 from ortperf.planning.chain import chain_and_stages
 from ortperf.planning.context import Context
+from ortperf.planning.explanation import with_causes_from_files
 from ortperf.planning.generations import GenerationMaker, read_decoder
 from ortperf.planning.guard import OutputGuard
 from ortperf.planning.paired import apply_limits
@@ -94,4 +95,5 @@ def measure_versions(
     benchmark: Benchmark, old_sources: Sequence[str], fail_above: float | None, context: Context
 ) -> Measurement:
     """`old_sources` has the old version of the benchmark's model, and of each that `then` names."""
-    return context.prepare_and_measure(lambda _: _plan(context, benchmark, old_sources, fail_above))
+    measurement = context.prepare_and_measure(lambda _: _plan(context, benchmark, old_sources, fail_above))
+    return with_causes_from_files(context, measurement)

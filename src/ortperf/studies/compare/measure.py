@@ -7,6 +7,7 @@ from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
 from ortperf.planning.context import Context
+from ortperf.planning.explanation import with_causes_from_files
 from ortperf.planning.paired import apply_limits
 from ortperf.planning.quality import with_quality
 from ortperf.planning.vary import case_count, varied_machines
@@ -72,4 +73,5 @@ def measure_study(context: Context) -> Measurement:
         raise UsageError(
             f"A comparison takes 2 to {limits.COMPARED} cases, from models and --vary, not {count}. For more, sweep."
         )
-    return context.prepare_and_measure(_plan)
+    measurement = context.prepare_and_measure(_plan)
+    return with_causes_from_files(context, measurement)

@@ -8,6 +8,7 @@ from ortperf.inputs.decoders.prompts import tokenizer_of
 from ortperf.inputs.tokenizer import can_tokenise
 from ortperf.model.config import TOKENIZER
 from ortperf.planning.context import Context
+from ortperf.planning.explanation import with_causes_from_files
 from ortperf.planning.generations import GenerationMaker
 from ortperf.planning.paired import check_case_count, paired_plan
 from ortperf.schema.aliases import ModelSource, Vary
@@ -50,4 +51,4 @@ def measure_study(context: Context) -> Measurement:
     measurement = context.measure(paired_plan(context, maker.cases()), spent_s=context.budget.spent_s)
     with context.keeping_work():
         _add_texts(measurement, maker)
-    return measurement
+    return with_causes_from_files(context, measurement)

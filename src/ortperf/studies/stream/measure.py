@@ -5,6 +5,7 @@ from typing import Unpack
 
 from ortperf.engine.watcher import Watcher
 from ortperf.planning.context import Context
+from ortperf.planning.explanation import with_causes_from_files
 from ortperf.planning.paired import check_case_count, paired_plan
 from ortperf.planning.streams import stream_cases
 from ortperf.schema.aliases import ModelSource, Vary
@@ -30,4 +31,7 @@ def stream(
 
 def measure_study(context: Context) -> Measurement:
     check_case_count(context)
-    return context.measure(paired_plan(context, stream_cases(context, context.models)), spent_s=context.budget.spent_s)
+    measurement = context.measure(
+        paired_plan(context, stream_cases(context, context.models)), spent_s=context.budget.spent_s
+    )
+    return with_causes_from_files(context, measurement)
