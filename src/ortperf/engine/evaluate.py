@@ -37,14 +37,15 @@ class _Batch(NamedTuple):
 class Evaluator:
     """Its methods raise an OrtperfError if the process fails.
 
-    One that `shares_machine` runs beside others, so its idle threads sleep. That changes no output.
+    One of several `sharers` of the machine lets its idle threads sleep. Unless the user chose the threads, it takes
+    only its share of the cores, which changes outputs by no more than another machine would.
     """
 
-    def __init__(
-        self, case: Case, start_runner: StartRunner, timeout_s: float | None, shares_machine: bool = False
-    ) -> None:
+    def __init__(self, case: Case, start_runner: StartRunner, timeout_s: float | None, sharers: int = 1) -> None:
         threads, self.threads = choose_threads(case.session.threads, describe_machine())
-        no_spin = case.session.no_spin or shares_machine
+        if sharers > 1 and case.session.threads is None:
+            threads = self.threads = max(1, self.threads // sharers)
+        no_spin = case.session.no_spin or sharers > 1
         session = replace(case.session, threads=threads, no_spin=no_spin, optimised_path=None, profile_prefix=None)
         self._case = replace(case, session=session, traffic=Traffic())
         self._start_runner = start_runner

@@ -89,8 +89,8 @@ class _Side:
         except (OrtperfError, OSError, MemoryError) as error:
             self.found.check_error = str(error) or "Out of memory."
 
-    def evaluator(self, shares_machine: bool = False) -> Evaluator:
-        return Evaluator(self.case, self._start_runner, self._job.timeout_s, shares_machine)
+    def evaluator(self, sharers: int = 1) -> Evaluator:
+        return Evaluator(self.case, self._start_runner, self._job.timeout_s, sharers)
 
     def outputs(self, evaluator: Evaluator, data_sets: Sequence[int]) -> Iterator[RawOutputs]:
         """If it is compared, its first data set runs twice."""
@@ -174,7 +174,7 @@ class _Check:
         waits = {}
         for side in self.sides:
             with side.recording_failure():
-                evaluators[side] = cleanup.enter_context(side.evaluator(shares_machine=side.is_compared))
+                evaluators[side] = cleanup.enter_context(side.evaluator(sharers=len(self.sides)))
         for side, evaluator in evaluators.items():
             with side.recording_failure():
                 waits[side] = evaluator.load()

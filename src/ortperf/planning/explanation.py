@@ -71,7 +71,7 @@ class _Workbench:
             workload=Workload(file=str(data_path), sets=len(feeds)),
         )
         timeout_s = self._context.options.stopping.timeout
-        with Evaluator(probe, self._context.start_runner, timeout_s, shares_machine=True) as evaluator:
+        with Evaluator(probe, self._context.start_runner, timeout_s, sharers=2) as evaluator:
             evaluator.load()()
             for outputs in evaluator.outputs(range(len(feeds))):
                 yield {name: from_raw(raw) for name, raw in outputs.items()}

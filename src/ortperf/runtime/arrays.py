@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -32,8 +33,14 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype(scalar_type)
 
 
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes longer to name a type than to add up a small array."""
+    return "string" if dtype.kind in _STRING_KINDS else dtype.name
+
+
 def dtype_name(array: Array) -> str:
-    return "string" if array.dtype.kind in _STRING_KINDS else array.dtype.name
+    return _name_of(array.dtype)
 
 
 def to_raw(value: Value, key_dtype: str = "", dtype: str = "") -> Raw:

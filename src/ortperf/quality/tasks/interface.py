@@ -64,8 +64,10 @@ _VALUES_LOOKED_AT = 512
 
 def is_flat(values: Array, reference: Array) -> bool:
     step = values.size // _VALUES_LOOKED_AT | 1  # An odd step does not keep to one column.
-    now, before = (side.ravel()[::step].tolist() for side in (values, reference))
-    return len(set(now)) <= _FEW_VALUES and len(set(before)) >= _MANY_VALUES
+    now, before = (side.ravel()[::step] for side in (values, reference))
+    if len(set(now[:_MANY_VALUES].tolist())) > _FEW_VALUES:  # Most answers are cleared at once.
+        return False
+    return len(set(now.tolist())) <= _FEW_VALUES and len(set(before.tolist())) >= _MANY_VALUES
 
 
 def require_same_shape(values: Array, reference: Array) -> None:
