@@ -32,7 +32,7 @@ def prepare(tmp_path):
     def read(model, name, hop=None, **options):
         path = zoo.save(model, tmp_path / "m.onnx")
         options = InputOptions(inputs=str(tmp_path / name), **options)
-        workload, sets, _ = next(gather(read_model(path, path), options, sequence=SequenceOptions(hop=hop)))
+        workload, sets, _, _ = next(gather(read_model(path, path), options, sequence=SequenceOptions(hop=hop)))
         session = library.Session(path)
         for values in sets:
             session.run(values)

@@ -243,3 +243,32 @@ def test_pairs_of_texts_are_a_search(tmp_path):
 def test_tasks_are_told_from_the_graph(tmp_path, output, body, kind):
     path = zoo.save(zoo.parse(f"(float[n, 4] x) => ({output}) {{ {body} }}"), tmp_path / "m.onnx")
     assert [task.kind for task in recognise_tasks(read_model(path, path), {}).values()] == [kind]
+
+
+def test_labels_for_one_output_do_not_excuse_another(table, tmp_path):
+    body = "{ logits = Identity(x) topic_logits = Mul(x, sign) }"
+    text = f"(float[1, 2] x) => (float[1, 2] logits, float[1, 2] topic_logits) {body}"
+    pair = [zoo.save(zoo.parse(text, sign=np.float32(sign)), tmp_path / f"{sign}.onnx") for sign in (1, -1)]
+    table.write_text(table.read_text().replace("cat", "0").replace("dog", "1"))
+    result = ortperf.accuracy(*pair, inputs=table, max_loss="1%")
+    assert "loses 100%" in result.summary.checks[0].message and "top classes" in result.summary.checks[0].message
+    lacking = zoo.save(classifier(0), tmp_path / "lacking.onnx")
+    assert ortperf.accuracy(pair[0], lacking, inputs=table, max_loss="1%").exit_code == 5
+
+
+@pytest.mark.parametrize(("width", "settings"), [(1, {}), (2, {"problem_type": "multi_label_classification"})])
+def test_logits_that_each_say_yes_or_no(table, tmp_path, width, settings):
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    text = f"(float[1, 2] x) => (float[1, {width}] logits) {{ logits = Gemm(x, w, b) }}"
+    weights = np.float32([[-1, 1], [1, -1]])[:, :width].copy()
+    pair = [zoo.save(zoo.parse(text, w=weights, b=np.float32([bias])), tmp_path / f"{bias}.onnx") for bias in (0, -100)]
+    table.write_text(table.read_text().replace("cat", "0").replace("dog", "1"))
+    assert ortperf.accuracy(*pair, inputs=table, max_loss="40%").exit_code == 4
+
+
+def test_a_label_of_the_wrong_size_fails_only_where_quality_is_asked_for(tmp_path):
+    model = zoo.save(classifier(0, output="y"), tmp_path / "m.onnx")
+    (tmp_path / "d.csv").write_text("a,b,target\n1,2,0.5\n3,4,1.5\n")
+    assert ortperf.compare(model, model, inputs=tmp_path / "d.csv", runs=2, atol=0).exit_code == 0
+    with pytest.raises(ortperf.MeasurementError, match=r"d\.csv:2 has 1 numbers? in its label, and the output has 2"):
+        ortperf.accuracy(model, inputs=tmp_path / "d.csv")

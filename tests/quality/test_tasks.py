@@ -156,7 +156,7 @@ def test_one_nan_is_a_total_loss(kind):
     broken[7, 2] = np.nan
     assert judge(kind, values, values).loss.value == 0
     quality = judge(kind, values, broken)
-    assert (quality.loss.value, quality.worst[0].data_set) == (1, "row 7")
+    assert (quality.loss.value, quality.worst[0].data_set, quality.metrics) == (1, "row 7", {})
 
 
 def shares(chance):
@@ -188,3 +188,16 @@ def test_intervals_cover_the_truth(draw, count):
         _, low, high = ratio_over_examples(totals.astype(float), weights.astype(float), least, most)
         covered += low <= truth <= high
     assert covered >= 930
+
+
+def test_tags_are_checked_and_may_skip_positions():
+    tags = {"classes": ["O", "B", "I"]}
+    output = np.eye(3)[[2, 1, 2, 0]]
+    assert judge("sequence", [output], labels=[[-100, 1, 2, 0, -100]], **tags).metrics["error_rate"].value == 0
+    with pytest.raises(InputError, match="row 0 has the tag 'B-PER'"):
+        judge("sequence", [output], labels=["O B-PER I O"], **tags)
+
+
+def test_what_a_task_cannot_see_stays_unjudged():
+    assert "3 classes" in judge("classes", [[1.0, 0]], [[1.0, 0, 0]]).unjudged
+    assert "keypoints" in judge("detection", *[[yolo((50, 0, 0.9))]] * 2, left_out="keypoints").unjudged

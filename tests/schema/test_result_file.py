@@ -26,7 +26,7 @@ def test_released_files_open_whole(path):
     """The fixtures are never regenerated."""
     saved, again = json.loads(path.read_text()), json.loads(ortperf.Result.load(path).to_json())
     for old, new in zip(saved["plan"]["cases"], again["plan"]["cases"], strict=True):
-        stage = old.pop("stage")
+        stage = old.pop("stage", "")
         assert new["role"] in ROLES_OF_STAGES.get(stage, [stage])
     assert holds(again["plan"], saved["plan"])
     assert holds(again["replicates"], saved["replicates"])
@@ -36,8 +36,8 @@ def test_released_files_open_whole(path):
     jsonschema.validate(saved, SCHEMA)
 
 
-def test_every_study_has_a_fixture_of_format_2():
-    assert {f"format-2-{name}.json" for name in STUDIES} <= {path.name for path in FIXTURES}
+def test_every_released_study_has_a_fixture_of_format_2():
+    assert {f"format-2-{name}.json" for name in STUDIES.keys() - {"accuracy"}} <= {path.name for path in FIXTURES}
 
 
 def test_the_summary_is_computed_again(tmp_path):

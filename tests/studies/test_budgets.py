@@ -19,6 +19,7 @@ from ortperf.schema.budgets import read_budget
 from ortperf.schema.metrics import BUDGET_METRICS
 
 UNITS = {
+    "share": {"%": 0.01},
     "seconds": {"ms": 1e-3, "s": 1, "us": 1e-6, "µs": 1e-6, "μs": 1e-6},
     "bytes": {"MB": 1e6, "GB": 1e9, "MiB": 2**20, "kB": 1e3},
     "per-second": {"": 1, "/s": 1},

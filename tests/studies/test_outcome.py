@@ -155,7 +155,7 @@ def assert_renders(result, folder):
     assert page.rstrip().endswith("</html>")
     if result.plan.study.interrupted and result.plan.study.kind in (*SLOW, "accuracy"):  # It has next to nothing.
         return
-    assert all(exports) and "<svg" in page
+    assert "<svg" in page and (all(exports) or result.plan.study.kind == "accuracy")
     result.plot(folder / "chart.svg")
     assert (folder / "chart.svg").read_text().startswith("<svg")
     assert len(result.to_dataframe())

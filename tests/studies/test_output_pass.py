@@ -32,7 +32,7 @@ def test_one_wrong_data_set_of_400_is_found_however_short_the_time(compare, tmp_
     rows = zoo.save_rows(tmp_path / "d.csv", 400, high_row=388)
     result = compare(zoo.scaled(1), zoo.wrong_above(5, 0), inputs=rows, atol=0.01, runs=None, max_time=0.01)
     assert (result.exit_code, result.summary.comparisons[0].sets_checked) == (4, 400)
-    assert "1 of 400 data sets, the worst in 'y' of d.csv:389" in opening(result)
+    assert "1 of 400 data sets, such as 'y' of d.csv:389" in opening(result)
 
 
 @pytest.mark.parametrize("limit", [True, False])
@@ -72,7 +72,7 @@ def test_files_of_arrays_are_lent_page_by_page(compare, tmp_path, monkeypatch):
     sets = zoo.save_npz_sets(tmp_path / "sets", [{"x": np.full((1, 4), at, np.float32)} for at in range(25)])
     text = "(double[1, 4] x) => (float[1, 4] y) { f = Cast<to=1>(x) y = Min(f, most) }"
     result = compare(zoo.scaled(1), zoo.parse(text, most=np.float32(23)), inputs=sets, atol=0.01)
-    assert "1 of 25 data sets, the worst in 'y' of 0024.npz" in opening(result)
+    assert "1 of 25 data sets, such as 'y' of 0024.npz" in opening(result)
 
 
 def test_models_that_do_not_fit_together_are_checked_one_by_one(compare, tmp_path, monkeypatch):
@@ -81,7 +81,7 @@ def test_models_that_do_not_fit_together_are_checked_one_by_one(compare, tmp_pat
     rows = zoo.save_rows(tmp_path / "d.csv", 40, high_row=35)
     result = compare(zoo.scaled(1), zoo.wrong_above(5, 0), inputs=rows, atol=0.01)
     assert result.replicates[0].alone
-    assert "1 of 40 data sets, the worst in 'y' of d.csv:36" in opening(result)
+    assert "1 of 40 data sets, such as 'y' of d.csv:36" in opening(result)
 
 
 def test_memory_does_not_grow_with_the_outputs_of_more_sets(compare, tmp_path):
@@ -152,7 +152,7 @@ def test_each_figure_stands_with_its_own_count(compare, tmp_path):
     changed = int((np.loadtxt(rows, delimiter=",").argmax(axis=1) != 0).sum())
     text = compare(classifier(0), classifier(5), inputs=rows, runs=10).to_markdown()
     assert "timed on 10 of 284 data sets" in text
-    assert f"another top class in {changed} of 284 predictions" in text
+    assert f"| {284 - changed} of 284 |" in text
 
 
 def test_the_pass_reports_its_progress_and_keeps_its_work_after_ctrl_c(compare, tmp_path):

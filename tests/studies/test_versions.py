@@ -99,9 +99,7 @@ def test_a_changed_input_shape_is_undecided_without_a_limit_too(check):
 
 
 def test_the_opening_tells_of_limits_that_had_no_old_version(check):
-    assert "m.onnx was not held to an old version" in repr(
-        check(zoo.add(), zoo.add(), "min_cosine = 0.9", against=None)
-    )
+    assert "m was not held to an old version" in repr(check(zoo.add(), zoo.add(), "min_cosine = 0.9", against=None))
 
 
 def test_expected_outputs_are_checked_beside_the_old_version(check, tmp_path):

@@ -184,7 +184,8 @@ class _OutputChecks:
             advice = advice or (
                 "No output could be judged." if self._base else "Give a second model on the same inputs."
             )
-            return replace(self._check(asked, "undecided", "nothing to compare", advice), kind="quality")
+            measured = "only a part to compare" if quality and quality.loss else "nothing to compare"
+            return replace(self._check(asked, "undecided", measured, advice), kind="quality")
         side = "within" if outcome == "pass" else "more than"
         inputs = " of generated inputs" if self._planned.workload.generated else ""
         verdict = f"That is {side} the limit of {given_percent(max_loss)}{base}."

@@ -16,6 +16,7 @@ _NOTABLE_LOSS = 0.01
 _NOTABLE_AGREEMENT = 0.99
 _TOTAL_LOSS = Estimate(value=1, low=1, high=1)
 _LARGEST_EXPONENT = 50  # Keeps the figure of a model that gives nonsense finite.
+_LABELLED_METRICS = ("own_metric", "accuracy", "error_rate", "recall", "rms_error")
 _WORST_SHOWN = 10
 _FORMS: dict[Form, Callable[[float], float]] = {
     "ratio": float,
@@ -68,7 +69,7 @@ def _why_unjudged(scores: OutputScores, random_outputs: Sequence[str]) -> str | 
 
 def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Quality | None:
     """`checked` and `base` hold what the output pass found. A Case that is compared with none has no loss."""
-    if not checked.scores:
+    if not checked.sets_scored:
         return None
     random_outputs = [check.name for check in base.outputs if check.random] if base else []
     own_metric = [scores for scores in checked.scores if scores.task == "metric"]
@@ -90,7 +91,8 @@ def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Qualit
         output=worst.output,
         examples=worst.examples,
         of=round(worst.examples / share_scored),
-        metrics=_metrics(steady),
+        metrics=_metrics([scores for scores in steady if not scores.non_finite]),  # The rest of those would flatter.
+        loss_metric=next((name for name in worst.series if name in _LABELLED_METRICS), None),
         loss=loss,
         worst=worst.worst[:_WORST_SHOWN] if worst in steady else [],
         non_finite=max(scores.non_finite for scores in checked.scores),

@@ -10,7 +10,7 @@ from ortperf.engine.evaluate import Evaluator, RawOutputs
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Member, OutputJob, Round
 from ortperf.engine.runners.interface import StartRunner
-from ortperf.errors import OrtperfError
+from ortperf.errors import InputError, OrtperfError
 from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
@@ -76,7 +76,13 @@ class _Side:
         fed = self._inputs[data_set] if needed and not self._job.steps else {}
         inputs = _arrays({name: value for name, value in fed.items() if name in needed})
         number = self._job.first_number + data_set
-        return self.scoring.add(number, order.examples[data_set], inputs, outputs, base.answers if base else None)
+        try:
+            return self.scoring.add(number, order.examples[data_set], inputs, outputs, base.answers if base else None)
+        except InputError:
+            if order.is_asked:
+                raise
+            self.scoring = None  # A label that was only found must not spoil a check of anything else.
+            return None
 
     @property
     def has_failed(self) -> bool:

@@ -27,6 +27,7 @@ from ortperf.schema.summary import Quality
 
 _LARGEST_MODEL_BYTES = 2 * 10**9
 _MOST_SETS = 16
+_GROSS_ERROR = 0.5  # Of an output's largest value.
 
 
 def _outline(model: ModelFile) -> Network:
@@ -151,16 +152,19 @@ def _compared(measurement: Measurement) -> Iterator[tuple[Case, Case, Replicate,
             yield base, case, case_round, quality_of(case, case_round, base_round)
 
 
-def _needs_explaining(case: Case, quality: Quality | None) -> bool:
+def _needs_explaining(case: Case, checked: Replicate, quality: Quality | None) -> bool:
+    """Outputs that are far off have a cause, even where these examples happen to keep their answers."""
+    differences = [check.from_base for check in checked.outputs if check.from_base]
+    is_far_off = quality and not quality.unjudged and any((one.max_scaled or 0) > _GROSS_ERROR for one in differences)
     is_beyond_limit = quality and quality.loss and case.max_loss is not None and quality.loss.value > case.max_loss
-    return bool(is_beyond_limit) or answers_differ(quality)
+    return bool(is_far_off or is_beyond_limit) or answers_differ(quality)
 
 
 def with_causes_from_files(context: Context, measurement: Measurement) -> Measurement:
     """For the Cases whose answers differ. A study of speed does not wait for a search."""
     with context.keeping_work():
         for base, case, checked, quality in _compared(measurement):
-            if _needs_explaining(case, quality):
+            if _needs_explaining(case, checked, quality):
                 checked.explanation = Explanation(causes=explain_from_files(base, case).causes)
     return measurement
 
@@ -171,7 +175,7 @@ def with_culprits(context: Context, measurement: Measurement) -> Measurement:
     with context.keeping_work():
         for base, case, checked, quality in _compared(measurement) if not context.has_stopped else ():
             worst_sets = [worst.set_index for worst in quality.worst] if quality else []
-            checked.explanation = explain(context, base, case, _needs_explaining(case, quality), worst_sets)
+            checked.explanation = explain(context, base, case, _needs_explaining(case, checked, quality), worst_sets)
         for (index, *others), replicates in ((group, measurement.by_case()[group[0]]) for group in plan.groups):
             if not others and not context.has_stopped and not replicates[0].error:
                 replicates[0].explanation = _explain_unpaired(context, plan.cases[0], plan.cases[index])

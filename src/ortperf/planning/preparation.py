@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,9 +94,14 @@ def _labels(model: Model, options: Options) -> "Labels":
     from ortperf.inputs.files.labels import Labels
     from ortperf.quality.recognition import recognise_tasks
 
-    tasks = recognise_tasks(model, {}) if options.judges_quality else {}
-    kinds = {*options.quality.task.values()} - {"ignore"} or {task.kind for task in tasks.values()}
-    return Labels(options.quality.labels, in_pairs=kinds == {"embedding"} and options.quality.labels is None)
+    @cache
+    def are_in_pairs() -> bool:
+        if not options.judges_quality or options.quality.labels is not None:
+            return False
+        given = {*options.quality.task.values()} - {"ignore"}
+        return (given or {task.kind for task in recognise_tasks(model, {}).values()}) == {"embedding"}
+
+    return Labels(options.quality.labels, are_in_pairs)
 
 
 def _unnamed_rows(workload: Workload, data_set: int) -> SetExamples:

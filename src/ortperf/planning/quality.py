@@ -22,13 +22,13 @@ def _examples(context: Context, case: Case) -> list[Example]:
     return [example for of_set in context.preparer.examples(case.workload) for example in of_set.examples]
 
 
-def _tasks(context: Context, case: Case, has_class_labels: bool) -> dict[str, Task]:
+def _tasks(context: Context, case: Case, class_labels: int) -> dict[str, Task]:
     given = context.options.quality.task
     if case.workload.generation:
         kind = given.get(LOGITS) or given.get(ALL_OUTPUTS) or "language"
         return {} if kind == "ignore" else {LOGITS: Task(kind=kind)}
     state_outputs = [pair.output for pair in case.workload.state]
-    return recognise_tasks(context.preparer.model_of(case), given, state_outputs, has_class_labels)
+    return recognise_tasks(context.preparer.model_of(case), given, state_outputs, class_labels)
 
 
 def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[str, Task]:
@@ -38,12 +38,12 @@ def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[s
     labels = {repr(example.label): example.label for example in examples if example.label is not None}
     folders = {example.folder for example in examples} - {""}
     are_like_classes = bool(folders or labels) and all(isinstance(label, int | str) for label in labels.values())
-    tasks = _tasks(context, case, are_like_classes)
+    tasks = _tasks(context, case, len(labels or folders) if are_like_classes else 0)
     if not labels and names_a_class(tasks, folders):
         context.preparer.label_examples(lambda example: as_label(example.folder))
         examples = _examples(context, case)
     elif not labels:
-        tasks = _tasks(context, case, has_class_labels=False)
+        tasks = _tasks(context, case, class_labels=0) if are_like_classes else tasks
         if options.quality.labels is not None:
             raise UsageError("--labels cannot be used here: the steps of a generation or a stream have no labels.")
         if folders and options.judges_quality:

@@ -7,6 +7,7 @@ from ortperf.errors import InputError
 from ortperf.quality.tasks.classes import class_of
 from ortperf.quality.tasks.embedding import NEAREST
 from ortperf.quality.tasks.interface import UnsuitableLabel
+from ortperf.quality.tasks.sequence import units_of
 from ortperf.quality.tasks.values import require_numbers
 from ortperf.schema.quality import Example, Label, Task
 
@@ -27,6 +28,8 @@ def _check_label(task: Task, label: Label | None) -> None:
         raise UnsuitableLabel("has no label, and other examples have one")
     if task.kind == "classes":
         class_of(task, label)
+    elif task.kind == "sequence":
+        units_of(task, label)
     elif task.kind == "values":
         require_numbers(label)
 
@@ -35,12 +38,15 @@ def why_of_no_use(tasks: dict[str, Task], examples: Sequence[Example]) -> str | 
     """Why the model's task can do nothing with these labels, if it cannot."""
     output = _labelled_output(tasks)
     if output is None:
-        return f"the task '{next(iter(tasks.values())).kind}' is judged against the first model only"
+        return f"the task '{next(iter(tasks.values())).kind}' is judged against the first model only. See --task"
     texts = {example.label for example in examples if isinstance(example.label, str)}
     if tasks[output].kind == "embedding" and len(texts) <= NEAREST:
         return f"an embedding's label is the text that it should find, and that takes over {NEAREST} different ones"
-    if not tasks[output].is_known and texts:
-        return "they are words, and the output is judged as plain values. If it holds scores, give --task classes"
+    numbers = {example.label for example in examples if isinstance(example.label, int | float)}
+    if not tasks[output].is_known and (texts or numbers == {0, 1}):
+        return (
+            "they look like classes, and the output is judged as plain values. If it holds scores, give --task classes"
+        )
     return None
 
 
@@ -50,7 +56,7 @@ def _labelled_output(tasks: dict[str, Task]) -> str | None:
 
 
 def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str, Task]:
-    """Other outputs of the same task, such as a classifier's probabilities beside its label, are then left out."""
+    """A classifier's label and its probabilities are one answer, so only the first of the two is then judged."""
     output = _labelled_output(tasks)
     assert output
     task = tasks[output]
@@ -63,8 +69,7 @@ def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str
             except UnsuitableLabel as problem:
                 raise InputError(f"{example.name} {problem}.") from None
     task.uses_labels = True
-    return {
-        name: other
-        for name, other in tasks.items()
-        if other is task or other.kind != task.kind or task.kind == "values"
-    }
+    classifying = [name for name, other in tasks.items() if other.kind == "classes"]
+    gives_label = any(tasks[name].gives_label for name in classifying)
+    twins = set(classifying) - {output} if len(classifying) == 2 and gives_label else set()
+    return {name: other for name, other in tasks.items() if name not in twins}

@@ -43,7 +43,8 @@ def own_score(metric: OwnMetric, outputs: Mapping[str, Any], reference: Mapping[
     try:
         score = metric(copy.deepcopy(dict(outputs)), copy.deepcopy(dict(reference)), label)
     except Exception as error:
-        raise InputError(f"{subject} raised {error!r} on {place}.") from None
+        batch = " That is a batch, so its labels are a list." if isinstance(label, list) and rows.batch > 1 else ""
+        raise InputError(f"{subject} raised {error!r} on {place}.{batch}") from None
     number = score.item() if hasattr(score, "item") and getattr(score, "size", 1) == 1 else score
     if not isinstance(number, numbers.Real) or not 0 <= float(number) <= 1:
         raise InputError(f"{subject} gave {score!r:.60} on {place}. It must give a number from 0 to 1.")

@@ -36,18 +36,20 @@ _PASSING = (
     "QuantizeLinear",
     "DequantizeLinear",
 )
+_BESIDE_BOXES = {"pose": "keypoints", "segment": "masks"}  # By the task in Ultralytics' metadata.
 _MOST_PASSED = 20
 _IMAGENET_CLASSES = (1000, 1001)
 
 
 class _Recogniser:
-    def __init__(self, model: Model, state_outputs: Collection[str], has_class_labels: bool) -> None:
+    def __init__(self, model: Model, state_outputs: Collection[str], class_labels: int) -> None:
         self._model = model
         self._graph = Graph(model.proto)
         self._settings = model.config.model
         self._architectures = " ".join(map(str, self._settings.get("architectures") or ()))
+        self._is_multi_label = self._settings.get("problem_type") == "multi_label_classification"
         self._has_state = bool(state_outputs)
-        self._has_class_labels = has_class_labels
+        self._class_labels = class_labels if len(model.outputs) == 1 else 0  # Of several, any may be the labelled one.
         self._tokens = self._input_named(_TOKENS_NAME)
         self._boxes = next((port.name for port in model.outputs if port.name == "pred_boxes"), None)
 
@@ -97,7 +99,7 @@ class _Recogniser:
         width = port.shape[-1] if port.shape else None
         counts = (len(self._class_names()), self._settings.get("num_classes"))
         sees = any(len(one.shape or ()) == 4 for one in self._model.inputs)
-        is_told = width in counts or (sees and width in _IMAGENET_CLASSES) or self._has_class_labels
+        is_told = width in counts or (sees and width in _IMAGENET_CLASSES) or self._class_labels > 0
         return port.name in self._model.file.score_outputs and is_told
 
     def kind_of(self, port: Port) -> TaskKind | None:
@@ -116,10 +118,13 @@ class _Recogniser:
             return "detection" if name == "logits" else "ignore"
         if rank == 3 and "names" in self._model.metadata and self._model.metadata.get("task") != "obb":
             return "detection"
-        if self._holds_sigmoid(name):
-            return "scores"
         is_lone_number = bool(port.shape) and port.shape is not None and (port.shape[-1] == 1 or rank == 1)
         holds_logits = _LOGITS_NAME.search(name) or self._comes_from(name, *_SOFTMAXES, *_CLASSIFIERS)
+        is_sigmoid = self._holds_sigmoid(name)
+        if is_lone_number and rank in (1, 2) and 0 < self._class_labels <= 2 and (holds_logits or is_sigmoid):
+            return "classes"
+        if is_sigmoid or (holds_logits and self._is_multi_label):
+            return "scores"
         if holds_logits and rank == 3:
             is_decoder = self._tokens and (self._has_state or _CAUSAL_ARCHITECTURE.search(self._architectures))
             return "language" if is_decoder else "sequence"
@@ -139,13 +144,14 @@ class _Recogniser:
         axis: int = origin.get("axis", 1)
         return max(0, axis % max(1, len(port.shape or (0, 0))) - 1)
 
-    def task_of(self, port: Port, kind: TaskKind | None) -> Task:
+    def task_of(self, port: Port, kind: TaskKind | None, is_given: bool) -> Task:
         task = Task(kind=kind or "values", is_known=kind is not None, mask=self._input_named("attention_mask"))
         width = port.shape[-1] if port.shape and len(port.shape) > 1 and is_float(port.dtype) else None
         match task.kind:
             case "classes":
                 task.classes = self._class_names()
                 task.class_count = max(2, width) if isinstance(width, int) else None
+                task.gives_label = port.kind == "tensor" and not is_float(port.dtype)
                 task.is_probability = self._holds_sigmoid(port.name)
                 if task.class_count not in (None, len(task.classes)):
                     task.classes = []
@@ -156,6 +162,7 @@ class _Recogniser:
             case "detection":
                 task.classes = self._class_names()
                 task.boxes = self._boxes
+                task.left_out = None if is_given else _BESIDE_BOXES.get(self._model.metadata.get("task", ""))
             case "embedding":
                 pooling = self._model.config.read(config.POOLING)
                 if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode_lasttoken"):
@@ -164,21 +171,29 @@ class _Recogniser:
                 task.tokens = self._tokens
             case "scores" | "values":
                 task.joined_axis = self._joined_axis(port)
+                task.holds_logits = "logit" in port.name.lower() and not self._holds_sigmoid(port.name)
         return task
 
 
 def recognise_tasks(
-    model: Model, given: Mapping[str, TaskKind], state_outputs: Collection[str] = (), has_class_labels: bool = False
+    model: Model, given: Mapping[str, TaskKind], state_outputs: Collection[str] = (), class_labels: int = 0
 ) -> dict[str, Task]:
-    """By output, without those to ignore. A task given for no output is for those that suit it, or the first."""
+    """By output, without those to ignore. A task given for no output is for those that suit it, or the first.
+
+    `class_labels` counts the different labels, if those look like classes.
+    """
     ports = [port for port in model.outputs if port.name not in state_outputs]
     for name in given.keys() - {ALL_OUTPUTS, *(port.name for port in model.outputs)}:
         raise unknown_name("output", name, [port.name for port in ports])
-    recogniser = _Recogniser(model, state_outputs, has_class_labels)
+    recogniser = _Recogniser(model, state_outputs, class_labels)
     kinds = {port.name: recogniser.kind_of(port) for port in ports}
     if kind := given.get(ALL_OUTPUTS):
         free = [name for name in kinds if name not in given]
         suited = free if kind in ("values", "ignore") else [name for name in free if kinds[name] == kind] or free[:1]
         kinds |= dict.fromkeys(suited, kind)
     kinds |= {name: kind for name, kind in given.items() if name in kinds}
-    return {port.name: recogniser.task_of(port, kinds[port.name]) for port in ports if kinds[port.name] != "ignore"}
+    return {
+        port.name: recogniser.task_of(port, kinds[port.name], is_given=bool({port.name, ALL_OUTPUTS} & given.keys()))
+        for port in ports
+        if kinds[port.name] != "ignore"
+    }

@@ -84,6 +84,19 @@ def _output_scores(
     if task:
         found.collapse = _collapse(task, scores)
         found.answer_counts = _answer_counts(scores) if task.kind == "classes" else []
+        references = {score.reference for score in scores}
+        if (
+            task.kind == "classes"
+            and not task.uses_labels
+            and len(references) == 1
+            and len(scores) >= _LEAST_FOR_COLLAPSE
+        ):
+            found.only_class = references.pop()
+        if task.left_out:
+            found.unjudged = (
+                found.unjudged
+                or f"also holds {task.left_out}, which are not judged. To judge only the boxes, give --task detection"
+            )
         loss = found.series.get(LOSS)
         if loss and loss.weights and not any(loss.weights) and loss.form != "root-rise":
             found.unjudged = found.unjudged or SCORERS[task.kind].nothing_to_compare

@@ -33,13 +33,12 @@ FORMATTERS: dict[Unit, Formatter] = {
 }
 
 # What a loss is of, by the metric that labels give, or else by the task.
-_LABELLED_LOSSES = {
+_LOSSES = {
+    "own_metric": "of your metric",
     "accuracy": "in accuracy",
     "error_rate": "in error rate",
     "recall": "in recall",
     "rms_error": "in RMS error",
-}
-_LOSSES = {
     "classes": "of the top classes",
     "sequence": "of the decoded sequence",
     "detection": "of the detections",
@@ -110,13 +109,6 @@ def with_interval(estimate: Estimate | None, formatter: Formatter) -> str:
     return f"{formatter(estimate.value)} ({formatter(estimate.low)} to {formatter(estimate.high)})"
 
 
-def _loss_meaning(quality: Quality) -> str:
-    if "own_metric" in quality.metrics:
-        return "of your metric"
-    labelled = next((name for name in _LABELLED_LOSSES if name in quality.metrics), None)
-    return _LABELLED_LOSSES[labelled] if labelled else _LOSSES[quality.task]
-
-
 def loss_clause(quality: Quality) -> str:
     """Such as 'loses 1.0% (-0.2% to 2.3%) in accuracy, on all 400 examples'. It needs a loss."""
     assert quality.loss
@@ -124,8 +116,8 @@ def loss_clause(quality: Quality) -> str:
         broken = some_of(quality.non_finite, quality.examples, "example")
         return f"gives NaN or infinity in {broken}, which is a total loss"
     examples = some_of(quality.examples, quality.of, "example")
-    clause = f"loses {with_interval(quality.loss, share)} {_loss_meaning(quality)}, on {examples}"
+    clause = f"loses {with_interval(quality.loss, share)} {_LOSSES[quality.loss_metric or quality.task]}, on {examples}"
     agreement = quality.metrics.get("agreement")
-    if "accuracy" in quality.metrics and agreement and (changed := round((1 - agreement.value) * quality.examples)):
+    if quality.loss_metric == "accuracy" and agreement and (changed := round((1 - agreement.value) * quality.examples)):
         clause += f", and gives another class in {changed:,}"
     return clause

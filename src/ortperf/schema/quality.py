@@ -38,7 +38,10 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     uses_labels: bool = False
     classes: list[str] = []  # Their names, or the symbols of a transcript.
     class_count: int | None = None
+    gives_label: bool = False  # It is the class itself, and not a score for each.
     is_probability: bool = False  # It comes from a sigmoid or a softmax.
+    holds_logits: bool = False  # For scores, which then say yes above 0.
+    left_out: str | None = None  # The part of the output that this task does not judge, unless the user chose it.
     blank: int | None = None  # The class that parts the symbols of a CTC output.
     boxes: str | None = None  # The output that holds the boxes of these logits, as in DETR.
     pooling: Literal["mean", "first", "last"] = "mean"
@@ -84,4 +87,5 @@ class OutputScores(Struct, kw_only=True):
     answer_counts: list[AnswerCount] = []  # The commonest pairs of classes.
     non_finite: int = 0  # The examples with NaN or infinity where the first Case is finite.
     unjudged: str | None = None  # Why some example has no loss, and what would give it one.
+    only_class: str | None = None  # The one that the first Case gives for every example.
     collapse: str | None = None  # How the output has lost its variety, if it has.

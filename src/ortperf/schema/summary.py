@@ -271,6 +271,7 @@ class Quality(Record, kw_only=True):
     of: int  # All that the data holds. With batches and a sample, it is an estimate.
     metrics: dict[str, Estimate] = {}
     loss: Estimate | None = None  # None for the first Case, and where nothing could be compared.
+    loss_metric: str | None = None  # The metric that the loss is a change of, where labels or --metric give one.
     worst: list[WorstExample] = []
     non_finite: int = 0  # The examples with NaN or infinity where the first Case is finite.
     unjudged: str | None = None  # Why some output has no loss, and what would give it one.

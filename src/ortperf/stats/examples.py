@@ -1,5 +1,7 @@
 """Intervals for figures that are taken over the examples of a data set."""
 
+import math
+
 import numpy as np
 
 from ortperf.stats.intervals import Floats, Interval, critical_value
@@ -32,6 +34,6 @@ def ratio_over_examples(totals: Floats, weights: Floats, least: float | None, mo
     if len(totals) < 2:
         return Interval(value)
     low = _bound(totals, weights, lowest, -1)
-    return Interval(
-        value, low if least is None or value < least else max(least, low), _bound(totals, weights, highest, 1)
-    )
+    if least is not None and value > least:  # On the scale of its logarithm, it cannot pass that end.
+        low = least + (value - least) * math.exp((low - value) / (value - least))
+    return Interval(value, low, _bound(totals, weights, highest, 1))

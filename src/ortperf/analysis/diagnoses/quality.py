@@ -23,7 +23,7 @@ def _limits(planned: Case, case: CaseSummary) -> Iterator[tuple[str, float, Esti
 
 
 def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | None:
-    for name, limit, estimate in _limits(planned, case):
+    for name, limit, estimate in () if quality.unjudged else _limits(planned, case):
         if estimate.low is None or estimate.high is None or not estimate.low < limit < estimate.high:
             continue
         reach = estimate.high - estimate.value if limit >= estimate.value else estimate.value - estimate.low
@@ -55,5 +55,14 @@ def messages(planned: Case, case: CaseSummary, checked: Replicate) -> Iterator[t
     for scores in checked.scores:
         if scores.collapse:
             yield "collapsed-output", f"'{scores.output}' {scores.collapse}."
+        if scores.only_class is not None:
+            yield (
+                "few-examples",
+                (
+                    f"The first case gives the class {scores.only_class!r} for every example, "
+                    "so agreement proves little. "
+                    "Give data of several classes, or --task values."
+                ),
+            )
     if message := _few_examples(planned, case, quality):
         yield "few-examples", message

@@ -1,7 +1,8 @@
 """The right answers: from a column or a field of the data, from a file of their own, or from the names of folders."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from ortperf.units import plural
 
 USUAL_NAMES = ("label", "target", "labels")
 
+_MISSING = ("", "nan", "n/a", "#n/a", "null")
+_INDEX_NAMES = ("", "index", "unnamed: 0")  # As pandas saves its index.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _LEADING_ZERO = re.compile(r"0\d")  # Such as a postcode, which is text.
 
@@ -34,10 +37,12 @@ def as_label(given: Any) -> Label | None:
         value = value.decode(errors="replace")
     if isinstance(value, str):
         value = value.strip()
+        if value.casefold() in _MISSING:
+            return None
         if not _NUMBER.fullmatch(value) or _LEADING_ZERO.match(value):
-            return value or None
+            return value
         value = float(value)
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) and math.isfinite(value):
         return int(value) if float(value).is_integer() else value
     return None
 
@@ -66,11 +71,11 @@ def _column_of_table(path: Path) -> list[str]:
     for index, header in enumerate(rows):
         names = [cell.casefold() for cell in header.cells]
         if column := [names.index(name) for name in USUAL_NAMES if name in names]:
-            if len(names) > 1:
+            if sum(name not in _INDEX_NAMES for name in names) > 1:
                 raise InputError(
                     f"{path} has several columns. Keep only '{names[column[0]]}', in the order of the data."
                 )
-            return [row.cells[0] for row in rows[index + 1 :]]
+            return [row.cells[column[0]] if column[0] < len(row.cells) else "" for row in rows[index + 1 :]]
     if any(len(row.cells) > 1 for row in rows):
         raise InputError(f"{path} has several columns. Keep only the labels, in the order of the data.")
     return [row.cells[0] for row in rows]
@@ -92,10 +97,12 @@ def _read_file(path: Path) -> list[Any]:
 class Labels:
     """What --labels gave: a file, a column, the labels themselves, or nothing.
 
-    With `in_pairs`, the second text of a pair is the label of the first.
+    `in_pairs` tells whether the second text of a pair is the label of the first. It is only asked if there are pairs.
     """
 
-    def __init__(self, given: str | Sequence[object] | None = None, in_pairs: bool = False) -> None:
+    def __init__(
+        self, given: str | Sequence[object] | None = None, in_pairs: Callable[[], bool] = lambda: False
+    ) -> None:
         self.in_pairs = in_pairs
         self.file = Path(given) if isinstance(given, str) and Path(given).is_file() else None
         self.column = given if isinstance(given, str) and not self.file else None

@@ -141,7 +141,7 @@ def read_lines(path: Path, labels: Labels = _NO_LABELS) -> list[Line]:
         lines = [_line_of_record(path, number, record, labels) for number, record in read_records(path)]
     else:
         lines = [Line(path, number, text) for number, text in _numbered_lines(path)]
-    if labels.in_pairs:
+    if not all(isinstance(line.text, str) for line in lines) and labels.in_pairs():
         lines = [
             line if isinstance(line.text, str) else line._replace(text=line.text[0], label=line.text[1])
             for line in lines

@@ -28,7 +28,11 @@ _COLUMNS = 256
 _NOTABLE_ERROR = 0.05  # Several times what rounding to eight bits adds.
 # For each operator, the positions of the data, its zero point and the weight.
 _INTEGER_LAYERS = {"MatMulInteger": (0, 2, 1), "QLinearMatMul": (0, 2, 3), "QGemm": (0, 2, 3), "QLinearConv": (0, 2, 3)}
-_CURE = "Quantise the weights to seven bits (reduce_range=True) or to uint8, unless every machine has VNNI or is Arm."
+_PRECISION_ENTRY = "session.x64quantprecision"  # With it, the runtime itself turns the weights into uint8.
+_CURE = (
+    "Unless every machine has VNNI or is Arm, quantise the weights to seven bits (reduce_range=True) or to uint8. "
+    f"For a QDQ model, --config {_PRECISION_ENTRY}=1 does that too."
+)
 
 
 class _Layer(NamedTuple):
@@ -140,6 +144,12 @@ def _named_in_base(base: Network, case: Network, node: pb.NodeProto) -> pb.NodeP
 
 def find(base: Subject, case: Subject) -> Iterator[Diagnosis]:
     """The worst layer first."""
+    has_integer_products = any(
+        node.op_type.endswith(("Integer", "IntegerToFloat")) or node.op_type.startswith("QLinear")
+        for node in case.outline.nodes
+    )
+    if case.session.config.get(_PRECISION_ENTRY) == "1" and not has_integer_products:
+        return
     if not _signed_layers(case.outline):
         return
     layers = [layer for layer in _signed_layers(case.network) if _can_saturate(case.network, layer)]

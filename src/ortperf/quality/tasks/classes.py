@@ -1,7 +1,7 @@
 """One class for each example: the highest score, or a label that the model gives."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,11 @@ from ortperf.runtime.arrays import Array
 from ortperf.schema.quality import LOSS, Label, Task
 
 _CLASSES_LISTED = 6
+
+
+class _Choice(NamedTuple):
+    name: str
+    among: int  # The scores that it was chosen from.
 
 
 def _name(task: Task, index: int) -> str:
@@ -23,6 +28,8 @@ def _spellings(name: str) -> set[str]:
 
 def class_of(task: Task, label: Label) -> str:
     """The name of the class that a label stands for, by that name or by its number."""
+    if isinstance(label, list) and sorted(label) == [0] * (len(label) - 1) + [1]:  # One-hot.
+        label = label.index(1)
     if str(label) in task.classes:
         return str(label)
     wanted = " ".join(str(label).replace("_", " ").casefold().split())
@@ -41,7 +48,7 @@ def class_of(task: Task, label: Label) -> str:
     raise UnsuitableLabel(f"has the label {label!r}, which is not one of the model's classes. {known}")
 
 
-def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> str:
+def _top_class(task: Task, row: Any) -> str:
     if isinstance(row, Mapping):  # From a ZipMap.
         return str(max(row, key=row.__getitem__))
     values = np.squeeze(row)
@@ -54,7 +61,15 @@ def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> str:
     return _name(task, int(values.argmax()))
 
 
-def _score(task: Task, answer: str, reference: str | None, label: Label | None) -> Score:
+def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> _Choice:
+    return _Choice(_top_class(task, row), len(row) if isinstance(row, Mapping) else np.size(row))
+
+
+def _score(task: Task, choice: _Choice, first_choice: _Choice | None, label: Label | None) -> Score:
+    if first_choice and first_choice.among != choice.among:
+        raise Incomparable(f"has {choice.among:,} classes, and the first case's has {first_choice.among:,}")
+    answer = choice.name
+    reference = first_choice.name if first_choice else None
     score = Score(answer=answer, reference=reference)
     if reference is not None:
         score.terms["agreement"] = Term(answer == reference)

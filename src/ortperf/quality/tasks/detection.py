@@ -114,7 +114,12 @@ def _score(task: Task, boxes: Boxes, reference: Boxes | None, label: Label | Non
     both = len(boxes.scores) + len(reference.scores)
     matched = 2 * _matches(boxes, reference)
     terms = {"detections_kept": Term(matched, both), LOSS: Term(both - matched, both)}
-    return Score(terms, badness=both - matched, answer=_shown(task, boxes), reference=_shown(task, reference))
+    return Score(
+        terms,
+        badness=both - matched,
+        answer=f"{_shown(task, boxes)}; {matched // 2} the same",
+        reference=_shown(task, reference),
+    )
 
 
 SCORER = Scorer(

@@ -1,5 +1,6 @@
 """One vector for each example, which is used to find others like it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,22 +43,25 @@ def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> Array:
     return pooled
 
 
-def _unit(vector: Array) -> Array:
-    unit: Array = vector / (np.linalg.norm(vector) or 1)
-    return unit
+def _length(vector: Array) -> float:
+    return math.sqrt(vector @ vector)
 
 
 def _score(task: Task, vector: Array, reference: Array | None, label: Label | None) -> Score:
     text = None if label is None else str(label)
+    length = _length(vector)
+    direction = vector / (length or 1)
     if reference is None:
-        return Score(expected=text, kept=_Kept(_unit(vector), None, text))
+        return Score(expected=text, kept=_Kept(direction, None, text))
     require_same_shape(vector, reference)
-    kept = _Kept(_unit(vector), _unit(reference), text)
-    shorter, longer = sorted(float(np.linalg.norm(side)) for side in (vector, reference))
-    turn = float(np.square(kept.vector - _unit(reference), dtype=float).sum()) / 2  # It equals 1 - cosine.
+    first_length = _length(reference)
+    first_direction = reference / (first_length or 1)
+    kept = _Kept(direction, first_direction, text)
+    shorter, longer = sorted((length, first_length))
+    turn = _length(direction - first_direction) ** 2 / 2  # It equals 1 - cosine, and does not round to 0.
     stretch = (longer / shorter - 1) ** 2 / 2 if shorter else float(longer > 0)  # As a vector that far off would lose.
     loss = max(turn, min(stretch, 1))
-    answer = f"cosine {1 - turn:.4f}" if turn >= stretch else "another length"
+    answer = f"cosine {1 - turn:.4f}" if turn >= stretch else f"length {length:.3g}, not {first_length:.3g}"
     terms = {LOSS: Term(loss, figure=_WORST)}
     return Score(terms, loss, answer, expected=text, is_flat=is_flat(vector, reference), kept=kept)
 

@@ -14,7 +14,8 @@ _ROUNDING = 0.02  # A quantised sigmoid may pass its range by a little.
 
 
 def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> Array:
-    return np.asarray(row, np.float32)
+    values = np.asarray(row, np.float32)
+    return (1 + np.tanh(values / 2)) / 2 if task.holds_logits else values  # A sigmoid that cannot overflow.
 
 
 def _part_of_scores(reference: Array) -> tuple[Any, ...]:
