@@ -38,6 +38,7 @@ def simulate(chance, rounds, runs, spread):
 
 
 @pytest.mark.parametrize(("rounds", "spread"), [(5, 0.03), (12, 0.03), (5, 0.0), (8, 0.1)])
+@pytest.mark.slow
 def test_intervals_cover_the_truth(rounds, spread):
     chance, levels, trials = np.random.default_rng(1), (0.5, 0.9, 0.99), 600
     population = simulate(chance, 400_000, 5, spread)

@@ -165,6 +165,7 @@ remedy_context.RemedyContext("m.onnx", Path({str(tmp_path)!r}), False, {{}}).mak
     wait_for(lambda: gone(child), seconds=10)
 
 
+@pytest.mark.slow
 def test_a_pause_with_several_processes_is_dropped_once(chain, tmp_path):
     process = start("run", chain, "--processes", 3, "--threads", 1, "--duration", 1.5, "--json", tmp_path / "r.json")
     busy_worker(process, 0.15)

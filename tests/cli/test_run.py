@@ -100,6 +100,7 @@ def test_threads_follow_a_cpu_quota(files, tmp_path, monkeypatch, chain):
     assert library.run(chain, runs=1).summary.cases[0].threads == 1
 
 
+@pytest.mark.slow
 def test_a_busy_neighbour_is_reported(chain):
     process = start("run", chain, "--duration", 3, "--threads", 1, "--json", "-", **ONE_CPU)
     busy_worker(process, 0.3)

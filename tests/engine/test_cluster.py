@@ -79,6 +79,7 @@ def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_p
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two kinds of machine")
+@pytest.mark.slow
 def test_unlike_machines_are_never_pooled(cluster, add):
     address, _ = cluster(None, {min(os.sched_getaffinity(0))})
     pooled = library.sweep(add, vary="seed=1,2", runs=4, cluster=address)

@@ -106,6 +106,7 @@ def test_a_model_is_not_called_different_from_itself_over_many_sets():
 
 @pytest.mark.parametrize("sized", [True, False], ids=["work by size", "work by value"])
 @pytest.mark.parametrize("runs", [40, 130, 500])
+@pytest.mark.slow
 def test_the_median_over_many_sets_is_covered_and_not_widened_by_their_mix(sized, runs):
     lengths = np.random.default_rng(0).permutation(np.geomspace(2, 40, 100))
 

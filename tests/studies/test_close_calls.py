@@ -21,12 +21,14 @@ def tuned(simulate, add, gain, seed):
     return summary.cases[summary.best].label
 
 
+@pytest.mark.slow
 def test_tuning_finds_a_gain_of_four_percent_and_nothing_else(simulate, add):
     labels = [tuned(simulate, add, 0.04, seed) for seed in range(10)]
     assert labels.count("no-spin=True") >= 8, labels
 
 
 @pytest.mark.parametrize("gain", [0, 0.005])
+@pytest.mark.slow
 def test_tuning_does_not_recommend_luck_or_a_gain_too_small_to_matter(simulate, add, gain):
     labels = [tuned(simulate, add, gain, seed) for seed in range(10)]
     assert labels.count("default") >= 9, labels

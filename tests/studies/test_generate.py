@@ -157,6 +157,7 @@ def test_run_and_inputs_speak_of_the_state(cached):
     assert "feeds the input" in ortperf("inputs", cached, *sizes).stdout
 
 
+@pytest.mark.slow
 def test_prefill_and_decode_are_profiled_apart(tmp_path):
     prefill, decode = library.profile(pair_of_files(tmp_path), prompt=30, runs=6).summary.cases
     shapes = [{node.op_type: node.outputs[0] for node in case.slowest_nodes} for case in (prefill, decode)]

@@ -58,6 +58,7 @@ def settings_compared(summary):
     return [(summary.cases[found.base].settings, summary.cases[found.case].settings) for found in summary.comparisons]
 
 
+@pytest.mark.slow
 def test_saved_sweeps_are_matched_by_key(rows):
     old = library.sweep(rows, vary="dim.batch=1,256,4", threads=1, runs=5)
     new = library.sweep(rows, vary="dim.batch=256,1,8", threads=1, runs=5)

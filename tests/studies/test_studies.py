@@ -62,6 +62,7 @@ def test_resuming_after_a_kill_measures_nothing_twice(add, tmp_path, monkeypatch
     assert "another file" in ortperf(*words, "--resume", "--threads", 1, code=1).stderr
 
 
+@pytest.mark.slow
 def test_tuning_finds_a_better_setting_and_prints_code_that_runs(tmp_path):
     """Unoptimised, the model multiplies its weights again on every run."""
     graph = zoo.parse(
@@ -113,6 +114,7 @@ def test_latency_counts_from_when_a_request_was_due(add):
         assert bool(idle_penalty(Evidence(result.plan, 0, result.by_case(), [served, closed]))) == expected
 
 
+@pytest.mark.slow
 def test_an_overloaded_test_ends_and_counts_what_is_left(tmp_path):
     summary = summary_of(
         "load", zoo.save(zoo.loop(5000), tmp_path / "m.onnx"), "--rate", 20_000, "--duration", 1, "--callers", 2
