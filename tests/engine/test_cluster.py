@@ -17,6 +17,8 @@ import ortperf as library
 from ortperf.engine.machines.dask import Cluster
 from ortperf.runtime.libraries import find_library
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(tmp_path):
@@ -57,7 +59,6 @@ def cluster(tmp_path):
         process.wait()
 
 
-@pytest.mark.slow
 def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_path):
     address, workers = cluster(None, None)
     model = zoo.save(zoo.chain(2), tmp_path / "m" / "m.onnx", save_as_external_data=True, location="w.bin")
@@ -79,7 +80,6 @@ def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_p
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two kinds of machine")
-@pytest.mark.slow
 def test_unlike_machines_are_never_pooled(cluster, add):
     address, _ = cluster(None, {min(os.sched_getaffinity(0))})
     pooled = library.sweep(add, vary="seed=1,2", runs=4, cluster=address)
@@ -103,7 +103,6 @@ def _measuring_process(dask_worker):
     return wait_for(find)
 
 
-@pytest.mark.slow
 def test_a_nannys_settings_do_not_reach_the_model_and_ctrl_c_stops_the_round(cluster, chain):
     address, (nanny,) = cluster(None, nanny=True)
     process = start("sweep", chain, "--duration", 500, "--cluster", address)
@@ -115,7 +114,6 @@ def test_a_nannys_settings_do_not_reach_the_model_and_ctrl_c_stops_the_round(clu
     wait_for(lambda: gone(worker), seconds=20)
 
 
-@pytest.mark.slow
 def test_tls_and_a_runtime_that_travels_with_its_siblings(cluster, add, tmp_path, monkeypatch):
     key = tmp_path / "both.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", "-"]

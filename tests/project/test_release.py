@@ -29,7 +29,11 @@ RELEASE_COMMIT = "0fe78fa"
 # Programs call or override the methods of these, so the parameters must stay too.
 CLASSES_WITH_PUBLIC_METHODS = ["Result", "Session", "Watcher"]
 # CHANGELOG.md gives the upgrade step for each of these.
-REMOVED = {"Case": {"stage", "treatment", "with_role"}, "Watcher": {"started_s", "limit_s"}}
+REMOVED = {
+    "Case": {"stage", "treatment", "with_role"},
+    "Watcher": {"started_s", "limit_s"},
+    "Port": {"fields", "from_fields"},
+}
 
 # The commands run in this order, in one folder. Each saves NAME.json and NAME.csv.
 MEASURING_COMMANDS = {

@@ -93,7 +93,9 @@ def test_each_page_in_a_browser(browser, model, tmp_path, line):
         "DECODER": zoo.save(decoders.cached(), tmp_path / "decoder.onnx"),
         "STREAM": zoo.save(decoders.smoother(), tmp_path / "stream.onnx"),
     }
-    ortperf(*(files.get(word, word) for word in line.split()), "--html", file)
+    done = ortperf(*(files.get(word, word) for word in line.split()), "--html", file, code=None)
+    is_a_search = line.startswith(("tune", "optimize")) or "--slo" in line
+    assert done.returncode in ((0, 5) if is_a_search else (0,))  # So short a search may end undecided.
     assert file.stat().st_size < 2e6
     for width, scheme in product((1200, 400), ("light", "dark")):
         page, troubles = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), []

@@ -34,10 +34,11 @@ OPTIONS = {
     "tune": {"max_time": 3, "vary": {"opt-level": ["all", "none"]}},
     "optimize": {"max_time": 20},
 }
-SLOW = ("profile", "tune", "optimize")
+QUICK = ("run", "compare", "accuracy")
+IN_STEPS = ("profile", "tune", "optimize")
 # What is left for a tuning to search.
 FIXED = {"provider": "cpu", **dict.fromkeys(("flush_denormals", "no_spin", "parallel", "no_arena"), False)}
-COMMANDS = [pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in OPTIONS]
+COMMANDS = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in OPTIONS]
 
 
 class Interrupting(ortperf.Watcher):
@@ -153,7 +154,7 @@ def assert_renders(result, folder):
     exports = [json.loads(result.export(name)) for name in ("bencher", "github")]
     page = result.to_html()
     assert page.rstrip().endswith("</html>")
-    if result.plan.study.interrupted and result.plan.study.kind in (*SLOW, "accuracy"):  # It has next to nothing.
+    if result.plan.study.interrupted and result.plan.study.kind in (*IN_STEPS, "accuracy"):  # It has next to nothing.
         return
     assert "<svg" in page and (all(exports) or result.plan.study.kind == "accuracy")
     result.plot(folder / "chart.svg")

@@ -18,6 +18,8 @@ from ortperf.studies.catalog import TUNE
 from ortperf.studies.request import read_options
 from ortperf.studies.tune.space import Space
 
+pytestmark = pytest.mark.slow
+
 
 def test_processes_share_the_runs_and_their_memory_is_summed(tmp_path):
     model = zoo.save(zoo.add("N"), tmp_path / "m.onnx")
@@ -96,7 +98,6 @@ def long_p90_s(service_s, rate):
     return service_s + np.quantile(totals - np.minimum.accumulate(np.minimum(totals, 0)), 0.9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("service_ms", "max_time", "is_flagged"), [(0.4, 120, False), (10, 10, True)])
 def test_near_capacity_the_tail_is_right_or_flagged(service_ms, max_time, is_flagged):
     rate = 900 / service_ms

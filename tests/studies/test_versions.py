@@ -9,7 +9,7 @@ import zoo
 
 import ortperf
 
-SLOW_KEYS = ["processes = 2", 'then = "next.onnx"', 'command = "load"\nrate = 300']
+pytestmark = pytest.mark.slow
 
 
 def git(folder, *words):
@@ -41,7 +41,7 @@ def layers(count):
 
 
 @pytest.mark.parametrize(
-    "keys", ["processes = 1", *(pytest.param(keys, marks=pytest.mark.slow) for keys in SLOW_KEYS)], ids=str
+    "keys", ["processes = 1", "processes = 2", 'then = "next.onnx"', 'command = "load"\nrate = 300'], ids=str
 )
 def test_every_kind_of_benchmark_is_compared(check, tmp_path, keys):
     zoo.save(zoo.add(), tmp_path / "next.onnx")

@@ -58,6 +58,13 @@ class Port:
     A dimension is a size, a name or None, and `shape` is None where even the rank is unknown.
     """
 
+    name: str
+    dtype: str
+    shape: tuple[Dimension, ...] | None
+    kind: str
+    optional: bool
+    key_dtype: str
+
     def __init__(
         self,
         name: str,
