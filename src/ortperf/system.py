@@ -34,6 +34,12 @@ _SHARED_FOLDER = "/tmp"  # Not TMPDIR, which may differ between processes.
 _ANYONE_MAY_LOCK = 0o666
 _FILE_CACHE_COUNTS = ("active_file", "inactive_file")
 _PIPE_POLL_S = 0.002  # Windows cannot wait for a pipe with a timeout.
+_WINDOWS_TRAPS = {  # What ctypes says, and the status of a process that crashes so.
+    "exception: access violation": 0xC0000005,
+    "exception: integer divide by zero": 0xC0000094,
+    "exception: integer overflow": 0xC0000095,
+    "exception: stack overflow": 0xC00000FD,
+}
 _WINDOWS_CPU_FEATURES = {"sse4_2": 38, "avx": 39, "avx2": 40, "avx512f": 41, "neon": 19}  # The PF_ constants.
 
 # Windows' numbers.
@@ -175,6 +181,13 @@ def wait_readable(descriptor: int, timeout_s: float) -> bool:
         with selectors.DefaultSelector() as selector:
             selector.register(descriptor, selectors.EVENT_READ)
             return bool(selector.select(timeout_s))
+
+
+def exit_if_trapped(error: OSError) -> None:
+    """On Windows, ctypes turns a crash of native code into an OSError. This ends the process as the crash would."""
+    for message, status in _WINDOWS_TRAPS.items():
+        if str(error).startswith(message):
+            os._exit(ctypes.c_int32(status).value)
 
 
 def is_broken_pipe(error: OSError) -> bool:

@@ -51,7 +51,6 @@ class Evaluator:
         self._start_runner = start_runner
         self._timeout_s = timeout_s
         self._file_numbers = itertools.count()
-        self._read_files: list[Path] = []
         self._is_fed = False
 
     def __enter__(self) -> Self:
@@ -84,13 +83,6 @@ class Evaluator:
         )
         return _Batch(path, self._driver.begin_runs(request, _BATCH_NS / 1e9, late_runs=1))
 
-    def _remove_read_files(self) -> None:
-        """Windows keeps a file that is still mapped, so that one is tried again later."""
-        for path in list(self._read_files):
-            with contextlib.suppress(PermissionError):
-                path.unlink()
-                self._read_files.remove(path)
-
     def outputs(self, data_sets: Sequence[int], run_again: bool = False) -> Iterator[RawOutputs]:
         """Those of each data set in turn. The process makes the next batch while the last one is looked at."""
         if not self._is_fed:
@@ -104,8 +96,7 @@ class Evaluator:
             if done < len(data_sets):
                 batch = self._begin_batch(data_sets[done : done + _BATCH_SETS], run_again)
             yield from map_sets(str(finished))
-            self._read_files.append(finished)
-            self._remove_read_files()
+            finished.unlink()
 
     def steps(self, count: int, tokens: list[list[int]] | None = None) -> list[RawOutputs]:
         """The results of a script's first steps. A generation makes these tokens, or else its own top ones."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import marshal
 import os
+import sys
 
 from ortperf.errors import InputError, RuntimeFailure, writing_scratch
 from ortperf.runtime.api import Api, pointer_array
@@ -176,6 +177,8 @@ def read_sets(path: str) -> list[dict[str, Raw]]:
 
 def map_sets(path: str) -> list[dict[str, Raw]]:
     """Maps a data file. The tensors are read-only views, which the system reads as they are used and may drop again."""
+    if sys.platform == "win32":  # A mapped file could not be removed while one of its tensors is in use.
+        return read_sets(path)
     import mmap  # A worker never needs it.
 
     with open(path, "rb") as file:

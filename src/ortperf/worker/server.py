@@ -13,7 +13,7 @@ from ortperf.runtime.device import SessionDevice
 from ortperf.runtime.native_session import RECORD_PLACEMENT, NativeSession, bound_memory_names, compile_model
 from ortperf.runtime.providers import built_in_providers, chosen_devices, list_devices, register_plugins
 from ortperf.runtime.values import read_sets, read_value, write_sets
-from ortperf.system import die_with_parent, is_broken_pipe, own_memory_bytes
+from ortperf.system import die_with_parent, exit_if_trapped, is_broken_pipe, own_memory_bytes
 from ortperf.worker import protocol
 from ortperf.worker.callers import Callers
 from ortperf.worker.scripts import ScriptRun
@@ -222,7 +222,10 @@ class Server:
 def _reply_to(server: Server, request: protocol.Message) -> object:
     try:
         return server.serve(request)
-    except (OrtperfError, OSError) as error:
+    except OrtperfError as error:
+        return protocol.Failure(text=str(error))
+    except OSError as error:
+        exit_if_trapped(error)
         return protocol.Failure(text=str(error))
     except MemoryError:
         return protocol.Failure(text="The worker ran out of memory. Try smaller inputs (--dim, --shape).")
