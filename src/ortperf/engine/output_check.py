@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if o
     from ortperf.quality.scoring import Answers, Scoring
 
 # Where the Cases do not fit in memory together, the first one's outputs wait on disk, up to either limit.
+# On Windows they wait in memory, because data files are not mapped there.
 _MOST_KEPT_BYTES = 2_000_000_000
 _MOST_KEPT_SETS = 256
 _MOST_UNASKED_BYTES = 32_000_000  # Scoring copies an output, so larger ones are only scored if the user asks for that.
@@ -193,7 +194,9 @@ class _Check:
         data_sets = self._job.data_sets
         with contextlib.ExitStack() as cleanup:
             streams = {side: side.outputs(evaluator, data_sets) for side, evaluator in self._start_all(cleanup).items()}
-            for data_set in data_sets if self._base in streams else ():
+            if self._base not in streams:
+                return
+            for data_set in data_sets:
                 with self._base.recording_failure():
                     base_seen = self._base.add(data_set, next(streams[self._base]))
                 if self._base.has_failed:
@@ -247,8 +250,9 @@ class _Check:
                     side.add_repeat(results[0], evaluator.steps(1)[0])
                 if side is self._base:
                     base_results = [side.add(step, raw) for step, raw in enumerate(results)]
-                for step, raw in enumerate(results[: len(base_results)] if side is not self._base else ()):
-                    side.add(step, raw, base_results[step])
+                else:
+                    for step, raw in enumerate(results[: len(base_results)]):
+                        side.add(step, raw, base_results[step])
             side.found.sets_checked = len(self._job.data_sets) if side.found.sets_checked else 0
         for _ in self._job.data_sets:
             self._on_set()
