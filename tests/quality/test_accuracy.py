@@ -204,6 +204,32 @@ def test_streams_and_generations_are_held_to_a_loss(tmp_path):
     assert (result.exit_code, result.summary.cases[1].quality.task) == (0, "language")
 
 
+def test_a_generation_has_the_perplexity_of_its_prompt(tmp_path):
+    decoder = zoo.save(decoders.cached(), tmp_path / "decoder.onnx")
+    prompt = {"input_ids": np.array([[3, 1, 4, 1, 5, 9, 2, 6]])}
+    whole_text = ortperf.accuracy(decoder, inputs=prompt).summary.cases[0].quality.metrics["perplexity"].value
+    result = ortperf.generate(decoder, inputs=prompt, tokens=3, runs=1, budgets=f"perplexity<{whole_text / 2}")
+    assert result.summary.cases[0].quality.metrics["perplexity"].value == pytest.approx(whole_text, rel=1e-5)
+    assert result.exit_code == 3
+    assert ortperf.generate(decoder, prompt=4, tokens=3, runs=1, budgets="perplexity<1000").exit_code == 5
+
+
+def test_the_chunks_of_a_stream_have_labels(tmp_path):
+    """It says whether the sum of all the chunks so far is above 0."""
+    ports = "(float[1, 1] x, float[1, 1] state) => (float[1, 1] speech, float[1, 1] new_state)"
+    model = zoo.parse(f"{ports} {{ new_state = Add(state, x) speech = Sigmoid(new_state) }}")
+    chunks = [{"x": np.float32([[value]])} for value in (3, -1, -1, -2, -1, 4)]
+    result = ortperf.stream(model, inputs=chunks, labels=[1, 1, 1, 0, 0, 0], runs=2, budgets="accuracy>90%")
+    quality = result.summary.cases[0].quality
+    assert (result.exit_code, quality.examples) == (3, 6)
+    assert quality.metrics["accuracy"].value == pytest.approx(5 / 6)
+
+
+def test_every_model_of_a_chain_is_judged(models, table, tmp_path):
+    result = ortperf.run(models[1], then=[models[0]], inputs=table, runs=1, budgets="accuracy>95%")
+    assert (result.exit_code, result.summary.cases[0].quality.metrics["accuracy"].value) == (3, 0.9)
+
+
 def test_pairs_of_texts_are_a_search(tmp_path):
     words = [f"w{number}" for number in range(60)]
     vocabulary = {word: number for number, word in enumerate(words)}

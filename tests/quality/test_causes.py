@@ -228,18 +228,23 @@ def test_the_outside_batch(build):
 @pytest.mark.parametrize(("model", "levels"), [("averagepool", ["none", "basic"]), ("maxpool", ["all", "none"])])
 def test_an_optimiser_of_an_old_runtime(build, model, levels):
     build("pad_fusion")
-    found = explained(f"{model}.onnx", runtime="1.20.1", vary={"opt-level": levels})
-    assert first(found) == ("/block/pool", "optimizer-changes-output")
-    assert "=Pad_Fusion'" in found.causes[0].message
-    assert codes(explained(f"{model}.onnx", vary={"opt-level": levels})) == []
+    summary = ortperf.accuracy(f"{model}.onnx", runtime="1.20.1", vary={"opt-level": levels}).summary
+    assert first(summary.cases[1]) == ("/block/pool", "optimizer-changes-output")
+    assert any("=Pad_Fusion'" in finding.message for finding in summary.findings)
+    assert not ortperf.accuracy(f"{model}.onnx", vary={"opt-level": levels}).summary.findings
 
 
 @pytest.mark.slow
-def test_a_kernel_of_an_old_runtime(build):
+@pytest.mark.parametrize("runtimes", [["1.26.0", "1.32.0"], ["1.32.0", "1.26.0"]])
+def test_a_kernel_of_an_old_runtime(build, runtimes):
     build("block_512")
-    vary = {"runtime": ["1.26.0", "1.32.0"]}
-    assert first(explained("b512.onnx", vary=vary)) == ("/layer.0/proj", None)
-    assert codes(explained("b128.onnx", vary=vary)) == []
+    vary = {"runtime": runtimes}
+    assert first(ortperf.accuracy("b512.onnx", vary=vary).summary.cases[1]) == ("/layer.0/proj", "faulty-kernel")
+    assert not ortperf.accuracy("b128.onnx", vary=vary).summary.cases[1].culprits
+    timed = ortperf.compare("b512.onnx", vary=vary, threads=1, runs=3)
+    assert str(timed).splitlines()[1].startswith("runtime=1.26.0 computes this model wrongly")
+    assert "inputs may not be valid" not in str(timed)
+    assert "degenerate-input" not in [finding.code for finding in timed.summary.findings]
 
 
 @pytest.mark.slow

@@ -57,6 +57,13 @@ def test_a_slower_second_model_counts(check, tmp_path):
     assert ortperf.check(tmp_path / "s.toml", against="main", exclusive=False).exit_code == 3
 
 
+def test_the_answers_of_a_second_model_count(check, tmp_path):
+    zoo.save(zoo.add(), tmp_path / "next.onnx")
+    assert check(layers(2), layers(2), 'max_loss = "1%"\nthen = "next.onnx"', runs=1).exit_code == 0
+    zoo.save(zoo.add(constant=2), tmp_path / "next.onnx")
+    assert ortperf.check(tmp_path / "s.toml", against="main", exclusive=False).exit_code == 4
+
+
 def test_each_varied_case_is_compared_with_its_own_old_version(check):
     keys = 'command = "stream"\natol = 1e-6\nvary = { no-arena = [false, true] }'
     summary = check(decoders.smoother(0.9), decoders.smoother(0.5), keys, runs=2).summary

@@ -98,15 +98,27 @@ class Evaluator:
             yield from map_sets(str(finished))
             finished.unlink()
 
-    def steps(self, count: int, tokens: list[list[int]] | None = None) -> list[RawOutputs]:
-        """The results of a script's first steps. A generation makes these tokens, or else its own top ones."""
+    def steps(self, count: int, tokens: list[list[int]] | None = None, all_positions: bool = False) -> list[RawOutputs]:
+        """The results of a script's first steps. A generation makes these tokens, or else its own top ones.
+
+        A chain's step is one run of each of its models.
+        """
         workload = self._case.workload
         assert workload.script
         path = str(self._new_path())
         script = msgspec.to_builtins(workload.script)
+        runs_in_step = workload.script.steps if workload.is_chain else 1
         request = protocol.DryRunScript(
-            data_file=workload.file, script=script, steps=count, path=path, greedy=not tokens, tokens=tokens
+            data_file=workload.file,
+            script=script,
+            steps=count * runs_in_step,
+            path=path,
+            greedy=not tokens,
+            tokens=tokens,
+            all_positions=all_positions,
         )
-        inferences = count + sum(phase.steps for phase in (*workload.script.setup, *workload.script.phases))
+        inferences = request.steps + sum(phase.steps for phase in (*workload.script.setup, *workload.script.phases))
         self._driver.begin_runs(request, planned_s=0, late_runs=inferences)()
-        return map_sets(path)
+        runs = map_sets(path)
+        steps = (runs[start : start + runs_in_step] for start in range(0, len(runs), runs_in_step))
+        return [{name: value for results in step for name, value in results.items()} for step in steps]

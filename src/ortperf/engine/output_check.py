@@ -67,6 +67,16 @@ class _Side:
     def _inputs(self) -> list[RawOutputs]:
         return map_sets(self.case.workload.file)
 
+    def _fed(self, data_set: int, names: set[str]) -> "Outputs":
+        """A generation's first step is fed its prompt. What the later ones are fed is no text of the user's."""
+        generation = self.case.workload.generation
+        if generation and data_set:
+            return {}
+        fed = _arrays({name: value for name, value in self._inputs[data_set].items() if name in names})
+        if generation:
+            return {name: table[:, : generation.prompt_tokens] for name, table in fed.items()}  # type: ignore[index,call-overload]
+        return fed
+
     def _score(self, data_set: int, raw: RawOutputs, outputs: "Outputs", base: _Seen | None) -> "Answers | None":
         order = self._job.scoring
         if not order or not self.scoring or data_set not in order.examples or (base and not base.answers):
@@ -74,8 +84,7 @@ class _Side:
         if not order.is_asked and not base and _size_bytes(raw) > _MOST_UNASKED_BYTES:
             return None
         needed = {name for task in order.tasks.values() for name in (task.mask, task.tokens) if name}
-        fed = self._inputs[data_set] if needed and not self._job.steps else {}
-        inputs = _arrays({name: value for name, value in fed.items() if name in needed})
+        inputs = self._fed(data_set, needed) if needed else {}
         number = self._job.first_number + data_set
         try:
             return self.scoring.add(number, order.examples[data_set], inputs, outputs, base.answers if base else None)
@@ -110,12 +119,15 @@ class _Side:
     def add_repeat(self, outputs: RawOutputs, repeated: RawOutputs) -> None:
         self._log.add_repeat(_arrays(outputs), _arrays(repeated))
 
-    def add(self, data_set: int, raw: RawOutputs, base: _Seen | None = None) -> _Seen:
+    def add(
+        self, data_set: int, raw: RawOutputs, base: _Seen | None = None, scored: "RawOutputs | None" = None
+    ) -> _Seen:
+        """`scored` is a fuller form of the outputs, if there is one."""
         outputs = _arrays(raw)
         self._log.add(data_set, outputs)
         if base:
             self._log.add_base(data_set, outputs, base.outputs, base.case)
-        answers = self._score(data_set, raw, outputs, base)
+        answers = self._score(data_set, scored or raw, _arrays(scored) if scored else outputs, base)
         self.found.sets_checked = (self.found.sets_checked or 0) + 1
         return _Seen(self.case, outputs, answers)
 
@@ -242,17 +254,20 @@ class _Check:
         """Each step's results count as a data set. All Cases follow the base's top tokens, on state of their own."""
         base = self._base.case
         base_results: list[_Seen] = []
+        tasks = self._job.scoring.tasks.values() if self._job.scoring else ()
+        scores_prompt = base.workload.is_generation and any(task.tokens for task in tasks)
         for side in self.sides:
             with side.recording_failure(), side.evaluator() as evaluator:
                 evaluator.load()()
                 results = evaluator.steps(steps, _top_tokens(base_results, side.case, base))
                 if side.is_compared:
                     side.add_repeat(results[0], evaluator.steps(1)[0])
+                whole_steps = dict(enumerate(evaluator.steps(1, all_positions=True) if scores_prompt else ()))
                 if side is self._base:
-                    base_results = [side.add(step, raw) for step, raw in enumerate(results)]
+                    base_results = [side.add(at, raw, None, whole_steps.get(at)) for at, raw in enumerate(results)]
                 else:
-                    for step, raw in enumerate(results[: len(base_results)]):
-                        side.add(step, raw, base_results[step])
+                    for at, raw in enumerate(results[: len(base_results)]):
+                        side.add(at, raw, base_results[at], whole_steps.get(at))
             side.found.sets_checked = len(self._job.data_sets) if side.found.sets_checked else 0
         for _ in self._job.data_sets:
             self._on_set()

@@ -61,7 +61,7 @@ def _script_steps(workload: Workload, is_compared: bool, wants_all: bool) -> tup
     assert script
     if script.is_chain:
         sets = workload.sets if wants_all else 1
-        return script.steps * sets, sets
+        return sets, sets
     if script.vocabulary:
         sample = _TOKENS_COMPARED if is_compared and workload.generation else _TOKENS_SEARCHED
         return max(sample, script.steps) if wants_all else sample, 1

@@ -43,13 +43,11 @@ class QualityPass:
         return ScoringOrder(tasks=self._tasks, metric=self._metric, examples=by_set, is_asked=self.is_asked)
 
     def order_of_steps(self, workload: Workload, steps: int) -> ScoringOrder:
+        """The user's data sets are each scored once, with their labels. Any other step is an example of its own."""
+        if workload.is_chain or workload.sets > 1:
+            return self.order(workload, list(range(min(steps, workload.sets))))
         batch = workload.generation.batch if workload.generation else 1
-        by_step = {
-            step: SetExamples(
-                batch, [Example(workload.set_name(step % workload.sets if workload.sets > 1 else step))] * batch
-            )
-            for step in range(steps)
-        }
+        by_step = {step: SetExamples(batch, [Example(workload.set_name(step))] * batch) for step in range(steps)}
         return ScoringOrder(tasks=self._tasks, metric=self._metric, examples=by_step, is_asked=self.is_asked)
 
     def documents_job(self) -> OutputJob | None:

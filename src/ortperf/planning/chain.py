@@ -57,6 +57,7 @@ def _workload(context: Context, specs: list[CaseSpec], stages: list[Case]) -> Wo
         read_files=[file for stage in stages for file in stage.workload.read_files],
     )
     write_arrays(workload.file, sets, [])
+    context.preparer.share_examples(stages[0].workload, workload)
     return workload
 
 

@@ -37,10 +37,6 @@ def _outline(model: ModelFile) -> Network:
     return Network(read_model_proto(path), path.parent)
 
 
-def _digests(case: Case) -> list[str]:
-    return [digest for model in case.models for digest in (model.sha256, *model.external_sha256)]
-
-
 class _Workbench:
     """A scratch folder with one Case's weights, in which the models that are derived from it are run."""
 
@@ -132,7 +128,7 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
         find_hidden_dangers(findings, base_subject, case_subject)
         if differs:
             context.watcher.working(f"Searching {case.label} for the nodes that change its answers")
-            is_same_file = _digests(base) == _digests(case)
+            is_same_file = base.digests == case.digests
             find_culprits(findings, base_subject, case_subject, is_same_file, context.watcher.working)
             if case.workload.script:
                 findings.notes.append(f"Only the first step of {case.label} was searched, with its first state.")

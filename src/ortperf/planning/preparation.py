@@ -218,6 +218,10 @@ class Preparer:
         """From now on, every example has the label that this gives it."""
         self._label_of = label_of
 
+    def share_examples(self, source: Workload, derived: Workload) -> None:
+        """For a Workload that has a data set for each of the source's."""
+        self._examples[derived.data_id] = self._examples.get(source.data_id, [])
+
     def examples(self, workload: Workload) -> list[SetExamples]:
         """The rows of each data set."""
         known = self._examples.get(workload.data_id) or [None] * workload.sets

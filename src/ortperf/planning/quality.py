@@ -1,40 +1,85 @@
 """Decides how the answers of each Case are judged: the tasks of its outputs, and the labels that count."""
 
 import json
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from ortperf.errors import InputError, UsageError
+from ortperf.errors import InputError, UsageError, unknown_name
 from ortperf.inputs.decoders.script import LOGITS
 from ortperf.inputs.files.labels import as_label
+from ortperf.model.load import Model
 from ortperf.planning.context import Context
 from ortperf.quality.labels import names_a_class, why_of_no_use, with_labels
 from ortperf.quality.own_metric import load_metric, metric_file
 from ortperf.quality.recognition import ALL_OUTPUTS, recognise_tasks
 from ortperf.schema.plan import BACK_TO_BACK, Case, Plan, QualityPlan, Workload
-from ortperf.schema.quality import Example, Task
+from ortperf.schema.quality import Example, Task, TaskKind
 from ortperf.units import in_words
 
 _NAMES_LISTED = 4
+_MOST_UNASKED_LOGITS = 8_000_000
 
 
 def _examples(context: Context, case: Case) -> list[Example]:
     return [example for of_set in context.preparer.examples(case.workload) for example in of_set.examples]
 
 
+def _generation_task(case: Case, kind: TaskKind, is_asked: bool) -> Task:
+    """The user's own prompt is scored at every position, unless that is much work and nobody asked."""
+    workload = case.workload
+    assert workload.generation and workload.script
+    has_own_text = not workload.generated and workload.script.phases[0].width == workload.generation.prompt_tokens > 1
+    logits = workload.generation.batch * workload.generation.prompt_tokens * workload.script.vocabulary
+    scores_prompt = kind == "language" and has_own_text and (is_asked or logits <= _MOST_UNASKED_LOGITS)
+    return Task(kind=kind, tokens=workload.script.token_table if scores_prompt else None)
+
+
 def _tasks(context: Context, case: Case, class_labels: int) -> dict[str, Task]:
     given = context.options.quality.task
     if case.workload.generation:
         kind = given.get(LOGITS) or given.get(ALL_OUTPUTS) or "language"
-        return {} if kind == "ignore" else {LOGITS: Task(kind=kind)}
-    state_outputs = [pair.output for pair in case.workload.state]
-    return recognise_tasks(context.preparer.model_of(case), given, state_outputs, class_labels)
+        return {} if kind == "ignore" else {LOGITS: _generation_task(case, kind, context.options.judges_quality)}
+    model = context.preparer.model_of(case)
+    if case.workload.is_chain:
+        given = _given_for(model, given)
+    tasks = recognise_tasks(model, given, [pair.output for pair in case.workload.state], class_labels)
+    if case.workload.has_made_up_cache:  # The perplexity would not be that of the user's tokens.
+        return {name: replace(task, tokens=None) for name, task in tasks.items()}
+    return tasks
+
+
+def _given_for(model: Model, given: Mapping[str, TaskKind]) -> dict[str, TaskKind]:
+    names = {ALL_OUTPUTS, *(port.name for port in model.outputs)}
+    return {name: kind for name, kind in given.items() if name in names}
+
+
+def _chain_tasks(context: Context, chain: Case, of_first_model: dict[str, Task]) -> dict[str, Task]:
+    """Under the names that the chain gives to its models' outputs and inputs. Only the first model has labels."""
+    assert chain.workload.script
+    phases = chain.workload.script.phases
+    given = context.options.quality.task
+    known = [name for phase in phases for name in phase.results]
+    for name in given.keys() - {ALL_OUTPUTS, *known}:
+        raise unknown_name("output", name, known)
+    later_models = [context.preparer.model_of(replace(chain, model=file)) for file in chain.more_models]
+    by_model = [of_first_model, *(recognise_tasks(model, _given_for(model, given)) for model in later_models)]
+    return {
+        phase.results[name]: replace(
+            task,
+            boxes=phase.results.get(task.boxes or ""),
+            mask=phase.reads.get(task.mask or ""),
+            tokens=phase.reads.get(task.tokens or ""),
+        )
+        for phase, tasks in zip(phases, by_model, strict=True)
+        for name, task in tasks.items()
+    }
 
 
 def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[str, Task]:
     """Labels that were only found, and are of no use, are left out. So are wrong ones, unless quality was asked for."""
     options = context.options
-    examples = [] if case.workload.script else _examples(context, case)
+    examples = [] if case.workload.generation else _examples(context, case)
     labels = {repr(example.label): example.label for example in examples if example.label is not None}
     folders = {example.folder for example in examples} - {""}
     are_like_classes = bool(folders or labels) and all(isinstance(label, int | str) for label in labels.values())
@@ -45,14 +90,14 @@ def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[s
     elif not labels:
         tasks = _tasks(context, case, class_labels=0) if are_like_classes else tasks
         if options.quality.labels is not None:
-            raise UsageError("--labels cannot be used here: the steps of a generation or a stream have no labels.")
+            raise UsageError("--labels cannot be used here: a generation is judged on its prompt and the first model.")
         if folders and options.judges_quality:
             notes.append("The sub-folders are not named after the model's classes, so they are not used as labels.")
         return tasks
     if not tasks:
         return tasks
     try:
-        if reason := why_of_no_use(tasks, examples):
+        if reason := why_of_no_use(tasks, examples, can_search=case.workload.is_one_run):
             if options.quality.labels is not None and not options.quality.metric:
                 raise InputError(f"--labels cannot be used: {reason}.")
             notes += (
@@ -101,8 +146,9 @@ def _unknown_task_note(tasks: dict[str, Task]) -> list[str]:
 def _plan_group(context: Context, plan: Plan, base: Case, others: list[Case]) -> None:
     options = context.options
     notes: list[str] = []
-    is_chain = bool(base.more_models) and not base.workload.generation
-    tasks = {} if is_chain else _tasks_with_labels(context, base, notes)
+    tasks = _tasks_with_labels(context, base, notes)
+    if base.workload.is_chain:
+        tasks = _chain_tasks(context, base, tasks)
     if options.judges_quality and not options.quality.metric:
         notes += _unknown_task_note(tasks)
     plan.study.notes += [note for note in notes if note not in plan.study.notes]

@@ -34,11 +34,13 @@ def _check_label(task: Task, label: Label | None) -> None:
         require_numbers(label)
 
 
-def why_of_no_use(tasks: dict[str, Task], examples: Sequence[Example]) -> str | None:
-    """Why the model's task can do nothing with these labels, if it cannot."""
+def why_of_no_use(tasks: dict[str, Task], examples: Sequence[Example], can_search: bool) -> str | None:
+    """Why the model's task can do nothing with these labels, if it cannot. To search, it is run on the labels too."""
     output = _labelled_output(tasks)
     if output is None:
         return f"the task '{next(iter(tasks.values())).kind}' is judged against the first model only. See --task"
+    if tasks[output].kind == "embedding" and not can_search:
+        return "only a model that runs by itself, without state, can search for the texts that they name"
     texts = {example.label for example in examples if isinstance(example.label, str)}
     if tasks[output].kind == "embedding" and len(texts) <= NEAREST:
         return f"an embedding's label is the text that it should find, and that takes over {NEAREST} different ones"

@@ -49,7 +49,8 @@ class _Recogniser:
         self._architectures = " ".join(map(str, self._settings.get("architectures") or ()))
         self._is_multi_label = self._settings.get("problem_type") == "multi_label_classification"
         self._has_state = bool(state_outputs)
-        self._class_labels = class_labels if len(model.outputs) == 1 else 0  # Of several, any may be the labelled one.
+        has_one_answer = sum(port.name not in state_outputs for port in model.outputs) == 1
+        self._class_labels = class_labels if has_one_answer else 0  # Of several, any may be the labelled one.
         self._tokens = self._input_named(_TOKENS_NAME)
         self._boxes = next((port.name for port in model.outputs if port.name == "pred_boxes"), None)
 

@@ -45,7 +45,8 @@ def _has_one_set_of_inputs(measurement: Measurement) -> bool:
 def document_for(measurement: Measurement, summary: Summary, roomy: bool = False) -> Document:
     document = _view_of(measurement).document(measurement, summary, roomy)
     opening = opening_sentences(summary, lists_passes=not document.shows_checks)
-    first_paragraph = " ".join([*opening[:1], *document.warnings])
+    broken = [finding.message for finding in summary.findings if finding.code == "broken-output"]
+    first_paragraph = " ".join([*opening[:1], *broken, *document.warnings])
     document.conclusions[:0] = filter(None, [first_paragraph, *opening[1:]])
     document.dateline = dateline(summary)
     if roomy:  # The appendix has these in full.

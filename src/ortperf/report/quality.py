@@ -19,11 +19,16 @@ def has_other_answers(summary: Summary, index: int) -> bool:
     return any(finding.case == index and finding.code == "answers-differ" for finding in summary.findings)
 
 
+def has_broken_base(summary: Summary, comparison: Comparison) -> bool:
+    """A loss against such a base would blame the wrong side."""
+    return any(finding.case == comparison.base and finding.code == "broken-output" for finding in summary.findings)
+
+
 def shows_quality(plan: Plan, summary: Summary, comparison: Comparison) -> bool:
     """Two settings of one model should give the same answers, so that needs no word unless it was asked for."""
     base, case = plan.cases[comparison.base], plan.cases[comparison.case]
     is_asked = case.quality is not None and case.quality.is_asked
-    are_other_files = [model.sha256 for model in base.models] != [model.sha256 for model in case.models]
+    are_other_files = base.digests != case.digests
     is_wanted = is_asked or are_other_files or has_other_answers(summary, comparison.case)
     return is_wanted and summary.cases[comparison.case].quality is not None
 
@@ -78,27 +83,33 @@ def _worst_table(summary: Summary, index: int, most: int) -> Iterator[Table]:
     yield table
 
 
-def _culprit_table(case: CaseSummary) -> Iterator[Table]:
+def _culprit_table(case: CaseSummary, blamed: CaseSummary) -> Iterator[Table]:
     rows = [
         [culprit.node, culprit.op, f"{culprit.share:.0%}", culprit.finding or ""]
         for culprit in case.culprits[:_CULPRITS_LISTED]
     ]
     if rows:
         table = Table.of([dict(zip(("node", "operator", "share", "cause"), row, strict=True)) for row in rows])
-        table.title = f"The nodes that add the error of {case.label}"
+        table.title = f"The nodes that add the error of {blamed.label}"
         table.text_columns = (0, 1, 3)
         yield table
 
 
 def detail_tables(summary: Summary, indexes: list[int], roomy: bool) -> Iterator[Table]:
     for index in indexes[:_CASES_DETAILED]:
+        case = summary.cases[index]
+        comparison = summary.comparison_of(index)
+        if comparison and has_broken_base(summary, comparison):
+            yield from _culprit_table(case, summary.cases[comparison.base])
+            continue
         yield from _worst_table(summary, index, _EXAMPLES_ON_PAGE if roomy else _EXAMPLES_LISTED)
-        yield from _culprit_table(summary.cases[index])
+        yield from _culprit_table(case, case)
 
 
 def with_answers(report: Document, plan: Plan, summary: Summary, roomy: bool) -> Document:
     """For a report on speed. Answers that differ much lead it, and bring their worst examples."""
-    differing = [one for one in summary.comparisons if has_other_answers(summary, one.case)]
+    with_sound_base = [one for one in summary.comparisons if not has_broken_base(summary, one)]
+    differing = [one for one in with_sound_base if has_other_answers(summary, one.case)]
     told = {check.case for check in summary.checks if check.kind == "quality"}
     report.conclusions[:0] = [loss_sentence(plan, summary, one) for one in differing if one.case not in told]
     on_real_data = [one.case for one in differing if not plan.cases[one.base].workload.generated]

@@ -15,6 +15,7 @@ CauseCode = Literal[
     "batch-dependent",
     "training-mode",
     "optimizer-changes-output",
+    "faulty-kernel",
 ]
 
 

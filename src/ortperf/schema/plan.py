@@ -119,6 +119,12 @@ class Workload(Struct, kw_only=True):
         return self.sampled_from or self.sets
 
     @property
+    def has_made_up_cache(self) -> bool:
+        """Whether the user's arrays follow a context that was generated. Text begins with an empty one."""
+        state = [self.inputs[pair.input] for pair in self.state if pair.input in self.inputs]
+        return not self.prepared and any(not info.is_given and all(info.shape) for info in state)
+
+    @property
     def is_one_run(self) -> bool:
         """Whether a timed unit is a single run of one model."""
         return self.script is None
@@ -170,9 +176,7 @@ class Workload(Struct, kw_only=True):
         """Empty for a lone set that was generated. A script's outputs are checked step by step."""
         if self.is_generation:
             return f"step {data_set + 1}"
-        if self.is_chain:
-            return ""
-        if self.script and self.sets == 1:
+        if self.is_stream and self.sets == 1:
             return f"chunk {data_set + 1}"
         if data_set < len(self.set_names) and self.set_names[data_set]:
             return self.set_names[data_set]
@@ -218,6 +222,11 @@ class Case(Struct, kw_only=True):
     @property
     def models(self) -> list[ModelFile]:
         return [self.model, *self.more_models]
+
+    @property
+    def digests(self) -> list[str]:
+        """Equal for Cases that run the same files."""
+        return [digest for model in self.models for digest in (model.sha256, *model.external_sha256)]
 
     @property
     def size_bytes(self) -> int:

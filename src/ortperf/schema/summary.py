@@ -66,6 +66,7 @@ FindingCode = Literal[
     "answers-differ",
     "few-examples",
     "collapsed-output",
+    "broken-output",
     CauseCode,
     # Devices.
     "gpu-unused",

@@ -8,9 +8,20 @@ import numpy as np
 from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.analysis.timing.data_sets import relative_latencies
 from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Plan, Role
+from ortperf.schema.plan import Case, Plan, Role
 from ortperf.schema.summary import CaseSummary
 from ortperf.stats.intervals import Floats
+
+ONLY_ZEROS = "only zeros"
+_ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
+
+
+def _flaw_of(checked: Replicate) -> str | None:
+    """How the outputs are plainly broken, if they are."""
+    if any(output.non_finite for output in checked.outputs):
+        return "NaN or infinity"
+    has_enough = sum(output.elements for output in checked.outputs) >= _ELEMENTS_TO_JUDGE_ZEROS
+    return ONLY_ZEROS if has_enough and not any(output.non_zero for output in checked.outputs) else None
 
 
 class Evidence:
@@ -25,7 +36,23 @@ class Evidence:
         self.summary = cases[index]
         self.rounds = timed_rounds(replicates[index])
         self.inspected = inspected(self.rounds or replicates[index])
+        self.flaw = _flaw_of(self.inspected)
         self._replicates = replicates
+
+    @cached_property
+    def sound_twin(self) -> Case | None:
+        """If the outputs are plainly broken: a Case whose outputs are not, on the same inputs."""
+        for case, replicates in zip(self.plan.cases, self._replicates, strict=True) if self.flaw else ():
+            checked = inspected(replicates) if replicates else None
+            has_same_runs = checked and checked.outputs and checked.sets_checked == self.inspected.sets_checked
+            if checked and has_same_runs and not _flaw_of(checked) and case.has_data_of(self.case):
+                return case
+        return None
+
+    @property
+    def is_runtime_at_fault(self) -> bool:
+        """Whether the same files give sound outputs with other settings."""
+        return self.sound_twin is not None and self.sound_twin.digests == self.case.digests
 
     def rounds_of_helper(self, role: Role) -> list[Replicate]:
         """Empty if the Case has no such helper."""

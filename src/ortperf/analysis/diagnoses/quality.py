@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from ortperf.analysis.diagnoses.evidence import Evidence
 from ortperf.analysis.quality import answers_differ
 from ortperf.schema import figures
-from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Estimate, FindingCode, Quality
 from ortperf.units import figure, given_percent, plural
@@ -44,7 +44,14 @@ def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | N
     return None
 
 
-def messages(planned: Case, case: CaseSummary, checked: Replicate) -> Iterator[tuple[FindingCode, str]]:
+def messages(seen: Evidence) -> Iterator[tuple[FindingCode, str]]:
+    planned, case, checked = seen.case, seen.summary, seen.inspected
+    if seen.sound_twin and seen.is_runtime_at_fault:
+        yield (
+            "broken-output",
+            f"{planned.label} computes this model wrongly: it gives {seen.flaw}, and {seen.sound_twin.label} "
+            "does not, from the same file and inputs.",
+        )
     for cause in checked.explanation.causes if checked.explanation else ():
         yield cause.code, cause.message
     quality = case.quality

@@ -10,6 +10,7 @@ from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Comparison, Finding, FindingCode
 
+_TOLD_IN_OPENING = ("answers-differ", "broken-output")
 _UNTIMED_CODES = ("training-mode", "degenerate-input", "non-finite-output")
 _UNTIMED_RULES = {code: rule for code, rule in (model.RULES | timing.RULES).items() if code in _UNTIMED_CODES}
 
@@ -49,6 +50,12 @@ def _findings(seen: Evidence, rules: dict[FindingCode, Rule]) -> Iterator[Findin
             yield Finding(code=code, message=message, case=seen.index, minor=minor)
 
 
+def _with_faulty_kernel(seen: Evidence, subjects: list[Evidence]) -> Evidence:
+    """A search is recorded with the Case that is compared, although its base may be the broken one."""
+    broken = (one for one in (seen, *subjects) if one.is_runtime_at_fault and one.case.has_data_of(seen.case))
+    return next(broken, seen)
+
+
 def case_findings(
     plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSummary], needs: Needs
 ) -> Iterator[Finding]:
@@ -59,9 +66,10 @@ def case_findings(
         if case.is_main and not case.recipe and (cases[index].rounds or cases[index].sets_checked)
     ]
     for seen in subjects:
-        about_answers = list(quality.messages(seen.case, seen.summary, seen.inspected))
-        for code, message in about_answers:  # That answers differ is in the report's opening.
-            yield Finding(code=code, message=message, case=seen.index, minor=code == "answers-differ")
+        about_answers = list(quality.messages(seen))
+        for code, message in about_answers:
+            blamed = _with_faulty_kernel(seen, subjects) if code == "faulty-kernel" else seen
+            yield Finding(code=code, message=message, case=blamed.index, minor=code in _TOLD_IN_OPENING)
         rules = model.RULES if seen.rounds else _UNTIMED_RULES
         yield from _findings(seen, {code: rule for code, rule in rules.items() if code not in dict(about_answers)})
     for seen in subjects:

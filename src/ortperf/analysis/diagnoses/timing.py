@@ -7,7 +7,7 @@ import numpy as np
 from ortperf.analysis import contention
 from ortperf.analysis.contention import NOISE_ADVICE
 from ortperf.analysis.diagnoses import device
-from ortperf.analysis.diagnoses.evidence import Evidence, Rule
+from ortperf.analysis.diagnoses.evidence import ONLY_ZEROS, Evidence, Rule
 from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
 from ortperf.analysis.timing.ratios import PairedRatios
@@ -22,7 +22,6 @@ _ROUNDS_FOR_SPREAD = 3
 _RUNS_FOR_ROUND_MEDIAN = 5
 _DRIFT = 0.05  # The least change of log latency that is worth a finding.
 _RUNS_FOR_HALVES = 6
-_ELEMENTS_TO_JUDGE_ZEROS = 16  # A few outputs may well be zero by chance.
 _NOTABLE_SLEEPING_RATIO = 0.9
 _NEW_SHAPE_RATIO = 1.25
 _NEW_SHAPE_COST_S = 50e-6  # A new shape always costs a few microseconds of planning, which nobody need act on.
@@ -123,12 +122,11 @@ def guessed_size(seen: Evidence) -> str | None:
 def degenerate_input(seen: Evidence) -> str | None:
     doubts = list(seen.case.workload.doubts)
     outputs = seen.inspected.outputs
-    has_enough = sum(output.elements for output in outputs) >= _ELEMENTS_TO_JUDGE_ZEROS
     if outputs and not outputs[0].elements:
         doubts.append(
             f"The output '{outputs[0].name}' is empty, so the model may have skipped its real work. {_INPUT_ADVICE}"
         )
-    elif has_enough and not any(output.non_zero for output in outputs):
+    elif seen.flaw == ONLY_ZEROS and not seen.sound_twin:
         doubts.append(f"Every output is all zeros, so the model may have skipped its real work. {_INPUT_ADVICE}")
     return " ".join(doubts) or None
 
@@ -140,6 +138,8 @@ def non_finite_output(seen: Evidence) -> str | None:
         count = f"The output '{output.name}' has {output.non_finite:,} NaN or infinite values of {output.elements:,}"
         if output.from_base and output.from_base.sets_non_finite:
             return f"{count}. The first case's are finite on the same inputs, so this model or setting is at fault."
+        if twin := seen.sound_twin:
+            return f"{count}. Those of {twin.label} are finite on the same inputs, so the inputs are not at fault."
         return f"{count}, so the inputs may not be valid. {_INPUT_ADVICE}"
     return None
 

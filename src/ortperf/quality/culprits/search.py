@@ -134,6 +134,20 @@ def _blame_batch_size(findings: Findings, base: Subject, case: Subject, is_same_
     findings.diagnoses.append(found)
 
 
+def _blame_kernel(findings: Findings, base: Subject, case: Subject, node: pb.NodeProto, is_broken: bool) -> None:
+    """Unless the case's outputs are plainly broken, nothing tells which side is right."""
+    evidence = (
+        f"From the same inputs, {described(node)} gives other values in {case.label} than in {base.label}. "
+        "The file is the same, so the difference lies in the kernel that runs this node."
+    )
+    if not is_broken:
+        findings.notes.append(evidence)
+        return
+    other_cure = ", or quantise with another block size" if node.op_type == "MatMulNBits" else ""
+    cure = f"Use {base.label}{other_cure}."
+    findings.diagnoses.append(Diagnosis("faulty-kernel", node, evidence, cure))
+
+
 def find_culprits(
     findings: Findings, base: Subject, case: Subject, is_same_file: bool, working: Callable[[str], None]
 ) -> None:
@@ -168,10 +182,7 @@ def find_culprits(
         return
     worst = ranking.shares[0][0]
     if is_same_file and may_be_runtime and not findings.diagnoses:
-        findings.notes.append(
-            f"From the same inputs, {described(worst)} gives other values in {case.label} than in {base.label}. "
-            "The file is the same, so the difference lies in the kernel that runs this node."
-        )
+        _blame_kernel(findings, base, case, worst, _is_degenerate(case_answers) and not _is_degenerate(answers))
     with findings.attempt(f"{case.label} was not checked for answers that depend on the batch"):
         if found := batch_dependent.against_base(base, case, worst):
             # The batch is then the reason why a scale is too coarse.

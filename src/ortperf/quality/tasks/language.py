@@ -50,8 +50,10 @@ def _score(task: Task, prediction: Prediction, reference: Prediction | None, lab
     if reference is None:
         return score
     now, before = prediction.log_chances, reference.log_chances
+    if min(len(now), len(before)) == 1:  # One of the models predicts only after the last token.
+        now, before = now[-1:], before[-1:]
     require_same_shape(now, before)
-    if not np.array_equal(prediction.tokens, reference.tokens):  # type: ignore[arg-type]
+    if len(now) > 1 and not np.array_equal(prediction.tokens, reference.tokens):  # type: ignore[arg-type]
         raise Incomparable("is for other tokens than the first case's. Give both models one tokenizer")
     chances = np.exp(before)
     with np.errstate(invalid="ignore"):  # A token that both rule out has a logit of minus infinity.

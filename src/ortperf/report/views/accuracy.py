@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Fact, Table
-from ortperf.report.quality import detail_tables, loss_sentence, quality_cells
+from ortperf.report.quality import detail_tables, has_broken_base, loss_sentence, quality_cells
 from ortperf.schema import figures
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
@@ -32,7 +32,8 @@ def _own_sentence(case: CaseSummary) -> str:
 def _conclusions(measurement: Measurement, summary: Summary) -> Iterator[str]:
     told = {check.case for check in summary.checks if check.kind == "quality"}
     for comparison in summary.comparisons:
-        if comparison.case not in told and not summary.cases[comparison.case].error:
+        has_loss_to_tell = not summary.cases[comparison.case].error and not has_broken_base(summary, comparison)
+        if has_loss_to_tell and comparison.case not in told:
             yield loss_sentence(measurement.plan, summary, comparison)
     paired = {index for comparison in summary.comparisons for index in (comparison.base, comparison.case)}
     yield from (_own_sentence(case) for index, case in enumerate(summary.cases) if index not in paired)

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from msgspec.structs import replace
+
 from ortperf.engine.watcher import Watcher
+from ortperf.inputs.files.target import Target
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
@@ -45,6 +48,13 @@ def _has_encoder(source: object) -> bool:
     return any("encoder" in name for name in names) and bool(locate_decoder(os.fsdecode(source))[1].encoder)
 
 
+def _with_empty_cache(context: Context) -> list[Case]:
+    options = context.options
+    past = Target(context.models[0], options.inputs, options.sequence).generator.dimensions.past
+    inputs = replace(options.inputs, dims=({past: 0} if past else {}) | options.inputs.dims)
+    return cases_on_shared_inputs(context.preparer, case_specs(context.models, replace(options, inputs=inputs)))
+
+
 def _cases(context: Context) -> list[Case]:
     """A decoder reads each whole text in one run. Any other model that carries state gets it fed back."""
     if _has_encoder(context.sources[0]):
@@ -54,9 +64,11 @@ def _cases(context: Context) -> list[Case]:
     if not state_outputs:
         return cases
     tasks = recognise_tasks(context.models[0], {}, state_outputs)
-    if any(task.kind == "language" for task in tasks.values()):
-        return GenerationMaker(context).cases() if cases[0].workload.generated else cases
-    return stream_cases(context, context.models)
+    if all(task.kind != "language" for task in tasks.values()):
+        return stream_cases(context, context.models)
+    if cases[0].workload.generated:
+        return GenerationMaker(context).cases()
+    return _with_empty_cache(context) if cases[0].workload.has_made_up_cache else cases
 
 
 def measure_study(context: Context) -> Measurement:
