@@ -15,6 +15,7 @@ from ortperf.planning.generations import GenerationMaker
 from ortperf.quality.causes.int8_saturation import saturation_error
 from ortperf.quality.causes.optimizer_changes_output import _guilty
 from ortperf.quality.graphs.probes import in_slices
+from ortperf.report.layout import document_for
 from ortperf.studies.catalog import COMPARE, GENERATE
 from ortperf.studies.request import read_options
 
@@ -242,8 +243,8 @@ def test_a_kernel_of_an_old_runtime(build, runtimes):
     assert first(ortperf.accuracy("b512.onnx", vary=vary).summary.cases[1]) == ("/layer.0/proj", "faulty-kernel")
     assert not ortperf.accuracy("b128.onnx", vary=vary).summary.cases[1].culprits
     timed = ortperf.compare("b512.onnx", vary=vary, threads=1, runs=3)
-    assert str(timed).splitlines()[1].startswith("runtime=1.26.0 computes this model wrongly")
-    assert "inputs may not be valid" not in str(timed)
+    assert document_for(timed, timed.summary).conclusions[0].startswith("runtime=1.26.0 computes this model wrongly")
+    assert "inputs may not be valid" not in timed.to_markdown()
     assert "degenerate-input" not in [finding.code for finding in timed.summary.findings]
 
 
