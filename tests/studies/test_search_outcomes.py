@@ -12,7 +12,8 @@ from fakes import MS, World
 import ortperf
 from ortperf.errors import ResultFileError
 from ortperf.remedies.context import RemedyContext
-from ortperf.schema.plan import Recipe, Study
+from ortperf.schema.optimisation import Recipe
+from ortperf.schema.plan import Study
 from ortperf.studies.result import Result
 
 ROLES = {"original": "measured", "copy": "measured", "unchanged": "unchanged", "again": "confirming"}

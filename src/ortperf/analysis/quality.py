@@ -85,7 +85,8 @@ def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Qualit
     steady = [scores for scores in checked.scores if scores.output not in random_outputs]
     reasons = (_why_unjudged(scores, random_outputs) for scores in deciding)
     all_sets = checked.sets_checked if checked.checked_all else case.workload.all_sets
-    share_scored = min(1, checked.sets_scored / (all_sets or 1))
+    left_out = len(case.quality.left_out) if case.quality else 0
+    share_scored = checked.sets_scored / max(checked.sets_scored, (all_sets or 0) - left_out)
     return Quality(
         task=next((scores.task for scores in (worst, *checked.scores) if scores.task != "metric"), "values"),
         output=worst.output,

@@ -83,6 +83,10 @@ class Evaluator:
         )
         return _Batch(path, self._driver.begin_runs(request, _BATCH_NS / 1e9, late_runs=1))
 
+    def _wanted(self, outputs: RawOutputs) -> RawOutputs:
+        names = self._case.only_outputs
+        return {name: value for name, value in outputs.items() if name in names} if names else outputs
+
     def outputs(self, data_sets: Sequence[int], run_again: bool = False) -> Iterator[RawOutputs]:
         """Those of each data set in turn. The process makes the next batch while the last one is looked at."""
         if not self._is_fed:
@@ -95,7 +99,7 @@ class Evaluator:
             finished = batch.path
             if done < len(data_sets):
                 batch = self._begin_batch(data_sets[done : done + _BATCH_SETS], run_again)
-            yield from map_sets(str(finished))
+            yield from map(self._wanted, map_sets(str(finished)))
             finished.unlink()
 
     def steps(self, count: int, tokens: list[list[int]] | None = None, all_positions: bool = False) -> list[RawOutputs]:

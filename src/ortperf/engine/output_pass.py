@@ -271,7 +271,7 @@ class OutputPass:
             for member, workload in zip(part.job.members, page, strict=True)
         ]
         job = _for_sets(replace(part.job, members=members), list(range(page[0].sets)), part.quality, part.wants_all)
-        for finished in self._rounds_of([job]):
+        for finished in self._rounds_of([job]) if job.data_sets else ():
             for found in finished.replicates:
                 names = {place: page[0].set_name(place - job.first_number) for place in _sets_named_in(found)}
                 self._record_of(found.case).set_names |= names

@@ -28,6 +28,7 @@ class QualityPass:
         self.sets_left = base.quality.examples or MOST_EXAMPLES
         self._job = job
         self._tasks = base.quality.tasks
+        self._left_out = set(base.quality.left_out)
         self._examples_of = examples_of
         self._metric = metric
         self._random = random.Random(base.input_options.seed)
@@ -36,6 +37,7 @@ class QualityPass:
 
     def order(self, workload: Workload, among: list[int]) -> ScoringOrder:
         """For a seeded sample of these data sets, as far as more are wanted."""
+        among = [data_set for data_set in among if self._job.first_number + data_set not in self._left_out]
         chosen = sorted(self._random.sample(among, min(self.sets_left, len(among))))
         self.sets_left -= len(chosen)
         examples = self._examples_of(workload)

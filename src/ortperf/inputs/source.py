@@ -23,6 +23,7 @@ from ortperf.inputs.generated.recipes import Recipe, why_degenerate
 from ortperf.inputs.generated.size_search import find_sizes
 from ortperf.inputs.generated.size_sources import size_sources
 from ortperf.inputs.generated.trials import Trial, first_that_runs
+from ortperf.model.joins import joined_outputs
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, size_bytes
 from ortperf.schema.inputs import InputInfo
@@ -161,6 +162,7 @@ def _describe(solution: _Solution, values: Values, source: str, options: InputOp
         batch_key=batch_key,
         doubts=_doubts(solution, values, options.free_size),
         generated=len(generator.missing) == len(generator.ports),
+        joined_outputs=joined_outputs(generator.graph, choice.run.known),
     )
     if not options.free_size:  # The drop-in command prescribes a size for whatever is left free.
         workload.dim_sources, workload.guessed, workload.other_guess = size_sources(generator, choice)
@@ -223,6 +225,16 @@ def _set_names(sets: list[DataSet]) -> list[str]:
     return names
 
 
+def _padding_share(first: _Solution, sets: list[Values]) -> float:
+    """From the first mask that the user's data brings."""
+    for name, recipe in first.choice.recipes.items():
+        masks = [mask for values in sets if isinstance(mask := values.get(name), np.ndarray) and mask.ndim == 2]
+        positions = sum(mask.size for mask in masks)
+        if recipe.is_mask and name not in first.generator.missing and positions:
+            return 1 - sum(int(np.count_nonzero(mask == recipe.items[0])) for mask in masks) / positions
+    return 0.0
+
+
 def _without(values: Values, names: Collection[str]) -> Values:
     return {name: value for name, value in values.items() if name not in names}
 
@@ -278,6 +290,7 @@ def _completed(items: Items, target: Target, trial: Trial | None, when: TrialPol
     workload.sampled_from = max(len(sets) + 1, round(len(sets) / items.share)) if items.share < 1 else None
     workload.state = first.generator.state
     workload.set_names = _set_names(given)
+    workload.padding_share = _padding_share(first, sets)
     workload.prepared = items.is_prepared
     files = dict.fromkeys(file for data_set in given for file in data_set.files)
     workload.read_files = [str(file.absolute()) for file in files]

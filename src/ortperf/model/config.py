@@ -32,13 +32,6 @@ def finder_in(folder: Path) -> Finder:
     return lambda name: next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
-def files_left_behind(old_folder: Path, new_folder: Path) -> list[str]:
-    """The names of the files that a model would no longer find, if it moved."""
-    find_old = finder_in(old_folder)
-    find_new = finder_in(new_folder)
-    return [name for name in ALL_FILES if find_old(name) and not find_new(name)]
-
-
 class Config:
     """A file is looked for only when it is needed, since that may be a download."""
 

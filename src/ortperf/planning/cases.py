@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ortperf.analysis.identity import numbered_if_equal, path_tails, varied_inputs
 from ortperf.errors import InputError, OrtperfError, UsageError
 from ortperf.inputs.casts import cast
+from ortperf.inputs.files.target import Target
 from ortperf.inputs.files.test_folders import note_on_sets
 from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.inputs.generated.formulas import symbols
@@ -57,6 +58,12 @@ def _without_names(options: Options, names: set[str]) -> Options:
         values={name: spec for name, spec in options.inputs.values.items() if name not in names},
     )
     return replace(options, inputs=inputs)
+
+
+def with_empty_cache(model: Model, options: Options) -> Options:
+    """For a decoder that is to read the user's tokens from their start."""
+    past = Target(model, options.inputs, options.sequence).generator.dimensions.past
+    return replace(options, inputs=replace(options.inputs, dims=({past: 0} if past else {}) | options.inputs.dims))
 
 
 def labelled_specs(models: Sequence[Model], options: Options) -> list[CaseSpec]:

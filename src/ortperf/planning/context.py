@@ -196,10 +196,13 @@ class Context:
                 OutputPass(self.machines, watcher, self.preparer, self.metric).check(measurement, outputs)
         finally:
             self.machines.rest()
+        self._note_stop(plan)
+        return measurement
+
+    def _note_stop(self, plan: Plan) -> None:
         if plan.study is not self.study:
             self.study.interrupted |= plan.study.interrupted
             self.study.errors += plan.study.errors
-        return measurement
 
     def evaluate(self, plan: Plan) -> Measurement:
         """Runs the output pass alone. A Case fails if it could not run, since it has no timings that would stand."""
@@ -220,6 +223,7 @@ class Context:
         OutputPass(self.machines, self.watcher, self.preparer, self.metric).check(measurement)
         for replicate in replicates:
             replicate.error = replicate.error or replicate.check_error
+        self._note_stop(plan)
         return measurement
 
     def prepare_and_measure(self, make_plan: Callable[[Self], Plan]) -> Measurement:

@@ -5,18 +5,21 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from ortperf.analysis.quality import answers_differ, quality_of
 from ortperf.analysis.rounds import inspected
 from ortperf.engine.evaluate import Evaluator
-from ortperf.errors import writing_scratch
+from ortperf.errors import ModelError, RuntimeFailure, writing_scratch
 from ortperf.model.load import is_ort_format
 from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
+from ortperf.quality.causes import fp16_overflow
+from ortperf.quality.culprits.ranking import rank
 from ortperf.quality.culprits.search import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
 from ortperf.quality.culprits_step import first_phase, first_step_feeds
-from ortperf.quality.graphs.network import Network, Unsearchable
+from ortperf.quality.graphs.network import Network, Unsearchable, name_of
 from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
 from ortperf.schema.causes import Explanation
@@ -27,6 +30,7 @@ from ortperf.schema.summary import Quality
 
 _LARGEST_MODEL_BYTES = 2 * 10**9
 _MOST_SETS = 16
+_RANKED_SETS = 6
 _GROSS_ERROR = 0.5  # Of an output's largest value.
 
 
@@ -66,6 +70,7 @@ class _Workbench:
             model=replace(self._case.model, path=str(model_path)),
             session=replace(session, fixed_dims={}, fixed_denotations={}, from_bytes=False),
             workload=Workload(file=str(data_path), sets=len(feeds)),
+            only_outputs=[],
         )
         timeout_s = self._context.options.stopping.timeout
         with Evaluator(probe, self._context.start_runner, timeout_s, sharers=2) as evaluator:
@@ -76,11 +81,11 @@ class _Workbench:
 
 
 @contextlib.contextmanager
-def _subject(context: Context, case: Case, worst_sets: Sequence[int]) -> Iterator[Subject]:
+def _subject(context: Context, case: Case, worst_sets: Sequence[int], most_sets: int = _MOST_SETS) -> Iterator[Subject]:
     if case.workload.error:
         raise Unsearchable(case.workload.error)
     sets = map_arrays(case.workload.file)
-    results: list[str] = []
+    results = case.only_outputs
     if script := case.workload.script:
         phase = first_phase(script)
         sets, results = first_step_feeds(script, sets), list(phase.results)
@@ -92,7 +97,7 @@ def _subject(context: Context, case: Case, worst_sets: Sequence[int]) -> Iterato
             outline=_outline(case.model).with_only(results),
             read_network=lambda: bench.read_network().with_only(results),
             session=case.session,
-            feeds=[sets[index] for index in list(order)[:_MOST_SETS]],
+            feeds=[sets[index] for index in list(order)[:most_sets]],
             batch=case.workload.batch,
             runner=bench.run,
         )
@@ -136,6 +141,34 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
     if not differs:
         explanation.culprits = [culprit for culprit in explanation.culprits if culprit.finding in HIDDEN_DANGERS]
     return explanation
+
+
+def error_shares(context: Context, base: Case, case: Case, data_sets: Sequence[int]) -> dict[str, float]:
+    """Each node's share of the error that reaches the outputs, on a few of these sets. Raises ModelError."""
+    count = min(_RANKED_SETS, len(data_sets))
+    try:
+        with (
+            np.errstate(all="ignore"),
+            _subject(context, base, data_sets, count) as first,
+            _subject(context, case, data_sets, count) as second,
+        ):
+            answers = (subject.answers(subject.feeds) for subject in (first, second))
+            ranking = rank(first, second, next(answers), next(answers), context.watcher.working)
+    except (Unsearchable, RuntimeFailure) as error:
+        raise ModelError(str(error).splitlines()[0]) from None
+    return {name_of(node): share for node, share in ranking.shares}
+
+
+def overflows(context: Context, base: Case, case: Case) -> Explanation:
+    """Where a float16 copy cannot hold the base's values, on any of the Workload's data sets."""
+    findings = Findings()
+    with (
+        findings.attempt(f"{case.label} was not checked for float16 overflow"),
+        _subject(context, base, (), base.workload.sets) as base_subject,
+        _subject(context, case, (), base.workload.sets) as case_subject,
+    ):
+        findings.diagnoses += fp16_overflow.find(base_subject, case_subject)
+    return findings.explanation()
 
 
 def _compared(measurement: Measurement) -> Iterator[tuple[Case, Case, Replicate, Quality | None]]:

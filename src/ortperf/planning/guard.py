@@ -111,6 +111,9 @@ class OutputGuard:
         self.claim(option, output, is_model)
         check_writable(output)
 
+    def is_reserved(self, output: Path) -> bool:
+        return os.path.realpath(output) in map(os.path.realpath, self._reserved.values())
+
     def refuse_reserved(self) -> None:
         """For when more files have become known."""
         for output in self._reserved.values():

@@ -19,7 +19,7 @@ from ortperf.schema.options import (
     Traffic,
 )
 
-_OUTPUT_FIELDS = ("save", "trace", "output", "compile_to")
+_OUTPUT_FIELDS = ("save", "trace", "output", "keep", "compile_to")
 
 
 class Options(Struct, kw_only=True):

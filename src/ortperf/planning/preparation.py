@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 _IN_MEMORY_NAME = "model in memory"
 _DATA_ID_DIGITS = 16
-_MOST_ROWS = 10_000  # A longer first axis is no batch of examples.
 _NAMES_LISTED = 4
 
 
@@ -105,13 +104,9 @@ def _labels(model: Model, options: Options) -> "Labels":
 
 
 def _unnamed_rows(workload: Workload, data_set: int) -> SetExamples:
-    """Where no free dimension counts the rows, the first axis of the first input does."""
     from ortperf.inputs.files.labels import example_names
 
-    size = workload.sizes[workload.size_of(data_set)]
-    first_shape = next(iter(size.inputs.values()), [])
-    rows = size.batch or (first_shape[0] if len(first_shape) > 1 else 1)
-    rows = rows if 0 < rows <= _MOST_ROWS else 1
+    rows = workload.rows_in(data_set)
     return SetExamples(rows, list(map(Example, example_names(workload.set_name(data_set), rows))))
 
 

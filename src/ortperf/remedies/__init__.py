@@ -1,6 +1,5 @@
-"""The ways to make a model faster, one in each file.
+"""The ways to make a model faster, one in each file of the sub-folders.
 
-Each file has a function that reads the model at `source` and writes another at `target`. With `large`, the weights go
-into a file of their own. The function imports all that it needs, and nothing of ortperf, because its text is also what
-the user is given to make the model again.
+Each file has a function of its own name, which takes a model and gives another. They run only in a child process, or
+in the user's own program, so the rest of ortperf knows them by their rows in catalog.py.
 """

@@ -1,154 +1,98 @@
-"""The remedies by name, and the combinations of them that suit a model."""
+"""The remedies by name, in the order in which they are applied."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
-
-from ortperf.remedies.quantise.accuracy_level import accuracy_level
-from ortperf.remedies.quantise.float16 import float16
-from ortperf.remedies.quantise.int4 import int4
-from ortperf.remedies.quantise.int8_dynamic import int8_dynamic
-from ortperf.remedies.quantise.int8_static import int8_static
-from ortperf.remedies.repairs.drop_zipmap import drop_zipmap
-from ortperf.remedies.repairs.float32 import float32
-from ortperf.remedies.repairs.float_conv import float_conv
-from ortperf.remedies.repairs.float_weights import float_weights
-from ortperf.remedies.repairs.uint8_activations import uint8_activations
-from ortperf.remedies.repairs.unlist_weights import unlist_weights
-from ortperf.remedies.repairs.zero_denormals import zero_denormals
-from ortperf.remedies.rewrites.fix_dims import fix_dims
-from ortperf.remedies.rewrites.fuse_attention import fuse_attention
-from ortperf.remedies.rewrites.fuse_transformer import fuse_transformer
-from ortperf.remedies.rewrites.save_optimised import save_optimised
-from ortperf.remedies.rewrites.simplify import simplify
-from ortperf.schema.plan import ModelTraits
-
-Chain = tuple[str, ...]  # The names of remedies, in the order in which they are applied.
 
 
 class Remedy(NamedTuple):
-    function: Callable[..., None]
-    lossy: bool = False
+    module: str  # Under ortperf.remedies.
+    lossy: bool = False  # It changes the numbers.
+    lowers_precision: bool = False
+    needs_samples: bool = False
     restriction: str = ""  # Why it may win only under --allow.
     changes_outputs: bool = False  # Their kind or shape, so that they cannot be compared.
+    least_runtime: tuple[int, ...] = ()  # The first version of the onnxruntime package whose tool works.
     arguments: Mapping[str, object] = {}
 
 
-def _int8_dynamic(**arguments: object) -> Remedy:
-    return Remedy(int8_dynamic, lossy=True, arguments=arguments)
+def _quantiser(
+    name: str, needs_samples: bool = False, least_runtime: tuple[int, ...] = (), **arguments: object
+) -> Remedy:
+    return Remedy(f"quantise.{name}", True, True, needs_samples, least_runtime=least_runtime, arguments=arguments)
 
+
+_PRODUCTS = ["MatMul", "Gemm", "Attention"]
 
 REMEDIES = {
-    "unlist-weights": Remedy(unlist_weights),
-    "zero-denormals": Remedy(zero_denormals),
-    "float-weights": Remedy(float_weights),
-    "uint8-activations": Remedy(uint8_activations),
-    "simplify": Remedy(simplify),
-    "fuse-transformer": Remedy(fuse_transformer),
-    "fuse-attention": Remedy(fuse_attention),
-    "fold": Remedy(save_optimised, arguments={"level": "ORT_ENABLE_BASIC"}),
+    "only-output": Remedy("repairs.only_output"),
+    "unlist-weights": Remedy("repairs.unlist_weights"),
+    "zero-denormals": Remedy("repairs.zero_denormals"),
+    "float-weights": Remedy("repairs.float_weights"),
+    "float-conv": Remedy("repairs.float_conv", lossy=True),
+    "float32": Remedy("repairs.float32", lossy=True),
+    "drop-zipmap": Remedy("repairs.drop_zipmap", restriction="gives a tensor in place of maps", changes_outputs=True),
+    "uint8-activations": Remedy("repairs.uint8_activations"),
+    "last-logits": Remedy("rewrites.last_logits", restriction="gives only the last logits", changes_outputs=True),
+    "pack-zero-points": Remedy("rewrites.pack_zero_points"),
+    "broadcast": Remedy("rewrites.broadcast"),
+    "einsum-as-matmul": Remedy("rewrites.einsum_as_matmul"),
+    "stft-as-conv": Remedy("rewrites.stft_as_conv"),
+    "fuse-activations": Remedy("rewrites.fuse_activations"),
+    "fold-arithmetic": Remedy("rewrites.fold_arithmetic"),
+    "conv-2d": Remedy("rewrites.conv_2d"),
+    "fuse-attention": Remedy("rewrites.fuse_attention"),
+    "fuse-transformer": Remedy("rewrites.fuse_transformer"),
+    "fix-dims": Remedy("rewrites.fix_dims", restriction="takes only these shapes"),
+    "simplify": Remedy("rewrites.simplify"),
+    "fold": Remedy("rewrites.save_optimised", arguments={"level": "ORT_ENABLE_BASIC"}),
+    "smooth": Remedy("quantise.smooth", needs_samples=True),
+    "float16": _quantiser("float16", needs_samples=True),
+    "accuracy-level": _quantiser("accuracy_level"),
+    "int8-dynamic": _quantiser("int8_dynamic", op_types=[*_PRODUCTS, "LSTM"]),
+    "int8-dynamic-mixed": _quantiser("int8_dynamic", op_types=[*_PRODUCTS, "LSTM"]),
+    "int8-dynamic-careful": _quantiser("int8_dynamic", op_types=_PRODUCTS, in_float=["narrowing"]),
+    "int8-dynamic-attention": _quantiser("int8_dynamic", op_types=_PRODUCTS, in_float=["narrowing", "widening"]),
+    "int8-static": _quantiser("int8_static", needs_samples=True),
+    "int8-static-mixed": _quantiser("int8_static", needs_samples=True),
+    "int4": _quantiser("int4", least_runtime=(1, 22)),
+    "int8-embedding": _quantiser("int8_embedding"),
     "optimised-graph": Remedy(
-        save_optimised, restriction="ties the file to this processor", arguments={"level": "ORT_ENABLE_ALL"}
+        "rewrites.save_optimised", restriction="ties the file to this processor", arguments={"level": "ORT_ENABLE_ALL"}
     ),
-    "fix-dims": Remedy(fix_dims, restriction="takes only these shapes"),
-    "drop-zipmap": Remedy(drop_zipmap, restriction="gives a tensor in place of maps", changes_outputs=True),
-    "float-conv": Remedy(float_conv, lossy=True),
-    "float32": Remedy(float32, lossy=True),
-    "float16": Remedy(float16, lossy=True),
-    "accuracy-level": Remedy(accuracy_level, lossy=True),
-    "int8-dynamic": _int8_dynamic(op_types=["MatMul", "Gemm", "Attention", "LSTM"]),
-    "int8-dynamic-careful": _int8_dynamic(
-        op_types=["MatMul", "Gemm", "Attention"], in_float=("narrowing",), seven_bits=True
-    ),
-    "int8-dynamic-attention": _int8_dynamic(
-        op_types=["MatMul", "Attention"], in_float=("narrowing", "widening"), seven_bits=True
-    ),
-    "int8-static": Remedy(int8_static, lossy=True),
-    "int4": Remedy(int4, lossy=True),
 }
 
-# What undoes the cause of a finding. The other remedies are tried on top of these.
-_REPAIRS = {
-    "weights-as-inputs": "unlist-weights",
-    "denormals": "zero-denormals",
-    "dequantised-weights": "float-weights",
-    "integer-conv": "float-conv",
-    "fp16-on-cpu": "float32",
-}
-_LEAST_SHARE = 0.15  # Of the time, in the layers that a quantiser would change.
-_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Attention", "LSTM")
-_CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv")
 
+class Step(NamedTuple):
+    """A remedy, with what the search chose for it."""
 
-class Symptoms(NamedTuple):
-    """What is known of the original."""
-
-    traits: ModelTraits
-    findings: Collection[str]
-    shares: Mapping[str, float]  # Of the time, by operator. Empty where no profile could be had.
-    is_on_cpu: bool
-    has_one_free_shape: bool  # It has free dimensions, and all its data has the same shapes.
-    can_calibrate: bool
-
-    def spends_time_in(self, op_types: Collection[str]) -> bool:
-        if not self.shares:
-            return any(op_type in self.traits.operators for op_type in op_types)
-        return sum(self.shares.get(op_type, 0) for op_type in op_types) >= _LEAST_SHARE
+    name: str
+    alpha: float | None = None
+    float_layers: tuple[str, ...] = ()
 
     @property
-    def has_attention(self) -> bool:
-        return "Softmax" in self.traits.operators and self.traits.operators.get("MatMul", 0) >= 2
+    def settings(self) -> dict[str, object]:
+        if self.alpha is not None:
+            return {"alpha": self.alpha}
+        return {"float_layers": list(self.float_layers)} if self.float_layers else {}
+
+    @property
+    def label(self) -> str:
+        detail = self.alpha if self.alpha is not None else len(self.float_layers) or None
+        return self.name if detail is None else f"{self.name}({detail})"
 
 
-def _lossless(symptoms: Symptoms) -> Iterator[Chain]:
-    if "ZipMap" in symptoms.traits.operators:
-        yield ("drop-zipmap",)
-    if symptoms.traits.has_signed_activations and symptoms.is_on_cpu:
-        yield ("uint8-activations",)
-    if "unfused-attention" in symptoms.findings:
-        yield ("fuse-attention",)
-    if "slow-load" in symptoms.findings:
-        yield ("fold",)
-        yield ("optimised-graph",)
-    if symptoms.has_attention:
-        yield ("fuse-transformer",)
-    if "ZipMap" in symptoms.traits.operators:  # onnxslim loses the type of an output that is no tensor.
-        return
-    yield ("simplify",)
-    if symptoms.has_one_free_shape:
-        yield ("fix-dims", "simplify")
+Chain = tuple[Step, ...]
 
 
-def _lossy(symptoms: Symptoms) -> Iterator[Chain]:
-    if not symptoms.is_on_cpu:
-        if symptoms.traits.float16_share < 1 / 2:
-            yield ("float16",)
-            if symptoms.has_attention:
-                yield ("fuse-transformer", "float16")
-        return
-    if symptoms.traits.float_packed_layers:
-        yield ("accuracy-level",)
-    if symptoms.traits.quantised_layers:
-        return
-    has_products = symptoms.spends_time_in(_PRODUCTS) or "dequantised-weights" in symptoms.findings
-    has_convolutions = symptoms.spends_time_in(_CONVOLUTIONS) or "integer-conv" in symptoms.findings
-    if has_products:
-        yield ("int8-dynamic",)
-        if symptoms.has_attention:
-            yield ("int8-dynamic-careful",)
-            yield ("int8-dynamic-attention",)
-    if symptoms.can_calibrate and (has_convolutions or has_products):
-        yield ("fold", "int8-static") if has_convolutions else ("int8-static",)
-    if has_products:
-        if symptoms.has_attention:
-            yield ("fuse-attention" if "unfused-attention" in symptoms.findings else "fuse-transformer", "int8-dynamic")
-        yield ("int4",)
+def chain_of(*names: str) -> Chain:
+    return tuple(map(Step, names))
 
 
-def chains_for(symptoms: Symptoms, prefers_lossy: bool) -> list[Chain]:
-    """The likeliest to win first, since time may run out."""
-    repairs = tuple(remedy for code, remedy in _REPAIRS.items() if code in symptoms.findings)
-    exact_repairs = tuple(remedy for remedy in repairs if not REMEDIES[remedy].lossy)
-    lossless = [exact_repairs + chain for chain in _lossless(symptoms)]
-    lossy = [repairs + chain for chain in _lossy(symptoms)]
-    chains = [exact_repairs, repairs, *(lossy + lossless if prefers_lossy else lossless + lossy)]
-    return [chain for chain in dict.fromkeys(chains) if chain]
+def in_order(*chains: Chain) -> Chain:
+    """All their steps, each once."""
+    places = {name: place for place, name in enumerate(REMEDIES)}
+    return tuple(sorted({step for chain in chains for step in chain}, key=lambda step: places[step.name]))
+
+
+def label_of(chain: Chain) -> str:
+    return "+".join(step.label for step in chain)

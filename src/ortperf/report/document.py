@@ -88,4 +88,5 @@ class Document:
     dateline: str = ""
     warnings: list[str] = field(default_factory=list)  # They join the first sentence, whatever the outcome.
     shows_checks: bool = False  # A table lists every Check, so the opening need not list those that passed.
+    leads_with_caveats: bool = False  # On a page, they and the main chart come before the tables.
     code: list[tuple[str, str]] = field(default_factory=list)  # Each is a title, and text to paste.

@@ -87,6 +87,8 @@ class _Provider(TypedDict, total=False):
     """Keep inputs and outputs on the provider's device."""
     custom_ops: PathLike | Sequence[PathLike] | None
     """A custom operator library, or 'extensions' for onnxruntime-extensions."""
+    run_config: Mapping[str, str | float | bool] | Sequence[str] | str | None
+    """An entry of the run options."""
     plugins: Mapping[str, PathLike] | Sequence[str] | str | None
     """Register a plugin provider's library."""
     devices: int | Sequence[int] | None
@@ -188,6 +190,12 @@ class _Output(TypedDict, total=False):
     """Save the winner as this .onnx file."""
     allow: str | Sequence[str] | None
     """Let a remedy win that changes how the model is called, or ties it to this processor."""
+    remedies: str | Sequence[str] | None
+    """Try only this remedy."""
+    keep: object
+    """Keep every candidate in this folder, and reuse those that are there."""
+    only_outputs: str | Sequence[str] | None
+    """Keep this output, and drop the nodes that only the others need."""
 
 
 class _MinCosine(TypedDict, total=False):
@@ -315,6 +323,7 @@ class OptimizeKeywords(
     _Callers,
     _MaxTime,
     _Runs,
+    _MaxLoss,
     _Exclusive,
     _Output,
     _MinCosine,

@@ -119,9 +119,12 @@ class Difference(Struct, kw_only=True):
     cosine_set: int | None = None
     max_scaled: float | None = None  # The largest error over the output's largest value.
 
-    scale: float | None = None  # Its length over the reference's, where that is furthest from 1.
+    scale: float | None = None  # The length of an example or a part over the reference's, where furthest from 1.
     scale_set: int | None = None
     # These are totals over all the sets.
+    is_rounding: bool = False  # In every set, the order of float arithmetic could account for it.
+    squared_error: float = 0.0
+    squared_size: float = 0.0  # Of the reference.
     sets_non_finite: int = 0  # Those with NaN or infinity where the reference is finite.
     non_finite_set: int | None = None  # The first of them.
     sets_exceeded: int = 0

@@ -141,6 +141,9 @@ class SessionOptions(Struct, kw_only=True):
             repeats=True,
         ),
     ] = []
+    run_config: Annotated[
+        dict[str, str], Option("An entry of the run options.", "K=V", parsing.pairs(parsing.text), repeats=True)
+    ] = {}
     runtime: Annotated[
         str | None,
         Option(
@@ -175,7 +178,6 @@ class SessionOptions(Struct, kw_only=True):
     more_providers: dict[str, dict[str, str]] = {}  # With their options, for the nodes that `provider` leaves.
     fixed_dims: dict[str, int] = {}
     fixed_denotations: dict[str, int] = {}
-    run_config: dict[str, str] = {}
     optimised_path: str | None = None
     profile_prefix: str | None = None
     waits_for_kernels: bool = False  # Each CUDA launch returns only once its kernel has ended.
@@ -390,6 +392,23 @@ class StudyOptions(Struct, kw_only=True):
             "Let a remedy win that changes how the model is called, or ties it to this processor.",
             "REMEDY",
             parsing.several(parsing.text),
+            repeats=True,
+        ),
+    ] = []
+    remedies: Annotated[
+        list[str],
+        Option("Try only this remedy.", "NAME", parsing.several(parsing.text), flag="remedy", repeats=True),
+    ] = []
+    keep: Annotated[
+        str | None, Option("Keep every candidate in this folder, and reuse those that are there.", "DIR", parsing.text)
+    ] = None
+    only_outputs: Annotated[
+        list[str],
+        Option(
+            "Keep this output, and drop the nodes that only the others need.",
+            "NAME",
+            parsing.several(parsing.text),
+            flag="only-output",
             repeats=True,
         ),
     ] = []

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ortperf.schema.budgets import Budget, Objective
 from ortperf.schema.guesses import OtherGuess, SizeSource, guess_message
 from ortperf.schema.inputs import InputInfo, Setting
+from ortperf.schema.optimisation import Recipe, SearchRecord
 from ortperf.schema.options import Goal, InputOptions, SequenceOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.quality import Task
 from ortperf.schema.script import GenerationInfo, Script, StatePair
@@ -23,6 +24,8 @@ BACK_TO_BACK = "back-to-back"  # The reference of a Case that runs at a rate.
 OLD_VERSION = "old-version"  # A model as it was, beside today's.
 SEARCH = "search"  # A quick trial, by itself.
 PLAY_OFF = "play-off"  # A trial in turns with others.
+
+_MOST_ROWS = 10_000  # A longer first axis is no batch of examples.
 
 
 class ModelTraits(Struct, kw_only=True, omit_defaults=True):
@@ -38,18 +41,18 @@ class ModelTraits(Struct, kw_only=True, omit_defaults=True):
     quantised_layers: int = 0  # Both their weights and their data come from a DequantizeLinear.
     has_signed_activations: bool = False
     float_packed_layers: int = 0  # MatMulNBits nodes that do not compute in int8.
+    float_zero_layers: int = 0  # MatMulNBits nodes whose zero points are floats.
+    is_quantised: bool = False
+    float_share: float = 0.0
+    float_branch_share: float = 0.0  # In float, and inside an If or a Loop.
+    float_table_share: float = 0.0  # In float, and looked up by a Gather.
+    flat_convolutions: int = 0  # Those of one dimension.
+    conv_arithmetic: int = 0  # The nodes beside a convolution that do arithmetic with one constant number.
+    spelt_activations: int = 0  # Hard sigmoids and clips that are written as arithmetic.
+    repeated_constants: int = 0  # The Tile and Expand nodes that depend on no input.
+    einsums: dict[str, str] = {}  # The equation of each, by its name.
     foldable_nodes: int = 0  # They depend on no input.
     training_nodes: list[str] = []  # The names of those that were exported in training mode.
-
-
-class Recipe(Struct, kw_only=True):
-    """How a candidate was made from the original."""
-
-    remedies: list[str]
-    lossy: bool = False
-    restrictions: dict[str, str] = {}  # For each remedy that needs --allow, why.
-    changes_outputs: bool = False  # Their kind or shape.
-    program: str = ""  # The Python that makes it again.
 
 
 class ModelFile(Struct, kw_only=True):
@@ -79,6 +82,13 @@ class InputSize(Struct, kw_only=True):
     batch: int | None = None  # The items in one run, where a free dimension counts them.
 
 
+class JoinedOutput(Struct, kw_only=True):
+    """How a last Concat lays out one example."""
+
+    repeats: int  # The elements of the axes before the joined one.
+    sizes: list[int]  # Of the parts, along the joined axis.
+
+
 class Workload(Struct, kw_only=True):
     """The data that a Case is fed, as worked out from its options and its model."""
 
@@ -105,6 +115,8 @@ class Workload(Struct, kw_only=True):
     generated: bool = False  # No input came from the user's data.
     prepared: bool = False  # It was made from text, pictures, sound or a table, in the way of this very model.
     plain: bool = False  # It was copied unread. Its outputs are only described if they fail a quick screen.
+    padding_share: float = 0.0  # Of the positions in the user's data, those that a mask hides.
+    joined_outputs: dict[str, JoinedOutput] = {}
     state: list[StatePair] = []
     script: Script | None = None  # None where a timed unit is one run.
     generation: GenerationInfo | None = None
@@ -172,6 +184,15 @@ class Workload(Struct, kw_only=True):
     def size_of(self, data_set: int) -> int:
         return self.size_of_set[data_set] if self.size_of_set else 0
 
+    def rows_in(self, data_set: int) -> int:
+        """Its examples. Where no free dimension counts them, the first axis of the first input does."""
+        if not self.sizes:
+            return self.batch or 1
+        size = self.sizes[self.size_of(data_set)]
+        first_shape = next(iter(size.inputs.values()), [])
+        rows = size.batch or (first_shape[0] if len(first_shape) > 1 else 1)
+        return rows if 0 < rows <= _MOST_ROWS else 1
+
     def set_name(self, data_set: int) -> str:
         """Empty for a lone set that was generated. A script's outputs are checked step by step."""
         if self.is_generation:
@@ -189,6 +210,7 @@ class QualityPlan(Struct, kw_only=True):
     tasks: dict[str, Task] = {}  # By output. A Case that is compared goes by those of its base.
     is_asked: bool = False  # Otherwise only the data sets that the output pass runs anyway are scored.
     examples: int | None = None  # The data sets to judge, if the user said.
+    left_out: list[int] = []  # The data sets that serve another purpose, and are not scored.
     max_loss: float | None = None
     documents: Workload | None = None  # The texts that the labels name, which an embedding has to find.
 
@@ -206,6 +228,7 @@ class Case(Struct, kw_only=True):
     traffic: Traffic = field(default_factory=Traffic)
     tolerance: Tolerance = field(default_factory=Tolerance)
     workload: Workload = field(default_factory=Workload)
+    only_outputs: list[str] = []  # If any are named, the others are not checked.
     measures_energy: bool = False
     budgets: list[Budget] = []
     fail_above: float | None = None  # In a suite, where each benchmark has a limit of its own.
@@ -299,7 +322,8 @@ class Study(Struct, kw_only=True):
     objective: Objective | None = None
     fail_above: float | None = None
     min_cosine: float | None = None
-    allow: list[str] = []  # These three are of an optimisation.
+    search: SearchRecord = field(default_factory=SearchRecord)  # These four are of an optimisation.
+    allow: list[str] = []
     written: str | None = None  # The file that the winner was saved as.
     written_beside: list[str] = []  # The names of the files that were saved with it.
     provider_is_default: bool = False  # The user did not choose the CPU.

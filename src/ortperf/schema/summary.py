@@ -62,6 +62,16 @@ FindingCode = Literal[
     "unfused-attention",
     "slow-load",
     "runtime-warning",
+    "unfolded-arithmetic",
+    "slow-einsum",
+    "whole-prompt-logits",
+    "padded-input",
+    "one-thread-node",
+    "slow-kernel",
+    "still-float",
+    # Memory.
+    "memory-held",
+    "folding-grows",
     # Answers.
     "answers-differ",
     "few-examples",
@@ -393,7 +403,9 @@ class Comparison(Record, kw_only=True):
     top1_rows: int | None = None  # The predictions that it is a share of.
     error_places: dict[str, ErrorPlace] = {}  # Where each of the extremes was found, by its field.
     sets_checked: int | None = None
-    scale: float | None = None  # An output's length over the base's, where that is furthest from 1.
+    scale: float | None = None  # The length of an example or a part over the base's, where that is furthest from 1.
+    rms_error: float | None = None  # Over the base's RMS, in the worst output.
+    is_rounding: bool = False  # The order of float arithmetic could account for every difference.
     output_mismatch: str | None = None
     gives_non_finite: bool = False  # An output holds NaN or infinity where the base's is finite.
     random_outputs: list[str] = []  # Those of the base that differ between its own runs, and are not compared.

@@ -213,19 +213,24 @@ GENERATE = Declaration(
 
 OPTIMIZE = Declaration(
     name="optimize",
-    help="""Find why a model is slow, then make, measure and check remedies.
+    help="""Find the fastest copy of a model that is still right.
 
-    The original is never changed. A language model is judged on whole generations.
+    It rewrites and quantises copies, and confirms the best on data that the search never saw. The original is never
+    changed. A language model is timed on whole generations.
 
     \b
     Example:
-      ortperf optimize model.onnx --inputs sentences.txt --min-cosine 0.99 --output faster.onnx
+      ortperf optimize model.onnx --inputs data/ --max-loss 1% --output faster.onnx
     """,
-    options=("output", "min_cosine", "allow", "prompt", "tokens", "state", *_CLOSED_LOOP),
-    defaults={"max_time": 100.0},
+    options=(
+        *("output", "min_cosine", "allow", "remedies", "keep", "only_outputs"),
+        *_QUALITY,
+        *("prompt", "tokens", "state"),
+        *_CLOSED_LOOP,
+    ),
+    default_texts={"max_time": "none: the search is bounded by its steps"},
     refused=("rate", "processes"),
-    figures=("generation",),
-    stretched_limit_s=100.0,
+    figures=("generation", "quality"),
 )
 
 STREAM = Declaration(

@@ -22,7 +22,8 @@ def _limits(planned: Case, case: CaseSummary) -> Iterator[tuple[str, float, Esti
             yield budget.text, budget.limit, estimate
 
 
-def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | None:
+def few_examples(planned: Case, case: CaseSummary, quality: Quality, judged_share: float = 1.0) -> str | None:
+    """Only `judged_share` of any more data would count."""
     for name, limit, estimate in () if quality.unjudged else _limits(planned, case):
         if estimate.low is None or estimate.high is None or not estimate.low < limit < estimate.high:
             continue
@@ -30,7 +31,7 @@ def _few_examples(planned: Case, case: CaseSummary, quality: Quality) -> str | N
         distance = abs(limit - estimate.value)
         growth = reach / distance if distance else math.inf
         # Without any event, an interval narrows with the count, and otherwise with its root.
-        needed = _ADVICE_MARGIN * quality.examples * (growth if estimate.value in (0, 1) else growth**2)
+        needed = _ADVICE_MARGIN * quality.examples / judged_share * (growth if estimate.value in (0, 1) else growth**2)
         advice = (
             f"About {figure(needed, 2)} would settle it."
             if needed <= _MOST_ADVISED
@@ -71,5 +72,5 @@ def messages(seen: Evidence) -> Iterator[tuple[FindingCode, str]]:
                     "Give data of several classes, or --task values."
                 ),
             )
-    if message := _few_examples(planned, case, quality):
+    if message := few_examples(planned, case, quality):
         yield "few-examples", message

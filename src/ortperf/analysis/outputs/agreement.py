@@ -67,6 +67,9 @@ def _add_errors(found: Comparison, differences: dict[str, Difference], name_of: 
     if compared := {name: difference for name, difference in differences.items() if difference.elements}:
         _add_extremes(found, compared, name_of)
     found.output_mismatch = next(_mismatches(differences, name_of), None)
+    found.is_rounding = bool(differences) and all(difference.is_rounding for difference in differences.values())
+    errors = [one.squared_error / one.squared_size for one in differences.values() if one.squared_size]
+    found.rms_error = math.sqrt(max(errors)) if errors else None
     found.gives_non_finite = any(difference.sets_non_finite for difference in differences.values())
 
     scored = [difference for difference in differences.values() if difference.score_rows]

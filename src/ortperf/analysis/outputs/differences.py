@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ortperf.analysis.outputs.scales import worst_scale
 from ortperf.runtime.arrays import Array, Value, dtype_name
 from ortperf.runtime.ports import is_float, is_integer
 from ortperf.schema.measurement import Difference
 from ortperf.schema.options import Tolerance
-from ortperf.schema.plan import Case
+from ortperf.schema.plan import Case, JoinedOutput
 
 ROUNDING = Tolerance(atol=1e-4, rtol=1e-2)  # What the order of a parallel sum can change.
+SAME_COSINE = 0.99999  # Reordered float arithmetic stays above this.
 
 _NEGLIGIBLE = 1e-6  # Outputs that are this near to each other have the same scale, however near to 0 they are.
 _CHUNK_ELEMENTS = 1 << 16  # Small enough that the temporary arrays stay in the processor's cache.
@@ -155,6 +157,12 @@ class _ErrorSums:
         return 0.0 if self._has_floats and self.max_abs > (ROUNDING.atol or 0) else None
 
     @property
+    def squares(self) -> tuple[float, float]:
+        """The sums of the squared errors, and of the squared reference. Both are 0 unless they are finite."""
+        error = self._our_squares + self._their_squares - 2 * self._product
+        return (max(0.0, error), self._their_squares) if math.isfinite(error) else (0.0, 0.0)
+
+    @property
     def scale(self) -> float | None:
         """Our length over theirs, which a cosine does not see. A length of 0 counts as a tiny one."""
         if self.max_abs <= _NEGLIGIBLE:
@@ -193,7 +201,26 @@ def _count_top_classes(found: Difference, ours: Part, theirs: Part) -> None:
         found.same_top_class += int((our_tops == their_tops).sum())
 
 
-def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bool = False) -> Difference:
+def _add_sums(found: Difference, sums: _ErrorSums, scales: list[float | None]) -> None:
+    found.max_abs = _finite_or_none(sums.max_abs)
+    found.max_rel = _finite_or_none(sums.max_rel)
+    found.max_scaled = _finite_or_none(sums.max_abs / sums.largest_value) if sums.largest_value else None
+    found.cosine = sums.cosine
+    found.scale = max(filter(None, [sums.scale, *scales]), key=lambda scale: abs(math.log(scale)), default=None)
+    found.sets_non_finite = int(sums.has_new_non_finite)
+    found.squared_error, found.squared_size = sums.squares
+    is_alike = (found.cosine or 0) >= SAME_COSINE and abs((found.scale or 0) - 1) <= math.sqrt(2 * (1 - SAME_COSINE))
+    found.is_rounding = is_alike or sums.max_abs <= _NEGLIGIBLE
+
+
+def difference(
+    got: Value,
+    wanted: Value,
+    tolerance: Tolerance,
+    holds_scores: bool = False,
+    batch: int | None = None,
+    joined: JoinedOutput | None = None,
+) -> Difference:
     """An element may differ by atol + rtol * |wanted|; an integer only by atol, and text not at all."""
     ours = list(_parts(got))
     theirs = list(_parts(wanted))
@@ -216,12 +243,10 @@ def difference(got: Value, wanted: Value, tolerance: Tolerance, holds_scores: bo
         if holds_scores:
             _count_top_classes(found, our_part, their_part)
     if sums.has_numbers:
-        found.max_abs = _finite_or_none(sums.max_abs)
-        found.max_rel = _finite_or_none(sums.max_rel)
-        found.max_scaled = _finite_or_none(sums.max_abs / sums.largest_value) if sums.largest_value else None
-        found.cosine = sums.cosine
-        found.scale = sums.scale
-        found.sets_non_finite = int(sums.has_new_non_finite)
+        pairs = zip(ours, theirs, strict=True) if sums.max_abs > _NEGLIGIBLE else ()
+        _add_sums(found, sums, [worst_scale(one.tensor, other.tensor, batch, joined) for one, other in pairs])
+    else:
+        found.is_rounding = not found.differing
     return found
 
 

@@ -70,6 +70,9 @@ def _add_difference(total: Difference | None, found: Difference | None) -> Diffe
         total.scale, total.scale_set = found.scale, found.scale_set
     if total.non_finite_set is None:
         total.non_finite_set = found.non_finite_set
+    total.is_rounding &= found.is_rounding
+    total.squared_error += found.squared_error
+    total.squared_size += found.squared_size
     total.sets_non_finite += found.sets_non_finite
     total.sets_exceeded += found.sets_exceeded
     total.score_rows += found.score_rows
@@ -136,10 +139,13 @@ class OutputLog:
     def add_base(self, data_set: int, outputs: Outputs, base_outputs: Outputs, base: Case) -> None:
         """Outputs are matched by name, or by position if they were only renamed."""
         were_renamed = len(outputs) == len(base_outputs) and not set(outputs) & set(base_outputs)
+        batch = base.workload.rows_in(data_set % base.workload.sets)
         for name, base_name in zip(outputs if were_renamed else base_outputs, base_outputs, strict=True):
             if name in outputs:
                 holds_scores = name in self._case.model.score_outputs or base_name in base.model.score_outputs
-                found = difference(outputs[name], base_outputs[base_name], self._case.tolerance, holds_scores)
+                joined = base.workload.joined_outputs.get(base_name)
+                tolerance = self._case.tolerance
+                found = difference(outputs[name], base_outputs[base_name], tolerance, holds_scores, batch, joined)
             else:
                 found = Difference(mismatch="is missing")
             found.reference = base_name

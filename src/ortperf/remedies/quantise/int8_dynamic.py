@@ -1,34 +1,45 @@
 """Quantises the weights of products to int8, and their data in each run. Convolutions would only get slower.
 
-Products with weights of the shapes in `in_float` are left as they are. A transformer's largest outliers enter those
-that narrow their data, and the projections of its attention are the square ones. With `seven_bits`, sums cannot
-saturate on a processor without VNNI.
+The weights have seven bits, so that sums cannot saturate on a processor without VNNI.
 """
+
+from collections.abc import Sequence
+
+import onnx
+from onnxruntime.quantization import quantize_dynamic
+
+from ortperf.remedies.graphs import all_graphs, all_nodes, lift_constants, moved_to_file, name_nodes
+
+
+def _products_with_shape(model: onnx.ModelProto, kinds: Sequence[str]) -> list[str]:
+    """A transformer's largest outliers enter the products that narrow their data. Its attention has square ones."""
+    sizes = {one.name: one.dims for graph in all_graphs(model.graph) for one in graph.initializer if len(one.dims) == 2}
+    names = []
+    for node in all_nodes(model):
+        if node.op_type in ("MatMul", "Gemm") and node.input[1] in sizes:
+            is_transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+            before, after = list(sizes[node.input[1]])[:: -1 if is_transposed else 1]
+            if before != after and ("narrowing" if before > after else "widening") in kinds:
+                names.append(node.name)
+    return names
 
 
 def int8_dynamic(
-    source: str, target: str, large: bool, op_types: list[str], in_float: tuple[str, ...] = (), seven_bits: bool = False
-) -> None:
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    model = onnx.load(source)  # Given a path, the quantiser writes a file beside it.
-    sizes = {weight.name: weight.dims for weight in model.graph.initializer if len(weight.dims) == 2}
-    shapes = {
-        name: "narrowing" if rows > columns else "widening"
-        for name, (rows, columns) in sizes.items()
-        if rows != columns
-    }
-    for number, node in enumerate(model.graph.node):
-        node.name = node.name or f"node_{number}"
-    products = [node for node in model.graph.node if node.op_type == "MatMul"]
-    quantize_dynamic(
-        model,
-        target,
-        op_types_to_quantize=op_types,
-        nodes_to_exclude=[node.name for node in products if shapes.get(node.input[1]) in in_float],
-        per_channel=True,
-        reduce_range=seven_bits,
-        use_external_data_format=large,
-        extra_options={"EnableSubgraph": not in_float, "DefaultTensorType": onnx.TensorProto.FLOAT},
-    )
+    model: onnx.ModelProto, op_types: list[str], in_float: Sequence[str] = (), float_layers: Sequence[str] = ()
+) -> onnx.ModelProto:
+    """The products with weights of the shapes `in_float` are left as they are, and so are the named `float_layers`."""
+    lift_constants(model)
+    name_nodes(model)
+    excluded = [*_products_with_shape(model, in_float), *float_layers]
+    with moved_to_file(model) as path:
+        quantize_dynamic(
+            path,
+            f"{path}.int8.onnx",
+            op_types_to_quantize=op_types,
+            nodes_to_exclude=[*excluded, *(f"{name}_MatMul" for name in excluded)],  # It renames a Gemm like this.
+            per_channel=True,
+            reduce_range=True,
+            use_external_data_format=True,
+            extra_options={"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+        return onnx.load(f"{path}.int8.onnx")

@@ -1,25 +1,50 @@
-"""Quantises weights and data to 8 bits, with ranges that it learns from samples of the data."""
+"""Quantises weights and data to int8, with ranges that are calibrated on samples.
+
+The weights have seven bits, so that sums cannot saturate on a processor without VNNI.
+"""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import onnx
+from onnxruntime.quantization import QuantType, quantize_static
+
+from ortperf.remedies.graphs import lift_constants, moved_to_file, name_nodes, names_read, with_opset
+from ortperf.remedies.samples import read_samples
+
+_OPSET_WITH_CHANNEL_SCALES = 13
 
 
-def int8_static(source: str, target: str, large: bool, samples: str, op_types: list[str] | None) -> None:
-    from types import SimpleNamespace
+def _after_last_layers(graph: onnx.GraphProto) -> list[str]:
+    """These nodes take little time, and may join values that must not share a scale, such as scores and pixels."""
+    feeding_layers: set[str] = set()
+    names = []
+    for node in reversed(graph.node):
+        if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm") or not feeding_layers.isdisjoint(node.output):
+            feeding_layers.update(filter(None, names_read(node)))
+        else:
+            names.append(node.name)
+    return names
 
-    import numpy as np
-    import onnx
-    from onnxruntime.quantization import QuantType, quantize_static
 
-    feeds: dict[str, dict[str, object]] = {}
-    for key, array in np.load(samples).items():  # A key is a sample's number, a slash and an input's name.
-        number, _, name = key.partition("/")
-        feeds.setdefault(number, {})[name] = array
-    remaining = iter(feeds.values())
-    model = onnx.load(source)
-    quantize_static(
-        model,
-        target,
-        SimpleNamespace(get_next=lambda: next(remaining, None)),
-        op_types_to_quantize=op_types,
-        activation_type=QuantType.QUInt8,
-        per_channel=max(entry.version for entry in model.opset_import) >= 13,
-        use_external_data_format=large,
-    )
+def int8_static(
+    model: onnx.ModelProto, samples: str, op_types: list[str] | None = None, float_layers: Sequence[str] = ()
+) -> onnx.ModelProto:
+    model = with_opset(model, _OPSET_WITH_CHANNEL_SCALES)
+    lift_constants(model)
+    name_nodes(model)
+    excluded = [*_after_last_layers(model.graph), *float_layers]
+    feeds = iter(read_samples(samples))
+    with moved_to_file(model) as path:
+        quantize_static(
+            path,
+            f"{path}.int8.onnx",
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            op_types_to_quantize=op_types,
+            nodes_to_exclude=excluded,
+            activation_type=QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,
+            use_external_data_format=True,
+        )
+        return onnx.load(f"{path}.int8.onnx")

@@ -1,10 +1,9 @@
 """Gives a classifier's scores as a plain tensor, under the name that its maps had."""
 
+import onnx
 
-def drop_zipmap(source: str, target: str, large: bool) -> None:
-    import onnx
 
-    model = onnx.load(source)
+def drop_zipmap(model: onnx.ModelProto) -> onnx.ModelProto:
     outputs = {value.name: value for value in model.graph.output}
     for node in model.graph.node:
         if node.op_type == "ZipMap" and node.output[0] in outputs:
@@ -13,4 +12,4 @@ def drop_zipmap(source: str, target: str, large: bool) -> None:
             node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
     if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
         model.opset_import.add(domain="", version=13)
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

@@ -1,12 +1,11 @@
 """Computes a float16 model in float32. Its inputs and outputs keep their types."""
 
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel
 
-def float32(source: str, target: str, large: bool) -> None:
-    import onnx
-    from onnxruntime.transformers.onnx_model import OnnxModel
 
+def float32(model: onnx.ModelProto) -> onnx.ModelProto:
     half, single = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
-    model = onnx.load(source)
     editor = OnnxModel(model)
     attributes = [attribute for node in editor.nodes() for attribute in node.attribute]
     for tensor in [*(one for graph in editor.graphs() for one in graph.initializer), *(one.t for one in attributes)]:
@@ -28,4 +27,4 @@ def float32(source: str, target: str, large: bool) -> None:
                 model.graph.node.insert(0, onnx.helper.make_node("Cast", [value.name], [inner], to=single))
             else:
                 model.graph.node.append(onnx.helper.make_node("Cast", [inner], [value.name], to=half))
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

@@ -1,12 +1,12 @@
 """Turns the convolutions that dynamic quantisation made back into float ones. The other layers stay quantised."""
 
+import numpy as np
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel
 
-def float_conv(source: str, target: str, large: bool) -> None:
-    import numpy as np
-    import onnx
-    from onnxruntime.transformers.onnx_model import OnnxModel
 
-    editor = OnnxModel(onnx.load(source))
+def float_conv(model: onnx.ModelProto) -> onnx.ModelProto:
+    editor = OnnxModel(model)
     for rescaled in editor.get_nodes_by_op_type("Mul"):
         path = editor.match_parent_path(rescaled, ["Cast", "ConvInteger", "DynamicQuantizeLinear"], [0, 0, 0])
         scales = editor.match_parent(rescaled, "Mul", 1)
@@ -19,5 +19,4 @@ def float_conv(source: str, target: str, large: bool) -> None:
             rescaled.CopyFrom(onnx.helper.make_node("Conv", [quantiser.input[0], name], rescaled.output, conv.name))
             rescaled.attribute.extend(conv.attribute)
     editor.prune_graph()
-    model = editor.model
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

@@ -1,13 +1,12 @@
 """Stores as floats the weights that every run would dequantise."""
 
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnxruntime.transformers.onnx_model import OnnxModel
 
-def float_weights(source: str, target: str, large: bool) -> None:
-    import numpy as np
-    import onnx
-    from onnx.reference import ReferenceEvaluator
-    from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = onnx.load(source)
+def float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in list(model.graph.node):
         if node.op_type == "DequantizeLinear" and all(name in weights for name in node.input):
@@ -16,4 +15,4 @@ def float_weights(source: str, target: str, large: bool) -> None:
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
             model.graph.node.remove(node)
     OnnxModel(model).prune_graph()
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

@@ -1,11 +1,10 @@
 """Shifts quantised activations from int8 to uint8, which stands for the same numbers."""
 
+import numpy as np
+import onnx
 
-def uint8_activations(source: str, target: str, large: bool) -> None:
-    import numpy as np
-    import onnx
 
-    model = onnx.load(source)
+def uint8_activations(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     shifted = {}
@@ -22,4 +21,4 @@ def uint8_activations(source: str, target: str, large: bool) -> None:
             graph.initializer.remove(weights[name.removesuffix("_unsigned")])
     graph.initializer.extend(shifted.values())
     del graph.value_info[:]
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

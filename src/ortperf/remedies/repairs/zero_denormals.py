@@ -1,15 +1,21 @@
 """Sets to zero the weights that are too small for the processor's fast arithmetic."""
 
+import numpy as np
+import onnx
 
-def zero_denormals(source: str, target: str, large: bool) -> None:
-    import numpy as np
-    import onnx
+from ortperf.remedies.graphs import all_graphs, lift_constants
 
-    model = onnx.load(source)
-    for tensor in model.graph.initializer:
+_NEGLIGIBLE_SHARE = 1e-20  # Of a layer's largest weight. The products of such weights are often denormal too.
+
+
+def zero_denormals(model: onnx.ModelProto) -> onnx.ModelProto:
+    lift_constants(model)
+    for tensor in (tensor for graph in all_graphs(model.graph) for tensor in graph.initializer):
         if tensor.data_type == onnx.TensorProto.FLOAT:
             values = onnx.numpy_helper.to_array(tensor)
-            is_tiny = np.abs(values) < np.finfo(np.float32).tiny
+            sizes = np.abs(values)
+            largest = min(1, sizes.max(initial=0)) if values.ndim > 1 else 0  # A mask has huge values.
+            is_tiny = sizes < max(np.finfo(np.float32).tiny, _NEGLIGIBLE_SHARE * largest)
             if values[is_tiny].any():
                 tensor.CopyFrom(onnx.numpy_helper.from_array(np.where(is_tiny, np.float32(0), values), tensor.name))
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

@@ -1,11 +1,14 @@
 """Writes the measured shapes into the model, so that the arithmetic on them can be folded away."""
 
+import onnx
 
-def fix_dims(source: str, target: str, large: bool, shapes: dict[str, list[int]]) -> None:
-    import onnx
-    from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 
-    model = onnx.load(source)
-    for name, shape in shapes.items():
-        make_input_shape_fixed(model.graph, name, shape)
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+def fix_dims(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> onnx.ModelProto:
+    """It goes by the axes, since two of different sizes may have one name, such as '?'."""
+    for value in model.graph.input:
+        if value.name in shapes:
+            value.type.CopyFrom(
+                onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name])
+            )
+    model.graph.ClearField("value_info")
+    return model

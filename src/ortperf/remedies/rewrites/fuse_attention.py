@@ -1,11 +1,11 @@
 """Turns attention without a mask into MultiHeadAttention. The runtime's optimiser knows only whole architectures."""
 
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel
 
-def fuse_attention(source: str, target: str, large: bool) -> None:
-    import onnx
-    from onnxruntime.transformers.onnx_model import OnnxModel
 
-    editor = OnnxModel(onnx.load(source))
+def fuse_attention(model: onnx.ModelProto) -> onnx.ModelProto:
+    editor = OnnxModel(model)
 
     def unsplit(name: str, order: list[int]) -> tuple[str, int] | None:
         """What a Reshape and a Transpose split into heads, and the number of those."""
@@ -35,7 +35,4 @@ def fuse_attention(source: str, target: str, large: bool) -> None:
                 )
                 joined.CopyFrom(fused)
     editor.prune_graph()
-    model = editor.model
-    if "com.microsoft" in {node.domain for node in model.graph.node} - {one.domain for one in model.opset_import}:
-        model.opset_import.add(domain="com.microsoft", version=1)
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+    return model

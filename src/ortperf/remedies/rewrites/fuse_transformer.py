@@ -1,11 +1,23 @@
 """Fuses a transformer's attention, normalisation and activations, with the runtime's own optimiser."""
 
+import onnx
+from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-def fuse_transformer(source: str, target: str, large: bool, model_type: str) -> None:
-    import onnx
-    from onnxruntime.transformers.optimizer import optimize_by_fusion
+from ortperf.remedies.graphs import OPSET_WITH_LAYER_NORM, RUNTIME_DOMAIN, NotApplicable, all_nodes, with_opset
 
-    model = optimize_by_fusion(onnx.load(source), model_type).model
-    if "com.microsoft" in {node.domain for node in model.graph.node} - {one.domain for one in model.opset_import}:
-        model.opset_import.add(domain="com.microsoft", version=1)
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+
+def _fused_nodes(model: onnx.ModelProto) -> int:
+    return sum(node.domain == RUNTIME_DOMAIN for node in all_nodes(model))
+
+
+def fuse_transformer(model: onnx.ModelProto, model_type: str, heads: int, hidden_size: int) -> onnx.ModelProto:
+    """Where a size is 0, the optimiser reads it from the graph."""
+    model = with_opset(model, OPSET_WITH_LAYER_NORM)
+    fused_before = _fused_nodes(model)
+    try:
+        fused: onnx.ModelProto = optimize_by_fusion(model, model_type, heads, hidden_size).model
+    except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
+        raise NotApplicable from None  # Its patterns fail like this on a graph that they were not written for.
+    if _fused_nodes(fused) == fused_before:
+        raise NotApplicable
+    return fused

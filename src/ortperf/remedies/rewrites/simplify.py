@@ -1,9 +1,9 @@
 """Folds constants and removes needless nodes, with onnxslim."""
 
+import onnx
+import onnxslim
 
-def simplify(source: str, target: str, large: bool) -> None:
-    import onnx
-    import onnxslim
 
-    model = onnxslim.slim(onnx.load(source))
-    onnx.save(model, target, save_as_external_data=large, location="weights.data")
+def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
+    slimmed: onnx.ModelProto = onnxslim.slim(model)
+    return slimmed

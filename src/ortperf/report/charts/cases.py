@@ -28,8 +28,6 @@ from ortperf.schema.summary import CaseSummary, Estimate, Summary
 
 _MOST_TICKS = 40
 _BAR_PIXELS = 12
-_LEAST_ERROR_SHOWN = 1e-7  # Equal outputs need a place on a logarithmic axis.
-_POINT_SHAPES = ["circle", "square", "triangle-up", "diamond", "cross"]  # Colours alone repeat after eight.
 _LEGEND_LABEL_PIXELS = 320
 _BINDING_LABEL_PIXELS = 260
 # An axis is logarithmic if its largest value is more than this many times its smallest.
@@ -165,31 +163,6 @@ def context_chart(summary: Summary) -> Chart | None:
             alt.X("context:Q", title="tokens in the context", scale=alt.Scale(zero=False)),
             alt.Y("value:Q", title=f"median time of a token ({unit.name})"),
             colour_by_name(len(summary.cases) > 1, _LEGEND_LABEL_PIXELS),
-        )
-    )
-
-
-def speed_and_error_chart(summary: Summary) -> Chart | None:
-    """A point for each candidate. The best lie at the top left."""
-    rows = [
-        {
-            "name": printable(summary.cases[comparison.case].label),
-            "speed": 1 / comparison.ratio.value,
-            "error": max(_LEAST_ERROR_SHOWN, 1 - comparison.cosine),
-        }
-        for comparison in summary.comparisons
-        if comparison.ratio and comparison.cosine is not None
-    ]
-    if not rows:
-        return None
-    return (
-        new_chart(rows, "Speed against error")
-        .mark_point(filled=True, size=90)
-        .encode(
-            alt.X("error:Q", title="1 - cosine", scale=alt.Scale(type="log"), axis=alt.Axis(format=".0e", tickCount=6)),
-            alt.Y("speed:Q", title="times as fast as the original"),
-            colour_by_name(True, _LEGEND_LABEL_PIXELS),
-            alt.Shape("name:N", sort=None, title=None, scale=alt.Scale(range=_POINT_SHAPES)),
         )
     )
 

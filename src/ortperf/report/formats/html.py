@@ -43,13 +43,14 @@ def to_html(
     environment = jinja2.Environment(autoescape=True, finalize=as_printable, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("ortperf.report.formats").joinpath("page.html").read_text("utf-8"))
     remarks = list(remarks)
+    rows = sum(len(table.rows) for table in document.tables)
     return template.render(
         document=document,
         tables=[part for table in document.tables for part in table.split(_WIDE_CHARACTERS)],
         failures=[(tag, text) for tag, text in remarks if tag in FAILURE_TAGS],
         caveats=[(tag, text) for tag, text in remarks if tag not in FAILURE_TAGS],
         charts=drawings,
-        leading_charts=1 if sum(len(table.rows) for table in document.tables) > _ROWS_ON_A_SCREEN else 0,
+        leading_charts=int(document.leads_with_caveats or rows > _ROWS_ON_A_SCREEN),
         appendix=appendix,
         command=command,
         split_at_flags=lambda text: _FLAG.split(text[:_LONGEST_TEXT]),

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from msgspec.structs import replace
-
 from ortperf.engine.watcher import Watcher
-from ortperf.inputs.files.target import Target
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
-from ortperf.planning.cases import case_specs, cases_on_shared_inputs
+from ortperf.planning.cases import case_specs, cases_on_shared_inputs, with_empty_cache
 from ortperf.planning.context import Context
 from ortperf.planning.explanation import with_culprits
 from ortperf.planning.generations import GenerationMaker
@@ -48,13 +45,6 @@ def _has_encoder(source: object) -> bool:
     return any("encoder" in name for name in names) and bool(locate_decoder(os.fsdecode(source))[1].encoder)
 
 
-def _with_empty_cache(context: Context) -> list[Case]:
-    options = context.options
-    past = Target(context.models[0], options.inputs, options.sequence).generator.dimensions.past
-    inputs = replace(options.inputs, dims=({past: 0} if past else {}) | options.inputs.dims)
-    return cases_on_shared_inputs(context.preparer, case_specs(context.models, replace(options, inputs=inputs)))
-
-
 def _cases(context: Context) -> list[Case]:
     """A decoder reads each whole text in one run. Any other model that carries state gets it fed back."""
     if _has_encoder(context.sources[0]):
@@ -68,7 +58,10 @@ def _cases(context: Context) -> list[Case]:
         return stream_cases(context, context.models)
     if cases[0].workload.generated:
         return GenerationMaker(context).cases()
-    return _with_empty_cache(context) if cases[0].workload.has_made_up_cache else cases
+    if not cases[0].workload.has_made_up_cache:
+        return cases
+    options = with_empty_cache(context.models[0], context.options)
+    return cases_on_shared_inputs(context.preparer, case_specs(context.models, options))
 
 
 def measure_study(context: Context) -> Measurement:

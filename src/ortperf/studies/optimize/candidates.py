@@ -1,10 +1,8 @@
 """Makes the Cases of an optimisation: the original and its candidates, all on the same data."""
 
 import contextlib
-import random
-import re
-import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,42 +10,44 @@ from ortperf.errors import InputError, ModelError, OrtperfError, ScratchError, w
 from ortperf.inputs.decoders.decoder import Decoder
 from ortperf.inputs.files.write import npz_bytes
 from ortperf.model.load import Model
+from ortperf.planning.cases import with_empty_cache
 from ortperf.planning.context import Context
 from ortperf.planning.generations import GenerationMaker
-from ortperf.remedies.catalog import REMEDIES, Chain, Symptoms, chains_for
-from ortperf.remedies.context import RemedyContext, program_for
-from ortperf.runtime.arrays import Value, read_arrays
-from ortperf.schema.plan import Case, Recipe, Workload
+from ortperf.planning.quality import with_quality
+from ortperf.remedies.catalog import REMEDIES, Chain, label_of
+from ortperf.remedies.context import DoesNotApply, RemedyContext
+from ortperf.runtime.arrays import Value, map_arrays, read_arrays
+from ortperf.schema.optimisation import Recipe
+from ortperf.schema.plan import Case, Plan, Study, Workload
 from ortperf.schema.summary import Summary
-from ortperf.units import plural
+from ortperf.studies.optimize.choices import Symptoms
+from ortperf.studies.optimize.saving import samples_beside
+from ortperf.studies.optimize.split import split_sets
 
 _ORIGINAL = "original"
 _USUAL_OUTPUT = "faster.onnx"  # For the lines of Python, if the user names no file.
-_MOST_SAMPLES = 32
 _GENERATED_SAMPLES = 4
-_LARGEST_WHOLE_FILE = 1_000_000_000  # Protobuf stops at 2 GB, and a remedy may double a model.
 _LEAST_REMEDY_S = 20
+# Without a time limit, these only end a tool that hangs.
+_LONGEST_REMEDY_S = 600
+_REMEDY_BYTES_PER_S = 1e6
 _FAILED_LOOP_CHECK = (
     "It damages this model: decoding token by token no longer gives the logits that reading the same tokens at once "
     "gives. It was not timed."
 )
 # The layouts that the runtime's transformer optimiser knows, by model_type in config.json. It takes BERT's otherwise.
-_TRANSFORMER_TYPES = ("bart", "clip", "gpt2", "gpt_neox", "phi", "swin", "t5", "vit")
+_TRANSFORMER_TYPES = ("bart", "clip", "gpt2", "gpt_neox", "swin", "t5", "vit")
+_HEADS_KEYS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
+_WIDTH_KEYS = ("hidden_size", "n_embd", "dim", "d_model")
 # In a transformer, quantising the other operators costs accuracy and gains nothing.
 _QUANTISED_IN_TRANSFORMERS = ["MatMul", "Gemm", "Conv"]
 
 
-def samples_beside(output: Path) -> Path:
-    """Where the data that a model was calibrated on is saved."""
-    return output.with_suffix(".samples.npz")
+class Pair(NamedTuple):
+    """The two Cases of one model. They differ only for a decoder that is given texts."""
 
-
-def holds_samples(path: Path) -> bool:
-    """Whether an earlier optimisation wrote this file. It names each array by the number of its data set."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return all(re.match(r"\d+/", name) for name in archive.namelist())
+    timed: Case  # On whole generations.
+    judged: Case  # On each whole text, in one run.
 
 
 def _decoder_of(model: Model, state: dict[str, str]) -> Decoder | None:
@@ -59,10 +59,12 @@ def _decoder_of(model: Model, state: dict[str, str]) -> Decoder | None:
 
 
 def _recipe(chain: Chain, program: str) -> Recipe:
-    remedies = {name: REMEDIES[name] for name in chain}
+    remedies = {step.name: REMEDIES[step.name] for step in chain}
     return Recipe(
-        remedies=list(chain),
+        remedies=list(remedies),
+        settings={step.name: step.settings for step in chain if step.settings},
         lossy=any(remedy.lossy for remedy in remedies.values()),
+        lowers_precision=any(remedy.lowers_precision for remedy in remedies.values()),
         restrictions={name: remedy.restriction for name, remedy in remedies.items() if remedy.restriction},
         changes_outputs=any(remedy.changes_outputs for remedy in remedies.values()),
         program=program,
@@ -70,139 +72,133 @@ def _recipe(chain: Chain, program: str) -> Recipe:
 
 
 class CandidateMaker:
+    """Candidates can be made once `begin` has been told the diagnosis."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._options = context.options
-        (self._model,) = context.models
-        self._decoder = _decoder_of(self._model, self._options.sequence.state)
-        self._samples: list[dict[str, Value]] = []
-        self._whole_workload: Workload | None = None  # With the sets that are kept for calibration.
-        self._output = self._options.study.output or _USUAL_OUTPUT
+        (self.model,) = context.models
+        self._decoder = _decoder_of(self.model, self._options.sequence.state)
+        self._output = Path(self._options.study.output or _USUAL_OUTPUT)
         self.samples_file = context.scratch / "samples.npz"
-        self.saved_samples = samples_beside(Path(self._output))
+        self.original = self._original()
+        quality = self._options.quality
+        self.split = split_sets(self.original.judged.workload, quality.examples, self._options.inputs.seed)
 
     def _generation(self, decoder: Decoder) -> Case:
         (case,) = GenerationMaker(self._context, [decoder]).cases()
         return case
 
-    def _generated_samples(self) -> list[dict[str, Value]]:
-        """With other seeds than the data that is measured."""
+    def _one_run(self) -> Case:
+        options = with_empty_cache(self.model, self._options) if self._decoder else self._options
+        case = self._context.preparer.case(self.model, options, _ORIGINAL)
+        case.workload.expected_file = ""  # Each candidate is held against the original.
+        if names := self._options.study.only_outputs:
+            case.only_outputs = [*names, *(pair.output for pair in case.workload.state)]
+        return case
+
+    def _original(self) -> Pair:
+        """It also decides how the answers are judged."""
+        timed = replace(self._generation(self._decoder), label=_ORIGINAL) if self._decoder else self._one_run()
+        judged = self._one_run() if self._decoder and not timed.workload.generated else timed
+        plan = Plan(cases=[judged, replace(judged)], groups=[], study=Study(pairs=[(0, 1)]))
+        self._context.study.notes += with_quality(self._context, plan).study.notes
+        return Pair(timed, judged)
+
+    def _samples(self) -> list[dict[str, Value]]:
+        """Generated ones have other seeds than the data that is measured."""
+        workload = self.original.judged.workload
+        if workload.script or not all(port.kind == "tensor" and not port.optional for port in self.model.inputs):
+            return []
+        if not workload.generated:
+            sets = map_arrays(workload.file)
+            return [sets[index] for index in self.split.calibrating] if self.split else sets[:_GENERATED_SAMPLES]
         inputs = self._options.inputs
         seeds = range(inputs.seed + 1, inputs.seed + 1 + _GENERATED_SAMPLES)
         variants = [replace(self._options, inputs=replace(inputs, seed=seed)) for seed in seeds]
-        return [read_arrays(self._context.preparer.case(self._model, one, "").workload.file)[0] for one in variants]
+        return [read_arrays(self._context.preparer.case(self.model, one, "").workload.file)[0] for one in variants]
 
-    def _without_samples(self, case: Case) -> Case:
-        """Keeps some data sets for calibration, so that a candidate is judged on data that it did not see."""
-        whole = case.workload
-        self._whole_workload = replace(whole, notes=[])
-        sets = read_arrays(whole.file)
-        count = min(_MOST_SAMPLES, len(sets) // 2)
-        chosen = set(random.Random(self._options.inputs.seed).sample(range(len(sets)), count))
-        self._samples = [sets[index] for index in sorted(chosen)]
-        kept = [index for index in range(len(sets)) if index not in chosen]
-        plain_inputs = replace(self._options.inputs, inputs=None, values={}, dims={}, shapes={})
-        options = replace(self._options, inputs=plain_inputs, arrays=[sets[index] for index in kept])
-        rest = self._context.preparer.case(self._model, options, _ORIGINAL).workload
-        note = (
-            f"The table leaves out {count} of the {len(sets):,} data sets, since some remedies calibrate on them. "
-            "A winner is confirmed on all of them."
-        )
-        names = [whole.set_names[index] for index in kept]
-        case.workload = replace(
-            rest, set_names=names, guessed=whole.guessed, read_files=whole.read_files, notes=[*whole.notes, note]
-        )
-        return case
+    def _arguments(self, symptoms: Symptoms) -> dict[str, dict[str, object]]:
+        """What the remedies need to know of this model."""
+        config = self.model.config
+        workload = self.original.timed.workload
+        free_inputs = [port.name for port in self.model.inputs if not all(type(one) is int for one in port.shape or ())]
+        model_type = config.model.get("model_type")
+        static = {"op_types": _QUANTISED_IN_TRANSFORMERS} if symptoms.has_attention else {}
+        return {
+            "only-output": {"names": self.original.judged.only_outputs},
+            "last-logits": {"output": self._decoder.step.logits.name if self._decoder else ""},
+            "fix-dims": {"shapes": {name: info.shape for name, info in workload.inputs.items() if name in free_inputs}},
+            "fuse-transformer": {
+                "model_type": model_type if model_type in _TRANSFORMER_TYPES else "bert",
+                "heads": config.decoder_number(*_HEADS_KEYS) or 0,
+                "hidden_size": config.decoder_number(*_WIDTH_KEYS) or 0,
+            },
+            "int8-static": {**static},
+            "int8-static-mixed": {**static},
+        }
 
-    def on_all_data(self, case: Case) -> Case:
-        return replace(case, workload=self._whole_workload or case.workload)
-
-    def original(self) -> Case:
-        if self._decoder:
-            return replace(self._generation(self._decoder), label=_ORIGINAL)
-        case = self._context.preparer.case(self._model, self._options, _ORIGINAL)
-        case.workload.expected_file = ""  # Each candidate is held against the original.
-        takes_tensors = all(port.kind == "tensor" and not port.optional for port in self._model.inputs)
-        if case.workload.error or not takes_tensors:
-            return case
-        if case.workload.generated:
-            self._samples = self._generated_samples()
-        elif case.workload.sets > 1:
-            return self._without_samples(case)
-        return case
-
-    def _symptoms(self, original: Case, diagnosis: Summary) -> Symptoms:
-        workload = original.workload
-        return Symptoms(
+    def begin(self, diagnosis: Summary) -> Symptoms:
+        original = self.original.timed
+        samples = self._samples()
+        arrays = {f"{number}/{name}": value for number, one in enumerate(samples) for name, value in one.items()}
+        with writing_scratch(str(self.samples_file)):
+            self.samples_file.write_bytes(npz_bytes(arrays))
+        symptoms = Symptoms(
             traits=original.model.traits,
             findings={finding.code for finding in diagnosis.findings},
             shares={operator.op_type: operator.share for operator in diagnosis.cases[0].operators},
             is_on_cpu=original.session.provider == "cpu",
-            has_one_free_shape=bool(workload.dims) and len(workload.sizes) == 1 and not self._decoder,
-            can_calibrate=bool(self._samples),
+            has_one_free_shape=bool(original.workload.dims) and len(original.workload.sizes) == 1 and not self._decoder,
+            can_calibrate=bool(samples),
         )
+        keep = Path(self._options.study.keep).absolute() if self._options.study.keep else None
+        arguments = self._arguments(symptoms)
+        self.remedies = RemedyContext(original.model, self._context.scratch, arguments, self.samples_file, keep)
+        return symptoms
 
-    def _arguments(self, original: Case, symptoms: Symptoms, samples: Path | str) -> dict[str, dict[str, object]]:
-        """What the remedies need to know of this model."""
-        free_inputs = [
-            port.name for port in self._model.inputs if not all(type(size) is int for size in port.shape or ())
-        ]
-        shapes = {name: info.shape for name, info in original.workload.inputs.items() if name in free_inputs}
-        model_type = self._model.config.model.get("model_type") if symptoms.has_attention else None
-        return {
-            "fix-dims": {"shapes": shapes},
-            "fuse-transformer": {"model_type": model_type if model_type in _TRANSFORMER_TYPES else "bert"},
-            "int8-static": {
-                "samples": samples,
-                "op_types": _QUANTISED_IN_TRANSFORMERS if symptoms.has_attention else None,
-            },
-        }
+    def _remedy_limit_s(self) -> float:
+        budget = self._context.budget
+        if budget.is_default:
+            return _LONGEST_REMEDY_S + self.model.file.size_bytes / _REMEDY_BYTES_PER_S
+        return max(budget.left_s, _LEAST_REMEDY_S)
 
-    def _case_of(self, path: Path, original: Case) -> Case:
+    def _made_model(self, chain: Chain) -> Model:
         """It keeps the original's configuration, which does not lie beside it."""
-        model = self._context.preparer.model(path, self._options.session)._replace(config=self._model.config)
-        file = replace(model.file, source=original.model.source, score_outputs=original.model.score_outputs)
-        model = model._replace(file=file)
-        if self._decoder:
-            case = self._generation(Decoder(model, None, None, self._options.sequence.state))
-            if case.workload.error:  # The original passed the same check, so the remedy is at fault.
-                case.workload.error = _FAILED_LOOP_CHECK
-            return case
-        return self._context.preparer.case(model, self._options, "", replace(original.workload, notes=[]))
+        self._context.watcher.working(f"making {label_of(chain)}")
+        path = self.remedies.make(chain, self._remedy_limit_s())
+        model = self._context.preparer.model(path, self._options.session)
+        original = self.original.timed.model
+        file = replace(model.file, source=original.source, score_outputs=original.score_outputs)
+        return model._replace(config=self.model.config, file=file)
 
-    def candidates(self, original: Case, diagnosis: Summary, limit_s: float) -> list[Case]:
-        """One that cannot be made is a Case with an error. One that changes no node or weight is left out."""
-        symptoms = self._symptoms(original, diagnosis)
-        file = original.model
-        large = bool(file.external_files) or file.size_bytes > _LARGEST_WHOLE_FILE
-        samples = {f"{at}/{name}": value for at, one in enumerate(self._samples) for name, value in one.items()}
-        with writing_scratch(str(self.samples_file)):
-            self.samples_file.write_bytes(npz_bytes(samples))
-        arguments = self._arguments(original, symptoms, str(self.samples_file))
-        remedy_context = RemedyContext(file.path, self._context.scratch, large, arguments)
-        shown_arguments = self._arguments(original, symptoms, self.saved_samples)
-        chains = chains_for(symptoms, prefers_lossy=self._options.study.min_cosine is not None)
-        end_s = self._context.budget.spent_s + limit_s
-        cases: list[Case] = []
-        for position, chain in enumerate(chains):
-            if position and self._context.budget.spent_s > end_s:
-                self._context.study.untried = ["+".join(chain) for chain in chains[position:]]
-                skipped = ", ".join(self._context.study.untried)
-                count = plural(len(chains) - position, "more candidate")
-                self._context.study.notes.append(f"There was no time for {count}: {skipped}. Raise --max-time.")
-                break
-            self._context.watcher.working(f"making {'+'.join(chain)}, candidate {position + 1} of {len(chains)}")
-            try:
-                case = self._case_of(remedy_context.make(chain, max(limit_s, _LEAST_REMEDY_S)), original)
-            except ScratchError:
-                raise
-            except OrtperfError as error:
-                case = replace(original, workload=Workload(error=str(error)))
-            case.label = "+".join(chain)
-            case.recipe = _recipe(
-                chain, program_for(chain, Path(file.path), Path(self._output), large, shown_arguments)
-            )
-            earlier_files = [(other.model.sha256, other.model.external_sha256) for other in (original, *cases)]
-            if case.workload.error or (case.model.sha256, case.model.external_sha256) not in earlier_files:
-                cases.append(case)
+    def _like_original(self, model: Model) -> Case:
+        judged = self.original.judged
+        return replace(judged, model=model.file, workload=replace(judged.workload, notes=[]))
+
+    def judged_case(self, chain: Chain) -> Case:
+        """Raises ModelError if it cannot be made. Not for a decoder that has no texts."""
+        return replace(self._like_original(self._made_model(chain) if chain else self.model), label=label_of(chain))
+
+    def _cases_of(self, model: Model) -> Pair:
+        judged = self._like_original(model)
+        if not self._decoder:
+            return Pair(judged, judged)
+        timed = self._generation(Decoder(model, None, None, self._options.sequence.state))
+        if timed.workload.error:  # The original passed the same check, so the remedy is at fault.
+            timed.workload.error = _FAILED_LOOP_CHECK
+        return Pair(timed, timed if self.original.timed is self.original.judged else judged)
+
+    def candidate(self, chain: Chain) -> Pair:
+        """One that cannot be made has an error. Raises DoesNotApply."""
+        try:
+            cases = self._cases_of(self._made_model(chain))
+        except (ScratchError, DoesNotApply):
+            raise
+        except OrtperfError as error:
+            failed = replace(self.original.timed, workload=Workload(error=str(error)))
+            cases = Pair(failed, failed)
+        for case in cases:
+            case.label = label_of(chain)
+            case.recipe = _recipe(chain, self.remedies.program(chain, self._output, samples_beside(self._output)))
         return cases

@@ -1,50 +1,55 @@
-"""Why is a model slow, and which remedy makes it faster? A diagnosis, candidates in pairs, and a confirmation."""
+"""Which is the fastest copy of a model that is still right? A diagnosis, rewrites, a search, and a confirmation."""
 
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.parts import analyse
-from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, timed_rounds
-from ortperf.engine.output_pass import Coverage
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import MissingExtra, ResultFileError, UsageError, unknown_name
-from ortperf.files import copy_atomically
-from ortperf.model.config import files_left_behind
 from ortperf.model.load import is_ort_format
-from ortperf.model.save import save_model_as
 from ortperf.planning.context import Context
 from ortperf.planning.profiling import diagnose
-from ortperf.planning.step import Step
-from ortperf.remedies.catalog import REMEDIES
+from ortperf.remedies.catalog import REMEDIES, Chain, chain_of, in_order, label_of
+from ortperf.remedies.context import DoesNotApply
 from ortperf.schema.aliases import ModelSource
 from ortperf.schema.keywords import OptimizeKeywords
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping
-from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import OPTIMIZE
-from ortperf.studies.optimize.candidates import CandidateMaker, holds_samples, samples_beside
-from ortperf.studies.optimize.ranking import ranked_candidates
+from ortperf.studies.optimize.candidates import CandidateMaker, Pair
+from ortperf.studies.optimize.choices import MIXED, Choices, check_named, choices_for, named_choices
+from ortperf.studies.optimize.judging import Judge
+from ortperf.studies.optimize.limits import has_limit
+from ortperf.studies.optimize.ranking import judge_candidates, other_gain, ranked_candidates
+from ortperf.studies.optimize.record import Record, as_copy_of_original
+from ortperf.studies.optimize.saving import reserve_output, save_winner
+from ortperf.studies.optimize.search import Search, Standing, Stop
+from ortperf.studies.optimize.split import shortage
 from ortperf.studies.result import Result
-from ortperf.units import byte_size, in_words
+from ortperf.units import plural
 
-# Each is a share of the time that is left when its stage begins.
-_MAKING_SHARE = 0.5
-_SCREENING_SHARE = 0.45
-_CONFIRMING_SHARE = 0.7  # The rest is for the runner-up, if the leader is not borne out.
-_MOST_CONFIRMED = 2
-_SCREENING_PRECISION = 0.03
+# Without a time limit, a stage gets the first of these, and the second if a slow model needs it for three rounds.
+_SCREENING_S_FOR_A_CASE = (2.0, 15.0)
+_CONFIRMING_S = (15.0, 600.0)
+# With one, each is a share of the time that is left when its stage begins.
+_REWRITING_SHARE = 0.3
+_SEARCHING_SHARE = 0.55
+_SCREENING_SHARE = 0.2
+_CONFIRMING_SHARE = 0.7
 _SHORTEST_STAGE_S = 1.0
-# The default time limit is enough for a model of this size. Loading and quantising a larger one take longer in step.
-_USUAL_SIZE_BYTES = 200_000_000
-_LONGEST_DEFAULT_S = 600
+
+_SCREENING_PRECISION = 0.03
+_GAIN_WORTH_KEEPING = 0.97  # A rewrite's ratio, or a quantiser's, against the best without it.
+_MOST_UNCONFIRMED = 2  # The leaders that may turn out to be no faster.
+_NEVER_COMBINED = "optimised-graph"  # No tool can read what it writes.
 
 
 def optimize(model: ModelSource, *, watcher: Watcher | None = None, **options: Unpack[OptimizeKeywords]) -> Result:
-    """Diagnoses a model, and makes and measures remedies: `optimize("m.onnx", min_cosine=0.99, output="faster.onnx")`.
+    """Finds the fastest copy within a limit: `optimize("m.onnx", inputs="data/", max_loss="1%", output="faster.onnx")`.
 
     `summary.best` is the Case to use: the original (0), unless a candidate was confirmed to be better.
     """
@@ -53,146 +58,195 @@ def optimize(model: ModelSource, *, watcher: Watcher | None = None, **options: U
 
 def _check_request(context: Context) -> None:
     options = context.options.study
-    for name in options.allow:
-        if name not in REMEDIES:
-            raise unknown_name("remedy", name, [name for name, remedy in REMEDIES.items() if remedy.restriction])
-    if not find_spec("onnxslim") or not find_spec("onnxruntime"):
+    for name in set(options.allow) - set(REMEDIES):
+        raise unknown_name("remedy", name, [name for name, remedy in REMEDIES.items() if remedy.restriction])
+    choosable = [name for name in REMEDIES if name != "only-output"]
+    for name in set(options.remedies) - set(choosable):
+        raise unknown_name("remedy", name, choosable)
+    check_named(options.remedies)
+    if not all(map(find_spec, ("onnxslim", "onnxscript", "onnxruntime"))):
         raise MissingExtra("Optimising, besides the package onnxruntime or onnxruntime-gpu,", "optimize")
     (model,) = context.models
     if is_ort_format(Path(model.file.path)):
         raise UsageError("An .ort file cannot be changed. Optimise the .onnx file that it was made from.")
+    outputs = [port.name for port in model.outputs]
+    for name in set(options.only_outputs) - set(outputs):
+        raise unknown_name("output", name, outputs)
+    if options.only_outputs:
+        context.options.quality.task |= {name: "ignore" for name in outputs if name not in options.only_outputs}
     if options.output:
-        output = Path(options.output)
-        if output.suffix.lower() != ".onnx":
-            raise UsageError(f"--output names the new model, so it must end in .onnx, which {output} does not.")
-        context.guard.protect_read(model.file.files)
-        context.guard.reserve("--output", output, is_model=True)
-        samples = samples_beside(output)
-        context.guard.reserve("the calibration samples of --output", samples)
-        if samples.exists() and not holds_samples(samples):
-            raise ResultFileError(
-                f"Saving {output} may overwrite {samples}, which ortperf did not write. Choose another name."
-            )
-
-
-def _fit_default_time_to_size(context: Context) -> None:
-    budget = context.budget
-    size_bytes = context.models[0].file.size_bytes
-    if budget.is_default and size_bytes > _USUAL_SIZE_BYTES:
-        budget.change_default(min(budget.limit_s * size_bytes / _USUAL_SIZE_BYTES, _LONGEST_DEFAULT_S))
-        context.study.notes.append(
-            f"For a model of {byte_size(size_bytes)}, the default time limit is {budget.limit_s:.0f} s. "
-            "--max-time sets another."
-        )
+        reserve_output(context, Path(options.output))
+    if options.keep:
+        try:
+            Path(options.keep).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ResultFileError(f"--keep {options.keep} cannot be made a folder: {error.strerror}.") from None
 
 
 class _Optimiser:
-    """The Result has the original and its candidates first, and then the Cases that only helped to judge them."""
-
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, maker: CandidateMaker, record: Record) -> None:
         self._context = context
-        self._steps: list[Step] = []
+        self._maker = maker
+        self._record = record
+        self._judge = Judge(context, maker)
+        self._candidates: dict[Chain, Pair] = {}  # In the order of their Cases, which follow the original.
+        self._end_s = float("inf")  # Of the present stage, on the clock of the time limit.
 
-    def _compare_with_first(self, cases: list[Case], stopping: Stopping, outputs: Coverage) -> Step:
-        context = self._context
-        pairs = [(0, index) for index in range(1, len(cases))]
-        study = Study(pairs=pairs, check_outputs=context.study.check_outputs, min_cosine=context.study.min_cosine)
-        return context.step(cases, stopping, study, interleaved=True, outputs=outputs)
+    def _begin_stage(self, share_of_left: float) -> None:
+        budget = self._context.budget
+        if not budget.is_default:
+            self._end_s = budget.spent_s + share_of_left * budget.left_s
 
-    def _least_confirming_s(self) -> float:
-        """A default limit stretches so that a slow model gets the rounds that an interval needs."""
-        if not self._context.budget.is_default:
-            return _SHORTEST_STAGE_S
-        screening = self._steps[0]
-        first_round = [replicate for replicate in timed_rounds(screening.replicates) if replicate.round == 0]
-        pair_s = 2 * first_round[0].round_ns / 1e9 / len(first_round)
-        return max(_SHORTEST_STAGE_S, (ROUNDS_FOR_OWN_SPREAD + 1) * pair_s)  # The estimate is rough: one is spare.
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._context.budget.spent_s > self._end_s
 
-    def _result(self) -> Result:
-        measurement = self._context.merge(self._steps)
-        cases = measurement.plan.cases
-        pairs = [(0, index) for index, case in enumerate(cases) if case.recipe and case.is_main]
-        pairs += [(index - 1, index) for index, case in enumerate(cases) if case.role == "confirming"]
-        self._context.study.pairs = pairs
-        return Result.of(measurement)
+    def _stopping(self, share_of_left: float, usual_s: float, longest_s: float) -> Stopping:
+        if self._context.budget.is_default:
+            return replace(self._context.options.stopping, max_time=usual_s, stretch_to=longest_s)
+        return self._context.budget.share(share_of_left, _SHORTEST_STAGE_S)
 
-    def _confirm(self, maker: CandidateMaker) -> None:
-        """In fresh processes, since the best of many candidates owes part of its lead to luck.
+    def _number_of(self, chain: Chain) -> int:
+        return 1 + list(self._candidates).index(chain)
 
-        It uses all the data sets, since any of them may be the one whose cosine is too low. A candidate that this
-        rules out for its outputs makes room for the next.
-        """
-        screened = self._result()
-        cases = screened.plan.cases
-        leaders = ranked_candidates(analyse(screened))
-        tries_left = _MOST_CONFIRMED
-        for index in leaders:
-            if self._context.has_stopped or not tries_left:
-                return
-            original = replace(maker.on_all_data(cases[0]), role="unchanged", helps=0)
-            candidate = replace(maker.on_all_data(cases[index]), role="confirming", helps=index)
-            has_runner_up = tries_left > 1 and index != leaders[-1]
-            stopping = self._context.budget.share(_CONFIRMING_SHARE if has_runner_up else 1, self._least_confirming_s())
-            self._steps.append(self._compare_with_first([original, candidate], stopping, "asked"))
-            summary = self._result().summary
-            if summary.best:
-                return
-            tries_left -= not summary.cases[index].obstacle
+    def _make(self, chains: Iterable[Chain]) -> list[Pair]:
+        """Only new ones, whose files differ from the others. The first is made even if time is short."""
+        study = self._context.study
+        made: list[Pair] = []
+        for chain in [chain for chain in dict.fromkeys(chains) if chain and chain not in self._candidates]:
+            if made and self._is_out_of_time:
+                study.untried.append(label_of(chain))
+                continue
+            try:
+                pair = self._maker.candidate(chain)
+            except DoesNotApply as refusal:
+                study.search.not_applicable.append(refusal.remedy)
+                continue
+            earlier = [one.timed.digests for one in (self._maker.original, *self._candidates.values())]
+            if pair.timed.workload.error or pair.timed.digests not in earlier:
+                self._candidates[chain] = pair
+                made.append(pair)
+            elif pair.timed.digests == earlier[0]:
+                study.search.not_applicable.append(chain[-1].name)
+        return made
 
-    def _improve(self, maker: CandidateMaker, original: Case, diagnosis: Step) -> None:
-        context = self._context
-        candidates = maker.candidates(original, diagnosis.summary, _MAKING_SHARE * context.budget.left_s)
-        stopping = replace(context.budget.share(_SCREENING_SHARE, _SHORTEST_STAGE_S), precision=_SCREENING_PRECISION)
-        screening = self._compare_with_first([original, *candidates], stopping, "sample")
-        if not screening.replicates:
+    def _screen(self, chains: Iterable[Chain]) -> None:
+        pairs = [] if self._context.has_stopped else self._make(chains)
+        if not pairs:
             return
-        self._steps = [screening, _helpers_of(diagnosis)]
-        self._confirm(maker)
-        result = self._result()
-        if result.summary.best and context.options.study.output and not context.has_stopped:
-            _save(context, original, result.plan.cases[result.summary.best], maker)
+        original = self._maker.original
+        pairs.insert(0, as_copy_of_original(original) if self._record.has_screening else original)
+        stopping = self._stopping(_SCREENING_SHARE, *(len(pairs) * seconds for seconds in _SCREENING_S_FOR_A_CASE))
+        self._record.add(self._judge.measure(pairs, "choosing", replace(stopping, precision=_SCREENING_PRECISION)))
 
-    def run(self) -> Measurement:
-        context = self._context
-        maker = CandidateMaker(context)
-        original = maker.original()
-        diagnosis = diagnose(context, original)
-        self._steps = [diagnosis]
-        if not diagnosis.failed and not context.has_stopped:
-            with context.keeping_work():
-                self._improve(maker, original, diagnosis)
-        return self._result()
+    def _kept_rewrites(self, repairs: Chain, chains: list[Chain]) -> Chain:
+        """All the steps of those that may win and are measured to be faster than the repairs alone."""
+        analysis = self._record.analysis()
+        judged = judge_candidates(analysis)
+        by_chain = {chain: judged.get(self._number_of(chain)) for chain in self._candidates}
+        repaired = by_chain.get(repairs)
+        bar = repaired.screening.ratio.value if repaired and repaired.screening.ratio else 1
+        kept = [repairs]
+        for chain in chains:
+            candidate = by_chain.get(chain)
+            ratio = candidate.screening.ratio if candidate and not candidate.obstacle else None
+            if candidate and ratio and chain[-1].name != _NEVER_COMBINED:
+                is_faster = ratio.value < _GAIN_WORTH_KEEPING * bar and (ratio.high or 0) < bar
+                kept += [chain] if is_faster or other_gain(candidate.screening, analysis) else []
+        return in_order(*kept)
+
+    def _trial(self, chain: Chain) -> Standing:
+        if self._is_out_of_time:
+            self._context.study.untried.append(label_of(chain))
+            raise Stop("--max-time ran out")
+        return self._judge.trial(chain)
+
+    def _searches(self, quantised: list[Chain], choices: Choices) -> list[Search]:
+        """For the quantisers that are faster than anything which may win so far, and may be made to hold."""
+        record = self._context.study.search
+        judged = judge_candidates(self._record.analysis())
+        ratios = {index: one.screening.ratio.value for index, one in judged.items() if one.screening.ratio}
+        searches = []
+        for chain in [chain for chain in quantised if chain[-1].name in MIXED and chain in self._candidates]:
+            number = self._number_of(chain)
+            obstacle = judged[number].obstacle if number in ratios else None
+            if number not in ratios or (obstacle and obstacle.kind not in ("limit", "broken")):
+                continue
+            rivals = [
+                ratio for index, ratio in ratios.items() if not judged[index].is_lossy and not judged[index].obstacle
+            ]
+            if ratios[number] < _GAIN_WORTH_KEEPING * min([1, *rivals]):
+                searches.append(Search(chain, choices.refinements, self._trial, self._judge.layers))
+            else:
+                record.stop_reasons[chain[-1].name] = "it gains no speed here"
+        return searches
+
+    def _go_on(self, searches: list[Search]) -> None:
+        self._begin_stage(_SEARCHING_SHARE)
+        chains = []
+        for search in searches:
+            chains += search.next_candidates()
+            self._context.study.search.stop_reasons[search.quantiser] = search.stop_reason
+        self._end_s = float("inf")  # They have been made already.
+        self._screen(chains)
+
+    def _confirm(self, searches: list[Search]) -> None:
+        """In fresh processes and on unseen data, since the best of many candidates owes part of its lead to luck."""
+        tries_left = _MOST_UNCONFIRMED
+        while tries_left and not self._context.has_stopped and (leaders := ranked_candidates(self._record.analysis())):
+            chain, pair = list(self._candidates.items())[leaders[0] - 1]
+            again = Pair(*(replace(case, role="confirming", helps=leaders[0]) for case in pair))
+            stopping = self._stopping(_CONFIRMING_SHARE, *_CONFIRMING_S)
+            step = self._judge.measure([as_copy_of_original(self._maker.original), again], "confirming", stopping)
+            self._record.add(step)
+            candidate = judge_candidates(self._record.analysis())[leaders[0]]
+            if candidate.is_confirmed or not candidate.confirmation:
+                return
+            if candidate.obstacle:
+                self._go_on([search for search in searches if chain in search.standings])
+            else:
+                tries_left -= 1
+
+    def run(self, choices: Choices) -> None:
+        original = self._maker.original.judged
+        asked = chain_of("only-output") if original.only_outputs else ()
+        repairs = in_order(asked, choices.exact_repairs)
+        rewritten = [in_order(repairs, chain) for chain in (choices.repairs, *choices.rewrites)]
+        self._begin_stage(_REWRITING_SHARE)
+        self._screen([repairs, *rewritten])
+        kept = self._kept_rewrites(repairs, rewritten)
+        quantised = [in_order(kept, choices.repairs, chain) for chain in choices.quantisers]
+        self._begin_stage(_REWRITING_SHARE)
+        self._screen([kept, *quantised])
+        is_limited = has_limit(original, self._context.study) or self._context.options.quality.max_loss is not None
+        searches = self._searches(quantised, choices) if is_limited and not self._context.has_stopped else []
+        self._go_on(searches)
+        self._confirm(searches)
 
 
-def _helpers_of(diagnosis: Step) -> Step:
-    """Without the original, which is measured again beside its candidates."""
-    plan = replace(diagnosis.plan, cases=diagnosis.plan.cases[1:], groups=[], study=Study())
-    replicates = [replace(replicate, case=replicate.case - 1) for replicate in diagnosis.replicates if replicate.case]
-    return Step(plan=plan, replicates=replicates)
-
-
-def _save(context: Context, original: Case, winner: Case, maker: CandidateMaker) -> None:
-    output = Path(context.options.study.output or "")
-    assert winner.recipe
-    study = context.study
-    context.guard.refuse(output)
-    study.written_beside = save_model_as(winner.model, output)
-    study.written = str(output)
-    context.guard.protect(models=[study.written])
-    if "int8-static" in winner.recipe.remedies:
-        context.guard.refuse(maker.saved_samples)
-        copy_atomically(maker.samples_file, maker.saved_samples)
-        study.written_beside.append(maker.saved_samples.name)
-    if names := files_left_behind(Path(original.model.path).parent, output.absolute().parent):
-        study.notes.append(
-            f"Copy {in_words(names)} from the original's folder to that of {output}. "
-            "Without them, its inputs are sized and prepared differently."
-        )
+def _improve(context: Context, maker: CandidateMaker, record: Record) -> None:
+    symptoms = maker.begin(record.diagnosis.summary)
+    named = context.options.study.remedies
+    _Optimiser(context, maker, record).run(named_choices(named) if named else choices_for(symptoms))
+    result = Result.of(record.measurement())
+    if result.summary.best and context.options.study.output and not context.has_stopped:
+        save_winner(context, maker.model, result.plan.cases[result.summary.best], maker.samples_file)
 
 
 def measure_study(context: Context) -> Measurement:
     _check_request(context)
-    _fit_default_time_to_size(context)
-    context.study.min_cosine = context.options.study.min_cosine
-    context.study.allow = context.options.study.allow
-    return _Optimiser(context).run()
+    study = context.study
+    study.min_cosine = context.options.study.min_cosine
+    study.allow = context.options.study.allow
+    maker = CandidateMaker(context)
+    study.search.split = maker.split.counts if maker.split else None
+    study.search.data_shortage = shortage(maker.original.judged.workload, maker.split, context.options.quality.max_loss)
+    record = Record(context, diagnose(context, replace(maker.original.timed, quality=None)))
+    if not record.diagnosis.failed and not context.has_stopped:
+        with context.keeping_work():
+            _improve(context, maker, record)
+    if study.untried:
+        count = plural(len(study.untried), "more candidate")
+        study.notes.append(f"There was no time for {count}: {', '.join(study.untried)}. Leave out --max-time.")
+    context.budget.change_default(context.budget.spent_s)  # Advice to take longer starts from the time that this took.
+    return record.measurement()

@@ -1,84 +1,131 @@
 """Which of an optimisation's candidates may win, how they rank, and whether a confirmation bears one out."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from ortperf.analysis.outputs.agreement import cosine_shortfall
+from ortperf.analysis.outputs.differences import SAME_COSINE
 from ortperf.analysis.parts import Analysis
+from ortperf.analysis.rounds import inspected
 from ortperf.analysis.timing.ratios import is_shown_below
-from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Study
-from ortperf.schema.summary import CaseSummary, Comparison
+from ortperf.schema.summary import Comparison, Estimate, Quality
+from ortperf.studies.optimize.choices import EMBEDDING
+from ortperf.studies.optimize.limits import has_limit, used_share, uses_of_limits, why_unmeasured
+from ortperf.studies.optimize.search import MARGIN
 from ortperf.units import in_words
 
-_SAME_COSINE = 0.99999  # Reordered float arithmetic stays above this.
 _CLEARLY_FASTER = 0.98  # The whole interval must lie below this ratio.
-_CLEARLY_QUICKER_LOAD = 0.75
+_CLEARLY_QUICKER = 0.75  # For loading, or for a generation's first token.
 _NOT_SLOWER = 1.05
 _LEAST_LOAD_SAVING_S = 0.04
-# A candidate's cost is the logarithm of its ratio, plus these. So the simpler of two equal ones wins.
+# Nobody would deploy a copy that is further off than this.
+_BROKEN_LOSS = 0.2
+_BROKEN_COSINE = 0.8
+# A candidate's cost is the logarithm of its ratio, plus these. So the simpler or safer of two equal ones wins.
 _COST_OF_A_REMEDY = 0.02
 _COST_OF_LOSS = 0.05
+_COST_OF_NO_MARGIN = 0.2
+_WORTH_OF_SMALL_TABLES = 0.1
 
 
 class Obstacle(NamedTuple):
     """Why a candidate may not win, however fast it is."""
 
     text: str
-    is_open: bool = False  # It might win, if its error could be measured.
+    # With "limit" and "broken", other settings may help. With "open", it might win if its error could be measured.
+    kind: Literal["rule", "limit", "broken", "open"] = "rule"
+    advice: str = ""  # What would decide an open one.
 
 
 class Candidate(NamedTuple):
-    screening: Comparison  # With the original, beside all the other candidates.
+    screening: Comparison  # With the original, beside other candidates.
     is_lossy: bool
     obstacle: Obstacle | None
     latest: Comparison  # Its confirmation if that has a ratio, or else the screening.
-    latest_rounds: list[Replicate]
     confirmation: Comparison | None = None
     is_confirmed: bool = False
 
 
 def _changes_numbers(case: Case, comparison: Comparison) -> bool:
     """Whatever its remedies claim, a candidate whose outputs differ does."""
-    differs = not comparison.output_mismatch and cosine_shortfall(comparison, _SAME_COSINE) is not None
-    return bool(case.recipe and case.recipe.lossy) or differs
+    differs = not comparison.is_rounding and cosine_shortfall(comparison, SAME_COSINE) is not None
+    return bool(case.recipe and case.recipe.lossy) or (differs and not comparison.output_mismatch)
 
 
-def _obstacle(planned: Case, case: CaseSummary, comparison: Comparison, study: Study) -> Obstacle | None:
+def _is_broken(quality: Quality | None, comparison: Comparison) -> bool:
+    """The cosine of a few logits may be anything, while the classes hold."""
+    if quality and quality.loss and quality.loss.value > _BROKEN_LOSS:
+        return True
+    is_classifier = quality is not None and quality.task == "classes"
+    return not is_classifier and comparison.cosine is not None and comparison.cosine < _BROKEN_COSINE
+
+
+def _obstacle_in_numbers(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
+    """For a candidate that changes them."""
+    planned = analysis.plan.cases[comparison.case]
+    study = analysis.plan.study
+    assert planned.recipe
+    is_limited = has_limit(planned, study)
+    if is_limited and planned.recipe.lowers_precision and study.search.data_shortage:
+        return Obstacle("lowers the precision, which this data cannot judge", "open", study.search.data_shortage)
+    missed = [use.complaint for use in uses_of_limits(analysis, comparison) if use.share > 1]
+    is_on_real_data = not planned.workload.generated
+    if (missed or (not is_limited and is_on_real_data)) and _is_broken(
+        analysis.cases[comparison.case].quality, comparison
+    ):
+        return Obstacle("the copy is broken", "broken")
+    if not is_limited:
+        return Obstacle("changes the numbers: needs --max-loss or --min-cosine")
+    if missed:
+        return Obstacle(missed[0], "limit")
+    if reason := why_unmeasured(analysis, comparison):
+        return Obstacle("changes the numbers, and its error could not be measured", "open", reason)
+    return None
+
+
+def _obstacle(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
+    planned = analysis.plan.cases[comparison.case]
+    study = analysis.plan.study
     recipe = planned.recipe
     assert recipe
     if unallowed := [name for name in recipe.restrictions if name not in study.allow]:
         flags = " ".join(f"--allow {name}" for name in unallowed)
         return Obstacle(f"{in_words([recipe.restrictions[name] for name in unallowed])}: needs {flags}")
     if comparison.gives_non_finite or (comparison.output_mismatch and not recipe.changes_outputs):
-        return Obstacle(f"its outputs are unlike the original's: {comparison.output_mismatch}")
-    if case.outputs == "differ" and not recipe.changes_outputs:
-        return Obstacle("its outputs are beyond --atol and --rtol")
+        return Obstacle(f"the copy is broken: {comparison.output_mismatch}", "broken")
+    if analysis.cases[comparison.case].outputs == "differ" and not recipe.changes_outputs:
+        return Obstacle("its outputs are beyond --atol and --rtol", "limit")
     if not comparison.sets_checked and not study.interrupted:
-        return Obstacle("its outputs could not be checked")
-    if not _changes_numbers(planned, comparison):
-        return None
-    if study.min_cosine is None:
-        return Obstacle("changes the numbers: needs --min-cosine")
-    if comparison.cosine is not None and comparison.cosine < study.min_cosine:
-        return Obstacle(f"its cosine is below {study.min_cosine:g}")
-    if cosine_shortfall(comparison, study.min_cosine) and not comparison.output_mismatch:
-        return Obstacle("it changes the scale of an output")
-    if comparison.unchecked or comparison.output_mismatch:
-        return Obstacle("changes the numbers, and its error could not be measured", is_open=True)
+        return Obstacle("its outputs could not be checked", "open", comparison.unchecked or "")
+    explanation = inspected(analysis.replicates[comparison.case]).explanation
+    if explanation and explanation.causes:
+        return Obstacle("it overflows float16 on some of the data")
+    if _changes_numbers(planned, comparison):
+        return _obstacle_in_numbers(analysis, comparison)
+    quality = analysis.cases[comparison.case].quality
+    if recipe.changes_outputs and quality and quality.loss and quality.loss.value > _BROKEN_LOSS:
+        return Obstacle("the copy is broken", "broken")
     return None
 
 
 def _saves_load_time(comparison: Comparison, analysis: Analysis) -> bool:
     """Worth a new file only where loading was diagnosed as slow."""
     load = analysis.cases[comparison.base].load_s
-    if not analysis.has_finding(0, "slow-load") or not load or not comparison.load_ratio:
+    if not analysis.has_finding(0, "slow-load", "folding-grows") or not load or not comparison.load_ratio:
         return False
-    is_quicker = comparison.load_ratio.value < _CLEARLY_QUICKER_LOAD
     saving_s = load.value * (1 - comparison.load_ratio.value)
-    return is_quicker and saving_s > _LEAST_LOAD_SAVING_S
+    return comparison.load_ratio.value < _CLEARLY_QUICKER and saving_s > _LEAST_LOAD_SAVING_S
+
+
+def other_gain(comparison: Comparison, analysis: Analysis) -> Estimate | None:
+    """The ratio of a wait that is much shorter, although a whole run may not be."""
+    first_token = comparison.metrics["first_token_s"].ratio if "first_token_s" in comparison.metrics else None
+    if first_token and first_token.value < _CLEARLY_QUICKER:
+        return first_token
+    return comparison.load_ratio if _saves_load_time(comparison, analysis) else None
 
 
 def _promise(comparison: Comparison, analysis: Analysis) -> float | None:
@@ -86,9 +133,12 @@ def _promise(comparison: Comparison, analysis: Analysis) -> float | None:
     ratio = comparison.ratio
     if ratio is None:
         return None
-    if comparison.load_ratio and _saves_load_time(comparison, analysis) and (ratio.low or 0) < 1:
-        return min(0, math.log(ratio.value)) + math.log(comparison.load_ratio.value)
-    return math.log(ratio.value) if ratio.value < _CLEARLY_FASTER else None
+    if ratio.value < _CLEARLY_FASTER and not _saves_load_time(comparison, analysis):
+        return math.log(ratio.value)
+    gain = other_gain(comparison, analysis)
+    if gain and (ratio.low or 0) < 1:
+        return min(0, math.log(ratio.value)) + (math.log(gain.value) if gain is comparison.load_ratio else 0)
+    return None
 
 
 def _is_better(confirmation: Comparison, analysis: Analysis) -> bool:
@@ -96,63 +146,65 @@ def _is_better(confirmation: Comparison, analysis: Analysis) -> bool:
         return True
     ratio = confirmation.ratio
     is_as_fast = ratio is not None and (ratio.low or 0) < 1 and ratio.value < _NOT_SLOWER
-    return is_as_fast and _saves_load_time(confirmation, analysis) and is_shown_below(confirmation.load_ratio, 1)
+    return is_as_fast and is_shown_below(other_gain(confirmation, analysis), 1)
 
 
-def _has_all_outputs(confirmation: Comparison, study: Study) -> bool:
-    """Under a limit on the outputs that is every data set, and otherwise a sample."""
-    has_limit = study.min_cosine is not None or study.check_outputs
-    return confirmation.checked_all if has_limit else bool(confirmation.sets_checked)
+def _has_all_outputs(confirmation: Comparison, planned: Case, study: Study) -> bool:
+    """A limit on the worst data set needs them all. Otherwise a check that ends early has an error."""
+    if study.min_cosine is not None or study.check_outputs:
+        return confirmation.checked_all or planned.is_sample_enough(confirmation.sets_checked)
+    return bool(confirmation.sets_checked)
 
 
-def _with_confirmed_errors(screening: Comparison, confirmation: Comparison) -> Comparison:
-    """The confirmation checks more data sets, so the table shows the worse of the two."""
-    if confirmation.cosine is not None and screening.cosine is not None and confirmation.cosine < screening.cosine:
-        places = screening.error_places | {"cosine": confirmation.error_places["cosine"]}
-        screening = replace(screening, cosine=confirmation.cosine, error_places=places)
-    is_better_founded = (confirmation.sets_checked or 0) >= (screening.sets_checked or 0)
-    if confirmation.top1_agreement is not None and is_better_founded:
-        screening = replace(screening, top1_agreement=confirmation.top1_agreement, top1_rows=confirmation.top1_rows)
-    return screening
-
-
-def _confirmation_obstacle(planned: Case, case: CaseSummary, confirmation: Comparison, study: Study) -> Obstacle | None:
-    if case.error:
+def _confirmation_obstacle(analysis: Analysis, confirmation: Comparison) -> Obstacle | None:
+    study = analysis.plan.study
+    if analysis.cases[confirmation.case].error:
         return None if study.interrupted else Obstacle("it failed when it was measured again")
-    if obstacle := _obstacle(planned, case, confirmation, study):
+    if obstacle := _obstacle(analysis, confirmation):
         return obstacle
-    is_checked = study.interrupted or _has_all_outputs(confirmation, study)
-    return None if is_checked else Obstacle("its outputs could not be checked")
+    is_whole = _has_all_outputs(confirmation, analysis.plan.cases[confirmation.case], study)
+    if study.interrupted or (is_whole and not inspected(analysis.replicates[confirmation.case]).check_error):
+        return None
+    return Obstacle("its outputs could not be checked", "open", confirmation.unchecked or "")
 
 
 def _screened(analysis: Analysis, screening: Comparison) -> Candidate:
-    planned = analysis.plan.cases[screening.case]
-    case = analysis.cases[screening.case]
-    obstacle = None if case.error else _obstacle(planned, case, screening, analysis.plan.study)
-    return Candidate(
-        screening, _changes_numbers(planned, screening), obstacle, screening, analysis.rounds(screening.case)
-    )
+    obstacle = None if analysis.cases[screening.case].error else _obstacle(analysis, screening)
+    return Candidate(screening, _changes_numbers(analysis.plan.cases[screening.case], screening), obstacle, screening)
 
 
-def _measured_again(analysis: Analysis, candidate: Candidate, of_helpers: Comparison) -> Candidate:
+def _measured_again(analysis: Analysis, candidate: Candidate, confirmation: Comparison) -> Candidate:
     study = analysis.plan.study
-    helper = of_helpers.case
-    confirmation = replace(of_helpers, base=0, case=candidate.screening.case)
     planned = analysis.plan.cases[confirmation.case]
-    obstacle = candidate.obstacle or _confirmation_obstacle(planned, analysis.cases[helper], confirmation, study)
-    if confirmation.ratio and not study.interrupted:
-        candidate = candidate._replace(latest=confirmation, latest_rounds=analysis.rounds(helper))
+    obstacle = candidate.obstacle or _confirmation_obstacle(analysis, confirmation)
+    is_whole = _has_all_outputs(confirmation, planned, study)
     return candidate._replace(
-        screening=_with_confirmed_errors(candidate.screening, confirmation),
+        latest=confirmation if confirmation.ratio and not study.interrupted else candidate.latest,
         is_lossy=candidate.is_lossy or _changes_numbers(planned, confirmation),
         obstacle=obstacle,
         confirmation=confirmation,
-        is_confirmed=_is_better(confirmation, analysis) and not obstacle and _has_all_outputs(confirmation, study),
+        is_confirmed=_is_better(confirmation, analysis) and not obstacle and is_whole,
     )
 
 
+def _without_less_accurate(candidates: dict[int, Candidate]) -> dict[int, Candidate]:
+    """Once a candidate has missed a limit on unseen data, one with more error could pass there only by luck."""
+    missed = [
+        one.screening.rms_error
+        for one in candidates.values()
+        if one.confirmation and one.obstacle and one.obstacle.kind == "limit" and one.screening.rms_error
+    ]
+    obstacle = Obstacle("a more accurate copy missed the limit on the data for confirming", "limit")
+    return {
+        index: one._replace(obstacle=obstacle)
+        if not (one.obstacle or one.confirmation) and (one.screening.rms_error or 0) >= min(missed, default=math.inf)
+        else one
+        for index, one in candidates.items()
+    }
+
+
 def judge_candidates(analysis: Analysis) -> dict[int, Candidate]:
-    """By Case. Those that were measured again come last, in that order."""
+    """By Case. Those that were measured again come last, in that order. Their Comparisons may be between helpers."""
     candidates = {}
     for comparison in analysis.comparisons:
         helped = analysis.plan.cases[comparison.case].helps
@@ -160,15 +212,26 @@ def judge_candidates(analysis: Analysis) -> dict[int, Candidate]:
             candidates[comparison.case] = _screened(analysis, comparison)
         else:
             candidates[helped] = _measured_again(analysis, candidates.pop(helped), comparison)
-    return candidates
+    return _without_less_accurate(candidates)
+
+
+def as_shown(index: int, comparison: Comparison) -> Comparison:
+    """Between the original and the candidate, whichever copies of them were measured."""
+    return replace(comparison, base=0, case=index)
 
 
 def ranked_candidates(analysis: Analysis) -> list[int]:
-    """Those that may win and seem to gain something, the likeliest first."""
+    """Those that may win, seem to gain something and have not been measured again, the likeliest first."""
     costs = {}
     for index, candidate in judge_candidates(analysis).items():
-        recipe = analysis.plan.cases[index].recipe
+        case = analysis.plan.cases[index]
         promise = _promise(candidate.screening, analysis)
-        if recipe and not candidate.obstacle and promise is not None:
-            costs[index] = promise + _COST_OF_A_REMEDY * len(recipe.remedies) + _COST_OF_LOSS * candidate.is_lossy
+        if case.recipe and not candidate.obstacle and not candidate.confirmation and promise is not None:
+            costs[index] = promise + _COST_OF_A_REMEDY * len(case.recipe.remedies)
+            if candidate.is_lossy:
+                costs[index] += _COST_OF_LOSS + _COST_OF_NO_MARGIN * (
+                    used_share(analysis, candidate.screening) > MARGIN
+                )
+            if EMBEDDING in case.recipe.remedies:
+                costs[index] -= _WORTH_OF_SMALL_TABLES
     return sorted(costs, key=costs.__getitem__)
