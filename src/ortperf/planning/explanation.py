@@ -1,116 +1,37 @@
-"""Explains why a Case's answers differ from its base's. It gives the search its models, its data and its workers."""
+"""Explains why a Case's answers differ from its base's."""
 
-import contextlib
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from ortperf.analysis.quality import answers_differ, quality_of
 from ortperf.analysis.rounds import inspected
-from ortperf.engine.evaluate import Evaluator
-from ortperf.errors import ModelError, RuntimeFailure, writing_scratch
+from ortperf.errors import ModelError, RuntimeFailure
 from ortperf.model.load import is_ort_format
-from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
+from ortperf.planning.subjects import outline_of, subject_of
 from ortperf.quality.causes import fp16_overflow
 from ortperf.quality.culprits.ranking import rank
 from ortperf.quality.culprits.search import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
-from ortperf.quality.culprits_step import first_phase, first_step_feeds
-from ortperf.quality.graphs.network import Network, Unsearchable, name_of
-from ortperf.quality.graphs.subject import Subject, Values
-from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
+from ortperf.quality.graphs.network import Unsearchable, name_of
 from ortperf.schema.causes import Explanation
 from ortperf.schema.measurement import Measurement, Replicate
-from ortperf.schema.options import SessionOptions
-from ortperf.schema.plan import Case, ModelFile, Workload
+from ortperf.schema.plan import Case
 from ortperf.schema.summary import Quality
 
-_LARGEST_MODEL_BYTES = 2 * 10**9
-_MOST_SETS = 16
 _RANKED_SETS = 6
 _GROSS_ERROR = 0.5  # Of an output's largest value.
-
-
-def _outline(model: ModelFile) -> Network:
-    path = Path(model.path)
-    if is_ort_format(path):
-        raise Unsearchable("only the runtime can read an .ort file. Give the .onnx file")
-    return Network(read_model_proto(path), path.parent)
-
-
-class _Workbench:
-    """A scratch folder with one Case's weights, in which the models that are derived from it are run."""
-
-    def __init__(self, context: Context, case: Case) -> None:
-        self._context = context
-        self._case = case
-        self._folder = context.preparer.new_path("search")
-
-    def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def read_network(self) -> Network:
-        if self._case.model.size_bytes > _LARGEST_MODEL_BYTES:
-            raise Unsearchable(f"{self._case.label} is larger than 2 GB")
-        with writing_scratch(str(self._folder)):
-            self._folder.mkdir(exist_ok=True)
-            return Network.with_weights_apart(Path(self._case.model.path), self._folder)
-
-    def run(self, model: pb.ModelProto, feeds: Sequence[Values], session: SessionOptions) -> Iterator[Values]:
-        model_path = self._folder / self._context.preparer.new_path("probe").with_suffix(".onnx").name
-        data_path = model_path.with_suffix(".data")
-        with writing_scratch(str(model_path)):
-            model_path.write_bytes(model.SerializeToString())
-        write_arrays(str(data_path), list(feeds), [port_of(value) for value in fed_inputs(model)])
-        probe = replace(
-            self._case,
-            model=replace(self._case.model, path=str(model_path)),
-            session=replace(session, fixed_dims={}, fixed_denotations={}, from_bytes=False),
-            workload=Workload(file=str(data_path), sets=len(feeds)),
-            only_outputs=[],
-        )
-        timeout_s = self._context.options.stopping.timeout
-        with Evaluator(probe, self._context.start_runner, timeout_s, sharers=2) as evaluator:
-            evaluator.load()()
-            for outputs in evaluator.outputs(range(len(feeds))):
-                yield {name: from_raw(raw) for name, raw in outputs.items()}
-        data_path.unlink()
-
-
-@contextlib.contextmanager
-def _subject(context: Context, case: Case, worst_sets: Sequence[int], most_sets: int = _MOST_SETS) -> Iterator[Subject]:
-    if case.workload.error:
-        raise Unsearchable(case.workload.error)
-    sets = map_arrays(case.workload.file)
-    results = case.only_outputs
-    if script := case.workload.script:
-        phase = first_phase(script)
-        sets, results = first_step_feeds(script, sets), list(phase.results)
-        case = replace(case, model=case.models[phase.model], more_models=[])
-    order = dict.fromkeys([*(index for index in worst_sets if 0 <= index < len(sets)), *range(len(sets))])
-    with contextlib.closing(_Workbench(context, case)) as bench:
-        yield Subject(
-            label=case.label,
-            outline=_outline(case.model).with_only(results),
-            read_network=lambda: bench.read_network().with_only(results),
-            session=case.session,
-            feeds=[sets[index] for index in list(order)[:most_sets]],
-            batch=case.workload.batch,
-            runner=bench.run,
-        )
 
 
 def _read_files(base: Case | None, case: Case) -> Findings:
     findings = Findings()
     with findings.attempt(f"The graph of {case.label} was not read"):
         has_graph = base is not None and not is_ort_format(Path(base.model.path))
-        base_outline = _outline(base.model) if base and has_graph else None
+        base_outline = outline_of(base.model) if base and has_graph else None
         for model in case.models:
             if not is_ort_format(Path(model.path)):
-                findings.diagnoses += file_diagnoses(base_outline, _outline(model))
+                findings.diagnoses += file_diagnoses(base_outline, outline_of(model))
     return findings
 
 
@@ -126,8 +47,8 @@ def explain(context: Context, base: Case, case: Case, differs: bool, worst_sets:
     with (
         findings.attempt(f"{case.label} was not searched for {sought}"),
         context.budget.off_the_clock(),
-        _subject(context, base, worst_sets) as base_subject,
-        _subject(context, case, worst_sets) as case_subject,
+        subject_of(context, base, worst_sets) as base_subject,
+        subject_of(context, case, worst_sets) as case_subject,
     ):
         context.watcher.working(f"Checking the number ranges of {case.label}")
         find_hidden_dangers(findings, base_subject, case_subject)
@@ -149,8 +70,8 @@ def error_shares(context: Context, base: Case, case: Case, data_sets: Sequence[i
     try:
         with (
             np.errstate(all="ignore"),
-            _subject(context, base, data_sets, count) as first,
-            _subject(context, case, data_sets, count) as second,
+            subject_of(context, base, data_sets, count) as first,
+            subject_of(context, case, data_sets, count) as second,
         ):
             answers = (subject.answers(subject.feeds) for subject in (first, second))
             ranking = rank(first, second, next(answers), next(answers), context.watcher.working)
@@ -164,8 +85,8 @@ def overflows(context: Context, base: Case, case: Case) -> Explanation:
     findings = Findings()
     with (
         findings.attempt(f"{case.label} was not checked for float16 overflow"),
-        _subject(context, base, (), base.workload.sets) as base_subject,
-        _subject(context, case, (), base.workload.sets) as case_subject,
+        subject_of(context, base, (), base.workload.sets) as base_subject,
+        subject_of(context, case, (), base.workload.sets) as case_subject,
     ):
         findings.diagnoses += fp16_overflow.find(base_subject, case_subject)
     return findings.explanation()

@@ -73,7 +73,10 @@ def _fix_dimensions(case: Case, model: Model) -> None:
     unnamed = [key for key in case.workload.dims if key.endswith("]")]
     if unnamed:
         names = ", ".join(unnamed[:_NAMES_LISTED])
-        case.workload.notes.append(f"{names} has no name, so the runtime cannot be told its size.")
+        case.workload.notes.append(
+            f"{names} has no name, so the runtime cannot be told its size. 'ortperf optimize --remedy fix-dims --keep "
+            "DIR' writes a copy with fixed sizes."
+        )
 
 
 def _why_not_captured(case: Case, model: Model) -> str | None:

@@ -9,8 +9,6 @@ from ortperf.units import duration, shape_range_text, shape_text
 
 _SIZE_INPUTS_LISTED = 2
 
-_NOTABLY_SLOWER = 1.1
-
 
 def _telling_inputs(case: CaseSummary) -> list[str]:
     """The inputs whose shapes tell the sizes apart. One that only follows another, as a mask does, is left out."""
@@ -73,11 +71,7 @@ def compared_size_table(cases: Sequence[CaseSummary]) -> list[Table]:
 
 
 def slowest_sets_table(case: CaseSummary) -> list[Table]:
-    """Only where some set stands out, since an order of equal sets is chance."""
-    if len(case.slowest_sets) < 2 or case.latency_s.median is None:
-        return []
-    usual_s = min(case.latency_s.median.value, case.slowest_sets[-1].median_s)
-    if case.slowest_sets[0].median_s < _NOTABLY_SLOWER * usual_s:
+    if not case.slowest_sets:
         return []
     names = _telling_inputs(case)
     rows = [

@@ -84,7 +84,10 @@ def change(ratio: Estimate, less: str = "faster", more: str = "slower") -> str:
         factors = [1 / ratio.value, 1 / ratio.high, 1 / ratio.low]
     value, low, high = factors
     if value < _LEAST_FACTOR:
-        return f"{percent(value - 1)} {word} ({percent(low - 1)} to {percent(high - 1)})"
+        # A speed rises by the inverse of the ratio. Any other figure falls by a share of what it was.
+        falls = ratio.value < 1 and less != "faster"
+        value, low, high = (1 - 1 / factor if falls else factor - 1 for factor in factors)
+        return f"{percent(value)} {word} ({percent(low)} to {percent(high)})"
     digits = 2 if figure(low, 2) != figure(high, 2) else 3
     return f"{figure(value, digits)}x {word} ({figure(low, digits)} to {figure(high, digits)})"
 

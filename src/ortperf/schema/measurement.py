@@ -160,6 +160,9 @@ class NodeTime(Struct, kw_only=True):
     calls: Count = 0
     operations: Count = 0
     moved_bytes: Count = 0  # The least that a product reads and writes.
+    tensor_bytes: Count = 0  # Of the data that any node reads and writes.
+    is_serial: bool = False  # The session has several threads, and the node never gave work to the others.
+    is_in_loop: bool = False  # Or it is one.
     peak_rise_bytes: Count = 0  # How far it raised the most memory in use, in the first run.
 
 
@@ -188,6 +191,7 @@ class Replicate(Struct, kw_only=True):
     start_rss_bytes: Count | None = None
     load_rss_bytes: Count | None = None
     peak_rss_bytes: Count | None = None
+    held_rss_bytes: Count | None = None  # After the last run.
     other_cores: float | None = None  # What other processes took of the allowed CPUs while the round ran.
     # On a device.
     gpu_address: str | None = None  # On the PCI bus.

@@ -222,6 +222,7 @@ _ROWS = [
     _of_quality("neighbours_kept", "neighbours kept"),
     _of_quality("relative_error", "relative error", is_gain=False),
     _of_quality("kl", "KL divergence", "factor", is_gain=False),
+    Metric("held_rss_bytes", "memory held", "bytes", "peak", ("held_rss_bytes",), budget="held_memory"),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}

@@ -160,6 +160,8 @@ class NodeShare(ModuleShare, kw_only=True):
     inputs: list[list[int]]
     outputs: list[list[int]]
     flop_per_s: float | None
+    bytes_per_s: float | None = None
+    is_serial: bool = False  # It leaves the session's other threads idle.
     # For a product: the ceiling that it is nearer to, and its speed over that ceiling.
     limited_by: Literal["arithmetic", "memory"] | None = None
     ceiling_share: float | None = None
@@ -329,6 +331,7 @@ class CaseSummary(Record, kw_only=True):
     start_rss_bytes: Estimate | None = None
     load_rss_bytes: Estimate | None = None
     peak_rss_bytes: Estimate | None = None
+    held_rss_bytes: Estimate | None = None  # After the last run.
     busy_cores: Estimate | None = None
     cpu_per_run_s: Estimate | None = None  # The CPU time of all threads.
     metrics: dict[str, Estimate] = {}  # The figures that have no field of their own.

@@ -116,6 +116,7 @@ class Timed(Message):
     session_runs: int  # Every run so far, timed or not.
     process_cpu_ns: int  # Since the process began.
     peak_rss_bytes: int
+    rss_bytes: int = 0
 
 
 class Time(Request[Timed]):

@@ -159,13 +159,15 @@ class Server:
 
     def _time(self, request: protocol.Time) -> protocol.Timed:
         block = self._callers.time(request)
+        rss_bytes, peak_rss_bytes = own_memory_bytes()
         return protocol.Timed(
             block=block,
             lead_in_ns=self._callers.lead_in_ns,
             tokens=self._callers.scripts[0].picked_tokens() if self._callers.scripts else [],
             session_runs=self._callers.runs,
             process_cpu_ns=time.process_time_ns(),
-            peak_rss_bytes=own_memory_bytes()[1],
+            peak_rss_bytes=peak_rss_bytes,
+            rss_bytes=rss_bytes,
         )
 
     def _placement(self) -> protocol.Placement:

@@ -5,7 +5,9 @@ With a profile a rule knows that share, and stays quiet if it is small. Without 
 
 import re
 
+from ortperf.analysis.diagnoses import kernels, memory
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
+from ortperf.analysis.diagnoses.wording import cure, stake
 from ortperf.schema.summary import FindingCode
 from ortperf.units import duration, percent, plural
 
@@ -15,6 +17,11 @@ _FLOAT_LAYERS = ("Conv", "FusedConv", "MatMul", "FusedMatMul", "Gemm", "FusedGem
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _HALF_INSTRUCTIONS = ("fphp", "asimdhp", "fp16")  # On Arm the runtime computes in float16.
 _LEAST_SCORES = 512 * 512  # For one head. With shorter sequences, fused attention gains nothing.
+_LEAST_UNFOLDED = 2
+_LEAST_ARITHMETIC_SHARE = 0.1
+_LEAST_VOCABULARY = 16_000
+_LEAST_PROMPT = 8
+_MUCH_PADDING = 0.5
 _MANY_FOLDABLE_NODES = 500
 _NOTICED_LOAD_S = 0.05
 _LONG_LOAD_S = 2.0
@@ -28,14 +35,6 @@ def _matters(time_share: float | None, weight_share: float = 1.0) -> bool:
     return (weight_share if time_share is None else time_share) >= LEAST_SHARE
 
 
-def _stake(subject: str, share: float | None) -> str:
-    return "" if share is None else f" {subject} {percent(share)} of the time."
-
-
-def _cure(text: str, remedy: str) -> str:
-    return f" {text} (in 'ortperf optimize': {remedy})."
-
-
 def weights_as_inputs(seen: Evidence) -> str | None:
     traits = seen.traits
     share = seen.share_of(*_FLOAT_LAYERS, "BatchNormalization", "LSTM", "GRU")
@@ -43,8 +42,8 @@ def weights_as_inputs(seen: Evidence) -> str | None:
         return None
     return (
         f"The inputs list {plural(traits.listed_weights, 'weight')}, so the runtime cannot fold, fuse or pack them."
-        + _stake("The layers that use them take", share)
-        + _cure("Take them off the inputs", "unlist-weights")
+        + stake("The layers that use them take", share)
+        + cure("Take them off the inputs", "unlist-weights")
     )
 
 
@@ -55,8 +54,8 @@ def integer_conv(seen: Evidence) -> str | None:
         return None
     return (
         f"Dynamic quantisation left {plural(count, 'ConvInteger node')}, which are often slower than float."
-        + _stake("They take", share)
-        + _cure("Keep convolutions in float, or quantise them statically", "float-conv and int8-static")
+        + stake("They take", share)
+        + cure("Keep convolutions in float, or quantise them statically", "float-conv and int8-static")
     )
 
 
@@ -68,13 +67,13 @@ def unfused_quantisation(seen: Evidence) -> str | None:
     share = float_share + (seen.share_of(*_QUANTISERS) or 0)
     if unfused <= 0 or not seen.is_on_cpu or float_share < LEAST_SHARE:
         return None
-    cure = " Quantise again, with the runtime's own tool and its preprocessing."
+    advice = " Quantise again, with the runtime's own tool and its preprocessing."
     if traits.has_signed_activations:
-        cure = _cure("The runtime fuses more with unsigned activations", "uint8-activations")
+        advice = cure("The runtime fuses more with unsigned activations", "uint8-activations")
     return (
         f"{unfused} of {plural(traits.quantised_layers, 'quantised layer')} run in float, between conversions."
-        + _stake("Together these take", share)
-        + cure
+        + stake("Together these take", share)
+        + advice
     )
 
 
@@ -84,8 +83,8 @@ def dequantised_weights(seen: Evidence) -> str | None:
         return None
     return (
         "Only the weights are quantised. Where the runtime cannot fuse them, every run turns them back into floats."
-        + _stake("That takes", share)
-        + _cure("Quantise dynamically, which uses integer kernels", "float-weights and int8-dynamic")
+        + stake("That takes", share)
+        + cure("Quantise dynamically, which uses integer kernels", "float-weights and int8-dynamic")
     )
 
 
@@ -98,8 +97,8 @@ def fp16_on_cpu(seen: Evidence) -> str | None:
         return None
     return (
         "The weights are float16, which this CPU computes in float32. The runtime adds casts, and loses fusions."
-        + _stake("The casts alone take", share)
-        + _cure("Use float32 on a CPU", "float32")
+        + stake("The casts alone take", share)
+        + cure("Use float32 on a CPU", "float32")
     )
 
 
@@ -109,8 +108,8 @@ def zipmap(seen: Evidence) -> str | None:
         return None
     return (
         "ZipMap makes a map of every row's scores, and a binding then copies each again."
-        + _stake("The node alone takes", share)
-        + _cure("Export with zipmap=False, for a plain tensor", "drop-zipmap")
+        + stake("The node alone takes", share)
+        + cure("Export with zipmap=False, for a plain tensor", "drop-zipmap")
     )
 
 
@@ -121,8 +120,8 @@ def int4_accuracy_level(seen: Evidence) -> str | None:
         return None
     return (
         f"The weights of {plural(count, 'MatMulNBits node')} are unpacked to floats in every run."
-        + _stake("They take", share)
-        + _cure("With accuracy_level=4 they use int8, which helps most for one token at a time", "accuracy-level")
+        + stake("They take", share)
+        + cure("With accuracy_level=4 they use int8, which helps most for one token at a time", "accuracy-level")
     )
 
 
@@ -137,15 +136,71 @@ def unfused_attention(seen: Evidence) -> str | None:
         return None
     return (
         f"Attention is spelt out, so it writes and reads all its {scores[0][-2]:,} x {scores[0][-1]:,} scores a head."
-        + _stake("That takes", share)
-        + _cure("A fused operator needs less time and memory", "fuse-attention and fuse-transformer")
+        + stake("That takes", share)
+        + cure("A fused operator needs less time and memory", "fuse-attention and fuse-transformer")
     )
+
+
+def unfolded_arithmetic(seen: Evidence) -> str | None:
+    traits = seen.traits
+    share = seen.share_of("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max")
+    count = traits.conv_arithmetic + traits.spelt_activations
+    if count < _LEAST_UNFOLDED or share is None or share < _LEAST_ARITHMETIC_SHARE:
+        return None
+    remedies = ["fuse-activations"] * bool(traits.spelt_activations) + ["fold-arithmetic"] * bool(
+        traits.conv_arithmetic
+    )
+    return (
+        f"In {count:,} places, a node goes through a whole tensor to apply one constant."
+        + stake("Such operators take", share)
+        + cure("Fold them into the convolutions and activations", " and ".join(remedies))
+    )
+
+
+def whole_prompt_logits(seen: Evidence) -> str | None:
+    """The head is the one product whose rows are as long as a vocabulary."""
+    script = seen.case.workload.script
+    for node in seen.summary.slowest_nodes if seen.case.workload.state else ():
+        *rows, width = node.outputs[0] if "MatMul" in node.op_type and node.outputs else [0]
+        is_head = width == script.vocabulary if script else width >= _LEAST_VOCABULARY
+        if is_head and len(rows) == 2 and rows[1] >= _LEAST_PROMPT and node.share >= LEAST_SHARE:
+            return (
+                f"'{node.name}' makes {width:,} logits for each of the prompt's {rows[1]:,} tokens, and a generation "
+                "needs only the last token's."
+                + stake("It takes", node.share)
+                + cure("Send only the last position through it", "--allow last-logits")
+            )
+    return None
+
+
+def padded_input(seen: Evidence) -> str | None:
+    share = seen.case.workload.padding_share
+    if share < _MUCH_PADDING:
+        return None
+    return (
+        f"{percent(share)} of the positions in the data are padding, which costs as much time as tokens do. "
+        "Pad only to the longest text of a batch, and batch texts of like length. A fixed length needs a new export."
+    )
+
+
+def still_float(seen: Evidence) -> str | None:
+    traits = seen.traits
+    if not traits.is_quantised or traits.float_share <= 1 / 2:
+        return None
+    evidence = f"It is quantised, but {percent(traits.float_share)} of its weights are still float."
+    if traits.float_branch_share > traits.float_share / 2:
+        advice = "They lie inside an If or a Loop, which the runtime's quantiser skips without EnableSubgraph"
+        return evidence + cure(advice, "int8-dynamic")
+    if traits.float_table_share > traits.float_share / 2:
+        return evidence + cure("Most are in an embedding table, which costs memory but no time", "int8-embedding")
+    return f"{evidence} See which operators and nodes the quantiser was told to leave out."
 
 
 def slow_load(seen: Evidence) -> str | None:
     if seen.summary.load_s is None or not seen.is_on_cpu or seen.case.session.opt_level == "none":
         return None
-    load_s = seen.summary.load_s.value
+    # On a busy machine, loading also waits for a core.
+    load_s = min(estimate.value for estimate in (seen.summary.load_s, seen.summary.load_cpu_s) if estimate)
     foldable = seen.traits.foldable_nodes
     is_mostly_folded = foldable >= max(_MANY_FOLDABLE_NODES, sum(seen.traits.operators.values()) / 2)
     if is_mostly_folded and load_s >= _NOTICED_LOAD_S:
@@ -154,7 +209,7 @@ def slow_load(seen: Evidence) -> str | None:
         evidence = "far more than reading its weights needs"
     else:
         return None
-    return f"Loading takes {duration(load_s)}, {evidence}." + _cure("Save the graph once it is optimised", "fold")
+    return f"Loading takes {duration(load_s)}, {evidence}." + cure("Save the graph once it is optimised", "fold")
 
 
 def training_mode(seen: Evidence) -> str | None:
@@ -190,6 +245,12 @@ RULES: dict[FindingCode, Rule] = {
     "zipmap": zipmap,
     "int4-accuracy-level": int4_accuracy_level,
     "unfused-attention": unfused_attention,
+    "unfolded-arithmetic": unfolded_arithmetic,
+    "whole-prompt-logits": whole_prompt_logits,
+    "padded-input": padded_input,
+    "still-float": still_float,
+    **kernels.RULES,
+    **memory.RULES,
     "slow-load": slow_load,
     "runtime-warning": runtime_warning,
 }

@@ -144,6 +144,21 @@ def non_finite_output(seen: Evidence) -> str | None:
     return None
 
 
+def _fallback_cause(seen: Evidence) -> str:
+    """Many accelerators take only nodes whose sizes are all fixed."""
+    dims = seen.case.workload.dims
+    if unnamed := [key for key in dims if key.endswith("]")]:
+        return (
+            f"It may need fixed sizes, and --fix-dims cannot fix {unnamed[0]}, which has no name. "
+            "'ortperf optimize --remedy fix-dims --keep DIR' writes a copy with fixed sizes."
+        )
+    return (
+        "It may need fixed sizes: try --fix-dims."
+        if dims and not seen.case.session.fixed_dims
+        else "Check its options."
+    )
+
+
 def cpu_fallback(seen: Evidence) -> str | None:
     counts = seen.inspected.nodes_by_provider
     provider = seen.case.session.provider
@@ -152,7 +167,8 @@ def cpu_fallback(seen: Evidence) -> str | None:
     if not on_cpu or (provider == "cpu" and on_cpu == total):
         return None
     if on_cpu == total:
-        return f"The provider '{provider}' took none of the {total} nodes, so this is a CPU timing. Check its options."
+        cause = _fallback_cause(seen)
+        return f"The provider '{provider}' took none of the {total} nodes, so this is a CPU timing. {cause}"
     return f"{on_cpu} of {total} nodes ran on the CPU, not the provider. 'ortperf profile' shows which, and their cost."
 
 

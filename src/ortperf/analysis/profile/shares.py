@@ -9,12 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ortperf.analysis.profile.device_times import device_times, is_launched
-from ortperf.analysis.rounds import run_count
+from ortperf.analysis.rounds import all_blocks, run_count
 from ortperf.analysis.timing.ratios import PairedRatios
 from ortperf.schema.measurement import NodeTime, Replicate
 from ortperf.schema.plan import Plan, Role
 from ortperf.schema.summary import (
     CaseSummary,
+    Estimate,
     ModuleShare,
     NodeShare,
     OperatorShare,
@@ -25,6 +26,7 @@ REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
 BANDWIDTH_SHAPE = (4096, 8192)  # Of the weights that one row is multiplied by. At 134 MB, few caches hold them.
 
 _SLOWEST_NODES = 50
+_MOST_EVENTS_SHARE = 0.9
 _PEAK_NODES = 10
 _NOTABLE_RISE_BYTES = 1_000_000
 _MODULE_DEPTHS = (3, 4, 5)  # How many parts of a node's name may make up its module, in the order of preference.
@@ -81,14 +83,27 @@ def _node_totals(rounds: Sequence[Replicate]) -> list[NodeTime]:
     totals: dict[tuple[str, str], NodeTime] = {}
     for replicate in rounds:
         for node in replicate.nodes:
-            total = totals.setdefault(
-                (node.name, node.op_type), replace(node, total_ns=0, calls=0, operations=0, moved_bytes=0)
-            )
+            nothing = replace(node, total_ns=0, calls=0, operations=0, moved_bytes=0, tensor_bytes=0)
+            total = totals.setdefault((node.name, node.op_type), nothing)
             total.total_ns += node.total_ns
             total.calls += node.calls
             total.operations += node.operations
             total.moved_bytes += node.moved_bytes
+            total.tensor_bytes += node.tensor_bytes
+            total.is_serial &= node.is_serial
     return sorted(totals.values(), key=lambda node: -node.total_ns)
+
+
+def _without_loop_overhead(nodes: list[NodeTime], overhead: Estimate | None, rounds: list[Replicate]) -> list[NodeTime]:
+    """The profiler's cost goes with its events. Where nearly all are in loops, those get what the others leave."""
+    looped = [node for node in nodes if node.is_in_loop]
+    has_most_events = sum(node.calls for node in looped) > _MOST_EVENTS_SHARE * sum(node.calls for node in nodes)
+    if not overhead or overhead.value <= 1 or not has_most_events or not (looped_ns := _total_ns(looped)):
+        return nodes
+    unprofiled_ns = sum(block.total_ns for block in all_blocks(rounds)) / overhead.value
+    factor = min(1, max(0, unprofiled_ns - (_total_ns(nodes) - looped_ns)) / looped_ns)
+    scaled = [replace(node, total_ns=round(factor * node.total_ns)) if node.is_in_loop else node for node in nodes]
+    return sorted(scaled, key=lambda node: -node.total_ns)
 
 
 def _share(part_ns: int, total_ns: int, parts: int) -> float:
@@ -142,6 +157,8 @@ def _slowest_nodes(nodes: Sequence[NodeTime], runs: int) -> list[NodeShare]:
             share=_share(node.total_ns, total_ns, len(nodes)),
             seconds_per_run=node.total_ns / runs / 1e9,
             flop_per_s=_flop_per_s([node]),
+            bytes_per_s=max(node.moved_bytes, node.tensor_bytes) / node.total_ns * 1e9 if node.total_ns else None,
+            is_serial=node.is_serial,
         )
         for node in nodes[:_SLOWEST_NODES]
     ]
@@ -210,6 +227,7 @@ def with_profiles(plan: Plan, replicates: list[list[Replicate]], cases: list[Cas
             nodes = device_times(nodes, profiled_rounds, tiny_rounds, case) or []
         elif nodes and plan.take_turns(index, helpers["profiled"]):
             case.profile_overhead = PairedRatios(replicates[index], profiled_rounds, same_data=True).latency()
+            nodes = _without_loop_overhead(nodes, case.profile_overhead, profiled_rounds)
         if nodes:
             runs = run_count(profiled_rounds)
             grouping = grouping or _choose_grouping(nodes)

@@ -22,7 +22,8 @@ Shape = list[int]
 _NodeKey = tuple[str, str]  # A name and an operator type.
 
 _KERNEL_SUFFIX = "_kernel_time"
-_OPERATORS_WITH_SUBGRAPHS = ("If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
+_LOOPS = ("Loop", "Scan")
+_OPERATORS_WITH_SUBGRAPHS = ("If", *_LOOPS, "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 _EVENT_NAME = re.compile(r'(?P<before>"ph" : "X","name" :)"(?P<name>.*?)"(?P<after>,"args" : \{)', re.DOTALL)
 # Only the first shapes of a node are kept, so that result files stay small.
 _INPUTS_KEPT = 3
@@ -126,6 +127,7 @@ class _Call:
 
     kernel: Event
     own_us: int  # Without the time of its subgraphs.
+    is_in_loop: bool
 
 
 def _lies_before(kernel: Event, parent: Event) -> bool:
@@ -142,7 +144,8 @@ def _calls(kernels: list[Event]) -> list[_Call]:
             parents.pop()
         if parents:
             parents[-1].own_us -= kernel["dur"]
-        call = _Call(kernel, kernel["dur"])
+        is_in_loop = kernel["args"]["op_name"] in _LOOPS or bool(parents and parents[-1].is_in_loop)
+        call = _Call(kernel, kernel["dur"], is_in_loop)
         calls.append(call)
         if kernel["args"]["op_name"] in _OPERATORS_WITH_SUBGRAPHS:
             parents.append(call)
@@ -163,6 +166,12 @@ def _kernels_by_run(events: list[Event]) -> Iterator[list[Event]]:
         )
 
 
+def _is_serial(kernel: Event) -> bool:
+    """The runtime notes the size of each piece of work that it shares out."""
+    pool = kernel["args"].get("thread_scheduling_stats")
+    return isinstance(pool, dict) and bool(pool.get("sub_threads")) and not pool["main_thread"].get("block_size")
+
+
 def _add_call(nodes: dict[_NodeKey, NodeTime], call: _Call) -> None:
     """`nodes` has the totals so far. Times are added apart."""
     key = _node_key(call.kernel)
@@ -176,11 +185,15 @@ def _add_call(nodes: dict[_NodeKey, NodeTime], call: _Call) -> None:
             provider=short_name(call.kernel["args"].get("provider", "")),
             inputs=inputs[:_INPUTS_KEPT],
             outputs=outputs[:_OUTPUTS_KEPT],
+            is_serial=True,
+            is_in_loop=call.is_in_loop,
         )
     node = nodes[key]
     node.calls += 1
     node.operations += _operations(op_type, inputs, outputs)
     node.moved_bytes += _moved_bytes(call.kernel, inputs, outputs)
+    node.tensor_bytes += sum(int(call.kernel["args"].get(size) or 0) for size in ("activation_size", "output_size"))
+    node.is_serial &= _is_serial(call.kernel)
 
 
 def _times_by_work(runs: list[list[_Call]]) -> dict[tuple[_NodeKey, str], list[int]]:

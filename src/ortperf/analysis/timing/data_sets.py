@@ -8,6 +8,7 @@ import numpy as np
 from ortperf.analysis.rounds import all_blocks, naming_sets, run_count
 from ortperf.analysis.timing.pairs import set_logs
 from ortperf.analysis.timing.samples import Samples, estimate, pooled, samples_of
+from ortperf.runtime.arrays import Array
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
 from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency
@@ -25,6 +26,8 @@ from ortperf.stats.quantiles import (
 _MOST_SIZES = 12  # More than this are shown as bands.
 _BANDS = 8
 _SLOWEST_SETS = 5
+_NOTABLY_SLOWER = 1.2
+_FALSE_ALARMS = 0.002
 _SAMPLES_PER_ROUND_AND_GROUP = 1  # On average. With fewer, a round would be compared mostly with itself.
 
 
@@ -99,11 +102,29 @@ def _sizes(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]
     return sizes
 
 
+def _are_shown_slower(workload: Workload, samples: Samples, data_sets: Integers) -> Array:
+    """For each of the timed sets: whether it is larger than most, or noise would hardly have slowed all its runs.
+
+    Noise only adds time, so a set goes by its fastest run. The other runs of every set show how much noise adds.
+    """
+    places = np.searchsorted(data_sets, samples.data_sets)
+    fastest_s = np.full(len(data_sets), np.inf)
+    np.minimum.at(fastest_s, places, samples.seconds)
+    slowness = fastest_s / np.quantile(fastest_s, 0.5, method="lower")
+    noise = np.sort(samples.seconds / fastest_s[places])[len(data_sets) :]
+    chance_of_a_run = (1 + len(noise) - np.searchsorted(noise, slowness)) / (1 + len(noise))
+    is_beyond_chance = chance_of_a_run ** np.bincount(places) * len(data_sets) < _FALSE_ALARMS
+    set_bytes = np.array([workload.sizes[workload.size_of(data_set)].size_bytes for data_set in data_sets])
+    is_larger = set_bytes > _NOTABLY_SLOWER * np.median(set_bytes)
+    return np.asarray((slowness > _NOTABLY_SLOWER) & (is_beyond_chance | is_larger))
+
+
 def _slowest_sets(workload: Workload, rounds: Sequence[Replicate]) -> list[SetLatency]:
     samples = samples_of(all_blocks(rounds))
     data_sets, medians_s = medians(samples.data_sets, samples.seconds)
     runs = np.bincount(samples.data_sets, samples.weights)
-    slowest_first = np.argsort(-medians_s, kind="stable")[:_SLOWEST_SETS]
+    is_slow = _are_shown_slower(workload, samples, data_sets)
+    slowest_first = [place for place in np.argsort(-medians_s, kind="stable") if is_slow[place]][:_SLOWEST_SETS]
     return [
         SetLatency(
             name=workload.set_name(data_set),

@@ -32,6 +32,7 @@ class Timing(NamedTuple):
     session_runs: int  # Every run so far, timed or not.
     process_cpu_ns: int
     peak_rss_bytes: int
+    rss_bytes: int
     lead_in_ns: Sequence[int] = ()
     tokens: Sequence[int] = ()
 
@@ -46,7 +47,8 @@ class TimingInterrupted(KeyboardInterrupt):
 
 def _timing(reply: protocol.Timed) -> Timing:
     block = msgspec.convert(reply.block, Block)
-    return Timing(block, reply.session_runs, reply.process_cpu_ns, reply.peak_rss_bytes, reply.lead_in_ns, reply.tokens)
+    memory = reply.peak_rss_bytes, reply.rss_bytes
+    return Timing(block, reply.session_runs, reply.process_cpu_ns, *memory, reply.lead_in_ns, reply.tokens)
 
 
 def _planned_seconds(request: protocol.Time) -> float:

@@ -131,6 +131,7 @@ class ProcessGroup:
         merged = copy.copy(replies[0])
         merged.process_cpu_ns = sum(reply.process_cpu_ns for reply in self._latest)
         merged.peak_rss_bytes = sum(reply.peak_rss_bytes for reply in self._latest)
+        merged.rss_bytes = sum(reply.rss_bytes for reply in self._latest)
         if not all(reply.block for reply in replies):
             merged.block = None
         elif is_shared:

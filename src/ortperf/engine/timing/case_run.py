@@ -301,6 +301,7 @@ class CaseRun:
     def _note(self, timing: Timing) -> Timing:
         self.process_cpu_ns = timing.process_cpu_ns
         self.replicate.peak_rss_bytes = timing.peak_rss_bytes
+        self.replicate.held_rss_bytes = timing.rss_bytes or None
         timing.block.at_ns = max(0, self._elapsed_ns() - timing.block.wall_ns)
         return timing
 

@@ -131,6 +131,12 @@ def same_top_choices(comparison: Comparison) -> str:
     return "the only one" if same == rows == 1 else f"{same:,} of {rows:,}"
 
 
+def _gives_memory_back(summary: Summary) -> bool:
+    """Whether some Case holds much less after its runs than at its peak."""
+    memories = [(case.held_rss_bytes, case.peak_rss_bytes) for case in summary.cases]
+    return any(held and peak and peak.value > _NOTABLE_RATIO * held.value for held, peak in memories)
+
+
 def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[str, str]:
     """What the table says of one Case, by heading."""
     case = summary.cases[index]
@@ -149,6 +155,7 @@ def _case_cells(measurement: Measurement, summary: Summary, index: int) -> dict[
         "verdict": _verdict(summary, index),
         **{name: cell if shows_answers else "" for name, cell in answers.items()},
         **_metric_cells(case, comparison),
+        "memory held": figures.value(case.held_rss_bytes, byte_size) if _gives_memory_back(summary) else "",
         "file size": byte_size(measurement.plan.cases[index].size_bytes),
         "max abs error": "infinite" if comparison.gives_non_finite else _number(comparison.max_abs_error, ".3g"),
         "error / largest value": percent(comparison.max_scaled_error) if comparison.max_scaled_error else "",

@@ -134,9 +134,7 @@ def _share_sentence(case: CaseSummary) -> str:
     median = figures.with_error(case.latency_s.median, duration)
     if not case.operators:
         return (
-            f"A run takes {median}. This device does not report the time of its nodes."
-            if case.runs
-            else "No node was timed."
+            f"A run takes {median}. The time of its nodes could not be measured." if case.runs else "No node was timed."
         )
     largest = case.operators[0]
     return f"{largest.op_type} takes {largest.share:.0%} of the node time; a run takes {median} unprofiled."

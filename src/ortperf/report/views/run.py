@@ -15,8 +15,9 @@ from ortperf.units import byte_size, duration, plural
 # The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.
 _EXTREMES = ("min", "max")
 _MEMORY_MOMENTS = {"start_rss_bytes": "at start", "load_rss_bytes": "after load", "peak_rss_bytes": "at peak"}
+_ONLY_IN_FILES = ("cpu_per_run_s", "load_cpu_s", "file_bytes", "held_rss_bytes")
 _DEVICE_FACTS = [name for name, metric in METRICS.items() if metric.holder == "device" and metric.unit != "seconds"]
-_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, *_DEVICE_FACTS, "cpu_per_run_s", "load_cpu_s", "file_bytes")
+_NOT_IN_TABLE = (*_EXTREMES, *_MEMORY_MOMENTS, *_DEVICE_FACTS, *_ONLY_IN_FILES)
 _NOTABLE_MEMORY_SHARE = 0.05
 
 
@@ -58,6 +59,9 @@ def _stage_table(case: CaseSummary) -> list[Table]:
 
 def _memory(case: CaseSummary) -> str:
     sizes = [f"{figures.value(METRICS[name].of(case), byte_size)} {when}" for name, when in _MEMORY_MOMENTS.items()]
+    held, peak = case.held_rss_bytes, case.peak_rss_bytes
+    if held and peak and held.value < (1 - _NOTABLE_MEMORY_SHARE) * peak.value:
+        sizes.append(f"{byte_size(held.value)} after the runs")
     text = ", ".join(sizes)
     if case.peak_rss_bytes and case.other_sets_bytes > _NOTABLE_MEMORY_SHARE * case.peak_rss_bytes.value:
         text += f" ({byte_size(case.other_sets_bytes)} of that holds the data sets other than the largest)"

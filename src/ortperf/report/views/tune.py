@@ -90,6 +90,9 @@ def python_snippet(case: Case) -> str:
     """A program that makes a session with the Case's settings, in onnxruntime's own Python package."""
     statements = [*_option_statements(case.session), *_session_statements(case.session, case.model.path)]
     lines = [*imports_for(statements), "import onnxruntime as ort", "", "options = ort.SessionOptions()", *statements]
+    if case.session.run_config:
+        lines.append("run_options = ort.RunOptions()  # Give these to session.run.")
+        lines += [f"run_options.add_run_config_entry{entry!r}" for entry in case.session.run_config.items()]
     if case.session.io_binding:
         lines.append("# Bind inputs and outputs with session.io_binding(), and call session.run_with_iobinding.")
     if case.traffic.processes > 1:
@@ -181,8 +184,9 @@ def document(measurement: Measurement, summary: Summary, roomy: bool) -> Documen
         best = _as_measured(measurement, summary.best)
         if best.session.io_binding and not plan.cases[default].session.io_binding:
             report.conclusions.append(_binding_demands(best))
-        if best_flags := flags(best):
-            report.code = [("Flags", best_flags), ("Python", python_snippet(best))]
+        report.code = [
+            (title, code) for title, code in (("Flags", flags(best)), ("Python", python_snippet(best))) if code
+        ]
     return report
 
 

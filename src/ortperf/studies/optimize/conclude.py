@@ -85,7 +85,10 @@ def conclude(measurement: Measurement) -> Summary:
     shown = analysis._replace(
         cases=cases,
         comparisons=[as_shown(index, candidates[index].latest) for index in sorted(candidates)],
-        findings=[*analysis.findings, *(_winner_findings(analysis, best, cases[best]) if best else ())],
+        findings=[
+            *(one for one in analysis.findings if one.code != "sets-not-covered"),
+            *(_winner_findings(analysis, best, cases[best]) if best else ()),
+        ],
     )
     study_checks = [*checks.failure_checks(analysis, [0]), _search_check(analysis, candidates, best)]
     confirmation = confirmations[-1] if confirmations else None

@@ -1,29 +1,26 @@
 """Where does the time go? A short profiled pass, interleaved with an unprofiled one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from ortperf.analysis.profile.shares import BANDWIDTH_SHAPE, REFERENCE_SIDE
 from ortperf.analysis.profile.traces import read_events
 from ortperf.analysis.timing.samples import median_s
-from ortperf.engine.timing.device_run import uses_device
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import UsageError
-from ortperf.model.builtin import row_product_model, square_matmul_model
 from ortperf.planning.cases import case_specs, cases_on_shared_inputs
 from ortperf.planning.context import Context
 from ortperf.planning.generations import GenerationMaker
-from ortperf.planning.profiling import helper_of, measure_built_in, measure_denormals, measure_tiny_nodes, profiled_twin
+from ortperf.planning.profiling import helper_steps, measure_denormals, profiled_twin, why_not_profiled
 from ortperf.planning.step import Step
 from ortperf.planning.vary import case_count
 from ortperf.schema import limits
 from ortperf.schema.aliases import ModelSource, PathLike, Vary
 from ortperf.schema.keywords import ProfileKeywords
-from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
@@ -41,8 +38,6 @@ _MOST_ROUNDS_ALONE = 3  # Shares hardly vary between processes,
 _MOST_ROUNDS_COMPARED = 5  # but a difference needs an interval.
 _LOADS_PER_ROUND = 3  # A round costs about this many trial runs: two processes load, and one writes its profile.
 _PROFILE_READING_S = 0.6  # For each Case and round.
-
-_SLOW_PRODUCTS_SHARE = 0.1
 
 
 def profile(
@@ -113,26 +108,6 @@ def _profile_stopping(trial: Step, asked: Stopping, left_s: float) -> Stopping:
     return replace(asked, runs=min(runs, asked.runs or runs), duration=None, rounds=rounds, warmup_runs=warmup_runs)
 
 
-def _measure_reference(context: Context, case: Case, index: int, stopping: Stopping) -> Step:
-    """A large MatMul with the Case's session options shows what the machine can do. On a device, without copies."""
-    session = replace(case.session, io_binding=case.session.io_binding or uses_device(case))
-    helper = helper_of(case, index, "reference", session)
-    return measure_built_in(context, square_matmul_model(REFERENCE_SIDE), helper, stopping)
-
-
-def _measure_bandwidth(context: Context, case: Case, index: int, stopping: Stopping) -> Step:
-    """One row times a large matrix does little but read memory."""
-    session = replace(case.session, opt_level="all", io_binding=case.session.io_binding or uses_device(case))
-    return measure_built_in(
-        context, row_product_model(BANDWIDTH_SHAPE), helper_of(case, index, "bandwidth", session), stopping
-    )
-
-
-def _has_slow_products(replicate: Replicate) -> bool:
-    products_ns = sum(node.total_ns for node in replicate.nodes if node.moved_bytes)
-    return products_ns > _SLOW_PRODUCTS_SHARE * sum(node.total_ns for node in replicate.nodes)
-
-
 def _write_trace(context: Context, path: Path, result: Step) -> None:
     """Each Case's first profiled process, as a process of its own in Perfetto."""
     first_files = {one.case: one.profile_file for one in reversed(result.replicates) if one.profile_file}
@@ -146,19 +121,6 @@ def _write_trace(context: Context, path: Path, result: Step) -> None:
     context.guard.write(path, msgspec.json.encode(events))
 
 
-def _helper_steps(context: Context, case: Case, profiled: Case, trial: Replicate, stopping: Stopping) -> Iterator[Step]:
-    """What puts a Case's node times in proportion."""
-    index = profiled.helps or 0
-    if not context.has_stopped and (denormals := measure_denormals(context, case, index, stopping)):
-        yield denormals
-    if not context.has_stopped and profiled.session.waits_for_kernels:
-        yield measure_tiny_nodes(context, profiled, stopping)
-    if not context.has_stopped and any(node.operations for node in trial.nodes):
-        yield _measure_reference(context, case, index, stopping)
-    if not context.has_stopped and _has_slow_products(trial):
-        yield _measure_bandwidth(context, case, index, stopping)
-
-
 def measure_study(context: Context) -> Measurement:
     options = context.options
     if case_count(options, len(context.sources)) > limits.PROFILED:
@@ -170,6 +132,12 @@ def measure_study(context: Context) -> Measurement:
         cases = _phase_cases(context)
     else:
         cases = cases_on_shared_inputs(context.preparer, case_specs(context.models, options))
+    phases = len(_PHASES) if by_phase else 1
+    pairs = [(index % phases, index) for index in range(phases, len(cases))]
+    if notes := list(filter(None, (why_not_profiled(context, case) for case in cases))):
+        context.study.notes += notes
+        context.study.pairs = pairs
+        return context.measure(context.plan(cases, interleaved=True), spent_s=context.budget.spent_s)
     profiled = [profiled_twin(context, case, index) for index, case in enumerate(cases)]
 
     trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
@@ -178,13 +146,14 @@ def measure_study(context: Context) -> Measurement:
         return context.merge([trial])
 
     stopping = _profile_stopping(trial, options.stopping, context.budget.left_s)
-    phases = len(_PHASES) if by_phase else 1
-    context.study.pairs = [(index % phases, index) for index in range(phases, len(cases))]
+    context.study.pairs = pairs
     study = Study(pairs=context.study.pairs, check_outputs=context.study.check_outputs)
     steps = [context.step([*cases, *profiled], stopping, study, interleaved=True)]
     with context.keeping_work():
         for index, (case, trial_rounds) in enumerate(zip(cases, trial.by_case(), strict=True)):
-            for step in _helper_steps(context, case, profiled[index], trial_rounds[0], stopping):
+            if not context.has_stopped and (denormals := measure_denormals(context, case, index, stopping)):
+                steps.append(denormals)
+            for step in helper_steps(context, case, profiled[index], trial_rounds[0], stopping):
                 steps.append(step)
     if options.study.trace:
         with context.keeping_work():
