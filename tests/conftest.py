@@ -1,4 +1,5 @@
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,11 @@ def vulkan(monkeypatch):
 def ci_tools(monkeypatch):
     """Puts git-lfs, actionlint and shellcheck on the path."""
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{_tool('ci/bin')}")
+
+
+@pytest.fixture
+def build(corpus, tmp_path, monkeypatch):
+    """Gives a function that builds one of the outside cases in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    files = [runpy.run_path(corpus / "cases" / name) for name in ("wrong_outputs.py", "traps.py")]
+    return lambda name: (files[0]["CASES"] | files[1]["CASES"])[name](tmp_path)

@@ -1,7 +1,5 @@
 """The nodes that spoil a case's answers, and the causes."""
 
-import runpy
-
 import numpy as np
 import pytest
 import zoo
@@ -187,14 +185,6 @@ def test_a_failing_worker_gives_a_note_and_ctrl_c_passes(monkeypatch):
     raising(KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):
         explained(zoo.add(), zoo.add(constant=2))
-
-
-@pytest.fixture
-def build(corpus, tmp_path, monkeypatch):
-    """Gives a function that builds one of the outside cases in the current folder."""
-    monkeypatch.chdir(tmp_path)
-    files = [runpy.run_path(corpus / "cases" / name) for name in ("wrong_outputs.py", "traps.py")]
-    return lambda name: (files[0]["CASES"] | files[1]["CASES"])[name](tmp_path)
 
 
 @pytest.mark.slow

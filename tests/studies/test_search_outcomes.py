@@ -79,6 +79,15 @@ def test_no_lossy_remedy_wins_while_an_output_is_unchecked():
     assert "random inside" in result.summary.checks[0].message
 
 
+@pytest.mark.parametrize(("other", "is_broken"), [(0.3, False), (1.2, True)])
+def test_a_looser_limit_is_suggested_unless_the_copy_is_broken(other, is_broken):
+    def output(worker, _):
+        return np.float32([1, other if worker.label in ("copy", "again") else 0])
+
+    text = optimisation(faster, output=output, lossy=True, min_cosine=0.99).to_markdown()
+    assert ("the copy is broken" in text, "What a looser limit may buy" in text) == (is_broken, not is_broken)
+
+
 def test_an_interrupted_optimisation_is_not_confirmed():
     result = optimisation(faster)
     result.plan.study.interrupted = True
@@ -125,10 +134,9 @@ def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
         raise ResultFileError(f"{path} cannot be written: No space left on device.")
 
     monkeypatch.setattr("ortperf.model.save.copy_atomically", no_space)
-    monkeypatch.setattr("ortperf.studies.optimize.candidates.chains_for", lambda *_, **__: [("unlist-weights",)])
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ortperf.MeasurementError, match="No space left") as failure:
-        ortperf.optimize(slow_model(tmp_path), output="best.onnx", threads=1, runs=40)
+        ortperf.optimize(slow_model(tmp_path), output="best.onnx", threads=1, runs=40, remedies="unlist-weights")
     result = failure.value.result
     assert (result.summary.best, result.exit_code, os.listdir(tmp_path)) == (1, 1, ["m.onnx"])
     assert "It is not saved" in result.to_markdown()

@@ -37,6 +37,24 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *inner, *(value.name for body in subgraphs(node) for value in body.output)]
 
 
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """The inputs stay, so that the model is fed as before."""
+    makers = {name: node for node in graph.node for name in node.output if name}
+    needed = {value.name for value in (*graph.input, *graph.output)}
+    waiting = list(needed)
+    while waiting:
+        if node := makers.get(waiting.pop()):
+            waiting += set(names_read(node)) - needed
+            needed.update(names_read(node))
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(filter(None, graph.node[index].output)):
+            del graph.node[index]
+    for entries in (graph.initializer, graph.value_info):
+        for index in reversed(range(len(entries))):
+            if entries[index].name not in needed:
+                del entries[index]
+
+
 def name_nodes(model: onnx.ModelProto) -> None:
     """A node without a name gets that of its output."""
     for node in all_nodes(model):
@@ -90,7 +108,13 @@ def save(model: onnx.ModelProto, path: str, large: bool) -> None:
 
 @contextlib.contextmanager
 def moved_to_file(model: onnx.ModelProto) -> Iterator[str]:
-    """For the tools that take a path. The model is empty afterwards."""
+    """For the tools that take a path. The model is empty afterwards.
+
+    Its inner shapes are left out, since exporters write wrong ones, on which the tools' own inference fails.
+    """
+    for value in model.graph.value_info:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.onnx")
         save(model, path, large=True)

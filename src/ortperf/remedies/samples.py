@@ -28,7 +28,10 @@ def peaks(model: onnx.ModelProto, shapes: dict[str, list[int]], samples: str) ->
     for name, shape in shapes.items():
         graph.initializer.append(onnx.numpy_helper.from_array(np.array(shape, np.int64), f"{name}/shape"))
         graph.node.append(onnx.helper.make_node("Reshape", [name, f"{name}/shape"], [f"{name}/rows"]))
-        graph.node.append(onnx.helper.make_node("Abs", [f"{name}/rows"], [f"{name}/sizes"]))
+        # A row of zeros, since an empty tensor has no largest value.
+        graph.initializer.append(onnx.numpy_helper.from_array(np.zeros([1, *shape[1:]], np.float32), f"{name}/zeros"))
+        graph.node.append(onnx.helper.make_node("Concat", [f"{name}/rows", f"{name}/zeros"], [f"{name}/all"], axis=0))
+        graph.node.append(onnx.helper.make_node("Abs", [f"{name}/all"], [f"{name}/sizes"]))
         graph.node.append(_reduce_rows(probe, f"{name}/sizes", f"{name}/peaks"))
         graph.output.add(name=f"{name}/peaks")
     with moved_to_file(probe) as path:

@@ -27,13 +27,19 @@ def _after_last_layers(graph: onnx.GraphProto) -> list[str]:
     return names
 
 
+def _grouped_transposed(graph: onnx.GraphProto) -> list[str]:
+    """The quantiser fails on the biases of these convolutions."""
+    transposed = (node for node in graph.node if node.op_type == "ConvTranspose")
+    return [node.name for node in transposed if any(one.name == "group" and one.i > 1 for one in node.attribute)]
+
+
 def int8_static(
     model: onnx.ModelProto, samples: str, op_types: list[str] | None = None, float_layers: Sequence[str] = ()
 ) -> onnx.ModelProto:
     model = with_opset(model, _OPSET_WITH_CHANNEL_SCALES)
     lift_constants(model)
     name_nodes(model)
-    excluded = [*_after_last_layers(model.graph), *float_layers]
+    excluded = [*_after_last_layers(model.graph), *_grouped_transposed(model.graph), *float_layers]
     feeds = iter(read_samples(samples))
     with moved_to_file(model) as path:
         quantize_static(

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from ortperf.remedies.graphs import drop_unused
+
 
 def float_conv(model: onnx.ModelProto) -> onnx.ModelProto:
     editor = OnnxModel(model)
@@ -18,5 +20,5 @@ def float_conv(model: onnx.ModelProto) -> onnx.ModelProto:
             editor.add_initializer(onnx.numpy_helper.from_array(weights, name))
             rescaled.CopyFrom(onnx.helper.make_node("Conv", [quantiser.input[0], name], rescaled.output, conv.name))
             rescaled.attribute.extend(conv.attribute)
-    editor.prune_graph()
+    drop_unused(model.graph)
     return model

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from onnxruntime.transformers.onnx_model import OnnxModel
+
+from ortperf.remedies.graphs import drop_unused
 
 
 def float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -14,5 +15,5 @@ def float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
             values = np.squeeze(np.asarray(ReferenceEvaluator(node).run(None, stored)), axis=0)
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
             model.graph.node.remove(node)
-    OnnxModel(model).prune_graph()
+    drop_unused(model.graph)
     return model

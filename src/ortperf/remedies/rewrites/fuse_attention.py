@@ -3,6 +3,8 @@
 import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from ortperf.remedies.graphs import drop_unused
+
 
 def fuse_attention(model: onnx.ModelProto) -> onnx.ModelProto:
     editor = OnnxModel(model)
@@ -34,5 +36,5 @@ def fuse_attention(model: onnx.ModelProto) -> onnx.ModelProto:
                     "MultiHeadAttention", inputs, joined.output, domain="com.microsoft", num_heads=query[1], scale=scale
                 )
                 joined.CopyFrom(fused)
-    editor.prune_graph()
+    drop_unused(model.graph)
     return model

@@ -107,6 +107,8 @@ class Search:
         while counts:
             place = bisect_left(counts, True, key=lambda count: self._standing(mixed(count)).holds)
             found = counts[min(place, len(counts) - 1)]
+            tried = [mixed(count) for count in counts[:place] if mixed(count) in self.standings]
+            self._landmarks += [one for one in tried if self.standings[one].used <= 1][:1]  # It has no margin.
             if place == len(counts):
                 self._landmarks.append(mixed(found))
                 break
