@@ -150,15 +150,24 @@ def test_the_next_command_clears_the_folder_of_a_killed_one_but_not_one_in_use(a
     os.close(lock)
 
 
-def test_a_remedy_dies_with_its_parent(tmp_path):
+def test_a_remedy_dies_with_its_parent(chain, tmp_path):
+    """The remedy hangs, since its model has become a pipe that nobody writes to."""
     program = f"""
+import os
 from pathlib import Path
-from ortperf.remedies import context as remedy_context
-remedy_context.program_for = lambda *_: "import time; open('begun', 'w').close(); time.sleep(100)"
-remedy_context.RemedyContext("m.onnx", Path({str(tmp_path)!r}), False, {{}}).make(("simplify",), 100)
+from ortperf.model.load import read_model
+from ortperf.remedies.catalog import chain_of
+from ortperf.remedies.context import RemedyContext
+model = Path({str(chain)!r})
+context = RemedyContext(read_model(model, model).file, model.parent, {{}}, model)
+model.unlink()
+os.mkfifo(model)
+context.make(chain_of("simplify"), 100)
 """
     parent = subprocess.Popen([sys.executable, "-c", program])
-    wait_for(lambda: list(tmp_path.glob("*/begun")))
+    wait_for(
+        lambda: any("onnx" in part.path for one in psutil.Process(parent.pid).children() for part in one.memory_maps())
+    )
     (child,) = psutil.Process(parent.pid).children()
     parent.kill()
     parent.wait()

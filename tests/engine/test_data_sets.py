@@ -224,9 +224,9 @@ def test_inputs_that_the_sets_leave_out_follow_each_sets_size(tmp_path):
     text = "(float[N, S] x, int64[N, S] mask) => (float[N, S] y) { m = Cast<to=1>(mask) y = Mul(x, m) }"
     model = zoo.save(zoo.parse(text), tmp_path / "m.onnx")
     (tmp_path / "sets.json").write_text(json.dumps([{"x": [[0.5] * length]} for length in (3, 5, 7)]))
-    case = library.run(model, inputs=tmp_path / "sets.json", runs=6).summary.cases[0]
-    assert [size.inputs for size in case.sizes] == [{"x": [1, n], "mask": [1, n]} for n in (3, 5, 7)]
-    assert sorted(slow.name for slow in case.slowest_sets) == [f"sets.json[{index}]" for index in range(3)]
+    result = library.run(model, inputs=tmp_path / "sets.json", runs=6)
+    assert [size.inputs for size in result.summary.cases[0].sizes] == [{"x": [1, n], "mask": [1, n]} for n in (3, 5, 7)]
+    assert result.plan.cases[0].workload.set_names == [f"sets.json[{index}]" for index in range(3)]
 
 
 def test_an_open_loop_goes_through_the_sets_too(tmp_path):
