@@ -66,15 +66,15 @@ def _minilm(folder: Path) -> Iterator[Figure]:
     original = minilm_files()[0]
     sentences = real_sentences(2 * SENTENCES)
     given, unseen, ours, plain = (folder / name for name in ("given.txt", "unseen.txt", "ours.onnx", "plain.onnx"))
-    given.write_text("\n".join(sentences[::2]))
-    unseen.write_text("\n".join(sentences[1::2]))
+    given.write_text("\n".join(sentences[:SENTENCES]))
+    unseen.write_text("\n".join(sentences[SENTENCES:]))
     seconds, peak = _seconds_and_peak_bytes(
         "optimize", original, "--inputs", given, "--min-cosine", 0.99, "--output", ours
     )
     yield Figure("MiniLM with a cosine of 0.99: seconds", seconds, most=240)
     yield Figure("  GB", peak / 1e9, most=2)
     cosine = ortperf.accuracy(original, ours, inputs=unseen).summary.comparisons[0].cosine
-    yield Figure(f"  the lowest cosine on {len(sentences[1::2])} further sentences", cosine, least=0.99)
+    yield Figure(f"  the lowest cosine on {len(sentences[SENTENCES:])} further sentences", cosine, least=0.99)
     quantize_dynamic(onnx.load(original), plain, per_channel=True)
     our_speed, plain_speed = _speeds(original, ours, plain, inputs=unseen)
     yield Figure("  times as fast as the original", our_speed)

@@ -1,4 +1,4 @@
-"""Quantises a classifier with NNCF's accuracy control, in any Python that has nncf, onnxruntime and tokenizers.
+"""Quantises a classifier with NNCF's accuracy control, in a Python that has nncf, onnxruntime and tokenizers<1.
 
 Usage: python nncf_yardstick.py FOLDER REVIEWS.csv TARGET.onnx
 """
@@ -17,9 +17,15 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 
-def accuracy(model, examples) -> float:
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return float(np.mean([session.run(None, feed)[0].argmax() == label for feed, label in examples]))
+class Accuracy:
+    """NNCF asks about one example at a time, so the session of the last model is kept."""
+
+    model = None
+
+    def __call__(self, model, examples) -> float:
+        if model is not self.model:
+            self.model, self.session = model, onnxruntime.InferenceSession(model.SerializeToString())
+        return float(np.mean([self.session.run(None, feed)[0].argmax() == label for feed, label in examples]))
 
 
 def main(folder: str, reviews: str, target: str) -> None:
@@ -30,7 +36,7 @@ def main(folder: str, reviews: str, target: str) -> None:
         examples.append(({"input_ids": tokens, "attention_mask": np.ones_like(tokens)}, int(row["label"])))
     data = nncf.Dataset(examples, lambda example: example[0])
     model = nncf.quantize_with_accuracy_control(
-        onnx.load(f"{folder}/model.onnx"), data, data, accuracy, max_drop=0.01, model_type=nncf.ModelType.TRANSFORMER
+        onnx.load(f"{folder}/model.onnx"), data, data, Accuracy(), max_drop=0.01, model_type=nncf.ModelType.TRANSFORMER
     )
     onnx.save(model, target)
 

@@ -111,8 +111,8 @@ def test_denormal_weights_become_zero(apply):
         ("c = Conv(x, w, b) m = Mul(two, c) y = Add(m, three)", {}),
         ("c = Conv(x, w) d = Div(c, each) y = Sub(d, each)", {}),
         ("m = Mul(x, two) a = Add(m, three) y = Conv(a, w, b)", {}),
-        ("m = Mul(x, two) a = Add(m, three) y = Conv<pads=[1, 1, 1, 1]>(a, w, b)", {"Add": 1}),
-        ('m = Mul(x, two) a = Sub(m, six) y = Conv<auto_pad="SAME_UPPER">(a, w)', {"Add": 1}),
+        ("m = Mul(x, two) a = Add(m, three) y = Conv<pads=[1, 1, 1, 1]>(a, w, b)", {"BatchNormalization": 1}),
+        ('m = Mul(x, two) a = Sub(m, six) y = Conv<auto_pad="SAME_UPPER">(a, w)', {"BatchNormalization": 1}),
         ("c = Conv(x, w) m = Mul(c, two) d = Conv(m, w) y = Mul(d, three)", {"Conv": 2}),  # The weights are shared.
         ("c = Conv(x, w) m = Mul(c, two) y = Div(six, m)", {"Div": 1}),
     ],

@@ -66,6 +66,12 @@ def _into_conv_before(op: Any, node: ir.Node) -> Any:
     return _conv_with(op, conv, conv.inputs[0], (weights.T * factor).T, bias * factor + offset)
 
 
+def _shifted(op: Any, data: ir.Value, offsets: Any) -> Any:
+    """An Add would make the runtime leave its blocked layout, and enter it again. A normalisation does not."""
+    ones, zeros = (stored(op, np.full_like(offsets, value), offsets.dtype) for value in (1, 0))
+    return op.BatchNormalization(data, ones, stored(op, offsets, offsets.dtype), zeros, ones, epsilon=0.0)
+
+
 def _into_conv_after(op: Any, conv: ir.Node) -> Any:
     """An offset must not reach the padding. There, the factor before it is folded, and the offset stays."""
     assert conv.inputs[0]
@@ -83,7 +89,8 @@ def _into_conv_after(op: Any, conv: ir.Node) -> Any:
     earlier = _affine_step(data.producer())
     if not earlier or not _has_one_reader(data) or earlier[1].size != 1 or earlier[2].any() or not earlier[1]:
         return None
-    shifted = op.Add(earlier[0], stored(op, offset / earlier[1], weights.dtype))
+    channels = weights.shape[1] * conv.attributes.get_int("group", 1)
+    shifted = _shifted(op, earlier[0], np.full(channels, (offset / earlier[1]).item(), weights.dtype))
     return _conv_with(op, conv, shifted, weights * earlier[1].item(), bias)
 
 
