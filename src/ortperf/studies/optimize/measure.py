@@ -45,6 +45,7 @@ _SHORTEST_STAGE_S = 1.0
 _SCREENING_PRECISION = 0.03
 _GAIN_WORTH_KEEPING = 0.97  # A rewrite's ratio, or a quantiser's, against the best without it.
 _MOST_UNCONFIRMED = 2  # The leaders that may turn out to be no faster.
+_FOR_ANY_MODEL = ("simplify", "fuse-transformer", "fold")  # They match no known cause, and mostly gain nothing.
 _NEVER_COMBINED = "optimised-graph"  # No tool can read what it writes.
 
 
@@ -139,21 +140,28 @@ class _Optimiser:
         stopping = self._stopping(_SCREENING_SHARE, *(len(pairs) * seconds for seconds in _SCREENING_S_FOR_A_CASE))
         self._record.add(self._judge.measure(pairs, "choosing", replace(stopping, precision=_SCREENING_PRECISION)))
 
-    def _kept_rewrites(self, repairs: Chain, chains: list[Chain]) -> Chain:
-        """All the steps of those that may win and are measured to be faster than the repairs alone."""
+    def _combinations(self, repairs: Chain, chains: list[Chain]) -> tuple[Chain, Chain]:
+        """The allowed rewrites that are shown to be faster than the repairs alone, and then also those that may be.
+
+        A short screening on a noisy machine can miss a small gain, which the combination then shows.
+        """
         analysis = self._record.analysis()
         judged = judge_candidates(analysis)
         by_chain = {chain: judged.get(self._number_of(chain)) for chain in self._candidates}
         repaired = by_chain.get(repairs)
         bar = repaired.screening.ratio.value if repaired and repaired.screening.ratio else 1
-        kept = [repairs]
+        shown, likely = [repairs], [repairs]
         for chain in chains:
             candidate = by_chain.get(chain)
             ratio = candidate.screening.ratio if candidate and not candidate.obstacle else None
-            if candidate and ratio and chain[-1].name != _NEVER_COMBINED:
-                is_faster = ratio.value < _GAIN_WORTH_KEEPING * bar and (ratio.high or 0) < bar
-                kept += [chain] if is_faster or other_gain(candidate.screening, analysis) else []
-        return in_order(*kept)
+            if not candidate or not ratio or chain[-1].name == _NEVER_COMBINED:
+                continue
+            is_faster = ratio.value < _GAIN_WORTH_KEEPING * bar and (ratio.high or 0) < bar
+            if is_faster or other_gain(candidate.screening, analysis):
+                shown.append(chain)
+            elif (ratio.low or 0) < _GAIN_WORTH_KEEPING * bar and chain[-1].name not in _FOR_ANY_MODEL:
+                likely.append(chain)
+        return in_order(*shown), in_order(*shown, *likely)
 
     def _trial(self, chain: Chain) -> Standing:
         if self._is_out_of_time:
@@ -214,10 +222,10 @@ class _Optimiser:
         rewritten = [in_order(repairs, chain) for chain in (choices.repairs, *choices.rewrites)]
         self._begin_stage(_REWRITING_SHARE)
         self._screen([repairs, *rewritten])
-        kept = self._kept_rewrites(repairs, rewritten)
+        kept, likely = self._combinations(repairs, rewritten)
         quantised = [in_order(kept, choices.repairs, chain) for chain in choices.quantisers]
         self._begin_stage(_REWRITING_SHARE)
-        self._screen([kept, *quantised])
+        self._screen([kept, likely, *quantised])
         is_limited = has_limit(original, self._context.study) or self._context.options.quality.max_loss is not None
         searches = self._searches(quantised, choices) if is_limited and not self._context.has_stopped else []
         self._go_on(searches)
