@@ -89,6 +89,7 @@ def test_weights_over_2_gb_are_not_read_to_inspect_the_graph(tmp_path):
     assert work_out_inputs(tmp_path).workload.inputs["i"].values == "3..799999"
 
 
+@pytest.mark.slow
 def test_a_unicode_folder_in_an_ascii_locale(tmp_path):
     model = external(tmp_path / "模型 é")
     locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TMPDIR": str(model.parent)}

@@ -83,6 +83,7 @@ def test_two_outputs_cannot_share_a_path(project, command):
     assert "Two outputs" in ortperf(*command.split(), cwd=project, code=2).stderr
 
 
+@pytest.mark.slow
 def test_secrets_are_masked_in_every_format_and_a_sweep_still_resumes(add, tmp_path):
     words = ["sweep", add, "--runs", 2, "--config", "my.api_token=s3cr3t-one", "--config", "max_tokens=12345678"]
     words += ["--vary", "config.apiKey=pw1,pw2", "--json", "r.json"]

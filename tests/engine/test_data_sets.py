@@ -168,6 +168,7 @@ def test_a_stall_on_one_run_in_ten_fails_the_gate(periodic):
     assert "but the mean is shown to be beyond it" in result.to_markdown()
 
 
+@pytest.mark.slow
 def test_the_gate_sees_padding_on_two_sets(tmp_path):
     plain = zoo.save(zoo.looping(), tmp_path / "loop.onnx")
     padded = zoo.save(zoo.looping("trips = Max(n, least)", least=np.int64(200)), tmp_path / "padded.onnx")
@@ -178,6 +179,7 @@ def test_the_gate_sees_padding_on_two_sets(tmp_path):
     assert summary["comparisons"][0]["ratio"]["value"] == pytest.approx(1.9, rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_gate_names_the_set_to_blame(tmp_path):
     plain = zoo.save(zoo.looping(), tmp_path / "loop.onnx")
     squared = zoo.save(zoo.looping("s = Mul(n, n) q = Div(s, k) trips = Max(n, q)", k=np.int64(5)), tmp_path / "b.onnx")

@@ -151,6 +151,7 @@ def test_few_rounds_keep_their_coverage_where_processes_differ_as_allowed(rounds
     assert np.mean([ratio.low <= 1.2 <= ratio.high for ratio in ratios]) >= 0.92
 
 
+@pytest.mark.slow
 def test_a_plain_difference_is_found_in_one_real_round(tmp_path):
     slow = zoo.save(zoo.loop(3000), tmp_path / "slow.onnx")
     quick = zoo.save(zoo.loop(1), tmp_path / "quick.onnx")

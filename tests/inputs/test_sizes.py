@@ -61,6 +61,7 @@ def test_a_guess_is_named_with_its_option_and_its_cost(tmp_path):
     assert "guessed-size" not in codes(library.run(model, runs=1, shapes={"x": "1x3x8x8"}).summary)
 
 
+@pytest.mark.slow
 def test_every_command_admits_a_guess(tmp_path):
     model = zoo.save(picture_model(), tmp_path / "m.onnx")
     half = zoo.parse(

@@ -79,6 +79,7 @@ def test_a_loss_of_exactly_the_limit_passes(models, table):
 
 
 @pytest.mark.parametrize("batch", [1, 32])
+@pytest.mark.slow
 def test_every_source_of_labels_gives_the_same_figures(models, tmp_path, batch):
     rows, labels = features()
     plain = save_table(tmp_path / "plain.csv", "a,b")
@@ -147,6 +148,7 @@ def test_folders_that_are_named_after_classes_are_labels(tmp_path):
     assert (result.exit_code, worst.data_set, worst.expected, worst.answer) == (3, "Green/red.png", "green", "red")
 
 
+@pytest.mark.slow
 def test_the_users_metric_decides(models, table, tmp_path):
     (tmp_path / "own.py").write_text(
         "def score(outputs, reference, label):\n    return 1 - outputs['logits'][0, 1] + reference['logits'][0, 1]\n"

@@ -31,6 +31,7 @@ def test_measure_time_for_a_while():
         library.measure_time("1", max_time=1, div_by_number=False)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     shown = ortperf(
         "bindings", "--max-time", 0.2, "--json", "r.json", "--csv", "r.csv", "--plot", "r.png", cwd=tmp_path

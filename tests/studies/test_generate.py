@@ -98,6 +98,7 @@ def test_the_defaults_shrink_and_too_long_a_prompt_is_refused(cached):
     assert "which is 40 tokens" in ortperf("generate", cached, "--prompt", 35, "--tokens", 6, code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_slow_first_token_fails_the_gate_and_logits_are_compared(cached, tmp_path):
     slow = zoo.save(decoders.cached(extra_work=2), tmp_path / "slow" / "model.onnx")
     words = "--vary", "prompt=8,32", "--tokens", 6, "--threads", 1, "--runs", 100, "--fail-above", "20%"

@@ -33,6 +33,7 @@ def keys(result):
     return [case.key for case in result.summary.cases]
 
 
+@pytest.mark.slow
 def test_a_key_is_the_models_name_and_settings(rows, tmp_path):
     forward = library.sweep(rows, vary={"dim.batch": [1, 8], "no-spin": [False, True]}, threads=1, runs=1)
     moved = zoo.save(zoo.chain(3, rows="batch"), tmp_path / "later" / "rows.onnx")

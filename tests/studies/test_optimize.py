@@ -119,6 +119,7 @@ def test_one_odd_data_set_anywhere_misses_a_cosine():
     ],
     ids=["generated", "few"],
 )
+@pytest.mark.slow
 def test_a_lower_precision_cannot_win_on_data_that_cannot_judge_it(tmp_path, options, advice):
     result = library.optimize(with_outlier(), remedies="int8-dynamic", output=tmp_path / "out.onnx", **QUICK, **options)
     assert (result.exit_code, (tmp_path / "out.onnx").exists()) == (5, False)
@@ -162,6 +163,7 @@ def test_the_scale_must_hold_for_each_example():
     assert (result.summary.comparisons[0].cosine > 0.99, result.exit_code) == (True, 4)
 
 
+@pytest.mark.slow
 def test_wrong_requests_are_refused_before_any_work(add):
     assert "Did you mean 'fix-dims'" in ortperf("optimise", add, "--allow", "fixdims", code=2).stderr
     assert "no cosine" in ortperf("optimize", add, "--min-cosine", "99", code=2).stderr

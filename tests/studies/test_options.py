@@ -127,6 +127,7 @@ def test_the_recorded_command_repeats_the_study_or_says_that_it_cannot(declarati
     )
 
 
+@pytest.mark.slow
 def test_a_recorded_command_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     zoo.save(zoo.add(), "-m.onnx")

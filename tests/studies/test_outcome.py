@@ -169,6 +169,7 @@ def test_every_study_renders_in_every_format(command, ending, tmp_path):
     assert_renders(end_in(ending, command, tmp_path), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_chain_renders_and_has_a_key_of_its_own(add, chain, tmp_path):
     result = ortperf.run(add, then=chain, runs=5, threads=2)
     assert_renders(result, tmp_path)

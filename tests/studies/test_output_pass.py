@@ -84,6 +84,7 @@ def test_models_that_do_not_fit_together_are_checked_one_by_one(compare, tmp_pat
     assert "1 of 40 data sets, such as 'y' of d.csv:36" in opening(result)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_outputs_of_more_sets(compare, tmp_path):
     large = zoo.parse("(float[1, 4] x) => (float[50000, 4] y) { y = Expand(x, size) }", size=np.array([50_000, 4]))
 

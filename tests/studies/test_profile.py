@@ -89,6 +89,7 @@ def test_short_names_keep_what_tells_nodes_apart():
     assert short_names(["/a/b", "x" * 50], 10) == ["/a/b", "...xxxxxxx"]
 
 
+@pytest.mark.slow
 def test_a_long_loop_stays_far_below_the_event_cap(tmp_path):
     result = library.profile(zoo.save(zoo.loop(2000), tmp_path / "m.onnx"), max_time=2)
     assert max(sum(node.calls for node in each.nodes) for each in result.replicates) <= 20_000
@@ -96,6 +97,7 @@ def test_a_long_loop_stays_far_below_the_event_cap(tmp_path):
     assert "profile-overhead" in codes(result.summary)
 
 
+@pytest.mark.slow
 def test_the_difference_names_what_was_added(tmp_path):
     plain = zoo.save(zoo.parse("(float[300,300] x) => (float[300,300] y) { y = Neg(x) }"), tmp_path / "a.onnx")
     more = zoo.save(zoo.parse("(float[300,300] x) => (float[300,300] y) { y = MatMul(x, x) }"), tmp_path / "b.onnx")
@@ -196,6 +198,7 @@ def test_denormal_weights_are_reported_on_a_processor_that_they_slow(tmp_path):
 
 
 @pytest.mark.parametrize(("weight", "flush"), [(0.5, False), (1e-40, True)], ids=["normal", "already flushed"])
+@pytest.mark.slow
 def test_denormals_are_not_reported_where_flushing_cannot_help(tmp_path, weight, flush):
     model = matmul_with_weights(tmp_path / "m.onnx", weight)
     result = library.profile(model, runs=10, threads=1, flush_denormals=flush)

@@ -129,6 +129,7 @@ def test_the_diagnosis_outlives_a_stop_while_a_remedy_is_applied(tmp_path, monke
     assert result.summary.cases[0].operators and "original" in result.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
     def no_space(source, path):
         raise ResultFileError(f"{path} cannot be written: No space left on device.")

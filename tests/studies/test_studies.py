@@ -21,6 +21,7 @@ from ortperf.schema.measurement import Block, Replicate
 from ortperf.schema.summary import Estimate
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_past_a_failing_size(tmp_path):
     model = zoo.save(
         zoo.parse("(float[batch, n] x) => (float[batch, 2] y) { y = MatMul(x, w) }", w=zoo.floats(4, 2)),
@@ -46,6 +47,7 @@ def test_too_many_combinations_are_refused(add):
         library.sweep(add, vary={"threads": range(101), "seed": range(101)})
 
 
+@pytest.mark.slow
 def test_resuming_after_a_kill_measures_nothing_twice(add, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     saved, journal = tmp_path / "r.json", tmp_path / "r.json.journal"
@@ -80,6 +82,7 @@ def test_tuning_finds_a_better_setting_and_prints_code_that_runs(tmp_path):
     subprocess.run([sys.executable, "-c", tune.python_snippet(result.plan.cases[1])], check=True)
 
 
+@pytest.mark.slow
 def test_tuning_keeps_the_default_unless_it_is_beaten(tmp_path):
     graph = zoo.parse(
         "(float[1, 400] x) => (float[1, 400] y) { c = MatMul(w, w) y = MatMul(x, c) }",
@@ -102,6 +105,7 @@ def test_tuning_keeps_the_default_unless_it_is_beaten(tmp_path):
     assert library.Result.load(tmp_path / "r.json").summary.best == 0
 
 
+@pytest.mark.slow
 def test_latency_counts_from_when_a_request_was_due(add):
     result = library.load(add, rate=500, arrivals="even", duration=1, threads=1)
     served, closed = result.summary.cases

@@ -22,7 +22,7 @@ def _overflowing_nodes(model: onnx.ModelProto, samples: str) -> list[str]:
     values = [*model.graph.input, *model.graph.value_info, *model.graph.output]
     floats = {value.name: [-1] for value in values if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
     found = peaks(model, floats, samples) if floats else {}
-    large = {name for name, peak in found.items() if peak.item() > np.finfo(np.float16).max / _HEADROOM}
+    large = {name for name, peak in found.items() if peak.item() > float(np.finfo(np.float16).max) / _HEADROOM}
     return [node.name for node in model.graph.node if large & {*node.input, *node.output}]
 
 
