@@ -1,6 +1,7 @@
 """Which candidate of an optimisation may win, on which data, and what is saved."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -109,6 +110,17 @@ def test_one_odd_data_set_anywhere_misses_a_cosine():
             with_outlier(), inputs=sets, min_cosine=0.99, remedies="int8-dynamic", **QUICK
         ).summary
         assert (summary.best, summary.outcome, bool(summary.cases[1].obstacle)) == (0, "pass", True)
+
+
+@pytest.mark.slow
+def test_an_embeddings_loss_must_hold_on_the_data_that_calibrates():
+    """Or `accuracy` would fail the winner, on the same data and with the same limit."""
+    options = {"max_loss": "1%", "task": "embedding", "remedies": "int8-dynamic", **QUICK}
+    sets = data(8, outlier=0)
+    first_to_calibrate = random.Random(0).sample(range(8), 8)[0]
+    assert library.optimize(with_outlier(), inputs=sets, **options).summary.cases[1].obstacle is None
+    sets[first_to_calibrate] = data(1)[0]
+    assert "loses over 1%" in library.optimize(with_outlier(), inputs=sets, **options).summary.cases[1].obstacle
 
 
 @pytest.mark.parametrize(

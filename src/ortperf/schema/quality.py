@@ -49,6 +49,11 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     tokens: str | None = None  # The input that holds the text of which a decoder predicts each next token.
     mask: str | None = None  # The input that marks the positions which are no padding.
 
+    @property
+    def loses_at_worst(self) -> bool:
+        """Whether its loss is that of the worst example, and not a mean."""
+        return self.kind == "embedding" and not self.uses_labels
+
 
 class Series(Struct, kw_only=True, omit_defaults=True):
     """One figure's terms, for each example."""

@@ -35,7 +35,11 @@ class Judge:
     def __init__(self, context: Context, maker: CandidateMaker) -> None:
         self._context = context
         self._maker = maker
-        self._has_limit_on_worst_set = context.study.min_cosine is not None or context.study.check_outputs
+        quality = maker.original.judged.quality
+        loses_at_worst = bool(quality and any(task.loses_at_worst for task in quality.tasks.values()))
+        self._has_limit_on_worst_set = (
+            context.study.min_cosine is not None or context.study.check_outputs or loses_at_worst
+        )
 
     def _left_out(self, purpose: Purpose) -> list[int]:
         """A limit on the worst data set must hold on those for calibrating too, so the choice looks at them."""
