@@ -293,6 +293,11 @@ def allowed_cpus() -> list[int]:
         return list(range(os.cpu_count() or 1))
 
 
+def has_numa_nodes() -> bool:
+    """Whether some memory is nearer to some CPUs than to others. Only Linux tells."""
+    return os.path.exists("/sys/devices/system/node/node1")
+
+
 def keep_on_cpu(pid: int, cpu: int) -> None:
     """Confines a child to one CPU, if it is still there and the system allows it. macOS has no such call."""
     import contextlib

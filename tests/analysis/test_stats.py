@@ -129,9 +129,9 @@ def test_grouped_medians_are_numpys(pairs):
     assert found.tolist() == [np.median(values[groups == group]) for group in distinct]
 
 
-def test_a_tail_is_not_thought_to_lie_below_the_fastest_run():
+def test_no_interval_reaches_below_the_fastest_run():
     rng = np.random.default_rng(0)
     rounds = [speed * (1 + rng.exponential(0.01, 100)) for speed in (1, 1, 1, 3)]
     samples = pool([Weighted(times, np.ones(100)) for times in rounds])
     assert quantile_interval(samples, 0.75).low >= np.min(rounds)
-    assert quantile_interval(samples, 0.5).low < np.min(rounds)  # All four may be slow ones, once in 16 times.
+    assert quantile_interval(samples, 0.5).low == np.min(rounds)

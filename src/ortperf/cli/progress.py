@@ -84,6 +84,9 @@ class ProgressDisplay(Bar, Watcher):
     def working(self, task: str) -> None:
         self.show(self._budget.spent_s / self._budget.limit_s, printable(task), at_once=True)
 
+    def announce(self, text: str) -> None:
+        self._progress.console.print(f"note: {printable(text)}", markup=False, highlight=False, soft_wrap=True)
+
     def checking_outputs(self, checked: int, wanted: int) -> None:
         self.show(
             checked / wanted, f"checking outputs, {checked:,} of {plural(wanted, 'data set')}", at_once=not checked

@@ -21,6 +21,7 @@ class Member(Struct, kw_only=True):
     largest_set_ns: int | None = None
     peak_rss_bytes: int | None = None
     slow_start_ns: int | None = None
+    cold_ns: int | None = None  # For how long it is slower after a switch. None while that is being measured.
     gpu_address: str | None = None
     arena_bytes: int | None = None
     process_device_bytes: int | None = None
@@ -37,6 +38,9 @@ class Job(Struct, kw_only=True):
     # Where one is set, each Case is timed for exactly this much. Otherwise the round chooses its own length.
     runs: int | None = None
     duration_ns: int | None = None
+    cycle_over_round_spread: float | None = None  # Of a ratio, once enough rounds have shown both.
+    may_fork: bool = False  # Other rounds give the load time, the first run and the memory.
+    is_forked: bool = False  # The machine decides that.
     inspects: bool = False  # The first round of a group also reads where the nodes run.
     spool: str | None = None  # A file that gets a row for every timed run.
 

@@ -27,3 +27,6 @@ class Watcher:
 
     def working(self, task: str) -> None:
         """Something that takes long begins, between two Plans."""
+
+    def announce(self, text: str) -> None:
+        """Tells at once that the time limit is too short, so that the user need not wait to learn it."""

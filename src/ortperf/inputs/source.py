@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.arrays import data_set_from
+from ortperf.inputs.files.arrays import SmallFiles, data_set_from
 from ortperf.inputs.files.given import read_given, regrouped
 from ortperf.inputs.files.labels import Labels
 from ortperf.inputs.files.target import Items, Target
@@ -247,12 +247,13 @@ def gather(
     arrays: Sequence[Mapping[str, object]] | None = None,
     sequence: SequenceOptions | None = None,
     labels: Labels | None = None,
+    small_files: SmallFiles | None = None,
 ) -> Iterator[Data]:
     """Reads the data sets and generates whatever they leave out. `arrays` stand in place of a file.
 
     Much data comes in several pages, of which the first is a seeded sample.
     """
-    target = Target(model, options, sequence or SequenceOptions(), labels)
+    target = Target(model, options, sequence or SequenceOptions(), labels, small_files)
     has_files = options.inputs and not arrays
     for items in read_given(Path(options.inputs or ""), target) if has_files else [_given_sets(target, arrays)]:
         yield _completed(items, target, trial, when)

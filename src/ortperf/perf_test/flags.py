@@ -16,6 +16,7 @@ _LETTERS_WITH_FREE_TEXT = "fFupRCi"  # Their values are names or paths, so -fbat
 
 _read_threads = parsing.whole(0, limits.THREADS)
 _read_count = parsing.whole(0, 2**63 - 1)  # The original keeps these in 64 bits,
+_read_signed_count = parsing.whole(-(2**63), 2**63 - 1)
 _read_microseconds = parsing.whole(-1, 2**31 - 1)  # and this in 32.
 _read_milliseconds = parsing.whole(0, limits.SECONDS * 1000)
 _read_dialect = parsing.choice(*DIALECTS)
@@ -66,7 +67,7 @@ class Arguments(Struct, kw_only=True):
     )
     least_weight_bytes: Annotated[
         int | None,
-        Flag("opt_weight_min_size", "BYTES", "With --opt_data: the smallest weight to put there.", _read_count),
+        Flag("opt_weight_min_size", "BYTES", "With --opt_data: the smallest weight to put there.", _read_signed_count),
     ] = None
     save_prepacks: Annotated[bool, _switch("opt_save_prepacks", "With --opt_data: save prepacked weights too.")] = False
 

@@ -49,7 +49,7 @@ def invoke(words: list[str], parent: ParentWorker | None = None) -> int:
         _list_devices(options.session)
         return 0
     model_path, result_path = _split_paths(paths)
-    runner = KeptRunner(WorkerProcess(options.session, parent))
+    runner = KeptRunner(WorkerProcess(options.session, (lambda _: parent) if parent else None))
     try:
         worker = Driver(runner, options.session, options.stopping.timeout)
         from ortperf.perf_test.benchmark import benchmark  # Meanwhile the worker loads the runtime.

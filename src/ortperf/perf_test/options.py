@@ -36,6 +36,15 @@ def _read_entries(text: str, flag: str, allow_bare_keys: bool = False) -> dict[s
     return entries
 
 
+def _read_device_filter(text: str) -> dict[str, str]:
+    """A key may come several times."""
+    entries: dict[str, str] = {}
+    for word in text.split():
+        for key, value in _read_entries(word, "--filter_ep_devices").items():
+            entries[key] = f"{entries.get(key, '')} {value}".strip()
+    return entries
+
+
 def _read_numbers(text: str, flag: str) -> list[int]:
     if text and not re.fullmatch(_NUMBERS, text):
         raise UsageError(f"{flag}: '{text}' is not whole numbers separated by ';'.")
@@ -137,7 +146,7 @@ def _set_providers(session: SessionOptions, arguments: Arguments) -> None:
     """Plugin providers come first, and then the provider that -e names."""
     session.plugins = _read_entries(arguments.plugin_libraries, "--plugin_ep_libs")
     session.devices = _read_numbers(arguments.devices, "--select_ep_devices")
-    session.device_filter = _read_entries(arguments.device_filter, "--filter_ep_devices")
+    session.device_filter = _read_device_filter(arguments.device_filter)
     providers = _plugin_providers(arguments, selects_devices=bool(session.devices or session.device_filter))
     uses_plugin = bool(providers)
     if arguments.provider is not None:
@@ -157,6 +166,8 @@ def _set_providers(session: SessionOptions, arguments: Arguments) -> None:
 
 def _session_config(arguments: Arguments) -> dict[str, str]:
     """The configuration entries that other flags stand for, and those of -C, which give way to them."""
+    # The original reads it into an unsigned number, so -1 is the largest.
+    least_weight_bytes = arguments.least_weight_bytes and arguments.least_weight_bytes % 2**64
     implied = {
         "session.set_denormal_as_zero": 1 if arguments.flush_denormals else None,
         "session.force_spinning_stop": 1 if arguments.no_spin_between_runs else None,
@@ -164,7 +175,7 @@ def _session_config(arguments: Arguments) -> dict[str, str]:
         "session.intra_op.spin_duration_us": None if arguments.no_spin else arguments.spin_duration_us,
         "session.intra_op.spin_backoff_max": None if arguments.no_spin else arguments.spin_backoff_max,
         "session.optimized_model_external_initializers_file_name": arguments.weights_file,
-        "session.optimized_model_external_initializers_min_size_in_bytes": arguments.least_weight_bytes,
+        "session.optimized_model_external_initializers_min_size_in_bytes": least_weight_bytes,
         "session.save_external_prepacked_constant_initializers": 1 if arguments.save_prepacks else None,
         "session.intra_op.allow_spinning": 0 if arguments.no_spin else None,
     }

@@ -31,6 +31,7 @@ from ortperf.schema.quality import Example, Label, SetExamples
 from ortperf.units import duration
 
 if TYPE_CHECKING:
+    from ortperf.inputs.files.arrays import SmallFiles
     from ortperf.inputs.files.labels import Labels
 
 _IN_MEMORY_NAME = "model in memory"
@@ -123,6 +124,7 @@ class Preparer:
         self._scratch_files = 0
         self._examples: dict[str, list[SetExamples | None]] = {}  # By the id of their data.
         self._label_of: Callable[[Example], Label | None] | None = None
+        self._small_files: SmallFiles = {}
         self._models: dict[Path, Model] = {}
         self._workloads: dict[tuple[str, str, TrialPolicy], Workload] = {}
         # By the file of a Workload that is a sample: its hash, and what prepares all the data, a page at a time.
@@ -186,7 +188,14 @@ class Preparer:
         arrays = sets_in_memory(options, model.inputs)
         with InputTrials(model, session, options.stopping.timeout, self.new_path("trial")) as trials:
             pages = gather(
-                model, options.inputs, trials, self.try_when, arrays, options.sequence, _labels(model, options)
+                model,
+                options.inputs,
+                trials,
+                self.try_when,
+                arrays,
+                options.sequence,
+                _labels(model, options),
+                self._small_files,
             )
             for workload, sets, expected, examples in pages:
                 workload.file = str(self.new_path("data"))

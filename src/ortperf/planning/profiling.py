@@ -63,10 +63,15 @@ def measure_denormals(context: Context, case: Case, index: int, stopping: Stoppi
         brief = replace(stopping, runs=runs, rounds=rounds, warmup_runs=1)
         return context.step(pair, brief, Study(pairs=[(0, 1)]), interleaved=True, outputs="none")
 
-    ratio = measure_pair(_DENORMAL_SCREEN_RUNS, rounds=1).summary.comparisons[0].ratio
+    screen = measure_pair(_DENORMAL_SCREEN_RUNS, rounds=1)
+    ratio = screen.summary.comparisons[0].ratio
     if ratio is None or ratio.value > _DENORMAL_SCREEN_RATIO or context.has_stopped:
         return None
-    return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
+    screen_s = screen.replicates[0].round_ns / 1e9
+    affordable_runs = int(_DENORMAL_SCREEN_RUNS * context.budget.left_s / screen_s)
+    if affordable_runs >= _DENORMAL_TEST_RUNS or context.budget.is_default:
+        return measure_pair(_DENORMAL_TEST_RUNS, _DENORMAL_TEST_ROUNDS)
+    return screen  # Its one round has a wide interval, which a large effect still clears.
 
 
 def measure_built_in(context: Context, model_bytes: bytes, helper: Case, stopping: Stopping) -> Step:

@@ -27,6 +27,12 @@ def size_label(case: CaseSummary, size: SizeLatency) -> str:
     return " ".join(shape_range_text(smallest[name], size.inputs[name]) for name in _telling_inputs(case))
 
 
+def _set_count(size: SizeLatency) -> str:
+    """Thinning may drop a timed set's samples, but then there were more runs than sets."""
+    is_whole = size.timed_sets is None or size.runs >= size.data_sets
+    return f"{size.data_sets:,}" if is_whole else f"{size.timed_sets:,} of {size.data_sets:,}"
+
+
 def size_table(case: CaseSummary) -> list[Table]:
     """Empty unless the data sets differ in size."""
     if len(case.sizes) < 2:
@@ -34,7 +40,7 @@ def size_table(case: CaseSummary) -> list[Table]:
     rows = [
         {
             size_heading(case): size_label(case, size),
-            "sets": f"{size.data_sets:,}",
+            "sets": _set_count(size),
             "runs": f"{size.runs:,}",
             "median": figures.with_error(size.median_s, duration),
             "first run": figures.value(size.first_run_s, duration),
@@ -62,7 +68,7 @@ def compared_size_table(cases: Sequence[CaseSummary]) -> list[Table]:
     rows = [
         [
             size_label(first, size),
-            f"{size.data_sets:,}",
+            _set_count(size),
             *(figures.value(case.sizes[row].median_s, duration) for case in cases),
         ]
         for row, size in enumerate(first.sizes)

@@ -374,7 +374,8 @@ def _selected_devices(api: Api, settings: SessionOptions) -> list[Device]:
     if settings.devices:
         return [devices[index] for index in settings.devices]
     if settings.device_filter:
-        return [device for device in devices if device.metadata.items() & settings.device_filter.items()]
+        wanted = {(key, value) for key, values in settings.device_filter.items() for value in values.split()}
+        return [device for device in devices if device.metadata.items() & wanted]
     return devices
 
 

@@ -29,3 +29,4 @@ COMBINATIONS = 10_000
 COMPARED = 64
 # Cases in a profile, each of which needs a second, profiled process.
 PROFILED = 4
+ALWAYS_FITTING_BYTES = 1_000_000  # Asking the system for its free memory takes longer than reading so much.

@@ -175,7 +175,7 @@ class Conditions(NamedTuple):
 
 
 class Replicate(Struct, kw_only=True):
-    """One Case in one fresh process. A figure is None if the process did not get that far."""
+    """One Case in one process. A figure is None if the process did not get that far."""
 
     case: Count
     round: Count
@@ -210,6 +210,9 @@ class Replicate(Struct, kw_only=True):
     idle_power_w: float | None = None
     readings: dict[str, float] = {}  # The sources of metrics that have no field of their own.
     trial_turn_ratio: float | None = None  # Its latency in a trial of taking turns, over that in its warm-up.
+    # In a comparison: the latency of each untimed run after a switch, over that of the same run before the switch.
+    cold_ratios: list[float] = []
+    is_forked: bool = False  # Its load time, first run and memory would not be a fresh process's, and are left out.
     alone: bool = False  # Its group did not fit in memory together.
     load_only: bool = False  # No timed run was asked for.
     warmup: list[Block] = []

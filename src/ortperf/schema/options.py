@@ -174,7 +174,7 @@ class SessionOptions(Struct, kw_only=True):
     ] = []
 
     # These have no flag of their own: the studies and the drop-in command set them.
-    device_filter: dict[str, str] = {}  # Picks the devices whose metadata has one of these entries.
+    device_filter: dict[str, str] = {}  # Picks the devices with one of these entries. Spaces part a key's values.
     more_providers: dict[str, dict[str, str]] = {}  # With their options, for the nodes that `provider` leaves.
     fixed_dims: dict[str, int] = {}
     fixed_denotations: dict[str, int] = {}

@@ -206,6 +206,7 @@ class SizeLatency(Record, kw_only=True):
     inputs: dict[str, list[int]]  # In a band, the shapes of its largest size.
     smallest_inputs: dict[str, list[int]] | None = None  # Only in a band.
     data_sets: int
+    timed_sets: int | None = None
     runs: int
     median_s: Estimate | None
     first_run_s: Estimate | None  # Of the first run of such a shape in a process.

@@ -17,6 +17,11 @@ _BISECTION_STEPS = 45  # They find an angle to about 1e-13.
 _LONGEST_LOG_REACH = 100  # Keeps the bounds of a useless interval finite.
 _TINY = 1e-12  # Stands in for zero, which has no logarithm.
 _TRIMMED_SHARE = 0.1  # From each end.
+DEVIATION_PER_MAD = 1.4826  # Of a normal distribution.
+_LEAST_WEIGHTED_ROUNDS = 8
+_LEAST_SHARED_VARIANCE = 0.5  # Of the typical round's own. It keeps one lucky round from getting all the weight.
+_HUBER_DEVIATIONS = 1.5  # A round further out than this counts as if it were here.
+_HUBER_STEPS = 10
 _MOST_JACKKNIFE_GROUPS = 20  # More would narrow the interval by under 7%, and cost much more.
 
 
@@ -119,6 +124,37 @@ def paired_ratio(log_ratios: ArrayLike, confidence: float = 0.95) -> Interval:
     winsorised = np.clip(logs, kept[0], kept[-1])
     error = standard_error(winsorised) * math.sqrt(count * (count - 1) / len(kept) / (len(kept) - 1))
     return around(value, error, len(kept), confidence)
+
+
+def robust_variance(values: ArrayLike) -> float:
+    """From the median absolute deviation, which a few disturbed values do not move."""
+    floats = np.asarray(values, float)
+    return float(DEVIATION_PER_MAD * np.median(np.abs(floats - np.median(floats)))) ** 2
+
+
+def weighted_paired_ratio(log_ratios: ArrayLike, own_variances: ArrayLike, confidence: float = 0.95) -> Interval:
+    """A quiet round counts for more than a noisy one. `own_variances` is what each round's cycles say of its error.
+
+    The variances only set the weights. The error comes from how the rounds disagree, so it holds if they are wrong.
+    """
+    logs = np.asarray(log_ratios, float)
+    variances = np.asarray(own_variances, float)
+    if len(logs) < _LEAST_WEIGHTED_ROUNDS or not np.isfinite(variances).all():
+        return paired_ratio(logs, confidence)
+    usual = float(np.median(variances))
+    weights = 1 / (variances + max(robust_variance(logs) - usual, _LEAST_SHARED_VARIANCE * usual, _TINY))
+    centre = float(np.median(logs))
+    reaches = (
+        _HUBER_DEVIATIONS * DEVIATION_PER_MAD * np.median(np.abs(logs - centre) * np.sqrt(weights)) / np.sqrt(weights)
+    )
+    for _ in range(_HUBER_STEPS):
+        centre += float(np.average(np.clip(logs - centre, -reaches, reaches), weights=weights))
+    shares = weights / weights.sum()
+    pulls = shares * np.clip(logs - centre, -reaches, reaches)
+    share_inside = max(0.5, shares[np.abs(logs - centre) <= reaches].sum())
+    error = math.sqrt((pulls**2 / (1 - shares)).sum()) / share_inside
+    effective_rounds = share_inside / (shares**2).sum()
+    return around(math.exp(centre), error, max(2, int(effective_rounds)), confidence)
 
 
 def unpaired_ratio(value: float, base_logs: ArrayLike, case_logs: ArrayLike, confidence: float) -> Interval:

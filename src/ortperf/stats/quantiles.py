@@ -20,7 +20,6 @@ _GRID_LOG_ODDS = 5
 _TAIL_LEVEL = 0.9  # From this level up, a quantile depends on how often a process stalls.
 _CLEARLY_ABOVE_LOG_EXCESS = math.log(1 / 5)  # A fifth as many runs lie beyond it as beyond the quantile.
 _Z_95 = 1.96
-_RISK_AT_ONE_END = 0.025
 _RISK_OF_EMPTY_TAIL = 0.01
 
 
@@ -122,15 +121,6 @@ def _plausible_tail(samples: Pool, level: float, grid: Floats) -> Floats:
     return np.asarray(grid[is_plausible & (np.cumsum(is_shown_above) == 0)])
 
 
-def _floor(samples: Pool, level: float) -> float:
-    """The fastest run, where the quantile cannot plausibly lie below it.
-
-    It does so only if every round fell wholly among the slowest 1 - level of all runs, and rounds are independent.
-    """
-    is_ruled_out = (1 - level) ** len(samples.rounds) <= _RISK_AT_ONE_END
-    return float(samples.all.values[0]) if is_ruled_out else 0
-
-
 def quantile_interval(samples: Pool, level: float) -> Interval:
     """The widest of several intervals, since each is too narrow somewhere.
 
@@ -152,7 +142,7 @@ def quantile_interval(samples: Pool, level: float) -> Interval:
     bounds = [low, high, samples.all.quantile(level - rank_doubt), samples.all.quantile(level + rank_doubt)]
     if level >= _TAIL_LEVEL:
         bounds += _plausible_tail(samples, level, grid).tolist()
-    return Interval(value, max(min(bounds), _floor(samples, level)), max(bounds))
+    return Interval(value, max(min(bounds), float(samples.all.values[0])), max(bounds))
 
 
 def mixture_median_interval(samples: Weighted, round_log_speeds: Floats, drawn_share: float, noise: float) -> Interval:

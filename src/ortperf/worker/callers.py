@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _QUEUE_SAMPLES = 2048  # Of service and waiting times, from which only medians and one p99 are read.
 _FEWEST_SAMPLES_PER_CALLER = 16
+_SETTLING_SAMPLES = 4096
 _NO_SPOOL = -1
 _COPY_BYTES = 1 << 20
 _ALL_STEPS = 2**31
@@ -185,8 +186,7 @@ class Callers:
         return caller.outputs()
 
     def time(self, request: Time) -> BlockFields | None:
-        if request.settle_ns:
-            self._settle(request.settle_ns)
+        self.settling_ns = self._settle(request.settle_ns) if request.settle_ns else []
         order = Order(request.data_sets) if request.data_sets else self._rotation
         self._prepare_scripts(request)
         block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
@@ -223,9 +223,12 @@ class Callers:
             thread.wait()
         return time.process_time_ns() - cpu_before_ns
 
-    def _settle(self, duration_ns: int) -> None:
+    def _settle(self, duration_ns: int) -> list[int]:
+        """Returns the first caller's latencies, unless they were too many to keep."""
         pace = Pace(Order([self._callers[0].last_set]), 0, None, duration_ns)
-        self._run_together(lambda index: self._callers[index].time(pace, Tally(0, 0)), len(self._callers))
+        tallies = [Tally(_SETTLING_SAMPLES, 0) for _ in self._callers]
+        self._run_together(lambda index: self._callers[index].time(pace, tallies[index]), len(self._callers))
+        return tallies[0].latencies_ns() if tallies[0].stride == 1 else []
 
     def _run_in_turn(self, data_sets: list[int]) -> list[int]:
         """Returns their latencies."""

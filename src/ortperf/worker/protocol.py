@@ -117,6 +117,7 @@ class Timed(Message):
     process_cpu_ns: int  # Since the process began.
     peak_rss_bytes: int
     rss_bytes: int = 0
+    settling_ns: list[int] | None = None  # The latencies of the first caller's untimed runs.
 
 
 class Time(Request[Timed]):

@@ -168,6 +168,7 @@ class Server:
             process_cpu_ns=time.process_time_ns(),
             peak_rss_bytes=peak_rss_bytes,
             rss_bytes=rss_bytes,
+            settling_ns=self._callers.settling_ns,
         )
 
     def _placement(self) -> protocol.Placement:

@@ -84,6 +84,7 @@ def _sizes(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]
     band_of_size = _band_of_size(workload)
     band_of_set = band_of_size[workload.size_of_set]
     by_round = [samples_of(replicate.blocks) for replicate in rounds]
+    timed_sets = np.unique(np.concatenate([samples.data_sets for samples in by_round]))
     sizes = []
     for band in np.unique(band_of_size):
         members = np.flatnonzero(band_of_size == band)
@@ -94,6 +95,7 @@ def _sizes(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]
                 inputs=workload.sizes[members[-1]].inputs,
                 smallest_inputs=workload.sizes[members[0]].inputs if len(members) > 1 else None,
                 data_sets=int(is_in_band.sum()),
+                timed_sets=int(is_in_band[timed_sets].sum()),
                 runs=round(sum(samples.weights[mask].sum() for samples, mask in zip(by_round, masks, strict=True))),
                 median_s=_median_of(by_round, masks),
                 first_run_s=_first_run_s(rounds, is_in_band),

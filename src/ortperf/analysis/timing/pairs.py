@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from statistics import median
+from itertools import chain
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ import numpy as np
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.timing.samples import Samples, median_s, samples_of, weighted
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.stats.intervals import Floats
+from ortperf.stats.intervals import Floats, robust_variance
 from ortperf.stats.quantiles import Integers, Weighted, medians, pool, trimmed_means
 
 # A set's figure is its median within each round. Over rounds it is this trimmed mean, which unlike a median changes
 # smoothly enough for a jackknife.
 _TRIMMED_SHARE = 0.2
+_LEAST_CYCLES_OF_ORDER = 3  # One stall does not move the median of so many.
+_VARIANCE_OF_MEDIAN = math.pi / 2  # Over that of a mean.
 
 
 class SetLogs(NamedTuple):
@@ -96,11 +99,29 @@ class Stretch:
         return [Stretch(base_cycles[cycle], case_cycles[cycle], self.interleaved) for cycle in shared]
 
     @cached_property
+    def _cycle_logs_by_order(self) -> list[list[float]]:
+        """The log ratio of the two turns' medians in each cycle, apart for the cycles in which each side went first."""
+        logs = defaultdict(list)
+        for cycle in self.cycles:
+            is_base_first = self.interleaved and cycle.base[0].at_ns < cycle.case[0].at_ns
+            logs[is_base_first].append(math.log(_median_ns(cycle.case) / _median_ns(cycle.base)))
+        return list(logs.values())
+
+    @cached_property
     def median_log_ratio(self) -> float:
-        """For one data set: the median over cycles of the log ratio of the two turns' medians."""
+        """For one data set: the median over the cycles of each order, and the mean of the two."""
         if not self.cycles:
             return math.log(median_s(self.case) / median_s(self.base))
-        return median(math.log(_median_ns(cycle.case) / _median_ns(cycle.base)) for cycle in self.cycles)
+        if min(map(len, self._cycle_logs_by_order)) < _LEAST_CYCLES_OF_ORDER:
+            return median(chain(*self._cycle_logs_by_order))
+        return fmean(map(median, self._cycle_logs_by_order))
+
+    @cached_property
+    def cycle_variance(self) -> float:
+        """Of one cycle, as it counts toward `median_log_ratio`. It is infinite where the cycles are too few to tell."""
+        if not self.interleaved or len(self.cycles) < _LEAST_CYCLES_OF_ORDER:
+            return math.inf
+        return _VARIANCE_OF_MEDIAN * robust_variance(list(chain(*self._cycle_logs_by_order)))
 
     @cached_property
     def throughput_log_ratio(self) -> float:
@@ -184,6 +205,17 @@ def mean_log_ratio(stretches: Sequence[Stretch]) -> float:
     runs, latency_ns, _ = np.maximum(np.sum([stretch.totals for stretch in stretches], axis=0), 1).T
     base, case = latency_ns / runs
     return math.log(case / base)
+
+
+def _cpu_ns_per_run(blocks: Sequence[Block]) -> float:
+    return max(1, sum(block.cpu_ns for block in blocks)) / sum(block.count for block in blocks)
+
+
+def cpu_log_ratio(stretches: Sequence[Stretch]) -> float:
+    """Of the CPU time of a run."""
+    base = [block for stretch in stretches for block in stretch.base]
+    case = [block for stretch in stretches for block in stretch.case]
+    return math.log(_cpu_ns_per_run(case) / _cpu_ns_per_run(base))
 
 
 def mean_throughput_log_ratio(stretches: Sequence[Stretch]) -> float:

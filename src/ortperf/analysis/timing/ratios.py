@@ -19,6 +19,7 @@ from ortperf.stats.intervals import (
     paired_ratio,
     standard_error,
     unpaired_ratio,
+    weighted_paired_ratio,
     with_allowance,
 )
 from ortperf.stats.quantiles import samples_needed
@@ -28,6 +29,7 @@ SAME_WITHIN = 0.01
 # of its logarithm. docs/method.md has the calibration.
 PROCESS_ALLOWANCE = 0.04
 _BUSY_ALLOWANCE = 0.08  # Where other work competes, one process of a pair may keep the worse CPUs for a whole round.
+_NOTABLE_CPU_GAP = 0.15
 
 Rounds = Sequence[Replicate]
 Statistic = Callable[[Sequence[Stretch]], float]
@@ -77,7 +79,8 @@ class PairedRatios:
         self._pairs = pairs.paired_rounds(base, case)
         self._rounds = [Stretch(first.blocks, second.blocks, not second.alone) for first, second in self._pairs]
         self._confidence = confidence
-        self._allowance = _BUSY_ALLOWANCE if base and other_processes(base) else PROCESS_ALLOWANCE
+        self._is_busy = bool(base and other_processes(base))
+        self._allowance = _BUSY_ALLOWANCE if self._is_busy else PROCESS_ALLOWANCE
         self._has_several_sets = bool(naming_sets(base) or naming_sets(case))
         self._shares_sets = same_data and self._has_several_sets
         self._cycles = _cycles_to_use(self._rounds)
@@ -88,7 +91,21 @@ class PairedRatios:
         return estimate(_interval(statistic, self._rounds, self._cycles, self._allowance, self._confidence))
 
     def latency(self) -> Estimate | None:
-        """Of the medians or, with several data sets, of the time for one pass over them."""
+        """Of the medians or, with several data sets, of the time for one pass over them.
+
+        On a busy machine a long run loses its core and a short one does not. The CPU time of one thread does not show
+        that, so the interval reaches to its ratio.
+        """
+        ratio = self._wall_clock_latency()
+        has_one_thread = all(one.threads == 1 and not one.machine.gpu for pair in self._pairs for one in pair)
+        if not (ratio and ratio.low and ratio.high and self._is_busy and has_one_thread):
+            return ratio
+        cpu = self._estimate(pairs.cpu_log_ratio)
+        if not (cpu and cpu.low and cpu.high) or abs(math.log(cpu.value / ratio.value)) < _NOTABLE_CPU_GAP:
+            return ratio
+        return Estimate(value=ratio.value, low=min(ratio.low, cpu.low), high=max(ratio.high, cpu.high))
+
+    def _wall_clock_latency(self) -> Estimate | None:
         if self._shares_sets and (rounds := _sharing_a_set(self._rounds)):
             cycles = _sharing_a_set(_cycles_to_use(rounds))
             return estimate(_interval(pairs.shared_pass_log_ratio, rounds, cycles, self._allowance, self._confidence))
@@ -96,7 +113,9 @@ class PairedRatios:
             return self._estimate(pairs.own_pass_log_ratio)
         if len(self._rounds) < ROUNDS_FOR_OWN_SPREAD:
             return self._estimate(pairs.one_set_log_ratio)
-        return estimate(paired_ratio([stretch.median_log_ratio for stretch in self._rounds], self._confidence))
+        logs = [stretch.median_log_ratio for stretch in self._rounds]
+        variances = [stretch.cycle_variance / max(1, len(stretch.cycles)) for stretch in self._rounds]
+        return estimate(weighted_paired_ratio(logs, variances, self._confidence))
 
     def time_per_finished_run(self) -> Estimate | None:
         """The inverse of throughput, over all callers."""
@@ -122,7 +141,8 @@ class PairedRatios:
         """Of a figure such as load time. None if a side never gave it."""
         if any(_lacks(figure, side) for side in zip(*self._pairs, strict=True)):
             return None
-        logs = [math.log((figure(case) or 1) / (figure(base) or 1)) for base, case in self._pairs]
+        fresh = [(base, case) for base, case in self._pairs if not case.is_forked]
+        logs = [math.log((figure(case) or 1) / (figure(base) or 1)) for base, case in fresh]
         return estimate(paired_ratio(logs, self._confidence)) if logs else None
 
 
@@ -193,7 +213,7 @@ class UnpairedRatios:
     def once_a_round(self, figure: Callable[[Replicate], float | None]) -> Estimate | None:
         if any(_lacks(figure, side) for side in self._sides):
             return None
-        base_logs, case_logs = (np.log([figure(replicate) or 1 for replicate in side]) for side in self._sides)
+        base_logs, case_logs = (np.log([figure(one) or 1 for one in side if not one.is_forked]) for side in self._sides)
         value = math.exp(case_logs.mean() - base_logs.mean())
         return estimate(unpaired_ratio(value, base_logs, case_logs, self._confidence))
 

@@ -1,10 +1,13 @@
 """The machine that this process runs on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ortperf.engine.clock import now_ns
 from ortperf.engine.host import describe_machine
-from ortperf.engine.jobs import AnyJob, OutputJob, Round
+from ortperf.engine.jobs import AnyJob, Job, OutputJob, Round
 from ortperf.engine.machines.interface import Progress
 from ortperf.engine.output_check import check_outputs
 from ortperf.engine.runners.interface import StartRunner
@@ -15,6 +18,9 @@ from ortperf.errors import UsageError
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Case
 
+if TYPE_CHECKING:
+    from ortperf.engine.runners.forks import Forker
+
 
 class LocalMachine:
     """Tests give it simulated processes, and their clock."""
@@ -22,6 +28,7 @@ class LocalMachine:
     def __init__(self, start_runner: StartRunner = start_process, clock: Callable[[], int] = now_ns) -> None:
         self._start_runner = start_runner
         self._clock = clock
+        self._forker: Forker | None = None
         self._kept: tuple[Case, KeptRunner] | None = None  # The process of the last round, if that had only one.
 
     @property
@@ -33,19 +40,32 @@ class LocalMachine:
 
     def run(self, jobs: Sequence[AnyJob], progress: Progress) -> Iterator[Round]:
         for job in jobs:
-            start_runner = self._starter_for(job)
             if isinstance(job, OutputJob):
-                yield check_outputs(job, start_runner, progress.on_set_checked)
+                yield check_outputs(job, self._starter_for(job), progress.on_set_checked)
+            elif start_fork := self._fork_starter(job):
+                yield run_round(replace(job, is_forked=True), start_fork, progress.on_block, self._clock)
             else:
-                yield run_round(job, start_runner, progress.on_block, self._clock)
+                yield run_round(job, self._starter_for(job), progress.on_block, self._clock)
+
+    def _fork_starter(self, job: Job) -> StartRunner | None:
+        if not job.may_fork or self._start_runner is not start_process:
+            return None
+        from ortperf.engine.runners.forks import Forker, can_fork  # A short measurement never gets this far.
+
+        if not all(can_fork(member.case) for member in job.members):
+            return None
+        self._end_kept()
+        self._forker = self._forker or Forker()
+        self._forker.begin_round()
+        return self._forker.start
 
     def _starter_for(self, job: AnyJob) -> StartRunner:
-        """Every round has fresh processes. The output pass of a lone Case goes on in the last of them."""
+        """The output pass of a lone Case goes on in its last process, if that was a fresh one."""
         cases = [member.case for member in job.members]
         if isinstance(job, OutputJob) and self._kept and cases == [self._kept[0]]:
             runner = self._kept[1]
             return lambda _: runner
-        self.rest()
+        self._end_kept()
         is_one_process = len(cases) == 1 and cases[0].traffic.processes == 1
         return self._start_and_keep if is_one_process and not isinstance(job, OutputJob) else self._start_runner
 
@@ -54,6 +74,11 @@ class LocalMachine:
         return self._kept[1]
 
     def rest(self) -> None:
+        self._end_kept()
+        if self._forker:
+            self._forker.close()
+
+    def _end_kept(self) -> None:
         if self._kept:
             self._kept[1].end()
         self._kept = None

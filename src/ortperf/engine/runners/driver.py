@@ -35,6 +35,7 @@ class Timing(NamedTuple):
     rss_bytes: int
     lead_in_ns: Sequence[int] = ()
     tokens: Sequence[int] = ()
+    settling_ns: Sequence[int] = ()
 
 
 class TimingInterrupted(KeyboardInterrupt):
@@ -48,7 +49,8 @@ class TimingInterrupted(KeyboardInterrupt):
 def _timing(reply: protocol.Timed) -> Timing:
     block = msgspec.convert(reply.block, Block)
     memory = reply.peak_rss_bytes, reply.rss_bytes
-    return Timing(block, reply.session_runs, reply.process_cpu_ns, *memory, reply.lead_in_ns, reply.tokens)
+    runs = reply.lead_in_ns, reply.tokens, reply.settling_ns or ()
+    return Timing(block, reply.session_runs, reply.process_cpu_ns, *memory, *runs)
 
 
 def _planned_seconds(request: protocol.Time) -> float:

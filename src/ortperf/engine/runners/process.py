@@ -8,12 +8,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Protocol, cast
 
 import ortperf.system as system
 from ortperf.engine import clock
 from ortperf.engine.runners.interface import DividedByZero, Hung, Reply, WorkerLost
-from ortperf.engine.runners.parent_worker import ParentWorker
 from ortperf.engine.runners.runtime_errors import refusal
 from ortperf.errors import RuntimeFailure
 from ortperf.schema.options import SessionOptions
@@ -56,12 +55,12 @@ def _ending(code: int) -> tuple[str, str]:
     return f"The worker was killed by {name}.", name
 
 
-def _worker_command(interpreter: str) -> list[str]:
+def worker_command(interpreter: str, boot: str = _BOOT) -> list[str]:
     flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}"]
     if sys.platform == "linux":
         flags.append("-S")  # Skipping `site` saves a tenth of the start. Elsewhere the worker needs psutil from it.
     package_folder = str(Path(__file__).parents[3])
-    return [interpreter, *flags, "-c", _BOOT, package_folder, str(os.getpid())]
+    return [interpreter, *flags, "-c", boot, package_folder, str(os.getpid())]
 
 
 def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subprocess.Popen[bytes]":
@@ -70,7 +69,7 @@ def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subpro
         environment = dict(environment or os.environ) | variables
     try:
         process = subprocess.Popen(
-            _worker_command(interpreter),
+            worker_command(interpreter),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -83,18 +82,38 @@ def _spawn(log: IO[bytes] | None, environment: dict[str, str] | None) -> "subpro
     return process
 
 
+class Process(Protocol):
+    """The part of Popen that a worker needs."""
+
+    pid: int
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+    def kill(self) -> None: ...
+
+
 class WorkerProcess:
-    """The Runner that measures for real. The worker is a new child, unless `parent` is given."""
+    """The Runner that measures for real. The worker is a new child, unless `begin` makes it from its log."""
 
     def __init__(
-        self, session: SessionOptions, parent: ParentWorker | None = None, environment: dict[str, str] | None = None
+        self,
+        session: SessionOptions,
+        begin: Callable[[IO[bytes]], Process] | None = None,
+        environment: dict[str, str] | None = None,
     ) -> None:
         if session.waits_for_kernels:
             environment = dict(environment or os.environ) | {"CUDA_LAUNCH_BLOCKING": "1"}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
         try:
-            self._process = parent or _spawn(None if session.verbose_log else self._log, environment)
-        except RuntimeFailure:
+            log = None if session.verbose_log else self._log
+            self._process: Process = begin(self._log) if begin else _spawn(log, environment)
+        except (RuntimeFailure, OSError):
             self._log.close()
             raise
         assert self._process.stdin and self._process.stdout

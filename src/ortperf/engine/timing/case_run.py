@@ -3,7 +3,7 @@
 import contextlib
 import random
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from ortperf.engine.jobs import Job, Member
 from ortperf.engine.runners.driver import Driver, Timing, TimingInterrupted
 from ortperf.engine.runners.interface import DividedByZero, Refused, StartRunner
 from ortperf.engine.runners.process_group import ProcessGroup
-from ortperf.engine.timing import lengths, node_reports, sample_cap
+from ortperf.engine.timing import lengths, node_reports, sample_cap, switches
 from ortperf.engine.timing.rotation import Rotation
 from ortperf.engine.timing.warmup import warm_up
 from ortperf.errors import InputError, OrtperfError
@@ -23,6 +23,7 @@ from ortperf.worker.protocol import Time
 
 _FIRST_WARMUP_NS = 100_000_000  # The least in the first round, which cannot know how long a slow start lasts.
 _RUNS_TO_REACH_PEAK = 2  # The runtime plans a shape's memory in its first run, and allocates that in the second.
+_WARMUP_RUNS_OF_FORK = 3  # Where earlier rounds have shown no slow start.
 _LONG_GENERATION_NS = 400_000_000
 _STEPS_TO_WARM_UP = 4
 _BLOCKS_BETWEEN_THINNINGS = 16
@@ -43,6 +44,7 @@ class CaseRun:
         self.driver: Driver | None = None
         self.failure: OrtperfError | None = None
         self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
+        self.cold_ns = member.cold_ns
         self.timed_runs = 0
         self.timed_ns = 0  # Wall-clock time.
         self.process_cpu_ns = 0
@@ -53,6 +55,9 @@ class CaseRun:
         self._latency_total_ns = 0
         self._unmet_sizes = set() if job.stopping.in_order else set(self.case.workload.size_of_set)
         self._lead_in: list[int] = []
+        self._settling_ns: Sequence[int] = ()  # The untimed runs of the last request.
+        self._last_run_ns: int | None = None  # Of the last timed run, if the next untimed ones will repeat it.
+        self._switches: list[list[float]] = []
         self._profiled_runs: set[int] = set()
         runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
         self._session = replace(self.case.session, threads=runtime_threads)
@@ -123,11 +128,14 @@ class CaseRun:
         self.replicate.runtime_version = started.runtime_version
         self.replicate.start_rss_bytes = started.rss_bytes
 
-    def load(self) -> None:
+    def begin_load(self) -> None:
         self.replicate.threads = self.threads
         config = {RECORD_PLACEMENT: "1"} if self._job.inspects else {}
         session = replace(self._session, config=config | self._session.config)
-        loaded = self.live_driver.load([model.path for model in self.case.models], session)
+        self._wait_for_load = self.live_driver.begin_load([model.path for model in self.case.models], session)
+
+    def end_load(self) -> None:
+        loaded = self._wait_for_load()
         self.replicate.load_ns = loaded.load_ns
         self.replicate.load_cpu_ns = loaded.cpu_ns
         self.replicate.load_rss_bytes = loaded.rss_bytes
@@ -164,7 +172,7 @@ class CaseRun:
 
     def _needs_largest_set(self) -> bool:
         """It sets the peak memory. Later rounds leave it out if it would take much of their time."""
-        if self.case.workload.size_of(self.rotation.largest_set) not in self._unmet_sizes:
+        if self._job.is_forked or self.case.workload.size_of(self.rotation.largest_set) not in self._unmet_sizes:
             return False
         cost_ns = _RUNS_TO_REACH_PEAK * (self._member.largest_set_ns or 0)
         return cost_ns <= max(lengths.longest_warmup_ns(self._job), (self.replicate.load_ns or 0) // 2)
@@ -189,6 +197,10 @@ class CaseRun:
         least_ns = self._member.slow_start_ns
         if least_ns is None:
             least_ns = min(_FIRST_WARMUP_NS, most_ns // 2)
+        elif (
+            self._job.is_forked and len(self._job.members) > 1
+        ):  # On a noisy machine, a latency seems to fall for long.
+            most_ns = min(most_ns, max(least_ns, _WARMUP_RUNS_OF_FORK * self.latency_ns, lengths.SETTLE_NS))
         warm_up(time_window, self.replicate.warmup, least_ns, most_ns)
 
     def _warm_latency_ns(self) -> int:
@@ -256,10 +268,10 @@ class CaseRun:
         request.arrival_seed = zlib.crc32(self._job.seed.encode())
         return self._time(request, cycle=0)
 
-    def take_turn(self, runs: int, settle_ns: int, cycle: int) -> list[Block]:
+    def take_turn(self, runs: int, settle_ns: int, cycle: int, is_switch: bool) -> list[Block]:
         """Wakes the process, times exactly so many runs, and suspends it again."""
         self.resume()
-        has_just_run = self.meet_new_sizes(runs, after_switch=True)
+        has_just_run = self.meet_new_sizes(runs, after_switch=is_switch)
         if has_just_run and self.latency_ns > settle_ns:
             settle_ns = 0
         elif self._job.stopping.warmup_runs is not None:
@@ -268,8 +280,13 @@ class CaseRun:
         longest_ns = lengths.block_ns(self.latency_ns, self.case.traffic.all_callers)
         while runs:
             blocks.append(self._time(self._timed_request(runs, longest_ns, settle_ns), cycle))
+            if is_switch and self._settling_ns and self._last_run_ns and not has_just_run and self.cold_ns is None:
+                self._switches.append([latency_ns / self._last_run_ns for latency_ns in self._settling_ns])
             runs -= blocks[-1].count
             settle_ns = 0
+        last = blocks[-1]
+        is_in_order = len(last.samples_ns) == last.count and self.case.traffic.all_callers == 1
+        self._last_run_ns = last.samples_ns[-1] if is_in_order else None
         self.suspend()
         return blocks
 
@@ -300,6 +317,7 @@ class CaseRun:
 
     def _note(self, timing: Timing) -> Timing:
         self.process_cpu_ns = timing.process_cpu_ns
+        self._settling_ns = timing.settling_ns
         self.replicate.peak_rss_bytes = timing.peak_rss_bytes
         self.replicate.held_rss_bytes = timing.rss_bytes or None
         timing.block.at_ns = max(0, self._elapsed_ns() - timing.block.wall_ns)
@@ -347,7 +365,18 @@ class CaseRun:
         # TensorRT is listed first, but needs more to be installed than CUDA does.
         self.replicate.gpu_providers = sorted(filter(device_memory_name, placement.built_in_providers))
 
+    def _complete_record(self) -> None:
+        replicate = self.replicate
+        replicate.cold_ratios = switches.cold_ratios(self._switches)
+        if self._job.is_forked:
+            replicate.is_forked = True
+            replicate.load_ns = replicate.load_cpu_ns = replicate.first_run_ns = None
+            replicate.start_rss_bytes = replicate.load_rss_bytes = None
+            replicate.peak_rss_bytes = replicate.held_rss_bytes = None
+            replicate.first_runs = [run for run in replicate.first_runs if not run.starts_process]
+
     def close(self) -> None:
+        self._complete_record()
         if self.driver:
             self.driver.runner.close()
         self.driver = None

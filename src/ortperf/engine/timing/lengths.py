@@ -10,6 +10,7 @@ from ortperf.schema.plan import Case
 
 LONGEST_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
 SETTLE_NS = 1_000_000  # A pause cools the caches and lets threads sleep, so this much running after it is not timed.
+PAUSE_SETTLE_NS = 200_000  # Enough for one thread that was only stopped for a moment.
 COLD_CACHE_NS = 200_000_000  # A run longer than this does not notice that another process has had the caches.
 CYCLES_FOR_BOTH_ORDERS = 2  # The second cycle reverses the first.
 
@@ -20,9 +21,11 @@ _LONGEST_REFILL_NS = 8_000_000
 _LONGER_SETTLES_NS = (32_000_000, 128_000_000, 500_000_000)
 _SETTLES_IN_LIMIT = 20
 _TURN_NS = 4_000_000  # Short enough that neighbouring turns see the same machine.
+_SHORTEST_TURN_NS = 1_000_000  # A switch itself takes a fraction of this.
+_SETTLE_TO_TURN = 4  # The machine drifts, so more turns gain more than longer ones, though more runs are thrown away.
+_MOST_TURNS_IN_LIMIT = 10_000
 _RUNS_PER_CALLER_IN_BLOCK = 20  # Callers finish unevenly at a Block's end, which must stay a small part of it.
 _RUNS_PER_CALLER_IN_TURN = 5
-_LEAST_RUNS_IN_TURN_OF_SETS = 2  # Several sets take many runs to cover, so fewer of the runs should be untimed.
 
 _LONE_ROUNDS_IN_LIMIT = 50  # A lone Case's round times for at least the limit divided by this.
 _SHORTEST_TIMING_NS = 20_000_000  # Even if preparing has used up the limit, a fast model gets more than one run.
@@ -30,7 +33,8 @@ _PASS_ROUNDS_IN_LIMIT = 5  # A round grows toward a whole pass over the data set
 _PASS_TO_PREPARATION = 2  # Or, where that is more, until it times for this many times its preparation.
 _CYCLES_FOR_MEDIAN = 5  # With fewer in a round, a stall or two would move their median.
 _CHEAP_ROUNDS_IN_LIMIT = 20  # A round has those cycles if this many such rounds fit the limit.
-_CYCLE_TO_PROCESS_SPREAD = 2  # Measured: a cycle's ratio varies about twice as much as a pair of processes' does.
+_USUAL_SPREAD_RATIO = 6  # Of a cycle's ratio over a round's, until the rounds have shown it.
+_LEAST_ROUNDS_IN_LIMIT = 14
 _PREPARATION_MARGIN = 1.2  # The next round may take a little longer to prepare than this one did.
 
 _LONE_WARMUP_SHARE = 1 / 10  # Of the time limit.
@@ -61,26 +65,33 @@ def block_ns(latency_ns: int, callers: int) -> int:
     return max(LONGEST_BLOCK_NS, _RUNS_PER_CALLER_IN_BLOCK * latency_ns if callers > 1 else 0)
 
 
-def runs_in_turn(
-    cases: Sequence[Case], latencies_ns: Sequence[int], has_pools: bool, same_count: bool, least_ns: int = 0
-) -> list[int]:
+def turn_ns(stopping: Stopping, has_pools: bool, measured_settle_ns: int | None) -> int:
+    """Once the cost of a switch is known, a turn is as short as that allows, and as keeps the Blocks few."""
+    usual_ns = _TURN_NS * (_POOL_FACTOR if has_pools else 1)
+    if measured_settle_ns is None:
+        return usual_ns
+    shortest_ns = max(
+        _SHORTEST_TURN_NS * (_POOL_FACTOR if has_pools else 1), limit_ns(stopping) // _MOST_TURNS_IN_LIMIT
+    )
+    return min(usual_ns, max(shortest_ns, measured_settle_ns // _SETTLE_TO_TURN))
+
+
+def runs_in_turn(cases: Sequence[Case], latencies_ns: Sequence[int], least_ns: int, same_count: bool) -> list[int]:
     """For each Case, the runs that fill one turn. With `same_count`, all get as many as the slowest."""
     slowest_ns = max(latencies_ns)
-    turn_ns = max(_TURN_NS * (_POOL_FACTOR if has_pools else 1), slowest_ns, least_ns)
+    length_ns = max(slowest_ns, least_ns)
     if any(case.traffic.all_callers > 1 for case in cases):
-        turn_ns = max(turn_ns, _RUNS_PER_CALLER_IN_TURN * slowest_ns)
-    if slowest_ns < COLD_CACHE_NS and any(case.workload.sets > 1 for case in cases):
-        turn_ns = max(turn_ns, _LEAST_RUNS_IN_TURN_OF_SETS * slowest_ns)
+        length_ns = max(length_ns, _RUNS_PER_CALLER_IN_TURN * slowest_ns)
     if same_count:
         most_callers = max(case.traffic.all_callers for case in cases)
-        return [turn_ns // slowest_ns * most_callers] * len(cases)
+        return [length_ns // slowest_ns * most_callers] * len(cases)
     return [
-        turn_ns // latency_ns * case.traffic.all_callers for case, latency_ns in zip(cases, latencies_ns, strict=True)
+        length_ns // latency_ns * case.traffic.all_callers for case, latency_ns in zip(cases, latencies_ns, strict=True)
     ]
 
 
 def settle_ns(latency_ns: int, has_pools: bool) -> int:
-    """How long a turn runs untimed, at least once. 0 where runs are so long that they need none."""
+    """How long a turn runs untimed, at least once, until less is shown to do. Long runs need none."""
     if latency_ns >= COLD_CACHE_NS:
         return 0
     refill_ns = min(int(_RUNS_TO_REFILL_CACHES * latency_ns), _LONGEST_REFILL_NS)
@@ -122,9 +133,13 @@ def lone_timing_ns(stopping: Stopping, preparation_ns: int) -> int:
     return max(preparation_ns // 2, limit_ns(stopping) // _LONE_ROUNDS_IN_LIMIT)
 
 
-def paired_timing_ns(preparation_ns: int, cycle_ns: int) -> int:
-    """The length that gives the narrowest interval in a given time, as in two-stage sampling."""
-    return int(_CYCLE_TO_PROCESS_SPREAD * math.sqrt(preparation_ns * cycle_ns))
+def paired_timing_ns(job: Job, preparation_ns: int, cycle_ns: int) -> int:
+    """The length that gives the narrowest interval in a given time (Kalibera and Jones, 2013).
+
+    An interval from few rounds is wide whatever they cost, so enough of them must fit the limit.
+    """
+    best_ns = (job.cycle_over_round_spread or _USUAL_SPREAD_RATIO) * math.sqrt(preparation_ns * cycle_ns)
+    return int(min(best_ns, max(preparation_ns, limit_ns(job.stopping) // _LEAST_ROUNDS_IN_LIMIT - preparation_ns)))
 
 
 def open_loop_timing_ns(stopping: Stopping, rate: float, utilisation: float) -> int:

@@ -38,6 +38,17 @@ def _alive(runs: list[CaseRun]) -> Iterator[CaseRun]:
     return (run for run in runs if run.driver)
 
 
+def _load_together(runs: list[CaseRun]) -> None:
+    """They are left suspended."""
+    for run in _alive(runs):
+        with run.recording_failure():
+            run.begin_load()
+    for run in _alive(runs):
+        with run.recording_failure():
+            run.end_load()
+            run.suspend()
+
+
 class _RoundInProgress:
     def __init__(self, job: Job, start_runner: StartRunner, on_block: OnBlock, clock: Callable[[], int]) -> None:
         self._job = job
@@ -113,7 +124,10 @@ class _RoundInProgress:
         return left_ns // (1 + waiting)
 
     def _prepare(self, runs: list[CaseRun]) -> None:
-        """The processes start together. Each then loads and warms up by itself, while the others are idle."""
+        """The processes start together. Each then loads and warms up by itself, while the others are idle.
+
+        Forks load together, since their load time does not count. That could leave weights on another NUMA node.
+        """
         for run in runs:
             with run.recording_failure():
                 run.start(self._start_runner)
@@ -121,13 +135,19 @@ class _RoundInProgress:
             with run.recording_failure():
                 run.wait_until_started()
         take_turns = len(runs) > 1
+        load_together = self._job.is_forked and not system.has_numa_nodes()
+        if load_together:
+            _load_together(runs)
         # Two CPUs of one machine differ in speed from moment to moment, so single-threaded Cases take turns on one.
         cpu = self._rng.choice(system.allowed_cpus())
         for run in _alive(runs):
             with run.recording_failure():
                 if take_turns and run.is_single_threaded:
                     run.live_driver.runner.keep_on(cpu)
-                run.load()
+                run.resume()
+                if not load_together:
+                    run.begin_load()
+                    run.end_load()
                 if run in self._devices:
                     self._devices[run].identify()
                 run.warm_up()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, run_count, timed_rounds
 from ortperf.analysis.timing.precision import Precision, group_precision
 from ortperf.engine.jobs import Job, Member
-from ortperf.engine.timing import lengths, sample_cap
+from ortperf.engine.timing import lengths, sample_cap, switches
 from ortperf.engine.timing.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
@@ -23,6 +23,9 @@ _PRECISE_CHECKS = 3  # Stopping the first time that the interval happens to be n
 _ROUNDS_FOR_SLOW_START = 5  # The first so many rounds tell how long a process needs to warm up.
 _WIDEST_USEFUL_RATIO = 0.15  # With a wider half-width, even a difference of 1.5 times may stay unclear.
 _ANALYSIS_SHARE = 0.05  # Working out the precision may take this much of the time, so it may skip rounds.
+# The load time, the first run and the memory come from fresh processes. The other rounds may be forks.
+_FIRST_FRESH_ROUNDS = 3
+_FRESH_ROUND_EVERY = 8
 
 # What preparing the Plan may use up of a limit that can stretch. The rest of its time is added on.
 _PREPARATION_SHARE = 0.1
@@ -47,10 +50,12 @@ def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
     member.latency_ns = max(1, running_ns // member.runs_done)
     member.largest_set_ns = max((first_run.latency_ns for first_run in rounds[0].first_runs[:2]), default=None)
     member.peak_rss_bytes = max(replicate.peak_rss_bytes or 0 for replicate in rounds)
+    member.cold_ns = switches.cold_ns(rounds, member.latency_ns)
     member.gpu_address = rounds[0].gpu_address
     member.arena_bytes = max(replicate.arena_bytes or 0 for replicate in rounds)
     member.process_device_bytes = max(replicate.process_device_bytes or 0 for replicate in rounds)
-    member.slow_start_ns = int(median(map(slow_start_ns, rounds[:_ROUNDS_FOR_SLOW_START])))
+    # A model's slow start shows in every process, and a machine's slow moment only in some.
+    member.slow_start_ns = min(map(slow_start_ns, rounds[:_ROUNDS_FOR_SLOW_START]))
     return member
 
 
@@ -83,6 +88,7 @@ class GroupProgress:
         self._spent_ns = preparation_ns
         if self._stopping.stretch_to:
             self._spent_ns = min(preparation_ns, int(_PREPARATION_SHARE * lengths.limit_ns(self._stopping)))
+        self._cycle_over_round_spread: float | None = None
         self._rounds = 0
         self._precise_checks = 0
         self._next_analysis_ns = 0
@@ -111,7 +117,16 @@ class GroupProgress:
         self.precision = group_precision(cases, [self._replicates[index] for index in alive])
         is_precise = self._rounds >= LEAST_ROUNDS and self.precision.meets(self._stopping.precision)
         self._precise_checks = self._precise_checks + 1 if is_precise else 0
+        if len(alive) > 1:
+            self._update_spread(alive)
         self._next_analysis_ns = began_ns + int((self._clock() - began_ns) / _ANALYSIS_SHARE)
+
+    def _update_spread(self, alive: list[int]) -> None:
+        from ortperf.engine.timing.spreads import cycle_over_round_spread  # It needs NumPy.
+
+        base, *others = (self._replicates[index] for index in alive)
+        spreads = [spread for rounds in others if (spread := cycle_over_round_spread(base, rounds))]
+        self._cycle_over_round_spread = median(spreads) if spreads else None
 
     def _alive(self) -> list[int]:
         """The Cases that have not failed."""
@@ -143,6 +158,10 @@ class GroupProgress:
         needed_s = self._spent_ns / 1e9 * rounds_needed / self._rounds
         return min(needed_s, self._stopping.stretch_to or 0) if needed_s > self._stopping.max_time else None
 
+    @property
+    def _may_fork(self) -> bool:
+        return self._rounds >= _FIRST_FRESH_ROUNDS and self._rounds % _FRESH_ROUND_EVERY > 0 and not self._is_fixed
+
     def next_job(self) -> Job | None:
         members = [
             _member(index, self._plan.cases[index], timed_rounds(self._replicates[index])) for index in self._alive()
@@ -159,7 +178,12 @@ class GroupProgress:
             time_left_ns=self._left_ns,
             stretch_ns=self._stretch_ns,
             inspects=not members[0].runs_done,
+            cycle_over_round_spread=self._cycle_over_round_spread,
+            may_fork=self._may_fork,
         )
+        if not job.may_fork:  # These rounds also see whether a switch still costs what it did.
+            for member in members:
+                member.cold_ns = None
         if self._stopping.runs:
             job.runs = self._runs_for_round(self._stopping.runs, members)
             return job if job.runs > 0 else None

@@ -15,6 +15,8 @@ from ortperf.schema.measurement import Block
 OnBlock = Callable[[int, Block], None]  # Gets the index of a Case, and a Block that was just timed.
 
 _TRIAL_CYCLES = 2
+_SHARE_WITH_EXTRA_RUN = 0.25
+_FAR_SLOWER = 8  # A run that takes this many times what the others need to settle is not thrown away for their sake.
 _ARRIVALS_MARGIN = 1.5  # Random arrivals may bring this many times the expected requests.
 
 
@@ -48,10 +50,28 @@ class RoundTimer:
         self._on_block = on_block
         self._has_pools = any(run.has_pool for run in runs)
         self._has_several_sets = any(run.rotation.set_count > 1 for run in runs)
+        self._last_run: CaseRun | None = None
         self._least_settle_ns: dict[CaseRun, int] = {}  # For the Cases that need longer than usual after a switch.
 
+    def _measured_settle_ns(self) -> int | None:
+        """It is the same for all, since one Case that kept slightly slow runs would lose to its equal."""
+        needs_ns = [run.cold_ns for run in self._runs]
+        is_on_cpu = all(run.case.session.provider == "cpu" for run in self._runs)
+        return None if None in needs_ns or not is_on_cpu else max(filter(None, needs_ns), default=0)
+
     def _settle_ns(self, run: CaseRun) -> int:
-        return max(lengths.settle_ns(run.latency_ns, self._has_pools), self._least_settle_ns.get(run, 0))
+        usual_ns = max(lengths.settle_ns(run.latency_ns, self._has_pools), self._least_settle_ns.get(run, 0))
+        measured_ns = self._measured_settle_ns()
+        if measured_ns is None:
+            return usual_ns
+        is_far_slower = run.cold_ns == 0 and run.latency_ns > _FAR_SLOWER * measured_ns
+        return 0 if is_far_slower else min(usual_ns, measured_ns)
+
+    def _settle_after_pause_ns(self, run: CaseRun) -> int:
+        """No other Case has run since its last turn, so it still has the caches. A pool and a device must wake."""
+        if not all(other.is_single_threaded for other in self._runs):
+            return self._settle_ns(run)
+        return min(self._settle_ns(run), lengths.PAUSE_SETTLE_NS) if run.latency_ns < lengths.PAUSE_SETTLE_NS else 0
 
     def _try_turns(self) -> None:
         """Records how much slower each Case on a device is when it takes turns than it was in its warm-up."""
@@ -101,11 +121,11 @@ class RoundTimer:
         if len(self._runs) == 1:
             wanted_ns = lengths.lone_timing_ns(stopping, preparation_ns)
         else:
-            wanted_ns = lengths.paired_timing_ns(preparation_ns, self._cycle_ns())
-        if not self._has_several_sets:
+            wanted_ns = lengths.paired_timing_ns(self._job, preparation_ns, self._cycle_ns())
+        if not self._has_several_sets or len(self._runs) > 1:
             return wanted_ns
-        untimed_factor = 2  # About every second run is untimed: a shape's first, or the start of a turn.
-        pass_ns = untimed_factor * sum(run.rotation.set_count * run.latency_ns for run in self._runs)
+        untimed_factor = 2  # About every second run is a shape's first, and untimed.
+        pass_ns = untimed_factor * first.rotation.set_count * first.latency_ns
         return max(wanted_ns, lengths.pass_timing_ns(stopping, preparation_ns, pass_ns))
 
     def time(self, quota: Quota) -> None:
@@ -157,7 +177,8 @@ class RoundTimer:
         same_count = self._has_several_sets or self._job.runs is not None
         latencies_ns = [run.latency_ns for run in runs]
         least_ns = max(self._least_settle_ns.values(), default=0) // 2  # Or nearly all the time would be untimed.
-        return lengths.runs_in_turn([run.case for run in runs], latencies_ns, self._has_pools, same_count, least_ns)
+        least_ns = max(least_ns, lengths.turn_ns(self._job.stopping, self._has_pools, self._measured_settle_ns()))
+        return lengths.runs_in_turn([run.case for run in runs], latencies_ns, least_ns, same_count)
 
     def _cycle_ns(self) -> int:
         """About how long one turn of every Case takes, with its untimed runs."""
@@ -180,24 +201,31 @@ class RoundTimer:
         return cycles_done < least_cycles or not self._is_met(quota, self._cycle_ns())
 
     def _take_turns(self, quota: Quota) -> None:
-        """Each cycle gives every Case one turn. Every second cycle reverses the last, which cancels a trend."""
+        """Each cycle gives every Case one turn. Every second cycle reverses the last, which cancels a trend.
+
+        A pair is reversed in every cycle, since half of its turns then follow no switch.
+        """
         # It is fixed now, or a round that began with a stall would end on little else.
         least_cycles = lengths.least_cycles(self._job.stopping, self._slowest_ns(), self._cycle_ns())
         order = self._runs
         cycle = 0
         while self._alive() and self._wants_cycle(quota, cycle, least_cycles):
-            order = order[::-1] if cycle % 2 else self._rng.sample(order, len(order))
+            is_reversed = cycle % 2 or (cycle and len(order) == 2)
+            order = order[::-1] if is_reversed else self._rng.sample(order, len(order))
             self._run_cycle([run for run in order if run.driver], quota, cycle)
             cycle += 1
 
     def _run_cycle(self, runs: list[CaseRun], quota: Quota, cycle: int) -> None:
         # Turns of one fixed length would fall in step with a stall on every n-th run, and always or never time it.
         has_untimed_runs = max(run.latency_ns for run in runs) < lengths.COLD_CACHE_NS
-        extra_run = self._rng.randrange(2) if has_untimed_runs else 0
+        extra_run = has_untimed_runs and self._rng.random() < _SHARE_WITH_EXTRA_RUN
         for run, count in zip(runs, self._turn_counts(runs), strict=True):
             count += extra_run
             if quota.runs is not None:
                 count = min(count, quota.runs - run.timed_runs)
+            is_switch = run is not self._last_run
+            settle_ns = self._settle_ns(run) if is_switch else self._settle_after_pause_ns(run)
             with run.recording_failure():
-                for block in run.take_turn(count, self._settle_ns(run), cycle):
+                for block in run.take_turn(count, settle_ns, cycle, is_switch):
                     self._on_block(run.replicate.case, block)
+            self._last_run = run

@@ -21,10 +21,15 @@ from ortperf.model.load import Model
 from ortperf.model.messages import read_message
 from ortperf.runtime.arrays import Value
 from ortperf.runtime.ports import Port, fits
+from ortperf.schema import limits
 
 # One data set as a file or a caller gives it, before its names and types are matched to the model's.
 Entries = dict[str, object]
 
+# What small files held, by their path and the model's inputs. Opening many takes long, so each Case need not.
+SmallFiles = dict[tuple[Path, str], list[Entries]]
+
+_SMALL_FILE_BYTES = 8192
 _JSON_GROWTH = 8  # Parsed JSON takes about this many times the file's size in memory.
 _PICKLE_START = b"\x80"
 _NUMPY_DEFAULT_NAME = re.compile(r"arr_([0-9]{1,6})")
@@ -183,8 +188,18 @@ def _read_file(path: Path, model: Model) -> list[Entries]:
     return sets
 
 
-def _sets_in_file(path: Path, model: Model, labels: Labels | None) -> list[DataSet]:
-    return [data_set_from(path.name, entries, model, [path], labels) for entries in _read_file(path, model)]
+def _is_small(path: Path, sets: list[Entries]) -> bool:
+    """A compressed file can hold far more than its size."""
+    array_bytes = sum(getattr(value, "nbytes", 0) for entries in sets for value in entries.values())
+    return max(array_bytes, path.stat().st_size) <= _SMALL_FILE_BYTES
+
+
+def _sets_in_file(path: Path, model: Model, labels: Labels | None, known: SmallFiles) -> list[DataSet]:
+    key = path, " ".join(f"{port.name}:{port.type}" for port in model.inputs)
+    sets = known.get(key) or _read_file(path, model)
+    if key not in known and len(known) < limits.ITEMS and _is_small(path, sets):
+        known[key] = sets
+    return [data_set_from(path.name, entries, model, [path], labels) for entries in sets]
 
 
 def _files_by_input(files: list[Path], model: Model) -> list[Path]:
@@ -203,22 +218,22 @@ def _set_of_files(folder: Path, named: list[Path], files: list[Path], model: Mod
     return data_set
 
 
-def _sets_in_subfolder(folder: Path, model: Model, labels: Labels | None) -> list[DataSet]:
+def _sets_in_subfolder(folder: Path, model: Model, labels: Labels | None, known: SmallFiles) -> list[DataSet]:
     if numbered_files(folder, "input"):
         return [read_set(folder, model)]
     files = [file for file in children(folder)[0] if kind_of(file) == "arrays"]
     if named := _files_by_input(files, model):
         return [_set_of_files(folder, named, files, model)]
-    return [data_set for file in files for data_set in _sets_in_file(file, model, labels)]
+    return [data_set for file in files for data_set in _sets_in_file(file, model, labels, known)]
 
 
 def read_arrays_in(
-    path: Path, listing: Listing, model: Model, seed: int, labels: Labels | None = None
+    path: Path, listing: Listing, model: Model, seed: int, labels: Labels | None, known: SmallFiles
 ) -> Iterator[Page[DataSet]]:
     """The data sets in the listing of a file or a folder, a page at a time."""
 
     def read(child: Path) -> list[DataSet]:
-        return _sets_in_subfolder(child, model, labels) if child.is_dir() else _sets_in_file(child, model, labels)
+        return (_sets_in_subfolder if child.is_dir() else _sets_in_file)(child, model, labels, known)
 
     if path.is_dir() and (named := _files_by_input(listing.paths, model)):
         yield Page([_set_of_files(path, named, listing.paths, model)], 1, [])
@@ -235,4 +250,4 @@ def read_inputs(path: Path, model: Model) -> list[DataSet]:
         listing = find_data(path)
         if listing.kind != "arrays":
             raise InputError(f"{path} holds {listing.kind}, which cannot be used here. Give .npz, .npy, .pb or .json.")
-        return next(read_arrays_in(path, listing, model, seed=0)).items
+        return next(read_arrays_in(path, listing, model, seed=0, labels=None, known={})).items

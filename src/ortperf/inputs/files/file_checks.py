@@ -14,6 +14,8 @@ _LARGEST_LFS_POINTER = 1024  # In bytes, by its specification.
 
 
 def check_memory(path: Path, size_bytes: int) -> None:
+    if size_bytes < limits.ALWAYS_FITTING_BYTES:
+        return
     room_bytes = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
     if size_bytes > room_bytes:
         raise InputError(

@@ -91,7 +91,7 @@ def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[P
     """None if the data has to be prepared first."""
     seed = target.options.seed
     if listing.kind == "arrays":
-        return read_arrays_in(path, listing, target.model, seed, target.labels)
+        return read_arrays_in(path, listing, target.model, seed, target.labels, target.small_files)
     sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
     return pages_of(sets, "record", seed, least=1) if sets else None
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
+from ortperf.inputs.files.arrays import SmallFiles
 from ortperf.inputs.files.labels import Labels
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.data_set import Choice, Generator
@@ -38,9 +39,15 @@ class Target:
     """A model with the sizes that it would get if all its inputs were generated. They are worked out on first use."""
 
     def __init__(
-        self, model: Model, options: InputOptions, sequence: SequenceOptions, labels: Labels | None = None
+        self,
+        model: Model,
+        options: InputOptions,
+        sequence: SequenceOptions,
+        labels: Labels | None = None,
+        small_files: SmallFiles | None = None,
     ) -> None:
         self.labels = labels or Labels()
+        self.small_files = {} if small_files is None else small_files
         self.model = model
         self.options = options
         self.sequence = sequence

@@ -172,6 +172,8 @@ class Generator:
             element_bytes = max(1, bits(self.ports[name].dtype) // 8)
             size_bytes[name] = math.prod(shapes[name]) * element_bytes
         total_bytes = sum(size_bytes.values())
+        if total_bytes < limits.ALWAYS_FITTING_BYTES:
+            return
         room_bytes = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
         if total_bytes > room_bytes:
             largest = max(size_bytes, key=lambda name: size_bytes[name])

@@ -1,5 +1,6 @@
 """Latency under arrivals at a rate, or the highest rate that meets an objective."""
 
+import math
 from typing import Unpack
 
 from msgspec.structs import replace
@@ -21,12 +22,14 @@ from ortperf.stats.quantiles import samples_needed
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import LOAD
 from ortperf.studies.result import Result
+from ortperf.units import duration
 
 _BACK_TO_BACK_SHARE = 0.1  # Of the time limit, at a given rate.
 
 _SEARCH_LIMIT_S = 60.0
 _CAPACITY_SHARE = 0.1  # Of the search's time, for finding the throughput back to back.
 _MOST_TRIALS = 6  # Six halvings find the rate to under 2% of the throughput.
+_FEWEST_USEFUL_TRIALS = 3
 _RATE_DIGITS = 3
 _SHORTEST_TRIAL_S = 1.0  # One round of an open loop.
 _LEAST_WANTED_TRIAL_S = 3.0  # Three rounds, so that a rate can be shown to pass.
@@ -91,6 +94,7 @@ class _RateSearch:
         throughput = reference.summary.cases[0].throughput_per_s
         if throughput and not reference.failed:
             with self._context.keeping_work():
+                self._warn_of_short_limit(min(throughput.value, limits.RATE) / 2)
                 self._bisect(min(throughput.value, limits.RATE))
         return self._context.merge([*(self._trials[rate] for rate in sorted(self._trials)), reference])
 
@@ -101,6 +105,18 @@ class _RateSearch:
             overhead_ns = replicate.round_ns - sum(block.wall_ns for block in replicate.blocks)
             self._round_overhead_s = max(self._round_overhead_s, overhead_ns / 1e9)
         return reference
+
+    def _warn_of_short_limit(self, first_rate: float) -> None:
+        requests = samples_needed(self._objective.level)
+        trial_s = _REQUESTS_MARGIN * requests / first_rate + self._stopping.rounds * self._round_overhead_s
+        if not self._is_fixed and _FEWEST_USEFUL_TRIALS * trial_s > self._context.budget.left_s:
+            wanted_s = math.ceil(_MOST_TRIALS * trial_s / (1 - _CAPACITY_SHARE))
+            text = (
+                f"The objective needs {requests:,} requests at each rate, which takes about {duration(trial_s)} at "
+                f"the first. A whole search needs about --max-time {wanted_s}."
+            )
+            self._context.watcher.announce(text)
+            self._context.study.notes.append(text)
 
     def _has_time_for_trial(self) -> bool:
         if self._context.has_stopped or len(self._trials) >= _MOST_TRIALS:

@@ -26,6 +26,7 @@ from ortperf.schema.plan import Case, Study
 from ortperf.studies.call import run_study
 from ortperf.studies.catalog import PROFILE
 from ortperf.studies.result import Result
+from ortperf.units import duration
 
 _PHASES = ("prefill", "decode")
 _MOST_EVENTS = 25_000  # In one process. The runtime stops at a million, by when it holds gigabytes.
@@ -37,6 +38,8 @@ _WARMUP_SHARE = 0.25  # Of a round's timed runs.
 _MOST_ROUNDS_ALONE = 3  # Shares hardly vary between processes,
 _MOST_ROUNDS_COMPARED = 5  # but a difference needs an interval.
 _LOADS_PER_ROUND = 3  # A round costs about this many trial runs: two processes load, and one writes its profile.
+_HELPERS_S = 1.0  # For each Case, to measure the ceilings.
+_TOLERATED_OVERRUN = 1.25
 _PROFILE_READING_S = 0.6  # For each Case and round.
 
 
@@ -78,12 +81,16 @@ def _phase_cases(context: Context) -> list[Case]:
     return cases
 
 
-def _affordable_rounds(trial: Step, left_s: float) -> int:
-    cases = len(trial.replicates)
+def _round_s(trial: Step) -> float:
     trial_s = sum(replicate.round_ns for replicate in trial.replicates) / 1e9
-    round_s = _LOADS_PER_ROUND * trial_s + _PROFILE_READING_S * cases
+    return _LOADS_PER_ROUND * trial_s + _PROFILE_READING_S * len(trial.replicates)
+
+
+def _affordable_rounds(trial: Step, left_s: float) -> int:
+    """The test for denormals costs about half a round."""
+    cases = len(trial.replicates)
     most = _MOST_ROUNDS_ALONE if cases == 1 else _MOST_ROUNDS_COMPARED
-    return max(1, min(most, int(left_s / round_s)))
+    return max(1, min(most, int((left_s - _HELPERS_S * cases) / _round_s(trial) - 1 / 2)))
 
 
 def _runs_in_round(trial: Step, asked: Stopping, rounds: int) -> int:
@@ -140,11 +147,15 @@ def measure_study(context: Context) -> Measurement:
         return context.measure(context.plan(cases, interleaved=True), spent_s=context.budget.spent_s)
     profiled = [profiled_twin(context, case, index) for index, case in enumerate(cases)]
 
-    trial = context.step(profiled, replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0))
+    one_run = replace(options.stopping, runs=1, duration=None, rounds=1, warmup_runs=0)
+    trial = context.step(profiled, one_run, outputs="none")
     if trial.failed or context.has_stopped:
         trial.plan.cases = cases
         return context.merge([trial])
 
+    least_s = context.budget.spent_s + _round_s(trial) + _HELPERS_S * len(cases)
+    if least_s > _TOLERATED_OVERRUN * context.budget.limit_s:
+        context.watcher.announce(f"The shortest profile takes about {duration(least_s)}, and so passes the time limit.")
     stopping = _profile_stopping(trial, options.stopping, context.budget.left_s)
     context.study.pairs = pairs
     study = Study(pairs=context.study.pairs, check_outputs=context.study.check_outputs)
