@@ -21,7 +21,7 @@ import zoo
 from driving import ortperf as command
 
 import ortperf
-from benchmarks.binding_models import Subject, one_of_each_kind, timed_subjects
+from benchmarks.binding_models import Subject, one_of_each_kind, split, timed_subjects
 from benchmarks.harness import Figure, paired_ratio
 
 OURS = "ortperf.run_1_1", "ortperf.run", "ortperf.bind"
@@ -69,6 +69,9 @@ def _kinds_of_value(folder: Path) -> Iterator[Figure]:
     for subject in timed_subjects():
         ratio = _over_official(zoo.save(subject.model, folder / "subject.onnx"), subject.feed)
         yield Figure(f"{subject.name}: run / InferenceSession.run", ratio, most=0.8)
+    subject = split(40)
+    ratio = _over_official(zoo.save(subject.model, folder / "subject.onnx"), subject.feed)
+    yield Figure(f"{subject.name}: run / InferenceSession.run", ratio, most=1)
 
 
 def _generated_feed(model: Path, folder: Path) -> dict[str, object]:

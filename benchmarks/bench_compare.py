@@ -1,6 +1,6 @@
 """Calibration of comparisons on real runs, quiet and under load that comes and goes.
 
-It takes about half an hour. TRIALS, NULL_SECONDS and POWER_TRIALS in the environment change that.
+It takes about 25 minutes. TRIALS, NULL_SECONDS and POWER_TRIALS in the environment change that.
 """
 
 import os
@@ -76,13 +76,11 @@ def _false_alarms(folder: Path, state: str) -> Iterator[Figure]:
     yield Figure(f"{state}: called different when timed one after the other, of 20", alarms)
 
 
-def _small_differences(folder: Path, state: str) -> Iterator[Figure]:
-    targets = {(50, 51): 0.8, (100, 101): 0.9} if state == "quiet" else {(100, 101): None}
-    for layers, least in targets.items():
-        base, case = (zoo.save(zoo.chain(count), folder / f"{count}.onnx") for count in layers)
-        found = _count(_comparisons(base, case, POWER_TRIALS, threads=1, max_time=10), "slower")
-        name = f"{state}: +{layers[1] / layers[0] - 1:.0%} found within 10 s, of {POWER_TRIALS}"
-        yield Figure(name, found, least=least and least * POWER_TRIALS)
+def _small_difference(folder: Path, state: str) -> Figure:
+    base, case = (zoo.save(zoo.chain(count), folder / f"{count}.onnx") for count in (100, 101))
+    found = _count(_comparisons(base, case, POWER_TRIALS, threads=1, max_time=10), "slower")
+    least = 0.9 * POWER_TRIALS if state == "quiet" else None
+    return Figure(f"{state}: +1% found within 10 s, of {POWER_TRIALS}", found, least=least)
 
 
 def _paired_over_alone(model: Path, threads: int) -> float:
@@ -99,7 +97,7 @@ def _paired_over_alone(model: Path, threads: int) -> float:
 def figures(folder: Path) -> Iterator[Figure]:
     for state in MACHINE_STATES:
         with machine(state):
-            yield from _small_differences(folder, state)
+            yield _small_difference(folder, state)
             yield from _false_alarms(folder, state)
     wide = zoo.save(zoo.chain(8, 512, "64"), folder / "wide.onnx")
     ratio = _paired_over_alone(wide, threads=2)

@@ -26,6 +26,11 @@ def _sequence(count: int) -> Subject:
     return Subject(f"a sequence of {count} tensors", model, {"x": [zoo.floats(4, seed=n) for n in range(count)]})
 
 
+def split(count: int) -> Subject:
+    model = zoo.parse(f"(float[{count}, 4] x) => (seq(float[1, 4]) y) {{ y = SplitToSequence(x) }}")
+    return Subject(f"a tensor split into a sequence of {count}", model, {"x": zoo.floats(count, 4)})
+
+
 def _zipmap(rows: int) -> Subject:
     text = "(float[n, 3] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1, 2]>(x) }"
     return Subject(f"ZipMap with {rows:,} rows", zoo.parse(text, domains=_ML), {"x": zoo.floats(rows, 3)})

@@ -47,6 +47,7 @@ class World:
         self.now = 0
         self.events = []
         self.workers = []
+        self.last_worker = None
         self.worker_type = FakeWorker
         self.built_in_providers = ["cpu"]
         self.output = lambda worker, data_set: np.float32([1 + data_set])
@@ -98,6 +99,7 @@ class FakeWorker:
         self.round = round
         self.runtime_version = "1.0.0"
         self.runs = 0
+        self.runs_since_switch = 0
         self.data_set = 0
         self.sizes_met = set()
         self.suspended = False
@@ -132,6 +134,8 @@ class FakeWorker:
     def _run(self, data_set, callers=1):
         """Callers overlap perfectly, so each run takes its share of the clock."""
         self.data_set = data_set
+        self.runs_since_switch = self.runs_since_switch + 1 if self.world.last_worker is self else 0
+        self.world.last_worker = self
         latency_ns = self.world.latency(self)
         if latency_ns is None:
             raise Refused("it broke")
@@ -151,11 +155,12 @@ class FakeWorker:
         self._event("time")
         callers = 1 if request.one_caller else self.world.callers
         settled = self.world.now + request.settle_ns
-        while self.world.now < settled:
-            self._run(self.data_set, callers)
+        settling_ns = []
+        while self.world.now < settled or len(settling_ns) < request.least_settle_runs:
+            settling_ns.append(self._run(self.data_set, callers))
         block = self._open_loop(request) if request.rate else self._closed_loop(request, callers)
         state = {"session_runs": self.runs, "process_cpu_ns": 10**18, "peak_rss_bytes": 10**6 * max(self.sizes_met)}
-        return protocol.Timed(block=block, lead_in_ns=[], tokens=[], **state)
+        return protocol.Timed(block=block, lead_in_ns=[], tokens=[], settling_ns=settling_ns, **state)
 
     def stop_timing(self):
         return None

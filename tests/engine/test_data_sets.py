@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortperf as library
+from ortperf import compare
 from ortperf.analysis.timing.data_sets import median_latency
 from ortperf.engine.timing.rotation import Rotation
 
@@ -259,3 +260,19 @@ def test_varying_generate_gives_each_side_its_own_data(tmp_path):
     given, generated = library.compare(model, vary="generate=false,true", runs=20).summary.cases
     assert (given.data_sets.count, generated.data_sets.count) == (2, 1)
     assert given.inputs["X"].shape == [7] != generated.inputs["X"].shape
+
+
+def test_the_table_of_sizes_counts_the_sets_that_were_timed():
+    result = World(lambda worker: worker.size * MS, sizes=[1, 2, 3] * 125).measure(runs=27, rounds=3)
+    assert sum(size.timed_sets for size in result.summary.cases[0].sizes) == 27
+    assert f"| {result.summary.cases[0].sizes[0].timed_sets} of 125 |" in result.to_markdown()
+
+
+def test_small_files_are_read_once_for_all_cases(tmp_path, monkeypatch):
+    models = [zoo.save(zoo.scaled(factor), tmp_path / f"{factor}.onnx") for factor in (1, 2)]
+    sets = zoo.save_npz_sets(tmp_path / "sets", [{"x": zoo.floats(1, 4, seed=seed)} for seed in range(6)])
+    opened = []
+    load = np.load
+    monkeypatch.setattr(np, "load", lambda file, **options: opened.append(file) or load(file, **options))
+    compare(*models, inputs=sets, runs=2)
+    assert len(opened) == 6

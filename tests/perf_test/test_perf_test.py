@@ -311,3 +311,14 @@ def test_creating_a_session_can_be_saved_and_shown(add, tmp_path):
     assert case["status"] == "ok"
     assert all(case[name]["value"] > 0 for name in ("load_s", "load_cpu_s", "load_rss_bytes", "peak_rss_bytes"))
     assert "Loaded in" in ortperf("show", tmp_path / "r.json").stdout
+
+
+def test_a_key_of_the_device_filter_may_come_twice():
+    arguments, _ = parse(["--filter_ep_devices", "ov_device|NPU ov_device|CPU", "--plugin_eps", "webgpu"])
+    assert options_from(arguments).session.device_filter == {"ov_device": "NPU CPU"}
+
+
+def test_a_least_weight_size_below_zero_keeps_every_weight_inside(chain, tmp_path):
+    saved = tmp_path / "saved.onnx"
+    perf_test("-I", "-r", 1, "-u", saved, "--opt_data", "w.bin", "--opt_weight_min_size", -1, chain)
+    assert saved.stat().st_size > 4 * 128 * 128 * 4

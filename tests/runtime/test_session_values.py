@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import gc
 import pickle
 import subprocess
 import sys
@@ -305,6 +306,7 @@ SAMPLES = [
 def test_no_python_runs_for_any_kind_of_value(text, x):
     session, _ = both(text)
     events = []
+    gc.collect()  # Or a finaliser of some earlier test may run meanwhile.
     sys.setprofile(lambda frame, event, argument: events.append(event))
     session.run(None, {"x": x})
     sys.setprofile(None)

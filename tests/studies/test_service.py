@@ -149,3 +149,9 @@ def test_a_pool_that_spins_between_requests_is_named():
     for replicate in result.replicates:
         replicate.blocks[0].cpu_ns = replicate.blocks[0].wall_ns // 4
     assert "idle-spin" in codes(ortperf.Result(plan=result.plan, replicates=result.replicates).summary)
+
+
+def test_a_search_says_at_the_start_how_long_its_objective_needs(add, simulate):
+    simulate(World(lambda worker: 100 * MS))
+    result = ortperf.load(add, slo="p99<300ms", max_time=45)
+    assert any("A whole search needs about --max-time" in note for note in result.summary.notes)

@@ -186,7 +186,7 @@ class Callers:
         return caller.outputs()
 
     def time(self, request: Time) -> BlockFields | None:
-        self.settling_ns = self._settle(request.settle_ns) if request.settle_ns else []
+        self.settling_ns = self._settle(request) if request.settle_ns else []
         order = Order(request.data_sets) if request.data_sets else self._rotation
         self._prepare_scripts(request)
         block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
@@ -223,11 +223,14 @@ class Callers:
             thread.wait()
         return time.process_time_ns() - cpu_before_ns
 
-    def _settle(self, duration_ns: int) -> list[int]:
+    def _settle(self, request: Time) -> list[int]:
         """Returns the first caller's latencies, unless they were too many to keep."""
-        pace = Pace(Order([self._callers[0].last_set]), 0, None, duration_ns)
+        same_work = Order([self._callers[0].last_set])
+        pace = Pace(same_work, 0, None, request.settle_ns)
         tallies = [Tally(_SETTLING_SAMPLES, 0) for _ in self._callers]
         self._run_together(lambda index: self._callers[index].time(pace, tallies[index]), len(self._callers))
+        if (missing_runs := request.least_settle_runs - tallies[0].count) > 0:
+            self._callers[0].time(Pace(same_work, 0, missing_runs, None), tallies[0])
         return tallies[0].latencies_ns() if tallies[0].stride == 1 else []
 
     def _run_in_turn(self, data_sets: list[int]) -> list[int]:

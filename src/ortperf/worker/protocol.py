@@ -132,6 +132,7 @@ class Time(Request[Timed]):
     one_caller: bool = False
     most_steps: int | None = None  # Cuts a script short.
     settle_ns: int = 0  # First repeat the last run, untimed, for this long and at least once. 0 for no such run.
+    least_settle_runs: int = 0  # Or a stall would end the settling, and so be left out of the samples.
     lead_in: list[int] | None = None  # Data sets to run first, which are timed apart. No pause follows them.
     spool: str | None = None  # A file that gets a row for every timed run.
     # With a rate it is an open loop, in which `runs` alone counts where it is given.

@@ -1,9 +1,11 @@
 """One Case's part in a round: it drives a Runner, and records what comes back in a Replicate."""
 
 import contextlib
+import math
 import random
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from statistics import median_low
 
 from msgspec.structs import replace
 
@@ -57,6 +59,7 @@ class CaseRun:
         self._lead_in: list[int] = []
         self._settling_ns: Sequence[int] = ()  # The untimed runs of the last request.
         self._last_run_ns: int | None = None  # Of the last timed run, if the next untimed ones will repeat it.
+        self._usual_run_ns: int | None = None
         self._switches: list[list[float]] = []
         self._profiled_runs: set[int] = set()
         runtime_threads, self.threads = choose_threads(self.case.session.threads, machine)
@@ -197,11 +200,11 @@ class CaseRun:
         least_ns = self._member.slow_start_ns
         if least_ns is None:
             least_ns = min(_FIRST_WARMUP_NS, most_ns // 2)
-        elif (
-            self._job.is_forked and len(self._job.members) > 1
-        ):  # On a noisy machine, a latency seems to fall for long.
+        elif self._job.is_forked and len(self._job.members) > 1:
+            # On a noisy machine, a latency seems to fall for long.
             most_ns = min(most_ns, max(least_ns, _WARMUP_RUNS_OF_FORK * self.latency_ns, lengths.SETTLE_NS))
         warm_up(time_window, self.replicate.warmup, least_ns, most_ns)
+        self._usual_run_ns = median_low(sample for block in self.replicate.warmup for sample in block.samples_ns)
 
     def _warm_latency_ns(self) -> int:
         if not self.replicate.warmup:
@@ -301,6 +304,13 @@ class CaseRun:
         """Runs through the data sets for so long. Nothing is kept."""
         return self._ask(Time(runs=None, duration_ns=duration_ns, capacity=1)).block
 
+    def _least_settle_runs(self, settle_ns: int) -> int:
+        """The usual runs that fit the time. With several sets or callers there is no usual run."""
+        if self.rotation.set_count > 1 or self.case.traffic.all_callers > 1 or not self._usual_run_ns:
+            return 0
+        whole = math.floor if self.cold_ns else math.ceil  # A measured time already allows for runs that are cold.
+        return whole(settle_ns / self._usual_run_ns)
+
     def _timed_request(self, runs: int | None, duration_ns: int, settle_ns: int) -> Time:
         return Time(
             runs=runs,
@@ -308,6 +318,7 @@ class CaseRun:
             capacity=sample_cap.SAMPLES_PER_BLOCK,
             first_run=self._next_run,
             settle_ns=settle_ns,
+            least_settle_runs=self._least_settle_runs(settle_ns),
             lead_in=self._lead_in,
             spool=self._job.spool,
         )
