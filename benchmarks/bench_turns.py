@@ -35,10 +35,12 @@ def _half_width(python: str, *words: object) -> float:
 
 def _widths(folder: Path, released: str) -> Iterator[Figure]:
     slow, fast = (zoo.save(zoo.chain(layers), folder / f"{layers}.onnx") for layers in (200, 5))
+    light = zoo.save(zoo.chain(12, rows="384"), folder / "light.onnx")
     text = folder / "sentences.txt"
     text.write_text("\n".join(real_sentences(200)))
     subjects = {
-        "a chain of about 2 ms": (0.6, [slow, slow]),
+        "a chain of about 2 ms, with 13 MB of weights": (0.6, [slow, slow]),
+        "a chain of about 2 ms, with 0.8 MB of weights": (0.6, [light, light]),
         "a chain of about 50 us": (0.8, [fast, fast]),
         "MiniLM and its int8 copy on sentences": (0.8, [*minilm_files(), "--inputs", text]),
     }

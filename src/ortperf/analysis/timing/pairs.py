@@ -20,6 +20,7 @@ from ortperf.stats.quantiles import Integers, Weighted, medians, pool, trimmed_m
 # smoothly enough for a jackknife.
 _TRIMMED_SHARE = 0.2
 _LEAST_CYCLES_OF_ORDER = 3  # One stall does not move the median of so many.
+_LEAST_CYCLES_FOR_OWN_CENTRE = 6  # Fewer would lie too near their own median.
 _VARIANCE_OF_MEDIAN = math.pi / 2  # Over that of a mean.
 
 
@@ -121,7 +122,10 @@ class Stretch:
         """Of one cycle, as it counts toward `median_log_ratio`. It is infinite where the cycles are too few to tell."""
         if not self.interleaved or len(self.cycles) < _LEAST_CYCLES_OF_ORDER:
             return math.inf
-        return _VARIANCE_OF_MEDIAN * robust_variance(list(chain(*self._cycle_logs_by_order)))
+        by_order = self._cycle_logs_by_order
+        if min(map(len, by_order)) >= _LEAST_CYCLES_FOR_OWN_CENTRE:  # The gap between the orders cancels.
+            by_order = [np.subtract(logs, median(logs)).tolist() for logs in by_order]
+        return _VARIANCE_OF_MEDIAN * robust_variance(list(chain(*by_order)))
 
     @cached_property
     def throughput_log_ratio(self) -> float:
