@@ -31,7 +31,7 @@ _TYPES = {
     "GOAL": "Goal",
     '"p99<20ms"': "str | Objective",
     **dict.fromkeys(("R", "X"), "float"),
-    **dict.fromkeys(("FILE", "LIB", "MODEL"), "PathLike"),
+    **dict.fromkeys(("FILE", "LIB", "MODEL", "DIR", "NEW"), "PathLike"),
     **dict.fromkeys(("NAME", "REF", "REMEDY", "LIMIT", "IN"), "str"),
 }
 _WHOLE_TYPES = {

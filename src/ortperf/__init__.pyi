@@ -22,6 +22,7 @@ from ortperf.schema.keywords import GenerateKeywords as GenerateKeywords
 from ortperf.schema.keywords import LoadKeywords as LoadKeywords
 from ortperf.schema.keywords import OptimizeKeywords as OptimizeKeywords
 from ortperf.schema.keywords import ProfileKeywords as ProfileKeywords
+from ortperf.schema.keywords import RecordKeywords as RecordKeywords
 from ortperf.schema.keywords import RunKeywords as RunKeywords
 from ortperf.schema.keywords import SessionKeywords as SessionKeywords
 from ortperf.schema.keywords import StreamKeywords as StreamKeywords
@@ -48,6 +49,7 @@ from ortperf.studies.generate.measure import generate as generate
 from ortperf.studies.load.measure import load as load
 from ortperf.studies.optimize.measure import optimize as optimize
 from ortperf.studies.profile.measure import profile as profile
+from ortperf.studies.record.measure import record as record
 from ortperf.studies.result import Interrupted as Interrupted
 from ortperf.studies.result import MeasurementError as MeasurementError
 from ortperf.studies.result import Result as Result

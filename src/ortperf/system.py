@@ -159,6 +159,32 @@ def own_process_group() -> dict[str, Any]:
     return {"process_group": 0}
 
 
+def dying_with_this_process() -> dict[str, Any]:
+    """Popen's keywords for a child that is not ours to change, and that a kill of this process should end too."""
+    if sys.platform != "linux":
+        return {}
+    prctl = ctypes.CDLL(None).prctl
+    return {"preexec_fn": lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL), 0, 0, 0)}
+
+
+def _foreground_group() -> int | None:
+    """None without a controlling terminal."""
+    try:
+        with open("/dev/tty", "rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno())
+    except OSError:
+        return None
+
+
+def has_terminal() -> bool:
+    return sys.platform == "win32" or _foreground_group() is not None
+
+
+def is_in_foreground() -> bool:
+    """Whether Ctrl-C reaches this process, and the children in its group."""
+    return sys.platform == "win32" or _foreground_group() == os.getpgrp()
+
+
 def wait_readable(descriptor: int, timeout_s: float) -> bool:
     """Whether a pipe has data, or has closed, within the time. Ctrl-C interrupts the wait."""
     if sys.platform == "win32":

@@ -40,6 +40,8 @@ def outcome_of(checks: Sequence[Check]) -> Outcome | None:
 
 
 def exit_code(summary: Summary) -> int:
+    if summary.recording and summary.recording.exit_code:
+        return summary.recording.exit_code
     if summary.outcome == "fail" and summary.checks[0].kind in ("outputs", "quality"):
         return ExitCode.OUTPUTS_DIFFER.value
     return _EXIT_CODES[summary.outcome].value

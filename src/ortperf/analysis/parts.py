@@ -50,6 +50,8 @@ def _with_quality(plan: Plan, index: int, replicates: list[list[Replicate]], cas
 
 def _cases(plan: Plan, replicates: list[list[Replicate]]) -> list[CaseSummary]:
     """Each from its own rounds, and from those of its helpers."""
+    if not plan.cases:  # A recording has Cases only where a model was swapped.
+        return []
     own = [
         summarise_case(case, key, of_case, plan.objective_of(case))
         for case, key, of_case in zip(plan.cases, case_keys(plan.cases), replicates, strict=True)

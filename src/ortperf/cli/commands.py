@@ -46,11 +46,14 @@ def _declared_command(
     parameters = [*model_arguments(declaration), *flags, *output_flags(formats)]
     if is_study:
         parameters.append(export_flag())
-    return command(declaration.name, declaration.help, parameters, handle)
+    declared = command(declaration.name, declaration.help, parameters, handle)
+    declared.allow_interspersed_args = declaration.models != "program"  # The flags after a program are its own.
+    return declared
 
 
 ALL = [
     *(_declared_command(study, _handler("present_study", study)) for study in catalog.STUDIES.values()),
+    _declared_command(catalog.RECORD, _handler("present_recording")),
     _declared_command(catalog.INPUTS, _handler("present_inputs"), _TEXT_FORMATS),
     _declared_command(catalog.PROVIDERS, _handler("present_providers"), _TEXT_FORMATS),
     _declared_command(catalog.BINDINGS, _handler("present_bindings")),

@@ -81,6 +81,8 @@ def model_arguments(declaration: Declaration) -> list[click.Parameter]:
             return [click.Argument(["models"], metavar="MODEL...", nargs=-1, required=True, type=_PATH)]
         case "suite":
             return [click.Argument(["file"], required=False, type=_PATH)]
+        case "program":
+            return [click.Argument(["program"], metavar="-- COMMAND...", nargs=-1, required=True, type=_PATH)]
         case "none":
             return []
     return [click.Argument(["model"], required=declaration.models == "one", type=_PATH)]

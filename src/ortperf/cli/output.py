@@ -1,6 +1,7 @@
 """Calls what a subcommand asks for, then prints and saves what it found."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from typing import NamedTuple, cast
 
 from ortperf.analysis.outcome import ExitCode
 from ortperf.cli.flags import FORMATS, Keywords
-from ortperf.cli.process import STARTED_NS, ignore_stop_signals, silence_stdout
+from ortperf.cli.process import GIVEN_ENVIRONMENT, STARTED_NS, ignore_stop_signals, silence_stdout
 from ortperf.cli.progress import Bar, ProgressDisplay
 from ortperf.errors import OrtperfError, UsageError, unknown_name
 from ortperf.planning.guard import OutputGuard
@@ -29,7 +30,7 @@ from ortperf.schema import parsing
 from ortperf.schema.keywords import BindingsKeywords
 from ortperf.schema.result_file import as_json
 from ortperf.studies.call import run_study
-from ortperf.studies.catalog import BINDINGS, PROVIDERS, Declaration
+from ortperf.studies.catalog import BINDINGS, PROVIDERS, RECORD, Declaration
 from ortperf.studies.check.suite import default_file
 from ortperf.studies.request import read_options
 from ortperf.studies.result import Interrupted, MeasurementError, Result
@@ -173,6 +174,22 @@ def present_study(declaration: Declaration, keywords: Keywords) -> int:
         print_message("Interrupted before anything was timed.", "note")
         return result.exit_code
     return outputs.write_result(result)
+
+
+def present_recording(keywords: Keywords) -> int:
+    """Standard output is the program's, unless a format is sent there."""
+    from ortperf.recording.program import Program
+    from ortperf.studies.record.measure import record_program
+
+    outputs = Outputs(keywords)
+    words = cast(Sequence[str], keywords.pop("program"))
+    swapped = [path for swap in read_options(RECORD, keywords).recording.swap.items() for path in swap]
+    outputs.guard.protect(swapped, [word for word in words if os.path.isfile(word)])
+    outputs.guard.refuse_reserved()
+    result = record_program(Program(words, GIVEN_ENVIRONMENT, prints_to_stderr=bool(outputs.piped_format)), keywords)
+    ignore_stop_signals()
+    with contextlib.redirect_stdout(sys.stdout if outputs.piped_format else sys.stderr):
+        return outputs.write_result(result)
 
 
 def present_saved_result(keywords: Keywords) -> int:

@@ -11,6 +11,8 @@ from ortperf.system import with_broken_pipe_errors
 
 STARTED_NS = time.monotonic_ns()  # The time limit counts from here.
 
+GIVEN_ENVIRONMENT = dict(os.environ)  # For a program that is recorded, which must not get ortperf's own settings.
+
 _ASCII_FALLBACK = "ortperf"  # The name of an error handler for encodings.
 
 was_interrupted = False

@@ -11,6 +11,7 @@ from ortperf.schema.options import (
     Compilation,
     InputOptions,
     QualityOptions,
+    RecordOptions,
     SequenceOptions,
     SessionOptions,
     Stopping,
@@ -33,6 +34,7 @@ class Options(Struct, kw_only=True):
     stopping: Stopping = field(default_factory=Stopping)
     tolerance: Tolerance = field(default_factory=Tolerance)
     quality: QualityOptions = field(default_factory=QualityOptions)
+    recording: RecordOptions = field(default_factory=RecordOptions)
     study: StudyOptions = field(default_factory=StudyOptions)
     arrays: Sequence[object] | Mapping[str, object] | None = None  # Inputs that were given in memory.
     given: frozenset[str] = frozenset()  # The fields that the user set.

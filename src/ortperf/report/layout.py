@@ -38,6 +38,8 @@ def _view_of(measurement: Measurement) -> View:
 
 
 def _has_one_set_of_inputs(measurement: Measurement) -> bool:
+    if measurement.plan.study.recording:
+        return False
     first, *others = measurement.plan.cases
     return first.workload.sets == 1 and all(case.workload.inputs == first.workload.inputs for case in others)
 
@@ -57,7 +59,8 @@ def document_for(measurement: Measurement, summary: Summary, roomy: bool = False
 
 def charts_for(measurement: Measurement, summary: Summary) -> list[Spec]:
     """The charts as Vega-Lite specifications. The first is the one that --plot draws. It needs the [report] extra."""
-    if not any(case.runs or case.quality for case in summary.cases):
+    has_recorded_models = summary.recording and summary.recording.models
+    if not has_recorded_models and not any(case.runs or case.quality for case in summary.cases):
         return []
     from ortperf.report.charts.style import finished
 
@@ -77,6 +80,8 @@ def _machine_cells(machine: Machine) -> tuple[str, ...]:
 
 def appendix(measurement: Measurement) -> list[Table]:
     """The machines and, if every run had the same, the inputs."""
+    if not measurement.replicates:
+        return []
     distinct_rows = dict.fromkeys(_machine_cells(replicate.machine) for replicate in measurement.replicates)
     columns = ["processor", "usable CPUs", "memory", "system", "instruction sets"]
     machines = Table.of_text(columns, [list(row) for row in distinct_rows])

@@ -43,10 +43,13 @@ class _Dims(TypedDict, total=False):
     """The values of one input: a constant, a list (1,2,3) or a range (0..99, or 0..90:10 with a step)."""
     inputs: object
     """Real data, as a file or a folder: text, pictures, sound, CSV, .npz, .npy, .pb or .json."""
-    seed: int | None
-    """The seed of the generated inputs and of the order of runs."""
     generate: bool | None
     """Generate inputs even if test data lies beside the model."""
+
+
+class _Seed(TypedDict, total=False):
+    seed: int | None
+    """The seed of the generated inputs and of the order of runs."""
 
 
 class _FixDims(TypedDict, total=False):
@@ -155,6 +158,15 @@ class _MaxLoss(TypedDict, total=False):
     """Judge on a seeded sample of this many data sets."""
 
 
+class _Into(TypedDict, total=False):
+    into: PathLike | None
+    """The folder of the recording."""
+    swap: Mapping[str, PathLike] | Sequence[str] | str | None
+    """Load NEW where the program loads OLD."""
+    sample: int | None
+    """The most calls whose inputs are kept, for each model."""
+
+
 class _Goal(TypedDict, total=False):
     goal: Goal | None
     """What to make best: latency or throughput."""
@@ -192,7 +204,7 @@ class _Output(TypedDict, total=False):
     """Let a remedy win that changes how the model is called, or ties it to this processor."""
     remedies: str | Sequence[str] | None
     """Try only this remedy."""
-    keep: object
+    keep: PathLike | None
     """Keep every candidate in this folder, and reuse those that are there."""
     only_outputs: str | Sequence[str] | None
     """Keep this output, and drop the nodes that only the others need."""
@@ -205,6 +217,7 @@ class _MinCosine(TypedDict, total=False):
 
 class RunKeywords(
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -222,6 +235,7 @@ class RunKeywords(
 
 class CompareKeywords(
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -237,21 +251,48 @@ class CompareKeywords(
 ): ...
 
 
-class AccuracyKeywords(_State, _Dims, _FixDims, _Provider, _Threads, _MaxLoss, _Exclusive, _MinCosine, total=False): ...
+class AccuracyKeywords(
+    _State, _Dims, _Seed, _FixDims, _Provider, _Threads, _MaxLoss, _Exclusive, _MinCosine, total=False
+): ...
 
 
 class SweepKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _Rate, _MaxTime, _Runs, _Slo, _Exclusive, total=False
+    _Dims,
+    _Seed,
+    _FixDims,
+    _Provider,
+    _Threads,
+    _Callers,
+    _Processes,
+    _Rate,
+    _MaxTime,
+    _Runs,
+    _Slo,
+    _Exclusive,
+    total=False,
 ): ...
 
 
 class TuneKeywords(
-    _Dims, _FixDims, _Provider, _Threads, _Callers, _Processes, _MaxTime, _Runs, _Goal, _Slo, _Exclusive, total=False
+    _Dims,
+    _Seed,
+    _FixDims,
+    _Provider,
+    _Threads,
+    _Callers,
+    _Processes,
+    _MaxTime,
+    _Runs,
+    _Goal,
+    _Slo,
+    _Exclusive,
+    total=False,
 ): ...
 
 
 class LoadKeywords(
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -268,7 +309,7 @@ class LoadKeywords(
 
 
 class ProfileKeywords(
-    _Prompt, _State, _Dims, _FixDims, _Provider, _Threads, _MaxTime, _Runs, _Exclusive, total=False
+    _Prompt, _State, _Dims, _Seed, _FixDims, _Provider, _Threads, _MaxTime, _Runs, _Exclusive, total=False
 ): ...
 
 
@@ -278,6 +319,7 @@ class GenerateKeywords(
     _Greedy,
     _State,
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -297,6 +339,7 @@ class StreamKeywords(
     _State,
     _Hop,
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -317,6 +360,7 @@ class OptimizeKeywords(
     _Tokens,
     _State,
     _Dims,
+    _Seed,
     _FixDims,
     _Provider,
     _Threads,
@@ -334,7 +378,10 @@ class OptimizeKeywords(
 class CheckKeywords(_MaxTime, _MaxLoss, _FailAbove, _Exclusive, _Against, total=False): ...
 
 
-class BindingsKeywords(_Dims, _Threads, _MaxTime, total=False): ...
+class BindingsKeywords(_Dims, _Seed, _Threads, _MaxTime, total=False): ...
+
+
+class RecordKeywords(_Seed, _Into, total=False): ...
 
 
 class SessionKeywords(_Provider, _Threads, total=False): ...

@@ -322,6 +322,19 @@ class Stopping(Struct, kw_only=True):
     in_order: bool = False
 
 
+class RecordOptions(Struct, kw_only=True):
+    """What is kept of a program, and what is changed in it."""
+
+    into: Annotated[str, Option("The folder of the recording.", "DIR", parsing.text)] = "ortperf-recording"
+    swap: Annotated[
+        dict[str, str],
+        Option("Load NEW where the program loads OLD.", "OLD=NEW", parsing.pairs(parsing.text), repeats=True),
+    ] = {}
+    sample: Annotated[
+        int, Option("The most calls whose inputs are kept, for each model.", "N", parsing.whole(0, limits.ITEMS))
+    ] = 200
+
+
 class StudyOptions(Struct, kw_only=True):
     """What only some studies take."""
 
@@ -430,5 +443,6 @@ GROUPS: dict[str, tuple[type[Struct], str]] = {
     "stopping": (Stopping, "Stopping"),
     "tolerance": (Tolerance, "Checking"),
     "quality": (QualityOptions, "Quality"),
+    "recording": (RecordOptions, "Recording"),
     "study": (StudyOptions, "Study"),
 }

@@ -13,6 +13,7 @@ from ortperf.schema.inputs import InputInfo, Setting
 from ortperf.schema.optimisation import Recipe, SearchRecord
 from ortperf.schema.options import Goal, InputOptions, SequenceOptions, SessionOptions, Stopping, Tolerance, Traffic
 from ortperf.schema.quality import Task
+from ortperf.schema.recording import Recording
 from ortperf.schema.script import GenerationInfo, Script, StatePair
 
 OldVersionState = Literal["unchanged", "new", "broken", "unknown"]
@@ -326,6 +327,7 @@ class Study(Struct, kw_only=True):
     allow: list[str] = []
     written: str | None = None  # The file that the winner was saved as.
     written_beside: list[str] = []  # The names of the files that were saved with it.
+    recording: Recording | None = None
     provider_is_default: bool = False  # The user did not choose the CPU.
     precision_is_default: bool = False  # The user did not ask for a precision.
     check_outputs: bool = False  # Whether outputs that differ from their base's are a failure.

@@ -48,7 +48,8 @@ def _indexes_are_valid(measurement: Measurement) -> bool:
     plan = measurement.plan
     indexes = [replicate.case for replicate in measurement.replicates]
     indexes += [index for members in (*plan.groups, *plan.study.pairs) for index in members]
-    return bool(plan.cases) and all(plan.groups) and all(0 <= index < len(plan.cases) for index in indexes)
+    has_subject = bool(plan.cases or plan.study.recording)
+    return has_subject and all(plan.groups) and all(0 <= index < len(plan.cases) for index in indexes)
 
 
 def _format_of(content: bytes, name: str) -> int:

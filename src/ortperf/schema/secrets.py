@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Plan
+from ortperf.schema.recording import Recording
 
 MASK = "***"
 
@@ -75,3 +76,32 @@ def without_secrets(measurement: Measurement) -> Measurement:
         for replicate in measurement.replicates
     ]
     return Measurement(plan=plan, replicates=replicates)
+
+
+def _masked_command(words: list[str]) -> list[str]:
+    """Such as --api-key VALUE and TOKEN=VALUE."""
+    masked = []
+    for previous, word in zip(["", *words], words, strict=False):
+        key, sign, _ = word.partition("=")
+        if sign and key.replace("-", "_").isidentifier() and _SECRET_KEY.search(key):
+            word = f"{key}={MASK}"
+        elif previous.startswith("-") and "=" not in previous and _SECRET_KEY.search(previous):
+            word = word if word.startswith("-") or word.isdecimal() else MASK
+        masked.append(word)
+    return masked
+
+
+def _masked_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _masked_options(value) if isinstance(value, dict) else MASK if _SECRET_KEY.search(key) else value
+        for key, value in options.items()
+    }
+
+
+def recording_without_secrets(recording: Recording) -> Recording:
+    return replace(
+        recording,
+        command=_masked_command(recording.command),
+        models=[replace(model, options=_masked_options(model.options)) for model in recording.models],
+        earlier=recording.earlier and recording_without_secrets(recording.earlier),
+    )

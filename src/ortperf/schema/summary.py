@@ -8,6 +8,7 @@ from ortperf.schema.causes import CauseCode, Culprit
 from ortperf.schema.inputs import InputInfo, Setting
 from ortperf.schema.quality import TaskKind, WorstExample
 from ortperf.schema.record import Record
+from ortperf.schema.recording import Recording
 
 Status = Literal["ok", "failed"]
 OutputState = Literal["match", "differ", "unchecked"]
@@ -96,6 +97,11 @@ FindingCode = Literal[
     "profile-overhead",
     "denormals",
     "launch-times",
+    # Recorded programs.
+    "no-sessions",
+    "repeated-sessions",
+    "spinning-pools",
+    "unused-swap",
 ]
 
 # The level of each percentile, by its field of Latency.
@@ -477,6 +483,7 @@ class Summary(Record, kw_only=True):
     batching_gain: float | None = None  # In a sweep: items a second at the best batch, over those at the smallest.
     batching_gain_high: float | None = None  # The most that the intervals allow it to be.
     lateness_p99_s: float | None = None  # The highest of the Cases that ran at a rate.
+    recording: Recording | None = None
     findings: list[Finding] = []
     notes: list[str] = []
     date: str | None = None  # When the study began, in ISO 8601.

@@ -16,6 +16,7 @@ from ortperf.schema.options import (
     Compilation,
     InputOptions,
     QualityOptions,
+    RecordOptions,
     SessionOptions,
     Stopping,
     Tolerance,
@@ -27,7 +28,7 @@ class Declaration(NamedTuple):
     name: str
     help: str
     options: tuple[str, ...]  # The fields that it takes, in the order in which help shows them.
-    models: Literal["one", "several", "optional", "none", "suite"] = "one"
+    models: Literal["one", "several", "optional", "none", "suite", "program"] = "one"
     defaults: Mapping[str, object] = {}  # By field, where they are not the fields' own.
     default_texts: Mapping[str, str] = {}  # For help, where a default depends on other options.
     # Other options are ignored with a note. These would change what is measured, so they are errors.
@@ -297,7 +298,24 @@ BINDINGS = Declaration(
     defaults={"threads": 1},
 )
 
-FUNCTIONS = STUDIES | {BINDINGS.name: BINDINGS}  # Those that are public functions of the package.
+RECORD = Declaration(
+    name="record",
+    help="""Run a Python program unchanged, and record its models, options and inputs.
+
+    The program's output and exit code pass through. The report goes to standard error.
+
+    \b
+    Examples:
+      ortperf record -- python app.py photo.jpg
+      ortperf record --swap det.onnx=det.fast.onnx -- python app.py photo.jpg
+    """,
+    options=(*_fields(RecordOptions), "seed"),
+    models="program",
+)
+
+FUNCTIONS = STUDIES | {
+    study.name: study for study in (BINDINGS, RECORD)
+}  # Those that are public functions of the package.
 
 PROVIDERS = Declaration(
     name="providers",

@@ -13,6 +13,7 @@ from ortperf.schema.declaration import Declared, Keywords, declared
 from ortperf.schema.options import (
     GROUPS,
     QualityOptions,
+    RecordOptions,
     Stopping,
     StudyOptions,
 )
@@ -45,7 +46,7 @@ def _take_group(
     Every study accepts all the options that describe a Case, and ignores with a note those that it does not take.
     """
     options = declared(group)
-    if group in (StudyOptions, QualityOptions):
+    if group in (StudyOptions, QualityOptions, RecordOptions):
         options = [option for option in options if option.field in declaration.options]
     values = keywords.take_values(options)
     for option in options:

@@ -23,7 +23,7 @@ from ortperf.schema import result_file
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.secrets import without_secrets
 from ortperf.schema.summary import Summary
-from ortperf.studies.catalog import STUDIES
+from ortperf.studies.catalog import BINDINGS, FUNCTIONS
 
 if TYPE_CHECKING:
     import pandas
@@ -53,7 +53,7 @@ class Result(Measurement, kw_only=True, dict=True):
         except OSError as error:
             raise ResultFileError(f"{path} cannot be read: {error.strerror}.") from None
         result = cls.of(without_secrets(result_file.decode(content, os.fspath(path))))
-        if result.plan.study.kind not in STUDIES:
+        if result.plan.study.kind not in FUNCTIONS.keys() - {BINDINGS.name}:
             raise ResultFileError(
                 f"{path} is of a study that this ortperf lacks, {result.plan.study.kind!r}. Upgrade ortperf."
             )

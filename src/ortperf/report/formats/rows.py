@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from ortperf.errors import MissingExtra
 from ortperf.report.text import printable
 from ortperf.schema.metrics import METRICS, Metric
+from ortperf.schema.recording import RecordedModel
 from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
 
 Row = dict[str, object]
@@ -18,6 +19,18 @@ Row = dict[str, object]
 _CASE_FIELDS = ("label", "status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
 _QUEUEING_FIELDS = ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
 _GENERATION_FIELDS = ("prompt_tokens", "new_tokens", "batch", "cache_bytes_per_token", "verified")
+_RECORDED_FIELDS = (
+    "name",
+    "path",
+    "swapped_for",
+    "provider",
+    "calls",
+    "run_s",
+    "load_s",
+    "share",
+    "sessions",
+    "samples",
+)
 _COMPARISON_FIELDS = ("verdict", "gate", "max_abs_error", "max_rel_error", "cosine", "top1_agreement")
 
 # Metrics after this one go at the end of a row, so that adding one moves no other column.
@@ -102,8 +115,15 @@ def _case_row(summary: Summary, index: int) -> Row:
     return row | {"date": summary.date, "commit": summary.commit}
 
 
+def _recorded_row(model: RecordedModel, summary: Summary) -> Row:
+    judged = next((case.quality for case in summary.cases if case.label == model.swapped_label), None)
+    return {name: model[name] for name in _RECORDED_FIELDS} | _estimate_columns("loss", judged.loss if judged else None)
+
+
 def result_rows(summary: Summary) -> list[Row]:
-    """A row for each Case or, in a profile, for each operator type of each Case."""
+    """A row for each Case, for each operator type of each Case of a profile, or for each model of a recording."""
+    if summary.recording:
+        return [_recorded_row(model, summary) for model in summary.recording.models]
     operator_rows: list[Row] = [
         {"label": case.label, **asdict(operator)} for case in summary.cases for operator in case.operators
     ]

@@ -1,0 +1,1 @@
+"""Records the sessions of a program that knows nothing of ortperf."""
