@@ -82,7 +82,7 @@ def test_the_figures_add_up_and_survive_saving(cached, tmp_path):
     (case,) = result.summary.cases
     made = case.generation
     first_s = 2 * 20 / made.prefill_tokens_per_s.value
-    later_s = 2 * 10 / made.tokens_per_s.value
+    later_s = 10 / made.tokens_per_s.value
     assert first_s + later_s == pytest.approx(case.latency_s.mean.value)
     assert [step.context for step in made.by_context] == list(range(20, 30))
     assert case.state == {"present_key": "past_key", "present_value": "past_value"}

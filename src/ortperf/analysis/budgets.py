@@ -7,7 +7,7 @@ from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
 from ortperf.schema.budgets import Budget, read_budget
 from ortperf.schema.metrics import METRICS
-from ortperf.schema.summary import PERCENTILES, BudgetResult, CaseSummary, Check, Estimate, GateOutcome
+from ortperf.schema.summary import BudgetResult, CaseSummary, Check, Estimate, GateOutcome
 
 _WIDEST_PROCESS_FACTOR = 3  # Another process may be this many times faster than the fastest run of a single round.
 
@@ -32,7 +32,7 @@ def _outcome(budget: Budget, low: float | None, high: float | None) -> GateOutco
 
 def _may_be_far_higher(budget: Budget, analysis: Analysis, index: int) -> bool:
     """The latency behind a queue that is still growing is only a lower bound."""
-    return budget.metric.is_latency and analysis.has_finding(index, "overloaded", "near-capacity")
+    return budget.metric.includes_wait and analysis.has_finding(index, "overloaded", "near-capacity")
 
 
 def _quality_outcome(budget: Budget, case: CaseSummary) -> GateOutcome:
@@ -73,7 +73,7 @@ def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult
 def _measured_text(budget: Budget, found: Estimate | None) -> str:
     """Such as '21.2 ms (20.9 ms to 21.6 ms)'."""
     if found is None:
-        return "too few runs" if budget.metric.name in PERCENTILES else "no figure"
+        return "too few runs" if budget.metric.aggregation == "quantile" else "no figure"
     formatter = figures.FORMATTERS[budget.metric.unit]
     value = formatter(found.value)
     if budget.metric.holder == "quality":
@@ -92,7 +92,7 @@ def _obstacle(budget: Budget, result: BudgetResult, analysis: Analysis) -> str |
         quality = analysis.cases[result.case].quality
         advice = "It needs a task that has it, and labels or a model to compare with."
         return (quality and quality.unjudged) or f"There is no {budget.metric.label} here. {advice}"
-    if result.figure is None and budget.metric.name not in PERCENTILES:
+    if result.figure is None and budget.metric.aggregation != "quantile":
         advice = " Give --hop." if budget.metric.holder == "stream" else ""
         return f"This model gives no {budget.metric.label} here.{advice}"
     return None

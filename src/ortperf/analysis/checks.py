@@ -76,7 +76,7 @@ def _excess(differences: dict[str, Difference], planned: Case, case: CaseSummary
         return None
     name = max(exceeded, key=lambda name: exceeded[name].sets_exceeded)
     place = place_text(name, set_name(planned.workload, checked, exceeded[name].data_set))
-    if case.all_sets == 1 or not planned.workload.is_one_run:
+    if case.all_sets == 1 or not (planned.workload.is_one_run or planned.workload.has_prompts):
         return f"a difference in {place}"
     return f"a difference in {_coverage(case, exceeded[name].sets_exceeded or 1)}, such as {place}"
 

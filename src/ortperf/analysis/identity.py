@@ -76,7 +76,7 @@ def case_keys(cases: Sequence[Case]) -> list[str]:
 def varied_inputs(settings: dict[str, Setting]) -> dict[str, Setting]:
     """Those of a Case's varied settings that change its data."""
     spellings = {name for option in declared(InputOptions) if option.field != "fix_dims" for name in option.spellings}
-    spellings |= {"prompt", "tokens"}
+    spellings |= {"prompt", "tokens", "chat", "until_end"}
     return {key: value for key, value in settings.items() if key.partition(".")[0].replace("-", "_") in spellings}
 
 

@@ -62,7 +62,8 @@ def _notes(seen: Evidence) -> Iterator[str]:
         )
     generation = seen.case.workload.generation
     if generation and generation.verified is None:
-        yield f"The loop of {seen.case.label} could not be checked: the model gives nothing to compare its steps with."
+        doubt = generation.doubt or "the model gives nothing to compare its steps with"
+        yield f"The loop of {seen.case.label} could not be checked: {doubt}."
     if seen.case.measures_energy and not (seen.summary.device and seen.summary.device.energy_j):
         yield "--energy needs a provider on an NVIDIA GPU that counts its energy, so there is no figure for it."
     if error := seen.inspected.check_error:

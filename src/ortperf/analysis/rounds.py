@@ -51,14 +51,19 @@ def run_count(replicates: Iterable[Replicate]) -> int:
     return sum(block.count for block in all_blocks(replicates))
 
 
+def _part_of(block: Block, part: str) -> Block:
+    """A first token knows its prompt and its queue. The later steps count as all alike."""
+    if part == "first_token":
+        return replace(block.parts[part], cycle=block.cycle, queue=block.queue)
+    return replace(block.parts[part], cycle=block.cycle, data_sets=[])
+
+
 def rounds_of_part(replicates: Iterable[Replicate], part: str) -> list[Replicate]:
-    """The rounds as if they had timed only this part of each generation, and its steps were all alike."""
+    """The rounds as if they had timed only this part of each generation."""
     rounds = []
     for replicate in replicates:
-        whole_blocks = [block for block in replicate.blocks if part in block.parts]
-        blocks = [replace(block.parts[part], cycle=block.cycle, data_sets=[]) for block in whole_blocks]
-        if blocks:
-            rounds.append(replace(replicate, blocks=blocks))
+        if blocks := [_part_of(block, part) for block in replicate.blocks if part in block.parts]:
+            rounds.append(replace(replicate, blocks=blocks, first_runs=[]))
     return rounds
 
 

@@ -102,7 +102,7 @@ def output_flags(formats: Sequence[str] = tuple(FORMATS)) -> list[click.Paramete
 
 
 def export_flag() -> click.Parameter:
-    text = "Save the figures for a service that tracks them: bencher=FILE or github=FILE."
+    text = "Save the figures for a service that tracks them: bencher-v1=FILE, bencher=FILE or github=FILE."
     flag = Flag(["--export"], metavar="SERVICE=FILE", multiple=True, help=text)
     flag.heading = _OUTPUT_HEADING
     return flag

@@ -1,5 +1,8 @@
 """Runs scripts untimed, in a worker of its own, to learn how a model's state behaves and to check its loop."""
 
+import itertools
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -35,6 +38,7 @@ class DryRunner:
         self._session = replace(session, profile_prefix=None, fixed_dims={}, fixed_denotations={})
         self._timeout_s = timeout_s
         self._data_file = str(scratch / "dry-run-data")
+        self._file_numbers = itertools.count()
         self._results_file = str(scratch / "dry-run-results")
 
     def __enter__(self) -> Self:
@@ -69,3 +73,13 @@ class DryRunner:
         )
         state_shapes = self._worker.ask(request)
         return DryRun(read_arrays(self._results_file), state_shapes)
+
+    def answers(self, script: Script, sets: list[dict[str, Value]], end_tokens: list[int]) -> Iterator[list[int]]:
+        """The greedy answer to each prompt of a script that has spans."""
+        data_file = f"{self._data_file}-{next(self._file_numbers)}"  # The worker keeps the last one that it read.
+        write_arrays(data_file, sets, [])
+        fields = msgspec.to_builtins(script)
+        for prompt in range(len(sets)):
+            request = protocol.Answer(data_file=data_file, script=fields, prompt=prompt, end_tokens=end_tokens)
+            yield self._worker.begin_runs(request, planned_s=0, late_runs=script.steps)()
+        os.remove(data_file)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
@@ -13,7 +14,7 @@ from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.runners.driver import Driver
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.files import scratch_folder
-from ortperf.runtime.values import map_sets
+from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.options import Traffic
 from ortperf.schema.plan import Case
 from ortperf.worker import protocol
@@ -102,8 +103,10 @@ class Evaluator:
             yield from map(self._wanted, map_sets(str(finished)))
             finished.unlink()
 
-    def steps(self, count: int, tokens: list[list[int]] | None = None, all_positions: bool = False) -> list[RawOutputs]:
-        """The results of a script's first steps. A generation makes these tokens, or else its own top ones.
+    def steps(
+        self, count: int, tokens: list[list[int]] | None = None, all_positions: bool = False, prompt: int = 0
+    ) -> list[RawOutputs]:
+        """The results of a script's first steps. A generation makes the answer in its data, these tokens, or its own.
 
         A chain's step is one run of each of its models.
         """
@@ -112,17 +115,28 @@ class Evaluator:
         path = str(self._new_path())
         script = msgspec.to_builtins(workload.script)
         runs_in_step = workload.script.steps if workload.is_chain else 1
+        has_answer = workload.generation is not None and workload.generation.ends_itself
         request = protocol.DryRunScript(
             data_file=workload.file,
             script=script,
             steps=count * runs_in_step,
             path=path,
-            greedy=not tokens,
-            tokens=tokens,
+            greedy=not tokens and not has_answer,
+            prompt=prompt,
+            tokens=None if has_answer else tokens,
             all_positions=all_positions,
         )
         inferences = request.steps + sum(phase.steps for phase in (*workload.script.setup, *workload.script.phases))
         self._driver.begin_runs(request, planned_s=0, late_runs=inferences)()
         runs = map_sets(path)
+        os.remove(path)
         steps = (runs[start : start + runs_in_step] for start in range(0, len(runs), runs_in_step))
         return [{name: value for results in step for name, value in results.items()} for step in steps]
+
+    def answer(self, prompt: int, count: int, tokens: list[list[int]] | None) -> RawOutputs:
+        """The logits of a prompt's first steps, as one example with a position for each row of each step."""
+        steps = self.steps(count, tokens, prompt=prompt)
+        ((name, first),) = steps[0].items()
+        assert isinstance(first, RawTensor)
+        data = b"".join(step[name].data for step in steps)  # type: ignore[union-attr,misc]
+        return {name: RawTensor(first.dtype, (1, len(steps) * first.shape[0], first.shape[1]), memoryview(data))}

@@ -14,6 +14,7 @@ from ortperf.errors import InputError, OrtperfError
 from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
+from ortperf.schema.quality import TRANSCRIPT
 
 if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if outputs fail the screen.
     from ortperf.analysis.outputs.log import OutputLog, Outputs
@@ -24,6 +25,8 @@ if TYPE_CHECKING:  # It needs NumPy, which the drop-in command imports only if o
 _MOST_KEPT_BYTES = 2_000_000_000
 _MOST_KEPT_SETS = 256
 _MOST_UNASKED_BYTES = 32_000_000  # Scoring copies an output, so larger ones are only scored if the user asks for that.
+
+_Tokens = dict[tuple[int, int], list[list[int]]]  # By prompt and vocabulary: each step's choice in each row.
 
 
 class _Seen(NamedTuple):
@@ -37,7 +40,8 @@ class _Seen(NamedTuple):
 class _Side:
     """One Case's part in the check. A failure ends its part, and leaves what was found until then."""
 
-    def __init__(self, job: OutputJob, member: Member, start_runner: StartRunner) -> None:
+    def __init__(self, job: OutputJob, member: Member, start_runner: StartRunner, tokens_by_prompt: _Tokens) -> None:
+        self._tokens_by_prompt = tokens_by_prompt
         self.case = member.case
         self.found = Replicate(
             case=member.index, round=0, machine=describe_machine(), model_sha256=self.case.model.sha256, sets_checked=0
@@ -86,6 +90,8 @@ class _Side:
         needed = {name for task in order.tasks.values() for name in (task.mask, task.tokens) if name}
         inputs = self._fed(data_set, needed) if needed else {}
         number = self._job.first_number + data_set
+        if (generation := self.case.workload.generation) and TRANSCRIPT in order.tasks:
+            outputs = _as_text(TRANSCRIPT, generation.transcripts[data_set])
         try:
             return self.scoring.add(number, order.examples[data_set], inputs, outputs, base.answers if base else None)
         except InputError:
@@ -108,13 +114,29 @@ class _Side:
     def evaluator(self, sharers: int = 1) -> Evaluator:
         return Evaluator(self.case, self._start_runner, self._job.timeout_s, sharers)
 
+    def _answers(self, evaluator: Evaluator, prompts: Sequence[int]) -> Iterator[RawOutputs]:
+        """The first Case to answer a prompt chooses the tokens, and the others follow it."""
+        workload = self.case.workload
+        assert workload.generation and workload.script
+        for prompt in prompts:
+            key = prompt, workload.script.vocabulary
+            raw = evaluator.answer(prompt, self._job.steps, self._tokens_by_prompt.get(key))
+            if key not in self._tokens_by_prompt:
+                (logits,) = _arrays(raw).values()
+                tokens = logits.argmax(-1).reshape(-1, workload.generation.batch)  # type: ignore[union-attr]
+                self._tokens_by_prompt[key] = tokens.tolist()
+            yield raw
+
     def outputs(self, evaluator: Evaluator, data_sets: Sequence[int]) -> Iterator[RawOutputs]:
         """If it is compared, its first data set runs twice."""
         self.found.runtime_version = evaluator.runtime_version
         self.found.threads = evaluator.threads
+        has_prompts = self.case.workload.has_prompts
         if self.is_compared and not self.found.sets_checked and not self._job.first_number:
-            self.add_repeat(*evaluator.outputs([data_sets[0]] * 2, run_again=True))
-        yield from evaluator.outputs(data_sets)
+            twice = [data_sets[0]] * 2
+            repeated = self._answers(evaluator, twice) if has_prompts else evaluator.outputs(twice, run_again=True)
+            self.add_repeat(*repeated)
+        yield from self._answers(evaluator, data_sets) if has_prompts else evaluator.outputs(data_sets)
 
     def add_repeat(self, outputs: RawOutputs, repeated: RawOutputs) -> None:
         self._log.add_repeat(_arrays(outputs), _arrays(repeated))
@@ -138,6 +160,12 @@ def _arrays(raw: RawOutputs) -> "Outputs":
     return as_arrays(raw)
 
 
+def _as_text(name: str, text: str) -> "Outputs":
+    import numpy as np
+
+    return {name: np.array([text], object)}
+
+
 def _size_bytes(raw: RawOutputs) -> int:
     tensors = (value for value in raw.values() if isinstance(value, RawTensor))
     return sum(tensor.data.nbytes for tensor in tensors if isinstance(tensor.data, memoryview))
@@ -157,13 +185,14 @@ class _Check:
     """`on_set` is called whenever all the Cases are done with one more data set."""
 
     def __init__(self, job: OutputJob, start_runner: StartRunner, on_set: Callable[[], None]) -> None:
-        self.sides = [_Side(job, member, start_runner) for member in job.members]
+        tokens_by_prompt: _Tokens = {}
+        self.sides = [_Side(job, member, start_runner, tokens_by_prompt) for member in job.members]
         self._base, *self._others = self.sides
         self._job = job
         self._on_set = on_set
 
     def run(self) -> None:
-        if self._job.steps:
+        if self._job.steps and not self._base.case.workload.has_prompts:
             self._check_scripts(self._job.steps)
         elif self._job.one_by_one:
             self._check_one_by_one()

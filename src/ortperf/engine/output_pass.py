@@ -39,6 +39,7 @@ _MOST_LONE = 100
 # How far a script is run for a sample.
 _TOKENS_COMPARED = 64
 _TOKENS_SEARCHED = 4
+_PROMPTS_COMPARED = 4
 _LEAST_CHUNKS = 20
 _MOST_CHUNKS = 1000
 
@@ -67,6 +68,16 @@ def _script_steps(workload: Workload, is_compared: bool, wants_all: bool) -> tup
         return max(sample, script.steps) if wants_all else sample, 1
     sets = workload.sets if wants_all else min(workload.sets, _MOST_CHUNKS)
     return max(_LEAST_CHUNKS, sets), sets
+
+
+def _prompts_to_check(base: Case, is_compared: bool, wants_all: bool) -> tuple[int, list[int]]:
+    """The steps to run of each, and the prompts. A lone Case's logits are only searched for NaN."""
+    workload = base.workload
+    order = Rotation(workload, base.input_options.seed).order[: workload.sets]
+    if wants_all:
+        return workload.inferences if is_compared else _TOKENS_SEARCHED, sorted(order)
+    count = min(workload.sets, _PROMPTS_COMPARED if is_compared else 1)
+    return _TOKENS_COMPARED // count if is_compared else _TOKENS_SEARCHED, sorted(order[:count])
 
 
 def _compared_groups(measurement: Measurement) -> list[list[int]]:
@@ -183,6 +194,10 @@ class OutputPass:
         quality = QualityPass(job, self._source.examples, self._metric) if base.quality and self._source else None
         is_asked = quality is not None and quality.is_asked
         wants_all = has_limit and not (base.quality and base.quality.examples)
+        if workload.has_prompts:
+            job.steps, prompts = _prompts_to_check(base, is_compared, has_limit or is_asked)
+            job = _for_sets(job, prompts, quality, wants_all)
+            return _Part(job, quality, len(job.data_sets), wants_all, is_paged=False)
         if workload.script:
             job.steps, sets = _script_steps(workload, is_compared, has_limit or is_asked)
             job.data_sets = list(range(sets))

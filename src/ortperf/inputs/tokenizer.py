@@ -30,6 +30,9 @@ class Tokenizer:
         try:
             settings = json.loads(path.read_bytes())
             self.pad_token: int | None = (settings.get("padding") or {}).get("pad_id")
+            self.added_tokens: dict[str, int] = {
+                one["content"]: one["id"] for one in settings.get("added_tokens") or ()
+            }
             truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
             settings |= {"padding": None, "truncation": truncation if limit else None}
             tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
@@ -38,11 +41,11 @@ class Tokenizer:
         except Exception as error:  # The library raises nothing narrower.
             raise InputError(f"{path} cannot be read as a tokenizer: {error}.") from None
 
-    def tokens(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text).ids)
+    def tokens(self, text: str, adds_special_tokens: bool = True) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=adds_special_tokens).ids)
 
     def encode(self, texts: Sequence[Text]) -> list[Encoded]:
         return [Encoded(list(one.ids), list(one.type_ids)) for one in self._tokenizer.encode_batch(list(texts))]
 
-    def text(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
+    def text(self, tokens: Sequence[int], shows_special_tokens: bool = True) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=not shows_special_tokens))

@@ -12,6 +12,8 @@ GENAI = "genai_config.json"
 MODEL = "config.json"
 GENERATION = "generation_config.json"
 PREPROCESSOR = "preprocessor_config.json"
+AUDIO_PROCESSOR = "audio_processor_config.json"  # onnxruntime-genai's.
+CHAT_TEMPLATE = "chat_template.jinja"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_SETTINGS = "tokenizer_config.json"
 VOCABULARY = "vocab.json"
@@ -21,7 +23,7 @@ Settings = dict[str, Any]
 Finder = Callable[[str], Path | None]  # Gives the path of a file with this name, if there is one.
 
 _NESTED_DECODERS = ("decoder", "text_config")  # Where a model of several parts keeps its decoder's settings.
-_PREPARATION_FILES = (PREPROCESSOR, TOKENIZER, TOKENIZER_SETTINGS)
+_PREPARATION_FILES = (PREPROCESSOR, AUDIO_PROCESSOR, CHAT_TEMPLATE, TOKENIZER, TOKENIZER_SETTINGS)
 ALL_FILES = (GENAI, MODEL, GENERATION, *_PREPARATION_FILES)
 
 
@@ -95,6 +97,15 @@ class Config:
         """The first of these settings that some file gives as a whole number."""
         values = (entries.get(key) for key in keys for entries in self._decoder_sections)
         return next((value for value in values if isinstance(value, int) and value >= 0), None)
+
+    def decoder_tokens(self, key: str) -> list[int]:
+        """From the first file that has this setting, which may be one token or several."""
+        for entries in self._decoder_sections:
+            value = entries.get(key)
+            listed = value if isinstance(value, list) else [value]
+            if tokens := [token for token in listed if type(token) is int and token >= 0]:
+                return tokens
+        return []
 
 
 def section(entries: Settings, key: str) -> Settings:

@@ -17,7 +17,6 @@ _FILE_NAME = re.compile(
     r"(?P<prefix>.*?)(?P<part>encoder|decoder_with_past|decoder)(_model)?(?P<merged>_merged)?(?P<suffix>.*)",
     re.IGNORECASE,
 )
-_SIDE_FILES = (config.GENAI, config.MODEL, config.GENERATION, config.PREPROCESSOR, config.TOKENIZER)
 
 
 class DecoderFiles(NamedTuple):
@@ -93,7 +92,7 @@ def _fetch(source: str) -> tuple[Path, DecoderFiles]:
             f"{source} holds no .onnx file. Name a repository, or a folder in it, that has an ONNX export."
         )
     side_files = {
-        posixpath.join(parent, name) for parent in (folder, posixpath.dirname(folder)) for name in _SIDE_FILES
+        posixpath.join(parent, name) for parent in (folder, posixpath.dirname(folder)) for name in config.ALL_FILES
     }
     fetched = {file: location._replace(path=file).download() for file in sorted(side_files.intersection(listed))}
     if is_file:

@@ -72,10 +72,26 @@ class HubPath(NamedTuple):
         cached = try_to_load_from_cache(self.repository, self.path, repo_type=self.kind, revision=self.revision)
         return cached is _CACHED_NO_EXIST
 
+    def _cached_files(self) -> list[str]:
+        from huggingface_hub import scan_cache_dir
+
+        wanted = self.revision or "main"
+        return [
+            file.file_path.relative_to(revision.snapshot_path).as_posix()
+            for cached in scan_cache_dir().repos
+            if (cached.repo_type, cached.repo_id) == (self.kind, self.repository)
+            for revision in cached.revisions
+            if wanted in (*revision.refs, revision.commit_hash)
+            for file in revision.files
+        ]
+
     def repository_files(self) -> list[str]:
-        from huggingface_hub import list_repo_files
+        """Offline, those that are cached."""
+        from huggingface_hub import constants, list_repo_files
 
         with self._explaining_errors():
+            if constants.HF_HUB_OFFLINE and (cached := self._cached_files()):
+                return cached
             return list(list_repo_files(self.repository, repo_type=self.kind, revision=self.revision))
 
     @contextlib.contextmanager

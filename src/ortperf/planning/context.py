@@ -36,6 +36,7 @@ from ortperf.schema.plan import Case, Plan, Study
 from ortperf.version import VERSION
 
 if TYPE_CHECKING:
+    from ortperf.engine.dry_run import DryRunner
     from ortperf.planning.step import Step
 
 
@@ -122,6 +123,13 @@ class Context:
         from ortperf.engine.machines.dask import Cluster
 
         return self._cleanup.enter_context(Cluster(self.options.study.cluster))
+
+    def dry_runner(self, case: Case) -> "DryRunner":
+        """It loads the Case's models when it is entered."""
+        from ortperf.engine.dry_run import DryRunner
+
+        paths = [model.path for model in case.models]
+        return DryRunner(paths, case.session, self.options.stopping.timeout, self.scratch)
 
     @property
     def has_stopped(self) -> bool:

@@ -8,7 +8,7 @@ from ortperf.engine.dry_run import DryRun, DryRunner
 from ortperf.engine.runners.interface import WorkerLost
 from ortperf.errors import InputError, RuntimeFailure
 from ortperf.inputs.decoders.decoder import NO_STATE_ADVICE, Decoder, StateLayout
-from ortperf.inputs.decoders.script import LOGITS, ScriptWriter, Sequences, Wiring, state_of_encoder
+from ortperf.inputs.decoders.script import LOGITS, Sequences, Wiring, state_of_encoder, write_program
 from ortperf.model.graph import every_node
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import byte_count
@@ -36,6 +36,7 @@ class LoopCheck(NamedTuple):
     verified: bool | None  # None where the model allows no check.
     cache_bytes_per_token: int | None
     error: str | None = None  # Why the loop must not be timed.
+    doubt: str | None = None  # Why a check that was made could not tell.
 
 
 def _distance(logits: Array, reference: Array) -> float:
@@ -73,8 +74,8 @@ class LoopChecker:
     ) -> DryRun:
         tokens = self._given.tokens if tokens is None else tokens
         given = self._given._replace(tokens=tokens[:, : prefilled + decoded + 1], prompt_length=prefilled)
-        script, data = ScriptWriter(self._decoder, self._layouts, wiring, given).write()
-        return self._dry_runner.run(script, [data], decoded + 1, all_positions)
+        script, sets = write_program(self._decoder, self._layouts, wiring, given)
+        return self._dry_runner.run(script, sets, decoded + 1, all_positions)
 
     def _first_wiring(self) -> tuple[Wiring, DryRun]:
         """Finds a head size on which two steps run."""
@@ -158,6 +159,15 @@ class LoopChecker:
             )
         return LoopCheck(wiring, True, None)
 
+    def _may_be_rounding(self, wiring: Wiring) -> bool:
+        """A quantised model has no bound on its rounding. But a pairing that the user chose is to be shown right."""
+        if self._allowed_share() != _QUANTISED_SHARE or self._decoder.has_given_state:
+            return False
+        other_start = np.hstack([self._other_tokens[:, :_PREFILLED], self._given.tokens[:, _PREFILLED:]])
+        logits = _last_logits(self._play(wiring, _PREFILLED, _DECODED))
+        other_logits = _last_logits(self._play(wiring, _PREFILLED, _DECODED, other_start))
+        return _ROUNDING < _distance(other_logits, logits) < np.inf
+
     def _works_in_place(self, wiring: Wiring) -> bool:
         """Not every provider's kernel can write into its own input."""
         if not any(map(self._decoder.is_updated_in_place, self._decoder.state)):
@@ -176,4 +186,7 @@ class LoopChecker:
         if self._works_in_place(wiring):
             return LoopCheck(wiring._replace(in_place=True), True, cache_bytes)
         verified, error = self._judge(wiring)
+        if error and self._may_be_rounding(wiring):
+            doubt = "quantising moves its logits too much to tell. To see whether its text makes sense, give --greedy"
+            return LoopCheck(wiring, None, cache_bytes, doubt=doubt)
         return LoopCheck(wiring, verified, cache_bytes, error)

@@ -225,6 +225,10 @@ class Preparer:
         """From now on, every example has the label that this gives it."""
         self._label_of = label_of
 
+    def name_examples(self, workload: Workload, examples: list[SetExamples]) -> None:
+        """For a Workload that was made elsewhere."""
+        self._examples[workload.data_id] = list(examples)
+
     def share_examples(self, source: Workload, derived: Workload) -> None:
         """For a Workload that has a data set for each of the source's."""
         self._examples[derived.data_id] = self._examples.get(source.data_id, [])

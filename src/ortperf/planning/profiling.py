@@ -146,7 +146,8 @@ def _with_short_generation(case: Case) -> Case:
         return case
     *prefill, decode = script.phases
     short_decode = replace(decode, steps=min(decode.steps, _DIAGNOSIS_DECODE_STEPS))
-    short_script = replace(script, phases=[*prefill, short_decode])
+    spans = [[*own, (start, width, min(steps, short_decode.steps))] for *own, (start, width, steps) in script.spans]
+    short_script = replace(script, phases=[*prefill, short_decode], spans=spans)
     return replace(case, workload=replace(case.workload, script=short_script, generation=None, hop_s=None))
 
 

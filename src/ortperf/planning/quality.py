@@ -14,7 +14,7 @@ from ortperf.quality.labels import names_a_class, why_of_no_use, with_labels
 from ortperf.quality.own_metric import load_metric, metric_file
 from ortperf.quality.recognition import ALL_OUTPUTS, recognise_tasks
 from ortperf.schema.plan import BACK_TO_BACK, Case, Plan, QualityPlan, Workload
-from ortperf.schema.quality import Example, Task, TaskKind
+from ortperf.schema.quality import TRANSCRIPT, Example, Task, TaskKind
 from ortperf.units import in_words
 
 _NAMES_LISTED = 4
@@ -29,7 +29,8 @@ def _generation_task(case: Case, kind: TaskKind, is_asked: bool) -> Task:
     """The user's own prompt is scored at every position, unless that is much work and nobody asked."""
     workload = case.workload
     assert workload.generation and workload.script
-    has_own_text = not workload.generated and workload.script.phases[0].width == workload.generation.prompt_tokens > 1
+    has_one_prompt = not workload.generated and not workload.has_prompts
+    has_own_text = has_one_prompt and workload.script.phases[0].width == workload.generation.prompt_tokens > 1
     logits = workload.generation.batch * workload.generation.prompt_tokens * workload.script.vocabulary
     scores_prompt = kind == "language" and has_own_text and (is_asked or logits <= _MOST_UNASKED_LOGITS)
     return Task(kind=kind, tokens=workload.script.token_table if scores_prompt else None)
@@ -38,6 +39,8 @@ def _generation_task(case: Case, kind: TaskKind, is_asked: bool) -> Task:
 def _tasks(context: Context, case: Case, class_labels: int) -> dict[str, Task]:
     given = context.options.quality.task
     if case.workload.generation:
+        if case.workload.generation.transcripts and set(given.values()) <= {"sequence"}:
+            return {TRANSCRIPT: Task(kind="sequence", is_speech=True)}
         kind = given.get(LOGITS) or given.get(ALL_OUTPUTS) or "language"
         return {} if kind == "ignore" else {LOGITS: _generation_task(case, kind, context.options.judges_quality)}
     model = context.preparer.model_of(case)
@@ -79,7 +82,8 @@ def _chain_tasks(context: Context, chain: Case, of_first_model: dict[str, Task])
 def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[str, Task]:
     """Labels that were only found, and are of no use, are left out. So are wrong ones, unless quality was asked for."""
     options = context.options
-    examples = [] if case.workload.generation else _examples(context, case)
+    generation = case.workload.generation
+    examples = [] if generation and not generation.transcripts else _examples(context, case)
     labels = {repr(example.label): example.label for example in examples if example.label is not None}
     folders = {example.folder for example in examples} - {""}
     are_like_classes = bool(folders or labels) and all(isinstance(label, int | str) for label in labels.values())
@@ -90,7 +94,7 @@ def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[s
     elif not labels:
         tasks = _tasks(context, case, class_labels=0) if are_like_classes else tasks
         if options.quality.labels is not None:
-            raise UsageError("--labels cannot be used here: a generation is judged on its prompt and the first model.")
+            raise UsageError("--labels cannot be used here: a language model is judged against the first model.")
         if folders and options.judges_quality:
             notes.append("The sub-folders are not named after the model's classes, so they are not used as labels.")
         return tasks

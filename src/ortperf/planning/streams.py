@@ -90,7 +90,7 @@ def _make_stream(context: Context, spec: CaseSpec, case: Case, path: str) -> Non
     chunks = read_arrays(workload.file)
     _begin_with_zeros(case, chunks[0])
     script = _script(spec.model, workload.state, chunks[0])
-    with DryRunner([case.model.path], case.session, spec.options.stopping.timeout, context.scratch) as dry_runner:
+    with context.dry_runner(case) as dry_runner:
         try:
             filling_chunks = _chunks_to_fill(dry_runner, script, chunks, spec.model)
             uses_state = _depends_on_state(dry_runner, script, chunks, spec.model)

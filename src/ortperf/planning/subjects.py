@@ -79,6 +79,7 @@ def subject_of(
     results = case.only_outputs
     if script := case.workload.script:
         phase = first_phase(script)
+        sets = sets[:1] if script.spans else sets
         sets, results = first_step_feeds(script, sets), list(phase.results)
         case = replace(case, model=case.models[phase.model], more_models=[])
     order = dict.fromkeys([*(index for index in worst_sets if 0 <= index < len(sets)), *range(len(sets))])

@@ -162,4 +162,4 @@ def objective_outcome(case: CaseSummary, objective: Objective) -> str:
     """Whether a Case meets the objective or, if that is not known, why not."""
     if case.meets_slo is not None:
         return "yes" if case.meets_slo else "no"
-    return "too few requests" if case.latency_s[objective.percentile] is None else "not shown"
+    return "too few requests" if objective.metric.of(case) is None else "not shown"

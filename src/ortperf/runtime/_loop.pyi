@@ -44,17 +44,19 @@ class ScriptLoop:
     first_tokens: Tally
     later_tokens: Tally
     most_steps: int
+    most_tokens: int
     times_steps: bool
     def __init__(
         self,
         api: Api,
         slots: list[tuple[int, bool]],
         steps: Sequence[object],
-        steps_per_set: int,
+        units: Sequence[object],
         restarts: bool,
-        table: tuple[int, ...] | None,
+        table: tuple[int | bytes, ...] | None,
         fence: tuple[int, int] | None,
     ) -> None: ...
+    def begin_unit(self, data_set: int) -> None: ...
     def step(self, index: int) -> None: ...
     def value(self, slot: int) -> int: ...
     def release_outputs(self) -> None: ...

@@ -4,8 +4,8 @@ cimport cython
 from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock,
 )
-from libc.math cimport log
-from libc.stdint cimport INT64_MAX, int64_t, uint16_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, log
+from libc.stdint cimport INT64_MAX, UINT32_MAX, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdio cimport FILE, fclose, fwrite
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -417,6 +417,16 @@ cdef class Caller:
             status = self.attempt_run(data_set, clock)
         return status
 
+    cdef inline Status time_request(self, uint32_t data_set, int64_t due_ns, RunClock* clock) noexcept nogil:
+        """A generation's first token includes the wait. A chain's stages do not."""
+        cdef Status status
+        if self.script_loop is None or self.script_loop.times_steps:
+            return self.time_run(data_set, clock)
+        self.script_loop.due_ns = due_ns
+        status = self.time_run(data_set, clock)
+        self.script_loop.due_ns = 0
+        return status
+
     def serve(self, Arrivals arrivals not None, Tally latency not None, Tally service not None, Tally waiting not None,
               Tally lateness not None):
         """The open loop. Latency counts from when a request was due; lateness is the wait of one that found a caller free."""
@@ -434,7 +444,7 @@ cdef class Caller:
                 if run < 0 or not wait_until(due_ns):
                     break
                 data_set = arrivals.order.data_set_of(run)
-                status = self.time_run(data_set, &clock)
+                status = self.time_request(data_set, due_ns, &clock)
                 if status != NULL:
                     arrivals.failed = True
                     break

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from ortperf.errors import unknown_name
 from ortperf.schema import parsing
-from ortperf.schema.metrics import BUDGET_METRICS, Metric, Unit
-from ortperf.units import duration, percentile_name
+from ortperf.schema.metrics import BUDGET_METRICS, METRICS, Metric, Unit
+from ortperf.units import duration
 
-_OTHER_SPELLINGS = {"p50": "median", "p999": "p99.9", "load_time": "load"}
+_OTHER_SPELLINGS = {"p50": "median", "p999": "p99.9", "load_time": "load", "first_token_p50": "first_token"}
 _BYTES_PER_UNIT = {
     "b": 1,
     **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", start=1)},
@@ -50,16 +50,20 @@ class Budget(Struct, kw_only=True):
 class Objective(Struct, kw_only=True):
     """A latency objective, such as p99<20ms."""
 
-    percentile: str  # A field of a summary's `latency_s`.
+    percentile: str  # The name of its metric.
     level: float
     limit_s: float
 
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.percentile]
+
     def __str__(self) -> str:
         limit = duration(self.limit_s).replace(" ", "").replace(",", "")
-        return f"{percentile_name(self.percentile)}<{limit}"
+        return f"{self.metric.budget}<{limit}"
 
     def as_budget(self) -> Budget:
-        return Budget(text=str(self), name=percentile_name(self.percentile), is_upper_limit=True, limit=self.limit_s)
+        return Budget(text=str(self), name=str(self.metric.budget), is_upper_limit=True, limit=self.limit_s)
 
 
 def _limit(number: str, unit: str, quantity: Unit) -> float | None:
@@ -94,18 +98,19 @@ def read_budget(given: object) -> Budget:
 
 
 def read_objective(given: object) -> Objective:
-    """An upper limit on a percentile of the latency."""
+    """An upper limit on a percentile of the latency, or of a generation's tokens."""
     if isinstance(given, Objective):
         return given
     with contextlib.suppress(ValueError):
         budget = read_budget(given)
-        if budget.metric.is_latency and budget.metric.level and budget.is_upper_limit:
+        if budget.metric.level and budget.is_upper_limit:
             return Objective(percentile=budget.metric.name, level=budget.metric.level, limit_s=budget.limit)
-    raise ValueError(f"{given!r} is not of the form p99<20ms, with a unit and one of p50, p75, p90, p95, p99, p99.9")
+    names = ", ".join(name for name, metric in BUDGET_METRICS.items() if metric.level)
+    raise ValueError(f"{given!r} is not of the form p99<20ms, with a unit and one of {names}")
 
 
 def write_objective(objective: Objective) -> str:
     """In its short form, unless that would round the limit."""
     if read_objective(str(objective)) == objective:
         return str(objective)
-    return f"{percentile_name(objective.percentile)}<{parsing.word(objective.limit_s)}s"
+    return f"{objective.metric.budget}<{parsing.word(objective.limit_s)}s"

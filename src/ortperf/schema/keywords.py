@@ -22,6 +22,10 @@ class _Tokens(TypedDict, total=False):
 class _Greedy(TypedDict, total=False):
     greedy: bool | None
     """Feed back the model's own top token, in place of seeded ones."""
+    chat: bool | None
+    """Apply the model's chat template to each prompt."""
+    until_end: bool | None
+    """Stop each answer at the model's end token, or at --tokens."""
 
 
 class _State(TypedDict, total=False):
@@ -324,9 +328,11 @@ class GenerateKeywords(
     _Provider,
     _Threads,
     _Callers,
+    _Rate,
     _MaxTime,
     _Runs,
     _MaxLoss,
+    _Slo,
     _Energy,
     _FailAbove,
     _Exclusive,

@@ -21,7 +21,8 @@ Aggregation = Literal[
     "quantile",  # Of all the samples, if there are enough of them.
     "ratio-of-totals",  # The total of the first source over the total of the second.
     "ratio-of-items",  # The same, but each run counts as the items in its batch.
-    "median-over-hop",
+    "tokens-over-time",  # Every token that was made, over the source.
+    "median-over-hop",  # For recordings of their own lengths, the ratio of the totals.
     "scored",  # It is taken over the examples, by the output pass.
     "file-size",  # It is known from the Plan.
     # These read a field of Replicate, or else one of its `readings`.
@@ -57,6 +58,11 @@ class Metric(NamedTuple):
     @property
     def is_latency(self) -> bool:
         return self.holder == "latency_s"
+
+    @property
+    def includes_wait(self) -> bool:
+        """Whether a queue adds to it."""
+        return self.is_latency or (self.part == "first_token" and self.unit == "seconds")
 
     @property
     def is_once_a_round(self) -> bool:
@@ -183,12 +189,21 @@ _ROWS = [
         ratio_field="metrics",
         budget="first_token",
         export="first-token",
+        level=0.5,
     ),
     _of_tokens("token_s", "later token", "seconds", "median", "token", ratio_field="metrics", export="later-token"),
     _of_tokens("token_p90_s", "token p90", "seconds", "quantile", "token", level=0.9, budget="token_p90"),
     _of_tokens("token_p99_s", "token p99", "seconds", "quantile", "token", level=0.99),
     _of_tokens("prefill_tokens_per_s", "prefill", "per-second", "ratio-of-items", "first_token"),
-    _of_tokens("tokens_per_s", "decode", "per-second", "ratio-of-items", "token", budget="tokens_per_s"),
+    _of_tokens(
+        "tokens_per_s",
+        "decode",
+        "per-second",
+        "ratio-of-items",
+        "token",
+        budget="tokens_per_s",
+        export="tokens-per-second",
+    ),
     _of_device("copy_in_s", "copy in", "seconds", "copy_in_ns"),
     _of_device("compute_s", "compute", "seconds", "compute_ns"),
     _of_device("copy_out_s", "copy out", "seconds", "copy_out_ns"),
@@ -223,6 +238,35 @@ _ROWS = [
     _of_quality("relative_error", "relative error", is_gain=False),
     _of_quality("kl", "KL divergence", "factor", is_gain=False),
     Metric("held_rss_bytes", "memory held", "bytes", "peak", ("held_rss_bytes",), budget="held_memory"),
+    _of_tokens(
+        "first_token_p90_s",
+        "first token p90",
+        "seconds",
+        "quantile",
+        "first_token",
+        level=0.9,
+        budget="first_token_p90",
+        export="first-token-p90",
+    ),
+    _of_tokens(
+        "first_token_p99_s",
+        "first token p99",
+        "seconds",
+        "quantile",
+        "first_token",
+        level=0.99,
+        budget="first_token_p99",
+    ),
+    Metric(
+        "total_tokens_per_s",
+        "tokens in all",
+        "per-second",
+        "tokens-over-time",
+        ("wall_ns",),
+        "generation",
+        budget="total_tokens_per_s",
+        export="total-tokens-per-second",
+    ),
 ]
 
 METRICS = {metric.name: metric for metric in _ROWS}

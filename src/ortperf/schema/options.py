@@ -83,9 +83,11 @@ class SequenceOptions(Struct, kw_only=True):
     ] = None
     tokens: Annotated[
         int | None,
-        Option("The tokens to make, with the first.", "N", _read_tokens, default="64, or what fits the model"),
+        Option("The tokens to make, with the first.", "N", _read_tokens, default="64, or 256 with --until-end"),
     ] = None
     greedy: Annotated[bool, Option("Feed back the model's own top token, in place of seeded ones.")] = False
+    chat: Annotated[bool, Option("Apply the model's chat template to each prompt.")] = False
+    until_end: Annotated[bool, Option("Stop each answer at the model's end token, or at --tokens.")] = False
     state: Annotated[
         dict[str, str],
         Option(

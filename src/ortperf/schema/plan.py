@@ -147,6 +147,11 @@ class Workload(Struct, kw_only=True):
         return bool(self.script and self.script.is_generation)
 
     @property
+    def has_prompts(self) -> bool:
+        """Whether it is a generation whose data sets are prompts, each with lengths of its own."""
+        return bool(self.script and self.script.spans)
+
+    @property
     def is_chain(self) -> bool:
         """Whether a timed unit calls several models in turn."""
         return bool(self.script and self.script.is_chain)
@@ -171,6 +176,8 @@ class Workload(Struct, kw_only=True):
         """Of a generation: for each token but the first, how many come before it."""
         if self.script is None:
             return range(0)
+        if self.script.spans:
+            return range(1, max(start + steps for *_, (start, _, steps) in self.script.spans))
         decode = self.script.phases[-1]
         return range(decode.start, decode.start + decode.steps)
 
@@ -196,7 +203,7 @@ class Workload(Struct, kw_only=True):
 
     def set_name(self, data_set: int) -> str:
         """Empty for a lone set that was generated. A script's outputs are checked step by step."""
-        if self.is_generation:
+        if self.is_generation and not self.has_prompts:
             return f"step {data_set + 1}"
         if self.is_stream and self.sets == 1:
             return f"chunk {data_set + 1}"

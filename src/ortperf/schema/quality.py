@@ -12,6 +12,7 @@ Label = int | float | str | list[float]
 Form = Literal["ratio", "root", "root-rise", "exp", "exp-rise", "worst"]
 
 LOSS = "loss"  # The name of the Series that --max-loss limits. Every other is named after its metric.
+TRANSCRIPT = "text"  # It stands in the place of an output's name, for what a speech model heard.
 MOST_EXAMPLES = 2000  # The data sets that are judged by default.
 
 
@@ -23,6 +24,7 @@ class Example(Struct, frozen=True):
     label: Label | None = None
     folder: str = ""  # The sub-folder that holds its file.
     number: int | None = None  # Its place among all the examples, where the reader knows that.
+    audio_s: float | None = None  # The length of a recording, before it was padded.
 
 
 class SetExamples(Struct):
@@ -43,6 +45,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     holds_logits: bool = False  # For scores, which then say yes above 0.
     left_out: str | None = None  # The part of the output that this task does not judge, unless the user chose it.
     blank: int | None = None  # The class that parts the symbols of a CTC output.
+    is_speech: bool = False  # Letter case and punctuation are then no errors.
     boxes: str | None = None  # The output that holds the boxes of these logits, as in DETR.
     pooling: Literal["mean", "first", "last"] = "mean"
     joined_axis: int | None = None  # The axis of a final Concat, counted without the batch.

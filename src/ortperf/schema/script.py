@@ -9,6 +9,9 @@ from msgspec import Struct
 
 # Which columns of a table a step takes: its new tokens, all up to its last, or only the first or last of the new ones.
 Span = Literal["new", "all", "first", "last"]
+PhaseSpan = tuple[int, int, int]  # A Phase's start, width and steps.
+
+PROMPT_INPUT = "input_ids"  # The name under which a prompt is described, whatever the model calls it.
 
 
 class Window(Struct, kw_only=True):
@@ -47,10 +50,16 @@ class Script(Struct, kw_only=True):
     greedy: bool = False  # Each step's top token goes into that table's next column.
     is_chain: bool = False  # Each phase is another model on its own inputs, and is timed apart too.
     vocabulary: int = 0  # The length of a row of logits.
+    suppressed: list[int] = []  # The tokens that are never picked,
+    suppressed_first: list[int] = []  # and those that are not picked first.
+    # Where each data set is a prompt of its own: its span of each phase. Those in `phases` are the first prompt's.
+    spans: list[list[PhaseSpan]] = []
 
     @property
     def steps(self) -> int:
-        return sum(phase.steps for phase in self.phases)
+        """Of the longest unit."""
+        by_prompt = (sum(steps for _, _, steps in spans) for spans in self.spans)
+        return max(by_prompt, default=sum(phase.steps for phase in self.phases))
 
     @property
     def is_generation(self) -> bool:
@@ -66,7 +75,7 @@ class StatePair(Struct, kw_only=True):
 
 
 class GenerationInfo(Struct, kw_only=True):
-    """What was learnt of a decoder before it was timed."""
+    """What was learnt of a decoder before it was timed. With several prompts, a length is their median."""
 
     prompt_tokens: int
     new_tokens: int
@@ -75,4 +84,12 @@ class GenerationInfo(Struct, kw_only=True):
     has_cache: bool = True
     cache_bytes_per_token: int | None = None
     verified: bool | None = None  # None where the model allows no loop check.
-    text: str | None = None  # What it wrote, with --greedy and a tokenizer.
+    doubt: str | None = None  # Why the check could not tell.
+    text: str | None = None  # What it wrote after its first prompt.
+    prompt_lengths: list[int] = []  # These two are by prompt, where the script has spans.
+    answer_lengths: list[int] = []
+    audio_s: list[float] = []  # The length of each recording.
+    ends_itself: bool = False  # The tokens after each prompt are the first model's answer, up to its end token.
+    prompt_text: str | None = None  # That of the first prompt.
+    tokens: list[int] = []  # Its own answer to that, if it was asked for one before it was timed.
+    transcripts: list[str] = []  # What it heard in each recording.

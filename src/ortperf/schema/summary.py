@@ -230,22 +230,37 @@ class TokenTime(Record, kw_only=True):
     median_s: float
 
 
+class PromptTime(Record, kw_only=True):
+    """The first token after the prompts of one length, or of a band of lengths."""
+
+    shortest: int
+    longest: int
+    prompts: int
+    first_token_s: Estimate | None
+
+
 class Generation(Record, kw_only=True):
     """The first token's time includes any encoder and the prompt. The other figures are of the later tokens."""
 
-    prompt_tokens: int
+    prompt_tokens: int  # With several prompts, these two are medians.
     new_tokens: int
     batch: int = 1
-    first_token_s: Estimate | None = None
+    prompts: int = 1
+    audio_s: float | None = None  # Of all the recordings together.
+    first_token_s: Estimate | None = None  # At a rate, it includes the wait in the queue.
+    first_token_p90_s: Estimate | None = None
+    first_token_p99_s: Estimate | None = None
     token_s: Estimate | None = None
     token_p90_s: Estimate | None = None
     token_p99_s: Estimate | None = None
     prefill_tokens_per_s: Estimate | None = None
-    tokens_per_s: Estimate | None = None
+    tokens_per_s: Estimate | None = None  # For one user.
+    total_tokens_per_s: Estimate | None = None  # All that all users got, over all the time.
+    by_prompt: list[PromptTime] = []
     by_context: list[TokenTime] = []
     cache_bytes_per_token: int | None = None
     verified: bool | None = None
-    tokens: list[int] | None = None  # With --greedy.
+    tokens: list[int] | None = None  # Its own most likely ones, after the first prompt.
     text: str | None = None
 
 

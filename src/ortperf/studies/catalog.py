@@ -190,15 +190,20 @@ GENERATE = Declaration(
     \b
     Examples:
       ortperf generate smollm2/ smollm2-int4/ --vary prompt=128,1024
-      ortperf generate whisper-tiny/ --greedy
+      ortperf generate smollm2/ --inputs chats.jsonl --until-end --rate 0.5 --slo "first_token_p90<2s"
+      ortperf generate whisper-tiny/ --inputs clips/ --labels transcripts.txt
     """,
     options=(
         "prompt",
         "tokens",
         "greedy",
+        "chat",
+        "until_end",
         "state",
         "vary",
         *_CLOSED_LOOP,
+        *_OPEN_LOOP,
+        "slo",
         "energy",
         "fail_above",
         "min_cosine",
@@ -206,8 +211,8 @@ GENERATE = Declaration(
     ),
     models="several",
     defaults={"max_time": 20.0},
-    default_texts={"max_time": "20 for each prompt"},
-    refused=("rate", "processes"),
+    default_texts={"max_time": "20 for each --prompt, or what a --rate needs"},
+    refused=("processes",),
     figures=("generation", "stream", "quality"),
     stretched_limit_s=40.0,  # With the loop check and the output check, that is about a minute.
 )

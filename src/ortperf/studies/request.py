@@ -74,7 +74,8 @@ def _check_stopping(stopping: Stopping, rate: float | None) -> None:
 
 def _check_budgets(declaration: Declaration, options: Options) -> None:
     """A budget on a figure that the study cannot give would stay undecided for ever."""
-    for budget in options.study.budgets:
+    objective = options.study.slo
+    for budget in [*options.study.budgets, *([objective.as_budget()] if objective else [])]:
         holder = budget.metric.holder
         givers = [study.name for study in STUDIES.values() if holder in study.figures]
         if givers and declaration.name not in givers:

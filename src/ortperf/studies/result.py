@@ -75,7 +75,7 @@ class Result(Measurement, kw_only=True, dict=True):
         """A row for each Case, or for each operator type of a profile."""
         return rows.to_csv(rows.result_rows(self.summary))
 
-    def export(self, service: Literal["bencher", "github"]) -> str:
+    def export(self, service: Literal["bencher", "bencher-v1", "github"]) -> str:
         """JSON for Bencher, or for github-action-benchmark's customSmallerIsBetter."""
         if service not in EXPORTS:
             raise unknown_name("export format", service, EXPORTS)

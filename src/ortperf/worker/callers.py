@@ -14,6 +14,7 @@ from ortperf.runtime.providers import captures_graph
 from ortperf.runtime.values import create_value
 from ortperf.system import APPENDS_ATOMICALLY
 from ortperf.worker.capture import CapturedFeed
+from ortperf.worker.protocol import MOST_FIRST_TOKENS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -190,6 +191,8 @@ class Callers:
         order = Order(request.data_sets) if request.data_sets else self._rotation
         self._prepare_scripts(request)
         block = self._open_loop(request, order, request.rate) if request.rate else self._closed_loop(request, order)
+        if request.first_tokens:
+            self._time_first_tokens(request)
         block["parts"] = self._parts()
         return block if block["samples_ns"] else None
 
@@ -200,6 +203,14 @@ class Callers:
             script.script_loop.first_tokens = Tally(request.capacity, request.first_run + index)
             script.script_loop.later_tokens = Tally(request.capacity, request.first_run + index)
 
+    def _time_first_tokens(self, request: Time) -> None:
+        """They draw on a stretch of the rotation of their own."""
+        loop = self.scripts[0].script_loop
+        loop.most_tokens = 1
+        first_run = (request.first_run + 1) * MOST_FIRST_TOKENS
+        self.first.time(Pace(self._rotation, first_run, request.first_tokens, None), Tally(0, 0))
+        loop.most_tokens = _ALL_STEPS
+
     def _parts(self) -> dict[str, BlockFields]:
         tallies_by_part = {
             "first_token": [script.script_loop.first_tokens for script in self.scripts],
@@ -209,7 +220,9 @@ class Callers:
         for name, tallies in tallies_by_part.items():
             if any(tally.count for tally in tallies):
                 busy_ns = sum(tally.total_ns for tally in tallies)
-                parts[name] = _block(tallies, busy_ns, cpu_ns=0, names_sets=name != "first_token")
+                parts[name] = _block(
+                    tallies, busy_ns, cpu_ns=0, names_sets=name != "first_token" or self._has_several_sets
+                )
         return parts
 
     def _run_together(self, work: Work, callers: int) -> int:

@@ -31,6 +31,8 @@ else:
             return cls
 
 
+MOST_FIRST_TOKENS = 16  # That are timed alone after one Block.
+
 _LENGTH_BYTES = 8
 
 
@@ -131,6 +133,7 @@ class Time(Request[Timed]):
     data_sets: list[int] | None = None  # Run these in turn, in place of the rotation.
     one_caller: bool = False
     most_steps: int | None = None  # Cuts a script short.
+    first_tokens: int = 0  # After the Block, so many more generations are timed only as far as their first token.
     settle_ns: int = 0  # First repeat the last run, untimed, for this long and at least once. 0 for no such run.
     least_settle_runs: int = 0  # Or a stall would end the settling, and so be left out of the samples.
     lead_in: list[int] | None = None  # Data sets to run first, which are timed apart. No pause follows them.
@@ -215,6 +218,17 @@ class DryRunScript(Request[list[dict[str, list[int]]]]):
     greedy: bool = False
     tokens: list[list[int]] | None = None  # What each step is to yield, in place of the data's own tokens.
     all_positions: bool = False  # Otherwise only the logits of the last position are kept.
+    prompt: int = 0  # The data set, if the script has spans.
+
+
+class Answer(Request[list[int]]):
+    """Generates greedily from one prompt, untimed, until an end token. The reply is the tokens."""
+
+    activity = "Finding an answer"
+    data_file: str
+    script: dict[str, object]
+    prompt: int
+    end_tokens: list[int]
 
 
 class RunOnce(Request[None]):

@@ -55,6 +55,8 @@ def _script(fields: dict[str, Any]) -> Script:
 class Server:
     """Holds one runtime, the sessions of one Case and its data sets."""
 
+    _last_read: tuple[str, list[dict[str, Raw]]] | None = None
+
     def serve(self, request: protocol.Message) -> object:
         match request:
             case protocol.Time():
@@ -81,6 +83,8 @@ class Server:
                 return [self._end_profile(session) for session in self._sessions]
             case protocol.DryRunScript():
                 return self._dry_run(request)
+            case protocol.Answer():
+                return self._answer(request)
             case protocol.ListPorts():
                 return [[vars(port) for port in side] for side in (self._session.inputs, self._session.outputs)]
             case protocol.ListProviders():
@@ -148,11 +152,27 @@ class Server:
     def _dry_run(self, request: protocol.DryRunScript) -> list[dict[str, list[int]]]:
         script = _script(request.script)
         script.greedy = request.greedy and bool(script.token_table)
-        run = ScriptRun(self._sessions, self._options, read_sets(request.data_file), script, shows_results=True)
+        sets = self._sets_in(request.data_file) if script.spans else read_sets(request.data_file)
+        run = ScriptRun(self._sessions, self._options, sets, script, shows_results=True, only_prompt=request.prompt)
+        run.script_loop.begin_unit(0)
         if request.tokens and script.token_table:
             run.dictate(request.tokens)
         write_sets(request.path, run.results(request.steps, request.all_positions))
         return run.state_shapes
+
+    def _sets_in(self, data_file: str) -> list[dict[str, Raw]]:
+        """A file of prompts is asked for once for each of them."""
+        if self._last_read is None or self._last_read[0] != data_file:
+            self._last_read = data_file, read_sets(data_file)
+        return self._last_read[1]
+
+    def _answer(self, request: protocol.Answer) -> list[int]:
+        script = _script(request.script)
+        script.greedy = True
+        sets = self._sets_in(request.data_file)
+        return ScriptRun(self._sessions, self._options, sets, script, only_prompt=request.prompt).answer(
+            request.end_tokens
+        )
 
     def _end_profile(self, session: NativeSession) -> str:
         return os.fsdecode(encoded(self._api.allocated_text("SessionEndProfiling", session.handle)))

@@ -20,11 +20,17 @@ from ortperf.analysis.rounds import (
 from ortperf.analysis.timing.data_sets import add_data_sets, items_timed, median_latency
 from ortperf.analysis.timing.open_loop import case_meets, queueing_of
 from ortperf.analysis.timing.samples import estimate, pooled
-from ortperf.analysis.timing.sequences import generation_record, items_in_part, stream_record
+from ortperf.analysis.timing.sequences import (
+    generation_record,
+    stream_record,
+    time_over_audio,
+    tokens_made,
+    workload_of_part,
+)
 from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.plan import Case, Workload
+from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Device, Estimate, Histogram
 from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
@@ -77,8 +83,10 @@ class _Aggregator:
             case "median":
                 return median_latency(self._workload, self._rounds)
             case "median-over-hop":
-                median = median_latency(self._workload, self._rounds)
-                return median.times(1 / self._workload.hop_s) if median and self._workload.hop_s else None
+                return self._real_time_factor()
+            case "tokens-over-time":
+                tokens = [tokens_made(self._workload, replicate) for replicate in self._rounds]
+                return estimate(ratio_of_totals(tokens, self._round_totals(field)))
             case "quantile":
                 assert metric.level
                 return self._quantile(metric.level)
@@ -93,6 +101,12 @@ class _Aggregator:
                 return estimate(ratio_of_totals(values, [1] * len(values))) if values else None
             case "peak":
                 return self._peak(field)
+
+    def _real_time_factor(self) -> Estimate | None:
+        workload = self._workload
+        if workload.generation and workload.generation.audio_s:
+            return time_over_audio(workload.generation.audio_s, self._rounds)
+        return median_latency(workload, self._rounds).times(1 / workload.hop_s) if workload.hop_s else None
 
     def _block_seconds(self, field: str) -> list[float]:
         return [getattr(block, field) / 1e9 for block in all_blocks(self._rounds)]
@@ -135,9 +149,7 @@ def _part_aggregators(case: Case, rounds: Sequence[Replicate]) -> dict[str | Non
     """For a generation, one for each of its parts. Each counts its tokens as the items of a batch."""
     parts = {metric.part for metric in METRICS.values() if metric.part and case.workload.generation}
     return {
-        part: _Aggregator(
-            replace(case, workload=Workload(batch=items_in_part(case.workload, part))), rounds_of_part(rounds, part)
-        )
+        part: _Aggregator(replace(case, workload=workload_of_part(case, part)), rounds_of_part(rounds, part))
         for part in parts
     }
 
@@ -222,7 +234,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
         if metric.record_in(summary) and (found := aggregators[metric.part].estimate_of(metric)):
             metric.store(summary, found)
     if summary.device and summary.device.energy_j and summary.generation:
-        tokens = summary.generation.batch * summary.generation.new_tokens
+        tokens = sum(tokens_made(case.workload, replicate) for replicate in rounds) / summary.runs
         summary.device.energy_per_token_j = summary.device.energy_j.value / tokens
     if not case.workload.is_one_run:
         summary.state = {pair.output: pair.input for pair in case.workload.state}

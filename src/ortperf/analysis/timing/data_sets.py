@@ -80,7 +80,7 @@ def _first_run_s(rounds: Sequence[Replicate], is_in_band: np.ndarray) -> Estimat
     return None
 
 
-def _sizes(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]:
+def size_latencies(workload: Workload, rounds: Sequence[Replicate]) -> list[SizeLatency]:
     band_of_size = _band_of_size(workload)
     band_of_set = band_of_size[workload.size_of_set]
     by_round = [samples_of(replicate.blocks) for replicate in rounds]
@@ -208,7 +208,7 @@ def add_data_sets(summary: CaseSummary, workload: Workload, rounds: Sequence[Rep
     held_bytes = [workload.sizes[size].size_bytes for size in workload.size_of_set]
     summary.other_sets_bytes = sum(held_bytes) - max(held_bytes, default=0)
     if len(workload.sizes) > 1 and named_rounds:
-        summary.sizes = _sizes(workload, named_rounds)
+        summary.sizes = size_latencies(workload, named_rounds)
         summary.new_shape_ratio = _new_shape_ratio(named_rounds)
     elif rounds and (workload.sets == 1 or len(workload.sizes) == 1):
         only_size = SizeLatency(

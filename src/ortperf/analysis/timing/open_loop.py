@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue
+from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, rounds_of_part
 from ortperf.analysis.timing.samples import estimate, weighted
 from ortperf.schema.budgets import Objective
 from ortperf.schema.measurement import Replicate
@@ -135,6 +135,8 @@ def case_meets(objective: Objective, case: CaseSummary, rounds: Sequence[Replica
     """As `meets_objective`, but it also allows for a failure, and for a queue that had not settled."""
     if case.error or (case.queueing and is_overloaded(case.queueing, case.runs)):
         return False
+    if part := objective.metric.part:
+        rounds = rounds_of_part(rounds, part)
     meets = meets_objective(rounds, objective)
     if meets and case.queueing and near_capacity(case.queueing, case):
         return meets_objective(rounds, replace(objective, limit_s=objective.limit_s / _NEAR_CAPACITY_MARGIN)) or None

@@ -1,14 +1,19 @@
 """The figures that only generations and streams have, besides those in the table of metrics."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from ortperf.analysis.rounds import all_blocks
-from ortperf.analysis.timing.samples import samples_of
+from ortperf.analysis.rounds import all_blocks, naming_sets, rounds_of_part, run_count
+from ortperf.analysis.timing.data_sets import size_latencies
+from ortperf.analysis.timing.samples import estimate, samples_of
 from ortperf.schema.measurement import Replicate
-from ortperf.schema.plan import Workload
-from ortperf.schema.summary import Generation, Stream, TokenTime
+from ortperf.schema.plan import Case, Workload
+from ortperf.schema.script import PROMPT_INPUT
+from ortperf.schema.summary import Estimate, Generation, PromptTime, Stream, TokenTime
+from ortperf.stats.intervals import ratio_of_totals
 from ortperf.stats.quantiles import medians
 
 _MOST_BANDS = 32
@@ -30,6 +35,21 @@ def _token_times(workload: Workload, rounds: Sequence[Replicate]) -> list[TokenT
     ]
 
 
+def _prompt_times(workload: Workload, rounds: Sequence[Replicate]) -> list[PromptTime]:
+    first_tokens = naming_sets(rounds_of_part(rounds, "first_token"))
+    if len(workload.sizes) < 2 or not first_tokens:
+        return []
+    return [
+        PromptTime(
+            shortest=(size.smallest_inputs or size.inputs)[PROMPT_INPUT][-1],
+            longest=size.inputs[PROMPT_INPUT][-1],
+            prompts=size.data_sets,
+            first_token_s=size.median_s,
+        )
+        for size in size_latencies(workload, first_tokens)
+    ]
+
+
 def generation_record(workload: Workload, rounds: Sequence[Replicate]) -> Generation | None:
     """Its metrics are still to be filled in."""
     info = workload.generation
@@ -39,21 +59,45 @@ def generation_record(workload: Workload, rounds: Sequence[Replicate]) -> Genera
         prompt_tokens=info.prompt_tokens,
         new_tokens=info.new_tokens,
         batch=info.batch,
+        prompts=workload.sets,
+        audio_s=sum(info.audio_s) or None,
+        by_prompt=_prompt_times(workload, rounds),
         by_context=_token_times(workload, rounds),
         cache_bytes_per_token=info.cache_bytes_per_token,
         verified=info.verified,
-        tokens=rounds[0].tokens if rounds and rounds[0].tokens else None,
+        tokens=(rounds[0].tokens if rounds else None) or info.tokens or None,
         text=info.text,
     )
 
 
-def items_in_part(workload: Workload, part: str) -> int | None:
-    """The tokens that one sample of a part stands for. None for a prompt that is no text."""
+def workload_of_part(case: Case, part: str) -> Workload:
+    """Its batch is the tokens that one sample stands for: none where the prompt is no text, or a wait is included."""
+    workload = case.workload
     info = workload.generation
     assert info
     if part == "token":
-        return info.batch
-    return info.batch * info.prompt_tokens if info.prompt_is_text else None
+        return Workload(batch=1)
+    if not info.prompt_is_text or case.traffic.rate:
+        return replace(workload, batch=None)
+    sizes = [replace(size, batch=math.prod(size.inputs[PROMPT_INPUT])) for size in workload.sizes]
+    return replace(workload, batch=info.batch * info.prompt_tokens, sizes=sizes)
+
+
+def tokens_made(workload: Workload, replicate: Replicate) -> int:
+    """By the whole generations of a round."""
+    later_tokens = sum(block.parts["token"].count for block in replicate.blocks if "token" in block.parts)
+    return (run_count([replicate]) + later_tokens) * (workload.generation.batch if workload.generation else 1)
+
+
+def time_over_audio(audio_s: Sequence[float], rounds: Sequence[Replicate]) -> Estimate:
+    """The real-time factor of recordings of several lengths. A wait in a queue is no part of it."""
+    working_s, heard_s = [], []
+    for replicate in rounds:
+        samples = samples_of(replicate.blocks)
+        heard_s.append(float(np.asarray(audio_s)[samples.data_sets] @ samples.weights))
+        working_ns = (block.queue.service_total_ns if block.queue else block.total_ns for block in replicate.blocks)
+        working_s.append(sum(working_ns) / 1e9)
+    return estimate(ratio_of_totals(working_s, heard_s))
 
 
 def stream_record(workload: Workload) -> Stream | None:

@@ -156,7 +156,7 @@ class Driver:
     def _time_without_pause(self, request: protocol.Time) -> protocol.Timed:
         """A Block in which the command was suspended may hold that pause, so it is dropped and timed again."""
         spool_bytes = os.path.getsize(request.spool) if request.spool and os.path.exists(request.spool) else 0
-        late_runs = (2 if request.settle_ns else 1) + len(request.lead_in or ())
+        late_runs = (2 if request.settle_ns else 1) + len(request.lead_in or ()) + request.first_tokens
         while True:
             paused_before_ns = clock.paused_ns()
             reply = self.begin_runs(request, _planned_seconds(request), late_runs)()

@@ -47,6 +47,8 @@ class CaseRun:
         self.failure: OrtperfError | None = None
         self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
         self.cold_ns = member.cold_ns
+        self.first_tokens = 0  # That are timed alone after each Block.
+        self._first_token_ns: int | None = None
         self.timed_runs = 0
         self.timed_ns = 0  # Wall-clock time.
         self.process_cpu_ns = 0
@@ -55,7 +57,8 @@ class CaseRun:
         self._elapsed_ns = elapsed_ns
         self._is_suspended = False
         self._latency_total_ns = 0
-        self._unmet_sizes = set() if job.stopping.in_order else set(self.case.workload.size_of_set)
+        meets_no_sizes = job.stopping.in_order or self.case.workload.has_prompts  # A server's prompts are always new.
+        self._unmet_sizes = set() if meets_no_sizes else set(self.case.workload.size_of_set)
         self._lead_in: list[int] = []
         self._settling_ns: Sequence[int] = ()  # The untimed runs of the last request.
         self._last_run_ns: int | None = None  # Of the last timed run, if the next untimed ones will repeat it.
@@ -154,19 +157,31 @@ class CaseRun:
             self._lead_in = [run % self.rotation.set_count for run in range(1 + (stopping.warmup_runs or 0))]
             return
         first_set = self.rotation.typical_set
-        self.replicate.first_run_ns = self._run_untimed([first_set]).max_ns
+        first_run = self._run_untimed([first_set])
+        self.replicate.first_run_ns = first_run.max_ns
+        if self.case.workload.generation:
+            self._first_token_ns = first_run.parts["first_token"].max_ns
+        if self.case.workload.has_prompts and self._job.inspects and self.rotation.largest_set != first_set:
+            self._run_untimed([self.rotation.largest_set])  # It sets the peak memory.
         self._record_first_run(first_set, self.replicate.first_run_ns, starts_process=True)
         if self._needs_largest_set():
             block = self._run_untimed([self.rotation.largest_set] * _RUNS_TO_REACH_PEAK)
             self._record_first_run(self.rotation.largest_set, block.samples_ns[0])
         if self._is_long_generation():
-            self._ask(Time(runs=1, duration_ns=None, capacity=1, most_steps=_STEPS_TO_WARM_UP))
+            self._ask(Time(runs=1, duration_ns=None, capacity=1, data_sets=[first_set], most_steps=_STEPS_TO_WARM_UP))
         elif self._job.stopping.warmup_runs is None:
             self._warm_up_until_steady()
         else:
             self._warm_up_by_count(self._job.stopping.warmup_runs)
         if self._member.latency_ns is None:
             self.latency_ns = self._warm_latency_ns()
+
+    def wanted_first_tokens(self) -> int:
+        traffic = self.case.traffic
+        is_fixed = self._job.runs is not None or self._job.duration_ns is not None
+        if self._first_token_ns is None or is_fixed or traffic.rate or traffic.all_callers > 1:
+            return 0
+        return lengths.first_tokens_alone(self.latency_ns, self._first_token_ns)
 
     def _is_long_generation(self) -> bool:
         """Its first one has warmed up the later steps. Only the prompt has run just once."""
@@ -319,6 +334,7 @@ class CaseRun:
             first_run=self._next_run,
             settle_ns=settle_ns,
             least_settle_runs=self._least_settle_runs(settle_ns),
+            first_tokens=self.first_tokens,
             lead_in=self._lead_in,
             spool=self._job.spool,
         )

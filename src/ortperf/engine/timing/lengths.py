@@ -7,6 +7,7 @@ from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, requests_to_fill_queu
 from ortperf.engine.jobs import Job
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
+from ortperf.worker.protocol import MOST_FIRST_TOKENS
 
 LONGEST_BLOCK_NS = 250_000_000  # Bounds what a crash loses, and how stale the progress display gets.
 SETTLE_NS = 1_000_000  # A pause cools the caches and lets threads sleep, so this much running after it is not timed.
@@ -39,6 +40,10 @@ _PREPARATION_MARGIN = 1.2  # The next round may take a little longer to prepare 
 
 _LONE_WARMUP_SHARE = 1 / 10  # Of the time limit.
 _PAIRED_WARMUP_SHARE = 1 / 80  # Less, since every turn begins with untimed runs anyway.
+
+_FIRST_TOKEN_SHARE = 0.5  # Of a generation's time, which further first tokens may add to it.
+_FEWEST_FIRST_TOKENS = 2
+_SLOW_GENERATION_NS = 100_000_000
 
 _OPEN_LOOP_NS = 1_000_000_000  # The shortest round of an open loop, so that queues can form.
 _OPEN_LOOP_REQUESTS = 5  # A round also lasts long enough to expect this many requests.
@@ -109,6 +114,13 @@ def least_cycles(stopping: Stopping, slowest_ns: int, cycle_ns: int) -> int:
         return 1
     affordable = limit_ns(stopping) // _CHEAP_ROUNDS_IN_LIMIT // cycle_ns
     return max(CYCLES_FOR_BOTH_ORDERS, min(_CYCLES_FOR_MEDIAN, affordable))
+
+
+def first_tokens_alone(generation_ns: int, first_token_ns: int) -> int:
+    """A slow generation gives few first tokens, so it is followed by some more, unless it is little else."""
+    if generation_ns < max(_SLOW_GENERATION_NS, _FEWEST_FIRST_TOKENS * first_token_ns):
+        return 0
+    return max(_FEWEST_FIRST_TOKENS, min(MOST_FIRST_TOKENS, int(_FIRST_TOKEN_SHARE * generation_ns / first_token_ns)))
 
 
 def shortest_open_loop_ns(rate: float) -> int:

@@ -30,7 +30,7 @@ def _fit_in_memory_together(members: list[Member]) -> bool:
 def _rotation(job: Job, member: Member) -> Rotation:
     """Cases that are fed the same data all follow the first of them."""
     leader = next(other.case for other in job.members if other.case.has_data_of(member.case))
-    may_shuffle = leader.workload.is_one_run or leader.workload.is_chain
+    may_shuffle = leader.workload.is_one_run or leader.workload.is_chain or leader.workload.has_prompts
     return Rotation(leader.workload, leader.input_options.seed, job.stopping.in_order or not may_shuffle)
 
 

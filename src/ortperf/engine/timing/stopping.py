@@ -15,7 +15,6 @@ from ortperf.engine.timing.warmup import slow_start_ns
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case, Plan, Study
-from ortperf.schema.summary import PERCENTILES
 
 _RUNS_PER_CALLER = 4  # With fewer in a round, the callers would hardly overlap.
 _SAMPLE_MARGIN = 1.5  # With the bare minimum, a percentile's interval reaches to the slowest run.
@@ -61,7 +60,7 @@ def _member(index: int, case: Case, rounds: list[Replicate]) -> Member:
 
 def _runs_needed(case: Case, study: Study) -> int:
     """For the highest percentile that a budget or the objective names."""
-    levels = [PERCENTILES[budget.metric.name] for budget in case.budgets if budget.metric.name in PERCENTILES]
+    levels = [budget.metric.level or 0 for budget in case.budgets if budget.metric.aggregation == "quantile"]
     levels += [study.objective.level] if study.objective else []
     if not levels:
         return 0

@@ -129,6 +129,9 @@ class RoundTimer:
         return max(wanted_ns, lengths.pass_timing_ns(stopping, preparation_ns, pass_ns))
 
     def time(self, quota: Quota) -> None:
+        first_tokens = min(run.wanted_first_tokens() for run in self._runs)  # All get the same prompts.
+        for run in self._runs:
+            run.first_tokens = first_tokens
         if len(self._runs) > 1:
             self._take_turns(quota)
             return

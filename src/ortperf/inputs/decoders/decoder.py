@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ortperf.errors import InputError, ModelError
+from ortperf.inputs.files.log_mel import mel_settings
 from ortperf.inputs.generated.decoder_roles import InputRole, input_roles, table_rows
 from ortperf.inputs.generated.dimension_roles import BATCH, PAST, is_encoder_name, role_of
+from ortperf.model.config import section, size_in
 from ortperf.model.graph import Graph, every_node
 from ortperf.model.load import Model
 from ortperf.model.state import find_state, pairs_by_name
@@ -80,6 +82,7 @@ class Decoder:
         self.source = model.file.source
         self.config = model.config
         self.encoder = encoder
+        self.has_given_state = bool(given_state)
         self.models = [model, *filter(None, [first_model, encoder])]
         graph = Graph(model.proto)
         _refuse_paged_attention(model, graph)
@@ -167,8 +170,11 @@ class Decoder:
     @property
     def window_s(self) -> float | None:
         """The length of sound that the encoder takes at once."""
-        seconds = self.config.preprocessor.get("chunk_length")
-        return float(seconds) if self.encoder and isinstance(seconds, int | float) and seconds > 0 else None
+        if self.encoder is None:
+            return None
+        settings = mel_settings(self.config)
+        seconds = settings.window_s if settings else self.config.preprocessor.get("chunk_length")
+        return float(seconds) if isinstance(seconds, int | float) and seconds > 0 else None
 
     @property
     def batch_dimension(self) -> int | str | None:
@@ -235,3 +241,13 @@ class Decoder:
         ((node, position),) = readers
         slot = _IN_PLACE_SLOTS.get((node.op, position))
         return slot is not None and node.outputs[slot : slot + 1] == [pair.output]
+
+    def window_of(self, state_input: str) -> int | None:
+        """The tokens that a cache holds, if its attention kernel slides them through a buffer of fixed size."""
+        for node, _ in self.step.graph.consumers.get(state_input, []):
+            attributes = {name: attribute.i for name, attribute in node.attributes.items()}
+            if attributes.get("sliding_window_cache"):
+                configured = section(section(self.config.genai, "decoder"), "sliding_window")
+                window = max(attributes.get("local_window_size", 0), size_in(configured, "window_size") or 0)
+                return window + (size_in(configured, "cache_slack") or 0)
+        return None

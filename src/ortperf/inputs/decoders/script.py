@@ -51,7 +51,7 @@ class Sequences(NamedTuple):
 
 class Program(NamedTuple):
     script: Script
-    data: dict[str, Value]
+    sets: list[dict[str, Value]]  # The later ones hold only what is their own.
 
 
 def _state_slot(name: str) -> str:
@@ -69,23 +69,32 @@ def encoder_output_for(port: Port, encoder: Model) -> str | None:
     return encoder.outputs[0].name if len(port.shape or ()) == 3 else None
 
 
-class ScriptWriter:
-    """Writes one Program."""
+class _ScriptWriter:
+    """Writes the Script and the data of one prompt. Its tables have so many `columns`, and some may be `known`."""
 
-    def __init__(self, decoder: Decoder, layouts: list[StateLayout], wiring: Wiring, given: Sequences) -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        layouts: list[StateLayout],
+        wiring: Wiring,
+        given: Sequences,
+        columns: int,
+        known: dict[str, Value],
+    ) -> None:
         self._decoder = decoder
         self._layouts = layouts
         self._wiring = wiring
         self._given = given
-        self._batch, self._length = given.tokens.shape
-        self._data: dict[str, Value] = {}
+        self._batch, self._length = len(given.tokens), columns
+        self._tokens = np.pad(given.tokens, [(0, 0), (0, columns - given.tokens.shape[1])])
+        self._data = dict(known)
         self._encoder_writes: dict[str, str] = {}
 
     def _table(self, port: Port, role: InputRole, rows: int) -> Array:
         positions = np.tile(np.arange(self._length), (rows, 1))
         match role:
             case "tokens":
-                return self._given.tokens
+                return self._tokens
             case "embeddings":
                 return self._embeddings(port)
             case "mask":
@@ -102,7 +111,7 @@ class ScriptWriter:
         width = width if isinstance(width, int) else self._decoder.config.decoder_number("hidden_size", "d_model")
         if not width:
             raise InputError(f"The width of '{port.name}' is in neither the model nor a config.json beside it.")
-        rows = [np.random.default_rng(token).normal(0, _EMBEDDING_SCALE, width) for token in self._given.tokens.flat]
+        rows = [np.random.default_rng(token).normal(0, _EMBEDDING_SCALE, width) for token in self._tokens.flat]
         return np.reshape(rows, (self._batch, self._length, width))
 
     def _window_shape(self, port: Port, role: InputRole) -> list[int]:
@@ -209,24 +218,52 @@ class ScriptWriter:
             port = layout.port
             shape = self._first_shape(layout)
             pair = pair_by_input.get(port.name)
-            if self._wiring.in_place and pair and layout.growth_axis and self._decoder.is_updated_in_place(pair):
-                shape[layout.growth_axis] = self._length
+            window = self._decoder.window_of(port.name)
+            can_share = self._wiring.in_place and pair and self._decoder.is_updated_in_place(pair)
+            if layout.growth_axis and (window or can_share):
+                shape[layout.growth_axis] = window or self._length
                 script.in_place[_state_slot(port.name)] = Buffer(dtype=port.dtype, shape=shape)
             else:
                 self._data[_state_slot(port.name)] = np.zeros(shape, numpy_dtype(port.dtype))
 
-    def write(self, greedy: bool = False) -> Program:
+    def write(self) -> tuple[Script, dict[str, Value]]:
+        """Some of its phases may have no steps."""
         prompt_length = self._given.prompt_length
-        phases = [*self._prompt_phases(), self._later_phase(prompt_length, self._length - prompt_length - 1)]
-        script = Script(
-            phases=[phase for phase in (*self._encoder_phases(), *phases) if phase.steps],
-            vocabulary=self._wiring.vocabulary,
-        )
+        later_steps = self._given.tokens.shape[1] - prompt_length - 1
+        phases = [*self._prompt_phases(), self._later_phase(prompt_length, later_steps)]
+        script = Script(phases=[*self._encoder_phases(), *phases], vocabulary=self._wiring.vocabulary)
         self._begin_state(script)
-        script.greedy = greedy
         if not self._decoder.step.with_role("embeddings"):
             script.token_table = phases[-1].windows[self._decoder.tokens.name].table
-        return Program(script, self._data)
+        return script, self._data
+
+
+def write_program(decoder: Decoder, layouts: list[StateLayout], wiring: Wiring, given: Sequences) -> Program:
+    """For a lone prompt."""
+    script, data = _ScriptWriter(decoder, layouts, wiring, given, given.tokens.shape[1], {}).write()
+    script.phases = [phase for phase in script.phases if phase.steps]
+    return Program(script, [data])
+
+
+def _are_equal(first: Value, second: Value) -> bool:
+    return isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and np.array_equal(first, second)
+
+
+def write_prompts(decoder: Decoder, layouts: list[StateLayout], wiring: Wiring, givens: list[Sequences]) -> Program:
+    """For prompts that each have their own lengths. They share every table but that of the tokens."""
+    columns = max(given.tokens.shape[1] for given in givens)
+    script, first_data = _ScriptWriter(decoder, layouts, wiring, givens[0], columns, {}).write()
+    tables = {window.table for phase in script.phases for window in phase.windows.values()} - {script.token_table}
+    shared = {name: first_data[name] for name in filter(None, tables)}
+    sets = []
+    for given in givens:
+        own_script, data = _ScriptWriter(decoder, layouts, wiring, given, columns, shared).write()
+        if len(own_script.phases) != len(script.phases):
+            raise InputError(f"{decoder.source} reads a prompt token by token, so each needs at least two tokens.")
+        script.spans.append([(phase.start, phase.width, phase.steps) for phase in own_script.phases])
+        own = [name for name in data if name not in shared and not _are_equal(data[name], first_data[name])]
+        sets.append({name: data[name] for name in filter(None, [script.token_table, *own])})
+    return Program(script, [first_data, *sets[1:]])
 
 
 def state_of_encoder(decoder: Decoder) -> frozenset[str]:

@@ -164,5 +164,6 @@ def with_folders(sets: list[DataSet], root: Path) -> list[DataSet]:
         file = data_set.files[0]
         folder = file.parent.name if root.is_dir() and file.parent != root else ""
         name = f"{folder}/{data_set.name}" if folder else data_set.name
-        named.append(data_set._replace(examples=(Example(name, folder=folder),)))
+        (example,) = data_set.examples or (Example(name),)
+        named.append(data_set._replace(examples=(replace(example, name=name, folder=folder),)))
     return named

@@ -1,7 +1,12 @@
-"""Recordings for a model that takes samples: whole, or cut into chunks where it takes a certain length."""
+"""Recordings for a model that takes samples: whole, or cut into chunks where it takes a certain length.
 
+Whisper takes a spectrogram of each.
+"""
+
+import contextlib
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +15,7 @@ import soundfile
 
 from ortperf.errors import InputError, UsageError
 from ortperf.inputs.files.file_checks import check_file
+from ortperf.inputs.files.log_mel import MelSettings, log_mel, mel_settings
 from ortperf.inputs.files.sampling import read_pages
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet
@@ -19,6 +25,7 @@ from ortperf.model.config import size_in
 from ortperf.runtime.arrays import Array, numpy_dtype
 from ortperf.runtime.ports import Port, is_float
 from ortperf.schema import limits
+from ortperf.schema.quality import Example
 from ortperf.units import plural
 
 _RATE_NAME = re.compile(r"sr|fs|sampl(e|ing)_?rate", re.IGNORECASE)
@@ -71,6 +78,26 @@ def _model_rate(target: Target) -> _Rate | None:
     return None
 
 
+def _require_rate(path: Path, hertz: int, wanted: _Rate, owner: str) -> None:
+    if hertz != wanted.hertz:
+        raise InputError(
+            f"{path} has a sample rate of {hertz} Hz, and {owner} {wanted.hertz} Hz ({wanted.source}). "
+            f"Resample it, such as with: ffmpeg -i IN -ar {wanted.hertz} OUT.wav"
+        )
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+    check_file(path)
+    try:
+        with soundfile.SoundFile(path) as file:
+            if not file.frames:
+                raise InputError(f"{path} holds no sound.")
+            yield file
+    except soundfile.SoundFileError as error:
+        raise InputError(f"{path} cannot be read as sound: {error}") from None
+
+
 class _Preparer:
     def __init__(self, port: Port, target: Target) -> None:
         self._port = port
@@ -85,12 +112,7 @@ class _Preparer:
     def _check_rate(self, path: Path, hertz: int) -> None:
         """Where the model states none, all files must have the rate of the first."""
         self._rate = self._rate or _Rate(hertz, path.name)
-        if hertz != self._rate.hertz:
-            owner = "the model takes" if self._is_rate_stated else "another recording has"
-            raise InputError(
-                f"{path} has a sample rate of {hertz} Hz, and {owner} {self._rate.hertz} Hz ({self._rate.source}). "
-                f"Resample it, such as with: ffmpeg -i IN -ar {self._rate.hertz} OUT.wav"
-            )
+        _require_rate(path, hertz, self._rate, "the model takes" if self._is_rate_stated else "another recording has")
 
     def _chunk_step(self, hertz: int) -> int:
         length = self._shape[-1]
@@ -100,22 +122,20 @@ class _Preparer:
             raise UsageError(f"--hop is {step} samples, and a chunk has only {length}. Set its length with --shape.")
         return step
 
-    def _read_samples(self, path: Path) -> Array:
-        """A row for each channel that the model takes."""
-        check_file(path)
-        try:
-            with soundfile.SoundFile(path) as file:
-                self._check_rate(path, file.samplerate)
-                self._step = self._chunk_step(file.samplerate) if self.is_chunked else 0
-                samples = file.read(self._step * limits.ITEMS or -1, "float32", always_2d=True).T
-        except soundfile.SoundFileError as error:
-            raise InputError(f"{path} cannot be read as sound: {error}") from None
-        if not samples.size:
-            raise InputError(f"{path} holds no sound.")
+    def _read_samples(self, path: Path) -> tuple[Array, list[str]]:
+        """A row for each channel that the model takes, and a note if the end is left out."""
+        with _opened(path) as file:
+            self._check_rate(path, file.samplerate)
+            self._step = self._chunk_step(file.samplerate) if self.is_chunked else 0
+            samples = file.read(self._step * limits.ITEMS or -1, "float32", always_2d=True).T
+            kept_s, whole_s = samples.shape[1] / file.samplerate, file.frames / file.samplerate
         channel_count = self._shape[1] if len(self._shape) == 3 else 1
         if len(samples) != channel_count:
             samples = samples.mean(axis=0, keepdims=True).repeat(channel_count, axis=0)
-        return np.asarray(samples)
+        note = (
+            f"Only the first {kept_s:,.0f} s of the {whole_s:,.0f} s of {path.name} are used: {limits.ITEMS:,} chunks."
+        )
+        return np.asarray(samples), [note] if self._step and kept_s < whole_s else []
 
     def _chunks(self, samples: Array) -> list[Array]:
         """Where chunks overlap, silence comes before the first. An end that fills no chunk is dropped."""
@@ -137,11 +157,11 @@ class _Preparer:
         return values
 
     def read(self, path: Path) -> list[DataSet]:
-        samples = self._read_samples(path)
+        samples, notes = self._read_samples(path)
         if not self.is_chunked:
             return [DataSet(path.name, dict(self._values(samples)), {}, [path], [])]
         return [
-            DataSet(f"{path.name}, chunk {number}", dict(self._values(chunk)), {}, [path], [])
+            DataSet(f"{path.name}, chunk {number}", dict(self._values(chunk)), {}, [path], notes if number == 1 else [])
             for number, chunk in enumerate(self._chunks(samples), start=1)
         ]
 
@@ -153,8 +173,41 @@ class _Preparer:
         return f"{note}." if self._is_rate_stated else f"{note}. The model does not say which rate it takes."
 
 
+def _spectrogram_sets(path: Path, port: Port, settings: MelSettings, has_labels: bool) -> list[DataSet]:
+    """A recording that is longer than the model's window gives a data set for each window."""
+    sets = []
+    with _opened(path) as file:
+        _require_rate(path, file.samplerate, _Rate(settings.hertz, "its feature settings"), "the model takes")
+        is_long = file.frames > settings.window_samples
+        if is_long and has_labels:
+            raise InputError(
+                f"{path} is longer than the {settings.window_s} s that the model hears at once, so its label cannot "
+                "be matched. Cut it, and its transcript, into pieces."
+            )
+        for number, block in enumerate(file.blocks(settings.window_samples, dtype="float32", always_2d=True), start=1):
+            name = f"{path.name}, window {number}" if is_long else path.name
+            features = log_mel(block.mean(axis=1), settings)[None].astype(numpy_dtype(port.dtype))
+            example = Example(name, audio_s=len(block) / settings.hertz)
+            sets.append(DataSet(name, {port.name: features}, {}, [path], [], (example,)))
+    return sets
+
+
+def _spectrogram_items(files: list[Path], target: Target, least: int, settings: MelSettings) -> Iterator[Items]:
+    port = next((port for port in target.ports if is_float(port.dtype) and len(port.shape or ()) == 3), None)
+    if port is None or (port.shape and isinstance(port.shape[1], int) and port.shape[1] != settings.bands):
+        raise target.refusal("sound", f"a spectrogram of {settings.bands} bands")
+    read = partial(_spectrogram_sets, port=port, settings=settings, has_labels=bool(target.labels.file))
+    for sets, share, notes in read_pages(files, read, target.options.seed, least):
+        recordings = plural(len({data_set.files[0] for data_set in sets}), "recording")
+        note = f"Read {recordings}, as log-mel spectrograms of {plural(len(sets), 'window')} of {settings.window_s} s."
+        yield Items(sets, [*notes, note], {port.name: 0}, share=share)
+
+
 def sound_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
     """A page at a time. `least` is the number of items that a page must have."""
+    if settings := mel_settings(target.model.config):
+        yield from _spectrogram_items(files, target, least, settings)
+        return
     port = next((port for port in target.ports if _takes_samples(port, target)), None)
     if port is None:
         raise target.refusal("sound", "samples, rather than features such as a spectrogram")

@@ -1,5 +1,7 @@
 """A class at each position, as for tags or CTC, or a transcript."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
@@ -22,6 +24,7 @@ from ortperf.schema.quality import LOSS, Label, Task
 Units = list[str] | str  # Words or tags, or else characters.
 
 _WORD_BREAK = "|"  # In the vocabularies of speech models.
+_APOSTROPHES = re.compile("['\u2019]")
 
 
 def _counts_characters(task: Task) -> bool:
@@ -36,10 +39,17 @@ def _joined(task: Task, symbols: list[str]) -> Units:
     return text.strip() if _counts_characters(task) else text.replace(_WORD_BREAK, " ").split()
 
 
+def _words(task: Task, text: str) -> list[str]:
+    if not task.is_speech:
+        return text.split()
+    plain = _APOSTROPHES.sub("", text.casefold())
+    return "".join(" " if unicodedata.category(character).startswith("P") else character for character in plain).split()
+
+
 def _read(task: Task, row: Any, inputs: Mapping[str, Array]) -> Units:
     values = np.asarray(row)
     if values.dtype.kind in "OU":
-        return " ".join(values.flat).split()
+        return _words(task, " ".join(values.flat))
     if values.dtype.kind not in "iu":
         if values.ndim != 2:
             raise Incomparable(f"has the shape {list(values.shape)} for one example, and not [positions, classes]")
@@ -63,7 +73,7 @@ def units_of(task: Task, label: Label) -> Units:
         return _joined(task, _symbols_of(task, label))
     text = str(label)
     if task.blank is None:
-        tags = text.split()
+        tags = _words(task, text)
         if task.classes and all(tag.lstrip("-").isdecimal() and tag not in task.classes for tag in tags):
             return _symbols_of(task, list(map(float, tags)))
         if task.classes and (unknown := [tag for tag in tags if tag not in task.classes]):

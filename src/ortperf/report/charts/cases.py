@@ -167,6 +167,19 @@ def context_chart(summary: Summary) -> Chart | None:
     )
 
 
+def prompt_chart(summary: Summary) -> Chart | None:
+    """A line for each Case, of the first token's time against the length of the prompt."""
+    points = [
+        _Point(printable(case.label), (band.shortest + band.longest) / 2, band.first_token_s)
+        for case in summary.cases
+        for band in (case.generation.by_prompt if case.generation else ())
+        if band.first_token_s
+    ]
+    unit = unit_for([point.y.value for point in points])
+    title = "The first token by the length of the prompt"
+    return _lines(points, title, "tokens in the prompt", f"first token ({unit.name})", unit.seconds) if points else None
+
+
 def load_chart(summary: Summary, metrics: Sequence[Metric], objective: Objective | None) -> Chart:
     """A line for each of the latency metrics. A back-to-back Case shows only its median."""
     points = []

@@ -28,14 +28,25 @@ def _figures(measurement: Measurement, summary: Summary) -> Iterator[_Figure]:
                     yield _Figure(case.benchmark or case.key, metric, estimate)
 
 
-def to_bencher(measurement: Measurement, summary: Summary) -> str:
-    """Bencher Metric Format."""
+def _measures(measurement: Measurement, summary: Summary) -> dict[str, dict[str | None, dict[str, float]]]:
+    """By benchmark, as Bencher names the numbers of each."""
     benchmarks: dict[str, dict[str | None, dict[str, float]]] = {}
     for benchmark, metric, estimate in _figures(measurement, summary):
         numbers = {"value": estimate.value, "lower_value": estimate.low, "upper_value": estimate.high}
         scale = _BENCHER_SCALES.get(metric.unit, 1)
         entry = {key: scale * number for key, number in numbers.items() if number is not None}
         benchmarks.setdefault(benchmark, {})[metric.export] = entry
+    return benchmarks
+
+
+def to_bencher(measurement: Measurement, summary: Summary) -> str:
+    """Bencher Metric Format, version 0."""
+    return json.dumps(_measures(measurement, summary), indent=1) + "\n"
+
+
+def to_bencher_v1(measurement: Measurement, summary: Summary) -> str:
+    """Version 1. A benchmark's name holds its settings already, so it has one entry and no parameters."""
+    benchmarks = {name: [{"measures": measures}] for name, measures in _measures(measurement, summary).items()}
     return json.dumps(benchmarks, indent=1) + "\n"
 
 
@@ -52,4 +63,8 @@ def to_github(measurement: Measurement, summary: Summary) -> str:
     return json.dumps(entries, indent=1) + "\n"
 
 
-EXPORTS: dict[str, Callable[[Measurement, Summary], str]] = {"bencher": to_bencher, "github": to_github}
+EXPORTS: dict[str, Callable[[Measurement, Summary], str]] = {
+    "bencher": to_bencher,
+    "bencher-v1": to_bencher_v1,
+    "github": to_github,
+}

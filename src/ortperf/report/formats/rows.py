@@ -18,7 +18,7 @@ Row = dict[str, object]
 # Fields that become columns as they are.
 _CASE_FIELDS = ("label", "status", "error", "runtime_version", "threads", "runs", "rounds", "outputs")
 _QUEUEING_FIELDS = ("rate_per_s", "unfinished", "mean_waiting_s", "mean_service_s", "lateness_p99_s")
-_GENERATION_FIELDS = ("prompt_tokens", "new_tokens", "batch", "cache_bytes_per_token", "verified")
+_GENERATION_FIELDS = ("prompt_tokens", "new_tokens", "batch", "cache_bytes_per_token", "verified", "prompts", "audio_s")
 _RECORDED_FIELDS = (
     "name",
     "path",

@@ -7,6 +7,9 @@ ctypedef Status (*BoundValuesCall)(Handle, Handle, Handle**, size_t*) noexcept n
 cdef enum:
     NO_PICK = -1
     HALF_SIGN = 0x8000
+    # The marks of a suppressed token.
+    NEVER = 1
+    NOT_FIRST = 2
 
 ctypedef struct Slot:
     Handle value
@@ -35,9 +38,17 @@ ctypedef struct Step:
     Slot** outputs  # The first holds the logits, if there are any.
     Handle* output_memories
     bint yields_token
+    bint is_first_token
     int64_t pick_column
 
-# The table of tokens that a greedy generation fills in.
+# One data set's timed unit.
+ctypedef struct Unit:
+    size_t length
+    Step** steps
+    const char* tokens  # Its own content of the token table, or NULL.
+    uint32_t first_number  # Its later tokens are numbered on from this.
+
+# The table of tokens that the steps read, and that a greedy generation fills in.
 ctypedef struct TokenTable:
     char* data
     size_t rows
@@ -45,6 +56,7 @@ ctypedef struct TokenTable:
     size_t token_bytes
     size_t vocabulary
     size_t logit_bytes
+    const unsigned char* marks  # For each token of the vocabulary.
 
 
 cdef inline uint16_t half_rank(uint16_t bits) noexcept nogil:
@@ -52,21 +64,22 @@ cdef inline uint16_t half_rank(uint16_t bits) noexcept nogil:
     return ~bits if bits & HALF_SIGN else bits | HALF_SIGN
 
 
-cdef size_t top_index(const char* logits, size_t count, size_t logit_bytes) noexcept nogil:
-    """The first of the highest, as NumPy's argmax has it."""
+cdef size_t top_index(const char* logits, TokenTable* table, int barred) noexcept nogil:
+    """The first of the highest, as NumPy's argmax has it, among the tokens that have none of these marks."""
     cdef size_t index
     cdef size_t top = 0
     cdef const float* floats = <const float*>logits
     cdef const uint16_t* halves = <const uint16_t*>logits
-    cdef float highest
-    if logit_bytes == sizeof(uint16_t):
-        for index in range(count):
-            if half_rank(halves[index]) > half_rank(halves[top]):
+    cdef float highest = -INFINITY
+    cdef uint16_t highest_rank = 0
+    if table.logit_bytes == sizeof(uint16_t):
+        for index in range(table.vocabulary):
+            if half_rank(halves[index]) > highest_rank and not table.marks[index] & barred:
+                highest_rank = half_rank(halves[index])
                 top = index
         return top
-    highest = floats[0]
-    for index in range(count):
-        if floats[index] > highest:
+    for index in range(table.vocabulary):
+        if floats[index] > highest and not table.marks[index] & barred:
             highest = floats[index]
             top = index
     return top
@@ -74,7 +87,7 @@ cdef size_t top_index(const char* logits, size_t count, size_t logit_bytes) noex
 
 @cython.final
 cdef class ScriptLoop:
-    """One caller's slots and steps. Each data set has its own range of the steps."""
+    """One caller's slots and steps. Each data set has a unit, which lists some of the steps."""
 
     cdef RunCall run
     cdef RunBoundCall run_bound
@@ -91,7 +104,8 @@ cdef class ScriptLoop:
     cdef size_t slot_count
     cdef Step* steps
     cdef size_t step_count
-    cdef size_t steps_per_set
+    cdef Unit* units
+    cdef size_t unit_count
     cdef bint restarts
     cdef TokenTable table
     cdef Handle* run_inputs
@@ -101,21 +115,21 @@ cdef class ScriptLoop:
     cdef list owners  # The memory that the structures point into.
     cdef public bint times_steps  # Each step then goes into `later_tokens`, under its number.
     cdef public Tally first_tokens, later_tokens
-    cdef public size_t most_steps  # A unit ends early after this many.
+    cdef public size_t most_steps, most_tokens  # A unit ends early after this many.
+    cdef int64_t due_ns  # In an open loop, the first token counts from here.
 
-    def __cinit__(self, api, list slots, list steps, size_t steps_per_set, bint restarts, table, fence):
-        """`slots` holds (first value or 0, whether it is in place), and `steps` objects with the fields of a Step."""
+    def __cinit__(self, api, list slots, list steps, list units, bint restarts, table, fence):
+        """`slots` holds (first value or 0, whether it is in place). The others have the fields of their structures."""
         self.api = api
-        self.owners = [steps]
+        self.owners = [steps, units, table]
         self.look_up_calls(api)
         if fence:
             self.copy = <CopyCall>address(api, "CopyTensors")
             self.fence_source = <Handle><size_t>fence[0]
             self.fence_target = <Handle><size_t>fence[1]
         if table:
-            self.table = TokenTable(<char*><size_t>table[0], table[1], table[2], table[3], table[4], table[5])
-        self.steps_per_set = steps_per_set
-        self.most_steps = steps_per_set
+            self.table = TokenTable(<char*><size_t>table[0], table[1], table[2], table[3], table[4], table[5], table[6])
+        self.most_steps = self.most_tokens = UINT32_MAX
         self.restarts = restarts
         self.first_tokens = Tally(0, 0)
         self.later_tokens = Tally(0, 0)
@@ -127,6 +141,10 @@ cdef class ScriptLoop:
         self.step_count = len(steps)
         for index, step in enumerate(steps):
             self.store_step(&self.steps[index], step)
+        self.units = <Unit*>self.allocate(len(units), sizeof(Unit))
+        self.unit_count = len(units)
+        for index, unit in enumerate(units):
+            self.store_unit(&self.units[index], unit)
         self.run_inputs = <Handle*>self.allocate(max([len(step.inputs) for step in steps]), sizeof(Handle))
         self.run_outputs = <Handle*>self.allocate(max([len(step.outputs) for step in steps]), sizeof(Handle))
 
@@ -160,6 +178,7 @@ cdef class ScriptLoop:
         step.run_options = <Handle><size_t>given.run_options
         step.binding = <Handle><size_t>given.binding
         step.yields_token = given.yields_token
+        step.is_first_token = given.is_first_token
         step.pick_column = given.pick_column
         step.copy_count = len(given.copies)
         step.copies = <ColumnCopy*>self.allocate(step.copy_count, sizeof(ColumnCopy))
@@ -179,6 +198,19 @@ cdef class ScriptLoop:
             step.output_names[index] = name
             step.outputs[index] = &self.slots[<size_t>slot]
             step.output_memories[index] = <Handle><size_t>memory
+
+    cdef store_unit(self, Unit* unit, given):
+        unit.length = len(given.steps)
+        unit.steps = <Step**>self.allocate(unit.length, sizeof(Step*))
+        for index, step in enumerate(given.steps):
+            unit.steps[index] = &self.steps[<size_t>step]
+        unit.first_number = given.first_number
+        if given.tokens:
+            unit.tokens = given.tokens
+
+    cdef inline void load_tokens(self, Unit* unit) noexcept nogil:
+        if unit.tokens != NULL:
+            memcpy(self.table.data, unit.tokens, self.table.rows * self.table.columns * self.table.token_bytes)
 
     cdef inline void put(self, Slot* slot, Handle value) noexcept nogil:
         """Swaps a value in. No data is copied."""
@@ -248,13 +280,14 @@ cdef class ScriptLoop:
         self.clear_inputs(step.binding)  # They would keep the state that has just been replaced.
         return self.free_memory(self.allocator, values)
 
-    cdef Status pick(self, Handle logits, size_t column) noexcept nogil:
+    cdef Status pick(self, Handle logits, size_t column, bint is_first) noexcept nogil:
         """Writes each row's top token, at its last position, into the table."""
         cdef TokenTable* table = &self.table
         cdef Handle layout = NULL
         cdef char* data = NULL
         cdef size_t count = 0
         cdef size_t row, row_end, token
+        cdef int barred = NEVER | NOT_FIRST if is_first else NEVER
         cdef Status status = self.get_layout(logits, &layout)
         if status == NULL:
             status = self.get_element_count(layout, &count)
@@ -265,7 +298,7 @@ cdef class ScriptLoop:
             return status
         for row in range(table.rows):
             row_end = (row + 1) * (count // table.rows)
-            token = top_index(data + (row_end - table.vocabulary) * table.logit_bytes, table.vocabulary, table.logit_bytes)
+            token = top_index(data + (row_end - table.vocabulary) * table.logit_bytes, table, barred)
             if table.token_bytes == sizeof(int64_t):
                 (<int64_t*>table.data)[row * table.columns + column] = token
             else:
@@ -282,35 +315,45 @@ cdef class ScriptLoop:
                 memcpy(copy.target + row * copy.row_bytes, copy.source + row * copy.table_row_bytes, copy.row_bytes)
         status = self.run_plain(step) if step.binding == NULL else self.run_on_device(step)
         if status == NULL and step.pick_column != NO_PICK:
-            status = self.pick(step.outputs[0].value, step.pick_column)
+            status = self.pick(step.outputs[0].value, step.pick_column, step.is_first_token)
         return status
 
     cdef Status run_once(self, uint32_t data_set, RunClock* clock) noexcept nogil:
         """Times one unit. A token's time runs from the end of the last one, so their sum is the whole."""
-        cdef Step* steps = &self.steps[data_set * self.steps_per_set]
+        cdef Unit* unit = &self.units[data_set]
         cdef size_t index
         cdef uint32_t tokens = 0
         cdef int64_t token_start_ns
         cdef Status status
         if self.restarts:
             self.restart()
-        clock.start_ns = token_start_ns = now_ns()
-        for index in range(min(self.steps_per_set, self.most_steps)):
-            status = self.run_step(&steps[index])
+        self.load_tokens(unit)
+        clock.start_ns = now_ns()
+        token_start_ns = self.due_ns or clock.start_ns
+        for index in range(min(unit.length, self.most_steps)):
+            status = self.run_step(unit.steps[index])
             if status != NULL:
                 return status
             clock.end_ns = clock.submitted_ns = now_ns()
-            if steps[index].yields_token:
+            if unit.steps[index].yields_token:
                 if tokens == 0:
-                    self.first_tokens.add(clock.end_ns - token_start_ns, tokens)
+                    self.first_tokens.add(clock.end_ns - token_start_ns, data_set)
                 else:
-                    self.later_tokens.add(clock.end_ns - token_start_ns, tokens)
+                    self.later_tokens.add(clock.end_ns - token_start_ns, unit.first_number + tokens)
                 token_start_ns = clock.end_ns
                 tokens += 1
+                if tokens == self.most_tokens:
+                    break
             elif self.times_steps:
                 self.later_tokens.add(clock.end_ns - token_start_ns, index)
                 token_start_ns = clock.end_ns
         return NULL
+
+    def begin_unit(self, size_t data_set):
+        """For one that is then run step by step."""
+        if data_set >= self.unit_count:
+            raise IndexError("there is no such unit")
+        self.load_tokens(&self.units[data_set])
 
     def step(self, size_t index):
         """Runs one step, untimed."""

@@ -62,7 +62,7 @@ def _phase_cases(context: Context) -> list[Case]:
     """For each generation, a Case that reads the prompt, and one that repeats the next step on the real cache."""
     context.options.sequence.tokens = len(_PHASES)
     cases = []
-    for case in GenerationMaker(context).cases():
+    for case in GenerationMaker(context, has_one_prompt=True).cases():
         script = case.workload.script
         assert script
         *prefill, decode = script.phases
