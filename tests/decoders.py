@@ -100,12 +100,12 @@ def recurrent():
     return _parse(f"(int64[batch, 1] input_ids, float[batch, 1, 16] state) => ({outputs}) {{ {body} }}")
 
 
-def fused():
+def fused(attributes=""):
     """GroupQueryAttention, whose head size is left free as genai's builder leaves it."""
     cache = "float[batch, 2, past, head_size] past_key, float[batch, 2, past, head_size] past_value"
     present = "float[batch, 2, total, head_size] present_key, float[batch, 2, total, head_size] present_value"
     body = f"""{_PROJECT} mixed, present_key, present_value =
-        com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>
+        com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2{attributes}>
         (q, k, v, past_key, past_value, seqlens_k, total_sequence_length) logits = MatMul(mixed, head)"""
     inputs = f"{_TOKENS}, {cache}, int32[batch] seqlens_k, int32 total_sequence_length"
     return _parse(f"({inputs}) => ({_LOGITS}, {present}) {{ {body} }}", domains=', "com.microsoft": 1')
@@ -129,6 +129,21 @@ def save_encoder_decoder(folder):
     (folder / "config.json").write_text(json.dumps({"decoder_start_token_id": 3}))
     (folder / "preprocessor_config.json").write_text(json.dumps({"chunk_length": 30}))
     return folder
+
+
+def save_tokenizer(folder, special=()):
+    """Token 7 is the word w7. The special tokens take the last numbers."""
+    first_special = VOCABULARY - len(special)
+    words = [*(f"w{number}" for number in range(first_special)), *special]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
+    added = [{"id": first_special + place, "content": word, **flags} for place, word in enumerate(special)]
+    model = {"type": "WordLevel", "vocab": {word: number for number, word in enumerate(words)}, "unk_token": "w0"}
+    tokenizer = {"version": "1.0", "added_tokens": added, "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def words_of(tokens):
+    return " ".join(f"w{token}" for token in tokens)
 
 
 def greedy_by_rereading(prompt, count):

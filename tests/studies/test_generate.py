@@ -9,6 +9,8 @@ import zoo
 from driving import codes, ortperf, summary_of
 
 import ortperf as library
+import os
+import onnx
 
 PROMPT = [7, 21, 4, 33, 9]
 
@@ -143,13 +145,10 @@ def test_wrong_usage(cached, words, message):
 
 
 def test_text_goes_in_and_comes_out(cached, tmp_path):
-    vocabulary = {f"w{number}": number for number in range(decoders.VOCABULARY)}
-    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"}
-    tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
-    (cached.parent / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (tmp_path / "prompt.txt").write_text(" ".join(f"w{token}" for token in PROMPT))
+    decoders.save_tokenizer(cached.parent)
+    (tmp_path / "prompt.txt").write_text(decoders.words_of(PROMPT))
     made = generation_of(cached, inputs=tmp_path / "prompt.txt", greedy=True, tokens=3)
-    assert made.text.replace(" ", "") == "".join(f"w{token}" for token in decoders.greedy_by_rereading(PROMPT, 3))
+    assert made.text == decoders.words_of(decoders.greedy_by_rereading(PROMPT, 3))
 
 
 def test_run_and_inputs_speak_of_the_state(cached):
@@ -182,3 +181,46 @@ def test_state_stays_on_the_device(vulkan, cached):
     assert result.summary.cases[0].generation.tokens == decoders.greedy_by_rereading(PROMPT, 6)
     assert all(name.startswith("WebGPU") for name in result.replicates[0].bound_memories)
     assert result.replicates[0].bound_memories
+
+
+@pytest.mark.parametrize("prompt", [3, 20])
+def test_a_cache_that_is_a_sliding_window_gives_the_tokens_of_a_whole_one(tmp_path, prompt):
+    window = ", local_window_size = 8"
+    whole = zoo.save(decoders.fused(window), tmp_path / "whole/m.onnx")
+    sliding = zoo.save(decoders.fused(f"{window}, sliding_window_cache = 1"), tmp_path / "sliding/m.onnx")
+    expected, made = (generation_of(model, prompt=prompt, tokens=15, greedy=True) for model in (whole, sliding))
+    assert (made.tokens, made.verified) == (expected.tokens, True)
+
+
+def test_genais_session_options_apply_below_the_users(cached):
+    options = {"intra_op_num_threads": 3, "config_entries": {"session.disable_prepacking": "1", "a.b": "theirs"}}
+    config = {"model": {"decoder": {"filename": "model.onnx", "session_options": options}}}
+    (cached.parent / "genai_config.json").write_text(json.dumps(config))
+    theirs = library.generate(cached.parent, runs=1).plan.cases[0].session
+    assert (theirs.threads, theirs.config["session.disable_prepacking"]) == (3, "1")
+    own = library.generate(cached.parent, runs=1, threads=1, config={"a.b": "own"}).plan.cases[0].session
+    assert (own.threads, own.config["a.b"]) == (1, "own")
+
+
+def test_a_cached_model_of_the_hub_runs_offline(tmp_path):
+    repository = tmp_path / "hub/models--o--r"
+    zoo.save(decoders.cached(), repository / "snapshots" / ("a" * 40) / "onnx/model.onnx")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    assert summary_of("generate", "hf://o/r", "--runs", 1, env=offline)["cases"][0]["generation"]["verified"]
+
+
+def test_rounding_that_hides_the_loop_is_a_note_and_no_failure(tmp_path):
+    model = decoders.cached()
+    model.graph.node[-1].input[0] = "rounded"
+    # The scale depends on every position of the step, as with dynamic quantising, and the offset makes it coarse.
+    coarse = onnx.parser.parse_graph("""g (float out, float x) => (float rounded) {
+        gain = Constant<value_float = 30.0>() top = ReduceMax<keepdims = 0>(x) offset = Mul(top, gain)
+        shifted = Add(out, offset) small, scale, middle = DynamicQuantizeLinear(shifted)
+        rounded = DequantizeLinear(small, scale, middle) }""")
+    last = model.graph.node.pop()
+    model.graph.node.extend([*coarse.node, last])
+    summary = library.generate(zoo.save(model, tmp_path / "m.onnx"), runs=1).summary
+    assert (summary.cases[0].status, summary.cases[0].generation.verified) == ("ok", None)
+    assert any("quantising moves its logits" in note for note in summary.notes)

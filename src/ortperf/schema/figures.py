@@ -10,6 +10,7 @@ from ortperf.units import WIDEST_MARGIN, byte_size, duration, figure, margin, pe
 Formatter = Callable[[float], str]
 
 _FINEST_SHARE = 1e-5
+_COARSE_SHARE = 10
 
 
 def share(value: float) -> str:
@@ -17,6 +18,8 @@ def share(value: float) -> str:
     distance = min(abs(value), abs(1 - value))
     if 0 < distance < _FINEST_SHARE:
         return "under 0.001%" if abs(value) < 0.5 else "over 99.999%"
+    if value >= _COARSE_SHARE:
+        return f"{value:,.0%}"
     decimals = 0 if not distance else max(1, 1 - math.floor(math.log10(100 * distance)) if distance < 0.01 else 1)
     return f"{value:,.{min(decimals, 3)}%}"
 

@@ -28,7 +28,7 @@ SAME_WITHIN = 0.01
 # How much the ratio between one pair of fresh processes differs from that of another pair, as a standard deviation
 # of its logarithm. docs/method.md has the calibration.
 PROCESS_ALLOWANCE = 0.04
-_BUSY_ALLOWANCE = 0.08  # Where other work competes, one process of a pair may keep the worse CPUs for a whole round.
+_BUSY_ALLOWANCE = 0.12  # Where other work competes, one process of a pair may keep the worse CPUs for a whole round.
 _NOTABLE_CPU_GAP = 0.15
 
 Rounds = Sequence[Replicate]

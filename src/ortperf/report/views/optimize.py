@@ -68,7 +68,7 @@ def _generation_row(case: CaseSummary) -> dict[str, str]:
     return {
         "": _wrappable(case.label),
         "first token": figures.with_error(made.first_token_s if made else None, duration),
-        "decode/s": figures.with_error(made.tokens_per_s if made else None, figure),
+        "one user/s": figures.with_error(made.tokens_per_s if made else None, figure),
     }
 
 
