@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import decoders
 import numpy as np
 import zoo
 
 import ortperf
 from benchmarks.harness import Figure
-import decoders
 
 LAYERS = {"first": 40, "second": 50, "third": 60}
 UTILISATION = 0.9
@@ -72,6 +72,7 @@ def _first_token(folder: Path) -> Figure:
     simulated_s = np.quantile(_simulated_waits_s(_services_s(result), rate), 0.9) + alone.generation.first_token_s.value
     ratio = result.summary.cases[0].generation.first_token_p90_s.value / simulated_s
     return Figure("generations at half of capacity: the first token's p90 / a simulation's", ratio, 1.25, 0.75)
+
 
 def figures(folder: Path) -> Iterator[Figure]:
     yield from _suite(folder)

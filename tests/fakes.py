@@ -92,6 +92,8 @@ class World:
 class FakeWorker:
     """A Runner. `data_set` and `size` are those of the run in progress, and `sizes_met` those of the earlier ones."""
 
+    process_ids = (0,)
+
     def __init__(self, world, case, round):
         self.world = world
         self.case = case

@@ -64,7 +64,7 @@ def _type_of(option: Declared) -> str:
 def keywords_module() -> str:
     """Options that the same functions take share a base class."""
     fields = {f"{name.title()}Keywords": study.options for name, study in FUNCTIONS.items()}
-    fields["SessionKeywords"] = tuple(option.field for option in declared(SessionOptions))
+    fields["SessionKeywords"] = tuple(option.field for option in declared(SessionOptions) if option.field != "target")
     by_takers: dict[tuple[str, ...], list[Declared]] = {}
     for option in (option for group, _ in GROUPS.values() for option in declared(group)):
         takers = tuple(name for name, taken in fields.items() if option.field in taken)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pynvml
 import pytest
-from driving import codes
+from driving import codes, summary_of
 from fakes import MS, FakeWorker, World
 
 from ortperf.analysis.profile.device_times import nodes_forcing_copies
@@ -52,6 +52,7 @@ class Nvml:
         self.nvmlDeviceGetMemoryInfo = lambda handle: SimpleNamespace(total=80 * GB, free=self.free_bytes)
         self.nvmlDeviceGetUtilizationRates = lambda handle: SimpleNamespace(gpu=self.busy_percent)
         self.nvmlDeviceGetCurrentClocksThrottleReasons = lambda handle: self.throttle_bits
+        self.nvmlDeviceGetMigMode = lambda handle: [0, 0]
         self.nvmlDeviceGetCudaComputeCapability = lambda handle: (9, 0)
         self.nvmlDeviceGetComputeRunningProcesses = lambda handle: [SimpleNamespace(pid=7, usedGpuMemory=2 * GB)]
         self.nvmlDeviceGetTotalEnergyConsumption = self._millijoules
@@ -65,7 +66,7 @@ class Nvml:
 
 
 class GpuWorker(FakeWorker):
-    process_id = 7
+    process_ids = (7,)
     parts = protocol.RunParts(copy_in_ns=100 * US, compute_ns=800 * US, copy_out_ns=100 * US, enqueue_ns=200 * US)
     resumed_at = 0
 
@@ -120,7 +121,7 @@ def test_a_container_hides_the_process_and_a_partition_hides_readings(library):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     library.nvmlDeviceGetUtilizationRates = unsupported
-    device = gpu_world(process_id=1).measure(adapt=on_gpu).summary.cases[0].device
+    device = gpu_world(process_ids=[1]).measure(adapt=on_gpu).summary.cases[0].device
     assert (device.name, device.process_bytes) == ("Big GPU", None)
 
 
@@ -307,3 +308,69 @@ def test_without_optuna_tuning_searches_less(monkeypatch):
     assert "provider-option.enable_cuda_graph=1 provider-option.prefer_nhwc=1" in labels
     assert len(labels) < 2**5
     assert "[tune]" in space.notes[0]
+
+
+@pytest.mark.parametrize("provider", ["tensorrt", "nvtensorrtrtx"])
+def test_a_provider_that_waits_inside_a_run_is_never_launch_bound(library, provider):
+    parts = protocol.RunParts(**vars(GpuWorker.parts) | {"enqueue_ns": 790 * US})
+    result = gpu_world(parts=parts).measure(adapt=lambda case: setattr(case.session, "provider", provider))
+    assert "launch-bound" not in {finding.code for finding in result.summary.findings}
+
+
+def test_tensorrt_builds_once_and_off_the_clock(library):
+    built = []
+
+    def load(worker, request):
+        options = request.options["provider_options"]
+        assert options["trt_engine_cache_enable"] == "1"
+        if options["trt_engine_cache_path"] not in built:
+            built.append(options["trt_engine_cache_path"])
+            worker.world.now += 900_000 * MS
+        return FakeWorker.load(worker, request)
+
+    result = gpu_world(load=load).measure(adapt=lambda case: setattr(case.session, "provider", "tensorrt"))
+    (case,) = result.summary.cases
+    assert (len(built), case.rounds > 3, case.load_s.value < 1) == (1, True, True)
+    assert case.metrics["build_s"].value == pytest.approx(900, rel=0.01)
+    assert any("built the engine" in note for note in result.summary.notes)
+
+
+def test_the_memory_of_several_processes_is_summed(library):
+    running = [SimpleNamespace(pid=pid, usedGpuMemory=pid * GB) for pid in (1, 2, 4)]
+    library.nvmlDeviceGetComputeRunningProcesses = lambda handle: running
+    assert nvml.all_gpus()[0].process_bytes([1, 4]) == 5 * GB
+
+
+def test_the_new_name_for_throttling_is_tried_first(library):
+    library.nvmlDeviceGetCurrentClocksEventReasons = lambda handle: 0x20
+    assert nvml.all_gpus()[0].throttle_reasons() == {"heat"}
+
+
+def test_a_slice_is_not_given_the_whole_cards_memory_and_energy(library):
+    def with_energy(case):
+        on_gpu(case)
+        case.measures_energy = True
+
+    library.nvmlDeviceGetMigMode = lambda handle: [1, 1]
+    summary = gpu_world().measure(adapt=with_energy).summary
+    assert (summary.cases[0].device.total_memory_bytes, summary.cases[0].device.energy_j) == (None, None)
+    assert any("MIG slice" in note for note in summary.notes)
+
+
+def test_a_missing_driver_is_named():
+    message = explained("Failed to load library x.so with error: libcuda.so.1: cannot open shared object file")
+    assert message.startswith("libcuda.so.1 is missing, which is part of the NVIDIA driver")
+
+
+def test_cudnn_that_is_missed_at_the_first_run_gets_the_cure_for_this_runtime(library):
+    def first_run(worker, request):
+        raise refusal("Conv node: cuDNN is unavailable or disabled for CUDA Execution Provider: dlopen failed")
+
+    error = gpu_world(time=first_run).measure(adapt=on_gpu).summary.cases[0].error
+    assert error.startswith("cuDNN is missing")
+    assert 'pip install "onnxruntime-gpu[cuda,cudnn]==1.0.0"' in error
+
+
+def test_callers_that_would_wait_for_each_other_are_refused(add):
+    summary = summary_of("run", add, "--provider", "cuda", "--io-binding", "--callers", 2, code=1)
+    assert "waits for the whole device" in summary["cases"][0]["error"]

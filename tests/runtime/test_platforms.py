@@ -1,5 +1,6 @@
 """Choices that are made for macOS and Windows, checked without those systems."""
 
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -62,3 +63,45 @@ def test_cuda_comes_from_pytorch_if_nothing_else_has_it(tmp_path, others, expect
         (tmp_path / name).touch()
     options = with_installed_libraries(SessionOptions(provider="cuda", runtime=str(tmp_path)))
     assert [Path(library).relative_to(tmp_path).as_posix() for library in options.preload] == expected
+
+
+def make_files(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+CUDA_WHEELS = {12: "nvidia/cuda_runtime/lib/libcudart.so.12", 13: "nvidia/cu13/lib/libcudart.so.13"}
+CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
+
+
+@pytest.mark.parametrize("cuda", CUDA_WHEELS)
+def test_only_the_cuda_that_the_runtime_links_is_loaded(tmp_path, cuda):
+    make_files(tmp_path, dict.fromkeys(["onnxruntime/capi/libonnxruntime.so", CUDNN, *CUDA_WHEELS.values()], ""))
+    make_files(tmp_path, {"onnxruntime/capi/build_and_package_info.py": f"cuda_version = '{cuda}.1'"})
+    options = with_installed_libraries(SessionOptions(provider="cuda", runtime=str(tmp_path)))
+    assert set(options.preload) == {str(tmp_path / name) for name in (CUDNN, CUDA_WHEELS[cuda])}
+
+
+@pytest.fixture
+def plugin_site(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    for package in ("onnxruntime_ep_cuda", "onnxruntime_qnn"):
+        sys.modules.pop(package, None)
+
+
+def test_the_cuda_plugin_is_found_with_its_own_cuda(plugin_site):
+    package = {"onnxruntime_ep_cuda/__init__.py": "def get_library_path(): return __file__"}
+    make_files(plugin_site, dict.fromkeys(["onnxruntime_ep_cuda12-1.0.dist-info/RECORD", *CUDA_WHEELS.values()], ""))
+    make_files(plugin_site, package)
+    options = with_installed_libraries(SessionOptions(provider="cuda"))
+    assert (list(options.plugins), options.preload) == (["cuda"], [str(plugin_site / CUDA_WHEELS[12])])
+
+
+def test_qnn_gets_its_packages_npu_unless_a_backend_is_named(plugin_site):
+    functions = "def get_library_path(): return __file__\ndef get_qnn_htp_path(): return 'htp.so'"
+    make_files(plugin_site, {"onnxruntime_qnn/__init__.py": functions})
+    for given, expected in ({}, {"backend_path": "htp.so"}), ({"backend_type": "cpu"}, {"backend_type": "cpu"}):
+        options = with_installed_libraries(SessionOptions(provider="qnn", provider_options=given))
+        assert options.provider_options == expected

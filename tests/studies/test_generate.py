@@ -1,16 +1,16 @@
 """Whole generations, on a small model for each kind of state and on published exports."""
 
 import json
+import os
 
 import decoders
 import numpy as np
+import onnx
 import pytest
 import zoo
 from driving import codes, ortperf, summary_of
 
 import ortperf as library
-import os
-import onnx
 
 PROMPT = [7, 21, 4, 33, 9]
 

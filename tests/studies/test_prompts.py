@@ -55,7 +55,9 @@ def test_every_prompt_is_a_data_set(model, lines, tmp_path, kind):
     result = generated(model, inputs=given)
     made = result.summary.cases[0].generation
     assert (made.prompts, info_of(result).prompt_lengths) == (3, [3, 1, 6])
-    assert [(band.shortest, band.first_token_s is not None) for band in made.by_prompt] == [(n, True) for n in (1, 3, 6)]
+    assert [(band.shortest, band.first_token_s is not None) for band in made.by_prompt] == [
+        (n, True) for n in (1, 3, 6)
+    ]
     assert made.text == words_of(decoders.greedy_by_rereading(PROMPTS[0], 8))
 
 

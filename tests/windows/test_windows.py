@@ -106,15 +106,15 @@ def test_a_runtime_that_crashes_is_explained(tmp_path):
 
 
 def test_a_request_to_a_dead_worker_says_how_it_died(worker):
-    end_with_code(worker.runner.process_id, ACCESS_VIOLATION)
-    wait_for(lambda: not psutil.pid_exists(worker.runner.process_id))
+    end_with_code(worker.runner.process_ids[0], ACCESS_VIOLATION)
+    wait_for(lambda: not psutil.pid_exists(worker.runner.process_ids[0]))
     worker.runner.set_suspended(True)
     with pytest.raises(RuntimeFailure, match=r"an access violation \(0xC0000005\).*another --runtime"):
         worker.ask(protocol.ListProviders())
 
 
 def test_suspending_reaches_the_process_that_serves(worker):
-    assert not psutil.Process(worker.runner.process_id).children()
+    assert not psutil.Process(worker.runner.process_ids[0]).children()
     worker.runner.set_suspended(True)
     worker.runner.set_suspended(True)  # Windows counts suspensions, and one continuation must still do.
     worker.runner.set_suspended(False)
@@ -127,7 +127,7 @@ def test_suspending_reaches_the_process_that_serves(worker):
 def test_a_worker_is_kept_on_one_cpu(worker):
     cpu = system.allowed_cpus()[-1]
     worker.runner.keep_on(cpu)
-    assert psutil.Process(worker.runner.process_id).cpu_affinity() == [cpu]
+    assert psutil.Process(worker.runner.process_ids[0]).cpu_affinity() == [cpu]
 
 
 def test_a_suspended_worker_ends_with_its_parent():
@@ -138,7 +138,7 @@ def test_a_suspended_worker_ends_with_its_parent():
         worker = Driver.of_new_process(SessionOptions())
         worker.wait_until_started()
         worker.runner.set_suspended(True)
-        print(worker.runner.process_id, flush=True)
+        print(worker.runner.process_ids[0], flush=True)
         os._exit(0)"""
     pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     try:

@@ -2,6 +2,7 @@
 
 import math
 
+from ortperf.analysis import emulation
 from ortperf.analysis.checks import VERBS
 from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
@@ -55,11 +56,17 @@ def applies_to(budget: Budget, analysis: Analysis, index: int) -> bool:
     return not (is_base and budget.metric.holder == "quality" and budget.metric.of(analysis.cases[index]) is None)
 
 
+def _is_of_emulation(budget: Budget, case: CaseSummary) -> bool:
+    return case.is_emulated and budget.metric.holder != "quality" and budget.metric.aggregation != "file-size"
+
+
 def judge_budget(budget: Budget, analysis: Analysis, index: int) -> BudgetResult:
     case = analysis.cases[index]
     if case.error:
         return BudgetResult(case=index, budget=budget.text, outcome="undecided")
     found = budget.metric.of(case)
+    if _is_of_emulation(budget, case):
+        return BudgetResult(case=index, budget=budget.text, outcome="undecided", figure=found)
     low, high = (
         (found.low, found.high) if found and found.low is not None else (_floor_without_interval(budget, case), None)
     )
@@ -88,6 +95,8 @@ def _obstacle(budget: Budget, result: BudgetResult, analysis: Analysis) -> str |
     """What keeps a budget undecided, unless that is only a lack of time."""
     if analysis.cases[result.case].error:
         return "It did not run."
+    if _is_of_emulation(budget, analysis.cases[result.case]):
+        return emulation.UNDECIDED
     if budget.metric.holder == "quality":
         quality = analysis.cases[result.case].quality
         advice = "It needs a task that has it, and labels or a model to compare with."

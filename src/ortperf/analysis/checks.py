@@ -222,7 +222,9 @@ def _speed_check(comparison: Comparison, limit: float, analysis: Analysis) -> Ch
     if comparison.gate_reason:
         measured += f", but {comparison.gate_reason}"
     message = f"{analysis.cases[comparison.case].label} {VERBS[outcome]} the limit of {asked}, with {measured}."
-    needs_time = outcome == "undecided" and comparison.ratio is not None and not comparison.different_work
+    is_emulated = any(analysis.cases[index].is_emulated for index in (comparison.base, comparison.case))
+    is_comparable = comparison.ratio is not None and not comparison.different_work and not is_emulated
+    needs_time = outcome == "undecided" and is_comparable
     if comparison.different_work:
         message += " Give both the same inputs, with --inputs, --dim or --shape."
     elif needs_time:

@@ -6,9 +6,10 @@ from ortperf.analysis.diagnoses.evidence import Evidence
 from ortperf.analysis.diagnoses.model import different_fusions
 from ortperf.analysis.timing.comparisons import input_differences
 from ortperf.schema.measurement import Replicate
+from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Plan
 from ortperf.schema.summary import CaseSummary, Comparison
-from ortperf.units import plural
+from ortperf.units import duration, plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
 _NAMES_LISTED = 4
@@ -64,8 +65,12 @@ def _notes(seen: Evidence) -> Iterator[str]:
     if generation and generation.verified is None:
         doubt = generation.doubt or "the model gives nothing to compare its steps with"
         yield f"The loop of {seen.case.label} could not be checked: {doubt}."
-    if seen.case.measures_energy and not (seen.summary.device and seen.summary.device.energy_j):
+    if (gpu := seen.rounds[0].machine.gpu) and gpu.is_partitioned:
+        yield "The GPU is a MIG slice. Its size and its energy are left out, since only the whole card's can be read."
+    elif seen.case.measures_energy and not (seen.summary.device and seen.summary.device.energy_j):
         yield "--energy needs a provider on an NVIDIA GPU that counts its energy, so there is no figure for it."
+    if build := METRICS["build_s"].of(seen.summary):
+        yield f"TensorRT built the engine of {seen.case.label} once, in {duration(build.value)}. Load times use that."
     if error := seen.inspected.check_error:
         yield f"The outputs of {seen.case.label} could not all be checked, but its timings stand. {error}"
 

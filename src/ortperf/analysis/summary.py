@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ortperf.analysis import checks
+from msgspec.structs import replace
+
+from ortperf.analysis import checks, emulation
 from ortperf.analysis.budgets import applies_to, budget_check, judge_budget
 from ortperf.analysis.outcome import outcome_of, worst_first
 from ortperf.analysis.parts import Analysis, analyse
@@ -43,6 +45,15 @@ def _study_notes(study: Study) -> Iterator[str]:
         yield "Unfinished: this was saved while the sweep ran. Repeat its command with --resume."
 
 
+def _unless_emulated(check: Check, analysis: Analysis) -> Check:
+    """A study's own answer on speed does not stand under emulation."""
+    is_emulated = any(case.is_emulated and case.runs for case in analysis.cases)
+    if not is_emulated or check.kind not in ("objective", "search") or check.outcome == "error":
+        return check
+    message = f"{check.asked} is not shown. {emulation.UNDECIDED}"
+    return replace(check, outcome="undecided", message=message, needs_time=False)
+
+
 def summarise(
     analysis: Analysis, study_checks: Iterable[Check], judged: Sequence[int] | None = None, **answer: Any
 ) -> Summary:
@@ -61,7 +72,7 @@ def summarise(
     all_checks = worst_first(
         [
             *checks.ending_checks(analysis),
-            *study_checks,
+            *(_unless_emulated(check, analysis) for check in study_checks),
             *checks.speed_checks(analysis, measured),
             *(budget_check(result, analysis) for result in budgets),
         ]

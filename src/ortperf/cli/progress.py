@@ -11,7 +11,7 @@ from ortperf.engine.watcher import Watcher
 from ortperf.report.formats import terminal
 from ortperf.report.text import printable
 from ortperf.schema.measurement import Block, Measurement
-from ortperf.units import WIDEST_MARGIN, duration, margin, plural
+from ortperf.units import WIDEST_MARGIN, byte_size, duration, margin, plural
 
 _REDRAW_S = 0.2
 _BAR_COLUMNS = 20
@@ -80,6 +80,10 @@ class ProgressDisplay(Bar, Watcher):
         self._precision = f" {margin(half_width)}" if half_width and half_width <= WIDEST_MARGIN else ""
         if self._stretched_s:  # A slow load comes next, during which nothing is drawn.
             self._redraw(at_once=True)
+
+    def sending(self, target: str, sent_bytes: int, all_bytes: int) -> None:
+        text = f"sending {byte_size(sent_bytes)} of {byte_size(all_bytes)} to {printable(target)}"
+        self.show(sent_bytes / all_bytes, text, at_once=not sent_bytes)
 
     def working(self, task: str) -> None:
         self.show(self._budget.spent_s / self._budget.limit_s, printable(task), at_once=True)

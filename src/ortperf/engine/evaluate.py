@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.runners.driver import Driver
-from ortperf.engine.runners.interface import StartRunner
+from ortperf.engine.runners.interface import OpenChannel
 from ortperf.files import scratch_folder
 from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.options import Traffic
@@ -42,7 +42,7 @@ class Evaluator:
     only its share of the cores, which changes outputs by no more than another machine would.
     """
 
-    def __init__(self, case: Case, start_runner: StartRunner, timeout_s: float | None, sharers: int = 1) -> None:
+    def __init__(self, case: Case, start_runner: OpenChannel, timeout_s: float | None, sharers: int = 1) -> None:
         threads, self.threads = choose_threads(case.session.threads, describe_machine())
         if sharers > 1 and case.session.threads is None:
             threads = self.threads = max(1, self.threads // sharers)

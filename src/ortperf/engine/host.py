@@ -9,6 +9,7 @@ import time
 import psutil
 
 import ortperf.system as system
+from ortperf.engine.processor import emulator
 from ortperf.schema.measurement import Machine
 
 # The CPU flags that change how fast a model runs.
@@ -40,6 +41,7 @@ def describe_machine() -> Machine:
         usable_cpus=_usable_cpus(allowed_cpus, quota_cores),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.machine()}",
+        emulator=emulator(cpu_name),
     )
 
 

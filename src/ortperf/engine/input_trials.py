@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from ortperf.engine.runners.driver import Driver
-from ortperf.engine.runners.interface import DividedByZero, Hung, WorkerLost
+from ortperf.engine.runners.interface import DividedByZero, Hung, Runner, WorkerLost
 from ortperf.errors import RuntimeFailure
 from ortperf.model.load import Model
 from ortperf.runtime.arrays import Value, write_arrays
@@ -25,7 +25,7 @@ class InputTrials:
         )
         self._timeout_s = timeout_s
         self._data_file = str(data_file)
-        self._worker: Driver | None = None
+        self._worker: Driver[Runner] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -38,7 +38,7 @@ class InputTrials:
             self._worker.runner.close()
         self._worker = None
 
-    def _loaded_worker(self) -> Driver:
+    def _loaded_worker(self) -> Driver[Runner]:
         if self._worker is None:
             self._worker = Driver.of_new_process(self._session, self._timeout_s)
             self._worker.wait_until_started()

@@ -75,4 +75,5 @@ class Round(Struct, kw_only=True):
     group: int
     replicates: list[Replicate]
     interrupted: bool = False
+    untimed_ns: int = 0  # Spent before it, on work that no time limit counts.
     scored: dict[int, dict[str, Any]] = {}  # By Case and output, what each example scored.

@@ -84,7 +84,8 @@ class _Schedule:
         if finished.interrupted:
             raise KeyboardInterrupt
         # A lone group pays for everything between its rounds. Several may be running at once.
-        took_ns = end_ns - self._last_end_ns if len(self._groups) == 1 else replicates[0].round_ns
+        since_last_ns = end_ns - self._last_end_ns - finished.untimed_ns
+        took_ns = since_last_ns if len(self._groups) == 1 else replicates[0].round_ns
         self._last_end_ns = end_ns
         group.add(replicates, took_ns)
         if group.stretched_limit_s:

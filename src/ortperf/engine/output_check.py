@@ -9,7 +9,7 @@ from ortperf.analysis.outputs.screen import passes_screen
 from ortperf.engine.evaluate import Evaluator, RawOutputs
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import Member, OutputJob, Round
-from ortperf.engine.runners.interface import StartRunner
+from ortperf.engine.runners.interface import OpenChannel
 from ortperf.errors import InputError, OrtperfError
 from ortperf.runtime.values import RawTensor, map_sets
 from ortperf.schema.measurement import Replicate
@@ -40,7 +40,7 @@ class _Seen(NamedTuple):
 class _Side:
     """One Case's part in the check. A failure ends its part, and leaves what was found until then."""
 
-    def __init__(self, job: OutputJob, member: Member, start_runner: StartRunner, tokens_by_prompt: _Tokens) -> None:
+    def __init__(self, job: OutputJob, member: Member, start_runner: OpenChannel, tokens_by_prompt: _Tokens) -> None:
         self._tokens_by_prompt = tokens_by_prompt
         self.case = member.case
         self.found = Replicate(
@@ -184,7 +184,7 @@ def _top_tokens(base_results: list[_Seen], case: Case, base: Case) -> list[list[
 class _Check:
     """`on_set` is called whenever all the Cases are done with one more data set."""
 
-    def __init__(self, job: OutputJob, start_runner: StartRunner, on_set: Callable[[], None]) -> None:
+    def __init__(self, job: OutputJob, start_runner: OpenChannel, on_set: Callable[[], None]) -> None:
         tokens_by_prompt: _Tokens = {}
         self.sides = [_Side(job, member, start_runner, tokens_by_prompt) for member in job.members]
         self._base, *self._others = self.sides
@@ -302,7 +302,7 @@ class _Check:
             self._on_set()
 
 
-def check_outputs(job: OutputJob, start_runner: StartRunner, on_set: Callable[[], None] = lambda: None) -> Round:
+def check_outputs(job: OutputJob, start_runner: OpenChannel, on_set: Callable[[], None] = lambda: None) -> Round:
     """The Replicates hold only what was found. Ctrl-C returns that too. No process outlives the call."""
     check = _Check(job, start_runner, on_set)
     interrupted = False

@@ -81,7 +81,7 @@ def _prompts_to_check(base: Case, is_compared: bool, wants_all: bool) -> tuple[i
 
 
 def _compared_groups(measurement: Measurement) -> list[list[int]]:
-    """Each Case that was timed is in one: as a base, or beside the base that it took turns with on the same data."""
+    """Each Case that was timed is in one: as a base, or beside the base that it is compared with on the same data."""
     plan = measurement.plan
     sound = [
         index
@@ -90,7 +90,7 @@ def _compared_groups(measurement: Measurement) -> list[list[int]]:
     ]
     groups = {index: [index] for index in sound if plan.has_own_outputs(index)}
     for base, case in plan.study.pairs:
-        is_paired = plan.take_turns(base, case)
+        is_paired = plan.share_outputs(base, case)
         if is_paired and base in groups and case in groups and plan.cases[case].has_data_of(plan.cases[base]):
             groups[base] += groups.pop(case)
     return list(groups.values())

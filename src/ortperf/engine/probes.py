@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import Runner
 from ortperf.runtime.ports import Port
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.survey import DeviceInfo
@@ -17,7 +18,7 @@ from ortperf.worker import protocol
 
 
 @contextlib.contextmanager
-def _started_worker(session: SessionOptions, timeout_s: float | None = 60) -> Iterator[Driver]:
+def _started_worker(session: SessionOptions, timeout_s: float | None = 60) -> Iterator[Driver[Runner]]:
     with Driver.of_new_process(session, timeout_s) as worker:
         worker.wait_until_started()
         yield worker

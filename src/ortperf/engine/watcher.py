@@ -25,6 +25,9 @@ class Watcher:
     def checking_outputs(self, checked: int, wanted: int) -> None:
         """The output pass has checked so many of the data sets that it wants. No time limit counts it."""
 
+    def sending(self, target: str, sent_bytes: int, all_bytes: int) -> None:
+        """Files are on their way to another machine."""
+
     def working(self, task: str) -> None:
         """Something that takes long begins, between two Plans."""
 

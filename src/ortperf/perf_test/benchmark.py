@@ -10,6 +10,7 @@ import msgspec
 
 from ortperf.analysis.rounds import run_count
 from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import Runner
 from ortperf.files import check_writable
 from ortperf.perf_test import output
 from ortperf.perf_test.flags import Arguments
@@ -66,7 +67,7 @@ def _open_result_file(path: str | None) -> TextIO | None:
         return None
 
 
-def _print_settings(case: Case, arguments: Arguments, worker: Driver) -> None:
+def _print_settings(case: Case, arguments: Arguments, worker: Driver[Runner]) -> None:
     if arguments.plugin_providers or arguments.devices or arguments.device_filter:
         worker.wait_until_started()
         request = protocol.ListChosenDevices(options=msgspec.to_builtins(case.session))
@@ -81,7 +82,7 @@ def _save(measurement: Measurement, arguments: Arguments) -> None:
         Result.of(without_secrets(measurement)).save(arguments.json_path)
 
 
-def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: Driver) -> Measurement:
+def _create_session_only(context: Context, case: Case, arguments: Arguments, worker: Driver[Runner]) -> Measurement:
     measurement = load_once(context, case, worker)
     _save(measurement, arguments)
     _print_lines(["", output.creation_line(measurement.replicates[0].load_ns or 0)])
@@ -92,7 +93,7 @@ def _create_session_only(context: Context, case: Case, arguments: Arguments, wor
 
 
 def _run_model(
-    context: Context, case: Case, arguments: Arguments, worker: Driver, result_path: str | None
+    context: Context, case: Case, arguments: Arguments, worker: Driver[Runner], result_path: str | None
 ) -> Measurement:
     result_file = _open_result_file(result_path)
     spool = context.scratch / "spool"
@@ -138,7 +139,7 @@ def benchmark(
     result_path: str | None,
     arguments: Arguments,
     options: Options,
-    worker: Driver,
+    worker: Driver[Runner],
     words: list[str],
 ) -> int:
     """Returns the exit code."""

@@ -7,6 +7,7 @@ from ortperf.analysis import contention
 from ortperf.analysis.rounds import run_count
 from ortperf.engine.host import choose_threads, describe_machine
 from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import Runner
 from ortperf.errors import InputError, unknown_name
 from ortperf.inputs.files.test_folders import set_folders
 from ortperf.model.load import Model
@@ -55,12 +56,12 @@ def prepare_case(context: Context, with_inputs: bool, describe_inputs: bool) -> 
     return context.preparer.case(model, options, source, workload)
 
 
-def measure_once(context: Context, case: Case, worker: Driver, spool: Path) -> Measurement:
+def measure_once(context: Context, case: Case, worker: Driver[Runner], spool: Path) -> Measurement:
     context.start_runner = lambda _: worker.runner
     return context.measure(context.plan([case]), spool=spool)
 
 
-def load_once(context: Context, case: Case, worker: Driver) -> Measurement:
+def load_once(context: Context, case: Case, worker: Driver[Runner]) -> Measurement:
     """Creates the session, and leaves it open in the worker."""
     started = worker.wait_until_started()
     loaded = worker.load([case.model.path], case.session)

@@ -18,8 +18,7 @@ from ortperf.schema.script import Script
 _END_KEY = "eos_token_id"
 
 
-def end_tokens(decoder: Decoder) -> list[int]:
-    """Empty if no file names one."""
+def _own_end_tokens(decoder: Decoder) -> list[int]:
     if tokens := decoder.config.decoder_tokens(_END_KEY):
         return tokens
     tokenizer = tokenizer_of(decoder)
@@ -27,10 +26,15 @@ def end_tokens(decoder: Decoder) -> list[int]:
     return [tokenizer.added_tokens[text]] if tokenizer and text in tokenizer.added_tokens else []
 
 
-def require_end(decoder: Decoder) -> None:
+def end_tokens(decoder: Decoder, first: Decoder) -> list[int]:
+    """Empty if no file names one. A quantised copy often has no such file, and then ends as the first model does."""
+    return _own_end_tokens(decoder) or _own_end_tokens(first)
+
+
+def require_end(decoder: Decoder, ends: list[int]) -> None:
     if decoder.step.with_role("embeddings"):
         raise InputError(f"{decoder.source} takes embeddings, so it cannot be fed its own tokens to find their end.")
-    if not end_tokens(decoder):
+    if not ends:
         raise InputError(f"No file beside {decoder.source} gives its end token, {_END_KEY}. Copy config.json there.")
 
 
@@ -68,19 +72,21 @@ class Answerer:
         decoder: Decoder,
         layouts: list[StateLayout],
         wiring: Wiring,
+        ends: list[int],
         on_progress: Callable[[str], None],
     ) -> None:
         self._dry_runner = dry_runner
         self._decoder = decoder
         self._layouts = layouts
         self._wiring = wiring
+        self._ends = ends
         self._on_progress = on_progress
 
     def _run(self, givens: list[Sequences], adapt: Callable[[Script], Script], task: str) -> list[list[int]]:
         script, sets = write_prompts(self._decoder, self._layouts, self._wiring, givens)
         answers: list[list[int]] = []
         self._on_progress(task)
-        for answer in self._dry_runner.answers(adapt(script), sets, end_tokens(self._decoder)):
+        for answer in self._dry_runner.answers(adapt(script), sets, self._ends):
             answers.append(answer)
             self._on_progress(f"{task}: {len(answers):,} of {len(givens):,}")
         return answers

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Self
 from msgspec.structs import replace
 
 from ortperf.engine.clock import now_ns
+from ortperf.engine.evaluate import Evaluator
 from ortperf.engine.machines.interface import Machines
 from ortperf.engine.machines.local import LocalMachine
+from ortperf.engine.machines.targets import Targets
 from ortperf.engine.measure import measure
 from ortperf.engine.output_pass import Coverage, OutputPass
 from ortperf.engine.runners.interface import StartRunner
@@ -54,6 +56,17 @@ def _on_each_machine(plan: Plan, machines: list[str]) -> Plan:
     offsets = range(0, len(plan.cases) * len(machines), len(plan.cases))
     plan.study.pairs = [(offset + base, offset + case) for offset in offsets for base, case in plan.study.pairs]
     return merged(copies, plan.stopping, plan.study).plan
+
+
+def _split_by_target(plan: Plan) -> None:
+    """Only Cases on one machine can take turns."""
+    parts: dict[tuple[int, str], list[int]] = {}
+    for number, group in enumerate(plan.groups):
+        for index in group:
+            parts.setdefault((number, plan.cases[index].session.target), []).append(index)
+    plan.study.spans_targets |= len(parts) > len(plan.groups)
+    plan.time_shares = [plan.time_shares[number] for number, _ in parts] if plan.time_shares else []
+    plan.groups = list(parts.values())
 
 
 def merged(parts: Sequence[Measurement], stopping: Stopping, study: Study) -> Measurement:
@@ -117,19 +130,29 @@ class Context:
         return [self.preparer.model(source, self.options.session) for source in self.sources]
 
     @cached_property
+    def targets(self) -> Targets:
+        local = LocalMachine(self.start_runner, self.clock)
+        targets = Targets(local, self.options.session.target, self.watcher, self.budget)
+        return self._cleanup.enter_context(contextlib.closing(targets))
+
+    @cached_property
     def machines(self) -> Machines:
         if self.options.study.cluster is None:
-            return LocalMachine(self.start_runner, self.clock)
+            return self.targets
         from ortperf.engine.machines.dask import Cluster
 
         return self._cleanup.enter_context(Cluster(self.options.study.cluster))
+
+    def evaluator(self, case: Case, sharers: int) -> Evaluator:
+        """For untimed runs whose outputs the study itself needs."""
+        case = self.targets.with_own_threads(case)
+        return Evaluator(case, self.targets.start_worker, self.options.stopping.timeout, sharers)
 
     def dry_runner(self, case: Case) -> "DryRunner":
         """It loads the Case's models when it is entered."""
         from ortperf.engine.dry_run import DryRunner
 
-        paths = [model.path for model in case.models]
-        return DryRunner(paths, case.session, self.options.stopping.timeout, self.scratch)
+        return DryRunner(case, self.targets.start_worker, self.options.stopping.timeout, self.scratch)
 
     @property
     def has_stopped(self) -> bool:
@@ -173,6 +196,13 @@ class Context:
         self.guard.protect_plan(plan)
         self.guard.refuse_reserved()
 
+    def _place(self, plan: Plan) -> None:
+        """Makes a Plan ready for its machines."""
+        self.protect_sources(plan)
+        _split_by_target(plan)
+        self.study.spans_targets |= plan.study.spans_targets
+        self.targets.send_ahead(plan.cases)
+
     def measure(
         self,
         plan: Plan,
@@ -187,7 +217,7 @@ class Context:
 
         `spent_s` is what the Plan's time limit has already lost, and `earlier` rounds are not run again.
         """
-        self.protect_sources(plan)
+        self._place(plan)
         watcher = watcher or self.watcher
         spool_file = str(spool) if spool else None
         try:
@@ -214,12 +244,12 @@ class Context:
 
     def evaluate(self, plan: Plan) -> Measurement:
         """Runs the output pass alone. A Case fails if it could not run, since it has no timings that would stand."""
-        self.protect_sources(plan)
+        self._place(plan)
         replicates = [
             Replicate(
                 case=index,
                 round=0,
-                machine=self.machines.usual[0],
+                machine=self.targets.machine(case.session.target),
                 model_sha256=case.model.sha256,
                 load_only=True,
                 error=case.workload.error,

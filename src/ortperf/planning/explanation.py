@@ -127,7 +127,8 @@ def with_culprits(context: Context, measurement: Measurement) -> Measurement:
             worst_sets = [worst.set_index for worst in quality.worst] if quality else []
             checked.explanation = explain(context, base, case, _needs_explaining(case, checked, quality), worst_sets)
         for (index, *others), replicates in ((group, measurement.by_case()[group[0]]) for group in plan.groups):
-            if not others and not context.has_stopped and not replicates[0].error:
+            is_alone = not others and not any(index in pair for pair in plan.study.pairs)
+            if is_alone and not context.has_stopped and not replicates[0].error:
                 replicates[0].explanation = _explain_unpaired(context, plan.cases[0], plan.cases[index])
     return measurement
 

@@ -23,6 +23,7 @@ from ortperf.planning.answers import Answerer, answer_in, end_tokens, require_en
 from ortperf.planning.cases import CaseSpec, labelled_specs
 from ortperf.planning.context import Context
 from ortperf.planning.loop_check import CHECKED_LENGTH, LoopCheck, LoopChecker
+from ortperf.planning.preparation import why_callers_would_wait
 from ortperf.planning.sequences import BATCH_NAMES, Given, Request, RequestMaker
 from ortperf.runtime.arrays import size_bytes, write_arrays
 from ortperf.schema.options import InputOptions
@@ -143,6 +144,9 @@ class GenerationMaker:
     def decoder_of(self, case: Case) -> Decoder:
         return next(decoder for decoder in self._decoders if decoder.source == case.model.source)
 
+    def _ends(self, decoder: Decoder) -> list[int]:
+        return end_tokens(decoder, self._decoders[0])
+
     def _check_loop(self, decoder: Decoder, case: Case, given: Sequences, runner: Callable[[], DryRunner]) -> LoopCheck:
         options = case.input_options
         batch = len(given.tokens)
@@ -164,7 +168,9 @@ class GenerationMaker:
         if key not in self._own_answers:
             with self._context.budget.off_the_clock():
                 layouts = decoder.state_layouts(case.input_options.dims, case.input_options.shapes)
-                answerer = Answerer(runner(), decoder, layouts, wiring, self._context.watcher.working)
+                answerer = Answerer(
+                    runner(), decoder, layouts, wiring, self._ends(decoder), self._context.watcher.working
+                )
                 requests = given.requests if answers_all else given.requests[:1]
                 self._own_answers[key] = answerer.answered(requests, given.languages)
         if answers_all:
@@ -174,7 +180,7 @@ class GenerationMaker:
     def _ended(self, given: Given, decoder: Decoder, workload: Workload) -> list[Request]:
         """The requests with the first model's answers. Each Case keeps its own inputs of an encoder."""
         answered = self._first_answers[_data_id(given.requests)]
-        ends = end_tokens(decoder)
+        ends = self._ends(decoder)
         if cut_count := sum(answer_in(request)[-1] not in ends for request in answered):
             note = f"{cut_count:,} of {len(answered):,} answers had not ended at their limit, which --tokens sets."
             workload.notes.append(note)
@@ -220,7 +226,7 @@ class GenerationMaker:
         with contextlib.ExitStack() as cleanup:
             runner = cache(lambda: cleanup.enter_context(self._context.dry_runner(case)))
             loop_check = self._check_loop(decoder, case, first.sequences, runner)
-            case.workload.error = loop_check.error
+            case.workload.error = loop_check.error or why_callers_would_wait(case)
             info = case.workload.generation = GenerationInfo(
                 prompt_tokens=first.lengths.prompt,
                 new_tokens=first.lengths.tokens,
@@ -250,7 +256,7 @@ class GenerationMaker:
             return maker.make(most=1)._replace(until_end=False)
         given = maker.make()
         if given.until_end:
-            require_end(decoder)
+            require_end(decoder, self._ends(decoder))
         return given
 
     def cases(self) -> list[Case]:

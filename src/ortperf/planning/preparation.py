@@ -23,7 +23,7 @@ from ortperf.planning.options import Options
 from ortperf.runtime.libraries import find_library
 from ortperf.runtime.options import resolve_options
 from ortperf.runtime.ports import Port
-from ortperf.runtime.providers import captures_graph
+from ortperf.runtime.providers import captures_graph, is_cuda_based
 from ortperf.runtime.values import write_sets
 from ortperf.schema.options import Compilation, SessionOptions, TrialPolicy
 from ortperf.schema.plan import Case, Workload
@@ -93,6 +93,15 @@ def _why_not_captured(case: Case, model: Model) -> str | None:
     return None
 
 
+def why_callers_would_wait(case: Case) -> str | None:
+    if not (case.session.io_binding and case.traffic.callers > 1 and is_cuda_based(case.session.provider)):
+        return None
+    return (
+        "With --io-binding on CUDA, each call waits for the whole device, and so for the other callers' work too. "
+        "Drop --io-binding, or use --processes in place of --callers."
+    )
+
+
 def _labels(model: Model, options: Options) -> "Labels":
     from ortperf.inputs.files.labels import Labels
     from ortperf.quality.recognition import recognise_tasks
@@ -156,13 +165,14 @@ class Preparer:
         model = self._models[path]
         model = model._replace(file=replace(model.file, source=name))
         if is_ort_format(path):  # Only the runtime can read this format.
-            inputs, outputs = probes.ports(str(path), resolve_options(session)[0])
+            reading = SessionOptions() if session.is_remote else resolve_options(session)[0]
+            inputs, outputs = probes.ports(str(path), reading)
             return model._replace(inputs=inputs, outputs=outputs)
         return model
 
     def case_without_inputs(self, model: Model, options: Options, label: str) -> Case:
         runs_here = not options.study.cluster
-        if runs_here:
+        if runs_here and not options.session.is_remote:
             with self._budget.off_the_clock():
                 find_library(options.session.runtime)
         session, notes = resolve_options(options.session, runs_here)
@@ -301,6 +311,7 @@ class Preparer:
             _fix_dimensions(case, model)
         if captures_graph(case.session):
             case.workload.error = case.workload.error or _why_not_captured(case, model)
+        case.workload.error = case.workload.error or why_callers_would_wait(case)
         return case
 
 

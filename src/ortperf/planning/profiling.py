@@ -76,7 +76,8 @@ def measure_denormals(context: Context, case: Case, index: int, stopping: Stoppi
 
 def measure_built_in(context: Context, model_bytes: bytes, helper: Case, stopping: Stopping) -> Step:
     """Times a model of our own in the place of a helper's."""
-    options = Options(stopping=context.options.stopping, session=SessionOptions(runtime=helper.session.runtime))
+    session = SessionOptions(target=helper.session.target, runtime=helper.session.runtime)
+    options = Options(stopping=context.options.stopping, session=session)
     built_in = context.preparer.case(context.preparer.model(model_bytes, options.session), options, helper.label)
     case = replace(helper, model=built_in.model, more_models=[], workload=built_in.workload)
     return context.step([case], replace(stopping, runs=_REFERENCE_RUNS, rounds=1, warmup_runs=1))

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ortperf.engine.evaluate import Evaluator
 from ortperf.errors import writing_scratch
 from ortperf.model.load import is_ort_format
 from ortperf.model.proto import fed_inputs, pb, port_of, read_model_proto
 from ortperf.planning.context import Context
 from ortperf.quality.culprits_step import first_phase, first_step_feeds
-from ortperf.quality.graphs.network import Network, Unsearchable
+from ortperf.quality.graphs.network import WEIGHTS_FILE, Network, Unsearchable
 from ortperf.quality.graphs.subject import Subject, Values
 from ortperf.runtime.arrays import from_raw, map_arrays, write_arrays
 from ortperf.schema.options import SessionOptions
@@ -56,13 +55,13 @@ class _Workbench:
         write_arrays(str(data_path), list(feeds), [port_of(value) for value in fed_inputs(model)])
         probe = replace(
             self._case,
-            model=replace(self._case.model, path=str(model_path)),
+            model=replace(self._case.model, path=str(model_path), external_files=[WEIGHTS_FILE]),
+            more_models=[],
             session=replace(session, fixed_dims={}, fixed_denotations={}, from_bytes=False),
             workload=Workload(file=str(data_path), sets=len(feeds)),
             only_outputs=[],
         )
-        timeout_s = self._context.options.stopping.timeout
-        with Evaluator(probe, self._context.start_runner, timeout_s, sharers=2) as evaluator:
+        with self._context.evaluator(probe, sharers=2) as evaluator:
             evaluator.load()()
             for outputs in evaluator.outputs(range(len(feeds))):
                 yield {name: from_raw(raw) for name, raw in outputs.items()}

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from ortperf.report.document import Fact
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
-from ortperf.schema.measurement import Machine, Measurement
+from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case
 from ortperf.schema.summary import CaseSummary, Device, Summary
+from ortperf.schema.target import LOCAL
 from ortperf.units import byte_size, families, plural, shape_range_text, shape_text, some_of
 
 _USUAL_CONFIDENCE = 0.95
@@ -101,8 +102,16 @@ def _runtime(planned: Case, case: CaseSummary, with_nodes: bool) -> str:
     return ", ".join(parts)
 
 
-def _machine(machine: Machine) -> str:
-    return f"{machine.cpu}, {plural(machine.usable_cpus, 'usable CPU')}, {machine.system}"
+def _machine_facts(measurement: Measurement) -> list[Fact]:
+    """One for each target. The machines of a cluster are left out if they differ."""
+    texts: dict[str, set[str]] = {}
+    for replicate in measurement.replicates:
+        machine = replicate.machine
+        emulation = f", emulated by {machine.emulator}" if machine.emulator else ""
+        text = f"{machine.cpu}, {plural(machine.usable_cpus, 'usable CPU')}, {machine.system}{emulation}"
+        texts.setdefault(measurement.plan.cases[replicate.case].session.target, set()).add(text)
+    alike = {target: of_target.pop() for target, of_target in sorted(texts.items()) if len(of_target) == 1}
+    return [("Machine", text if list(texts) == [LOCAL] else f"{target}: {text}") for target, text in alike.items()]
 
 
 def _device_memory(device: Device) -> str:
@@ -152,10 +161,10 @@ def setting_facts(measurement: Measurement, summary: Summary) -> list[Fact]:
             for index, case in enumerate(summary.cases)
             if case.runtime_version and case.threads
         },
-        "Machine": {_machine(replicate.machine) for replicate in measurement.replicates},
     }
     common = {name: texts.pop() for name, texts in texts_by_name.items() if len(texts) == 1}
-    return [(name, text) for name, text in common.items() if text] + _device_facts(measurement, summary)
+    facts = [(name, text) for name, text in common.items() if text]
+    return [*facts, *_machine_facts(measurement), *_device_facts(measurement, summary)]
 
 
 def objective_outcome(case: CaseSummary, objective: Objective) -> str:

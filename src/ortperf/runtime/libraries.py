@@ -54,6 +54,14 @@ def installed_library() -> Path | None:
     return library
 
 
+def package_folders(package: str) -> list[Path]:
+    """Finds a package without importing it, because that might import onnxruntime."""
+    spec = find_spec(package)
+    if spec is None or spec.submodule_search_locations is None:
+        return []
+    return [Path(folder) for folder in spec.submodule_search_locations]
+
+
 def cache_folder() -> Path:
     import platformdirs  # Slow to import, and most commands use the installed runtime.
 

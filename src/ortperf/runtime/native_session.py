@@ -254,7 +254,8 @@ def create_fence(session: NativeSession, settings: SessionOptions, memories: lis
     """
     api = session.api
     device_memories = [memory for memory in memories if is_on_device(api, memory)]
-    if not device_memories or device_memory_name(settings.provider) in _MEMORIES_THAT_SYNCHRONISE:
+    is_built_in = settings.provider not in settings.plugins  # A plugin need not implement synchronising.
+    if not device_memories or (is_built_in and device_memory_name(settings.provider) in _MEMORIES_THAT_SYNCHRONISE):
         return None
     if not api.has("CopyTensors"):
         raise RuntimeFailure("IO binding on this provider needs ONNX Runtime 1.23 or newer, to wait for the device.")

@@ -10,7 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ortperf.errors import RuntimeFailure, UsageError, unknown_name
-from ortperf.runtime.libraries import find_library
+from ortperf.runtime.libraries import find_library, package_folders
+from ortperf.runtime.nvidia_wheels import nvidia_libraries
 from ortperf.runtime.providers import PROVIDERS, captures_graph, is_cuda_based, short_name
 from ortperf.schema.options import SessionOptions
 
@@ -21,50 +22,60 @@ _DROPPED_BY_OPENVINO = ("enable_vpu_fast_compile", "enable_npu_fast_compile", "u
 # An old spelling of OpenVINO's device_type, such as GPU.1_FP16.
 _DEVICE_WITH_PRECISION = re.compile(r"(?P<device>\w+(?:\.\d+)?)_(?P<precision>FP32|FP16|U8)")
 _EXTENSIONS_LIBRARY = "_extensions_pydll*.[sp][oy]*"  # It ends in .so or .pyd.
-_NVIDIA_FILE_PATTERNS = ("nvidia/*/lib/*.so.*", "nvidia/*/bin/**/*.dll", "tensorrt_libs/*")
-_TORCH_FILE_PATTERNS = ("torch/lib/*.dll",)  # On Windows, PyTorch's wheel holds NVIDIA's libraries itself.
-# The libraries that the CUDA and TensorRT providers need, without TensorRT's builder resources and cufftw.
-_NVIDIA_LIBRARY = re.compile(
-    r"(lib)?(cudart|cublas|cufft|curand|cudnn|nvrtc|nvJitLink|nvinfer|nvonnxparser)(?!_builder|w)"
-)
 
 
 def resolve_options(options: SessionOptions, runs_here: bool = True) -> tuple[SessionOptions, list[str]]:
     """The options as the runtime layer takes them, and notes for the user.
 
-    If the session runs on another machine, that one must call `with_installed_libraries`.
+    If the session runs on a target or a cluster, the machine there must call `with_installed_libraries`.
     """
-    plugins = {name: _existing_library(library) for name, library in options.plugins.items()}
-    provider = _checked_provider_name(options.provider, has_plugins=bool(plugins))
+    options = options if options.is_remote else _with_found_libraries(options)
+    has_plugins = bool(options.plugins)
+    provider = _checked_provider_name(options.provider, has_plugins)
     provider_options, notes = _resolve_provider_options(provider, options)
     more_providers = {
-        _checked_provider_name(name, has_plugins=bool(plugins)): its_options
-        for name, its_options in options.more_providers.items()
+        _checked_provider_name(name, has_plugins): its_options for name, its_options in options.more_providers.items()
     }
     resolved = replace(
         options,
         provider=provider,
         provider_options=provider_options,
         more_providers=more_providers,
-        plugins=plugins,
-        custom_ops=[_custom_ops_library(library) for library in options.custom_ops],
     )
     if captures_graph(resolved) and not resolved.io_binding:
         resolved.io_binding = True
         notes.append("A captured graph works only on bound buffers, so --io-binding is on and copies are not timed.")
     if provider == "xnnpack":  # The runtime's own pool would spin beside XNNPACK's.
         resolved.config = {"session.intra_op.allow_spinning": "0"} | options.config
-    return with_installed_libraries(resolved) if runs_here else resolved, notes
+    return with_installed_libraries(resolved) if runs_here and not options.is_remote else resolved, notes
+
+
+def _with_found_libraries(options: SessionOptions) -> SessionOptions:
+    plugins = {name: _existing_library(library) for name, library in options.plugins.items()}
+    return replace(options, plugins=plugins, custom_ops=list(map(_custom_ops_library, options.custom_ops)))
 
 
 def with_installed_libraries(options: SessionOptions) -> SessionOptions:
     """Adds what this machine has for the provider: its plugin, and NVIDIA's libraries."""
+    options = _with_found_libraries(options)
     provider = options.provider
     if not options.plugins and (library := installed_plugin(provider, options.runtime)):
         options = replace(options, plugins={provider: library})
+        if provider == "qnn":
+            options = _with_qnn_backend(options)
     if provider == "openvino" and options.plugins:
         options = _for_openvino_plugin(options)
-    return replace(options, preload=_nvidia_libraries(options.runtime) if is_cuda_based(provider) else [])
+    if not is_cuda_based(provider):
+        return replace(options, preload=[])
+    return replace(options, preload=nvidia_libraries(options.plugins.get(provider) or find_library(options.runtime)))
+
+
+def _with_qnn_backend(options: SessionOptions) -> SessionOptions:
+    """The plugin cannot find its own default, the NPU."""
+    if options.provider_options.keys() & {"backend_path", "backend_type"}:
+        return options
+    backend = str(import_module(PROVIDERS["qnn"].plugin).get_qnn_htp_path())
+    return replace(options, provider_options={"backend_path": backend} | options.provider_options)
 
 
 def _for_openvino_plugin(options: SessionOptions) -> SessionOptions:
@@ -155,33 +166,7 @@ def _custom_ops_library(given: str) -> str:
     """`given` is a path, or the word 'extensions' for the library in the onnxruntime-extensions package."""
     if given != "extensions" or os.path.isfile(given):
         return _existing_library(given)
-    for folder in _package_folders("onnxruntime_extensions"):
+    for folder in package_folders("onnxruntime_extensions"):
         if files := sorted(folder.glob(_EXTENSIONS_LIBRARY)):
             return str(files[0])
     raise RuntimeFailure("Those operators are not installed: pip install onnxruntime-extensions")
-
-
-def _package_folders(package: str) -> list[Path]:
-    """Finds a package without importing it, because that might import onnxruntime."""
-    spec = find_spec(package)
-    if spec is None or spec.submodule_search_locations is None:
-        return []
-    return [Path(folder) for folder in spec.submodule_search_locations]
-
-
-def _nvidia_libraries(runtime: str | None) -> list[str]:
-    """Those that pip installed beside the runtime, or else beside ortperf. The CUDA provider has no path to them."""
-    capi_folder = Path(find_library(runtime)).parent  # SITE_PACKAGES/onnxruntime/capi
-    runtime_site_folder = capi_folder.parent.parent
-    libraries = _first_nvidia_libraries(runtime_site_folder, "nvidia", _NVIDIA_FILE_PATTERNS)
-    if not any("cudart" in Path(library).name for library in libraries):  # Two copies of CUDA would clash.
-        libraries += _first_nvidia_libraries(runtime_site_folder, "torch", _TORCH_FILE_PATTERNS)
-    return libraries
-
-
-def _first_nvidia_libraries(runtime_site_folder: Path, package: str, patterns: tuple[str, ...]) -> list[str]:
-    for site_folder in [runtime_site_folder, *(folder.parent for folder in _package_folders(package))]:
-        files = [file for pattern in patterns for file in site_folder.glob(pattern)]
-        if libraries := [str(file) for file in files if _NVIDIA_LIBRARY.match(file.name) and ".alt." not in file.name]:
-            return sorted(libraries)
-    return []

@@ -214,7 +214,13 @@ def _append_migraphx(api: Api, session_options: int, options: dict[str, str]) ->
 
 PROVIDERS = {
     "cpu": Provider("CPU", _append_cpu, "every package"),
-    "cuda": Provider("CUDA", _by_options_object("CUDA", "CUDA_V2"), _GPU_PACKAGE, memory="Cuda"),
+    "cuda": Provider(
+        "CUDA",
+        _by_options_object("CUDA", "CUDA_V2"),
+        f"{_GPU_PACKAGE}, or onnxruntime-ep-cuda12 or 13",
+        memory="Cuda",
+        plugin="onnxruntime_ep_cuda",
+    ),
     "tensorrt": Provider("Tensorrt", _by_options_object("TensorRT", "TensorRT_V2"), _GPU_PACKAGE, memory="Cuda"),
     "nvtensorrtrtx": Provider(
         "NvTensorRTRTX",

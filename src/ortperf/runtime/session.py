@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, Unpack
 import numpy as np
 from msgspec.structs import replace
 
-from ortperf.errors import InputError, ModelError, unknown_name
+from ortperf.errors import InputError, ModelError, UsageError, unknown_name
 from ortperf.runtime._binding import SessionBase, call_keeping_float_mode, view_as_numpy
 from ortperf.runtime.api import load_api
 from ortperf.runtime.arrays import Array, Value, dtype_name, from_raw, numpy_dtype
@@ -50,6 +50,8 @@ class Session(SessionBase):
         keywords = Keywords(options)
         chosen, notes = resolve_options(keywords.take(SessionOptions))
         keywords.refuse_the_rest()
+        if chosen.is_remote:
+            raise UsageError("A Session runs in this process, so it takes no target.")
         for note in notes:
             warnings.warn(note, stacklevel=2)
         self._api = load_api(find_library(chosen.runtime))

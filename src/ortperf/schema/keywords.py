@@ -69,6 +69,13 @@ class _FixDims(TypedDict, total=False):
     """A limit, such as p99<20ms. Exit 3 if one is shown to be missed, and 5 if that is undecided."""
 
 
+class _Target(TypedDict, total=False):
+    target: object
+    """The machine that runs it: local, or ssh://[USER@]HOST[:PORT][/PATH/TO/PYTHON]."""
+    exclusive: bool | None
+    """Wait until no other exclusive command is measuring on this machine."""
+
+
 class _Provider(TypedDict, total=False):
     provider: str | None
     """The execution provider. 'ortperf providers' lists them."""
@@ -191,11 +198,6 @@ class _FailAbove(TypedDict, total=False):
     """Exit 3 if a case is shown to be slower by more than this, and 5 if that is undecided."""
 
 
-class _Exclusive(TypedDict, total=False):
-    exclusive: bool | None
-    """Wait until no other exclusive command is measuring on this machine."""
-
-
 class _Against(TypedDict, total=False):
     against: str | None
     """Also compare each model with its version at this git revision."""
@@ -223,6 +225,7 @@ class RunKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _CompileTo,
@@ -232,7 +235,6 @@ class RunKeywords(
     _Runs,
     _MaxLoss,
     _Energy,
-    _Exclusive,
     total=False,
 ): ...
 
@@ -241,6 +243,7 @@ class CompareKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -249,14 +252,13 @@ class CompareKeywords(
     _MaxLoss,
     _Energy,
     _FailAbove,
-    _Exclusive,
     _MinCosine,
     total=False,
 ): ...
 
 
 class AccuracyKeywords(
-    _State, _Dims, _Seed, _FixDims, _Provider, _Threads, _MaxLoss, _Exclusive, _MinCosine, total=False
+    _State, _Dims, _Seed, _FixDims, _Target, _Provider, _Threads, _MaxLoss, _MinCosine, total=False
 ): ...
 
 
@@ -264,6 +266,7 @@ class SweepKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -272,7 +275,6 @@ class SweepKeywords(
     _MaxTime,
     _Runs,
     _Slo,
-    _Exclusive,
     total=False,
 ): ...
 
@@ -281,6 +283,7 @@ class TuneKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -289,7 +292,6 @@ class TuneKeywords(
     _Runs,
     _Goal,
     _Slo,
-    _Exclusive,
     total=False,
 ): ...
 
@@ -298,6 +300,7 @@ class LoadKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -307,13 +310,12 @@ class LoadKeywords(
     _Runs,
     _MaxLoss,
     _Slo,
-    _Exclusive,
     total=False,
 ): ...
 
 
 class ProfileKeywords(
-    _Prompt, _State, _Dims, _Seed, _FixDims, _Provider, _Threads, _MaxTime, _Runs, _Exclusive, total=False
+    _Prompt, _State, _Dims, _Seed, _FixDims, _Target, _Provider, _Threads, _MaxTime, _Runs, total=False
 ): ...
 
 
@@ -325,6 +327,7 @@ class GenerateKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -335,7 +338,6 @@ class GenerateKeywords(
     _Slo,
     _Energy,
     _FailAbove,
-    _Exclusive,
     _MinCosine,
     total=False,
 ): ...
@@ -347,6 +349,7 @@ class StreamKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
@@ -355,7 +358,6 @@ class StreamKeywords(
     _MaxLoss,
     _Energy,
     _FailAbove,
-    _Exclusive,
     _MinCosine,
     total=False,
 ): ...
@@ -368,20 +370,20 @@ class OptimizeKeywords(
     _Dims,
     _Seed,
     _FixDims,
+    _Target,
     _Provider,
     _Threads,
     _Callers,
     _MaxTime,
     _Runs,
     _MaxLoss,
-    _Exclusive,
     _Output,
     _MinCosine,
     total=False,
 ): ...
 
 
-class CheckKeywords(_MaxTime, _MaxLoss, _FailAbove, _Exclusive, _Against, total=False): ...
+class CheckKeywords(_Target, _MaxTime, _MaxLoss, _FailAbove, _Against, total=False): ...
 
 
 class BindingsKeywords(_Dims, _Seed, _Threads, _MaxTime, total=False): ...

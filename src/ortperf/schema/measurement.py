@@ -26,6 +26,7 @@ class Gpu(Struct, kw_only=True):
     driver: str | None = None
     memory_bytes: int | None = None
     libraries: dict[str, str] = {}  # The version of each.
+    is_partitioned: bool = False  # By MIG.
 
     def __str__(self) -> str:
         parts = [self.name, byte_size(self.memory_bytes) if self.memory_bytes else ""]
@@ -44,6 +45,7 @@ class Machine(Struct, kw_only=True):
     memory_bytes: int
     system: str
     gpu: Gpu | None = None  # The one that the Case used.
+    emulator: str | None = None  # The program that stands in for the processor.
 
     @property
     def default_threads(self) -> int:
@@ -193,6 +195,8 @@ class Replicate(Struct, kw_only=True):
     peak_rss_bytes: Count | None = None
     held_rss_bytes: Count | None = None  # After the last run.
     other_cores: float | None = None  # What other processes took of the allowed CPUs while the round ran.
+    cpu_clocks_hz: list[int] = []  # Before and after it was timed, where the system tells.
+    cpu_throttling: list[str] = []  # The causes that the system reported.
     # On a device.
     gpu_address: str | None = None  # On the PCI bus.
     uses_tf32: bool = False

@@ -180,6 +180,7 @@ _ROWS = [
     Metric("items_per_s", "items", "per-second", "ratio-of-items", ("count", "wall_ns")),
     Metric("cpu_per_run_s", "CPU time a run", "seconds", "ratio-of-totals", ("cpu_ns", "count")),
     Metric("load_cpu_s", "CPU time to load", "seconds", "once-a-round", ("load_cpu_ns",)),
+    Metric("build_s", "engine build", "seconds", "once-a-round", ("build_ns",)),
     _of_tokens(
         "first_token_s",
         "first token",

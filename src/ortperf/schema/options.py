@@ -10,6 +10,7 @@ from ortperf.schema import limits, parsing
 from ortperf.schema.budgets import Budget, Objective, read_budget, read_objective, write_objective
 from ortperf.schema.declaration import Option
 from ortperf.schema.quality import MOST_EXAMPLES, TaskKind
+from ortperf.schema.target import LOCAL, read_target
 
 OptLevel = Literal["none", "basic", "extended", "layout", "all"]
 ArrivalKind = Literal["poisson", "even"]
@@ -103,8 +104,12 @@ class SequenceOptions(Struct, kw_only=True):
 
 
 class SessionOptions(Struct, kw_only=True):
-    """How the runtime loads and runs the model."""
+    """Where and how the runtime loads and runs the model."""
 
+    target: Annotated[
+        str,
+        Option("The machine that runs it: local, or ssh://[USER@]HOST[:PORT][/PATH/TO/PYTHON].", "WHERE", read_target),
+    ] = LOCAL
     provider: Annotated[
         str, Option("The execution provider. 'ortperf providers' lists them.", "NAME", parsing.text)
     ] = "cpu"
@@ -188,6 +193,10 @@ class SessionOptions(Struct, kw_only=True):
     telemetry: bool = False
     verbose_log: bool = False
     preload: list[str] = []  # Libraries that a provider needs and would not find.
+
+    @property
+    def is_remote(self) -> bool:
+        return self.target != LOCAL
 
 
 class Compilation(Struct, kw_only=True):

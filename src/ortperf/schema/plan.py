@@ -15,6 +15,7 @@ from ortperf.schema.options import Goal, InputOptions, SequenceOptions, SessionO
 from ortperf.schema.quality import Task
 from ortperf.schema.recording import Recording
 from ortperf.schema.script import GenerationInfo, Script, StatePair
+from ortperf.schema.target import LOCAL
 
 OldVersionState = Literal["unchanged", "new", "broken", "unknown"]
 
@@ -281,10 +282,13 @@ class Case(Struct, kw_only=True):
         return self.workload.data_id == other.workload.data_id
 
     def travelling_files(self) -> list[str]:
-        """What another machine needs to measure this Case, besides the models' external data."""
+        """What another machine needs to measure this Case, besides the models' external data.
+
+        A library that is no file here is looked for there.
+        """
         data = filter(None, [self.workload.file, self.workload.expected_file])
         libraries = [*self.session.custom_ops, *self.session.plugins.values()]
-        return [*(model.path for model in self.models), *data, *libraries]
+        return [*(model.path for model in self.models), *data, *filter(os.path.isfile, libraries)]
 
     def relocated(self, places: dict[str, str]) -> "Case":
         """A copy with those files where that machine has put them. `places` has the new path for each old one."""
@@ -296,8 +300,9 @@ class Case(Struct, kw_only=True):
         session = replace(
             self.session,
             runtime=places.get(self.session.runtime or "", self.session.runtime),
-            custom_ops=[places[library] for library in self.session.custom_ops],
-            plugins={name: places[library] for name, library in self.session.plugins.items()},
+            target=LOCAL,
+            custom_ops=[places.get(library, library) for library in self.session.custom_ops],
+            plugins={name: places.get(library, library) for name, library in self.session.plugins.items()},
         )
         model, *more_models = (replace(model, path=places[model.path]) for model in self.models)
         return replace(self, model=model, more_models=more_models, workload=workload, session=session)
@@ -318,6 +323,7 @@ class Study(Struct, kw_only=True):
     notes: list[str] = []  # On options that had no effect.
     ortperf_version: str = ""
     started_at: str = ""  # In ISO 8601.
+    spans_targets: bool = False  # Cases that would have taken turns are on different machines.
     interrupted: bool = False
     unfinished: bool = False  # It was saved while it was still running.
     save_error: str | None = None  # Why it could not be saved as it went.
@@ -365,6 +371,11 @@ class Plan(Struct, kw_only=True):
 
     def take_turns(self, first: int, second: int) -> bool:
         return any(first in group and second in group for group in self.groups)
+
+    def share_outputs(self, first: int, second: int) -> bool:
+        """Whether one pass saw the outputs of both."""
+        are_apart = self.cases[first].session.target != self.cases[second].session.target
+        return self.take_turns(first, second) or (self.study.spans_targets and are_apart)
 
     def has_own_outputs(self, case: int) -> bool:
         """Whether its outputs are worth a look. Those of a quick trial are only if there are expected ones."""

@@ -39,6 +39,7 @@ TuningReason = Literal[
 ]
 FindingCode = Literal[
     # Whether the timings are of the model's real work.
+    "emulated",
     "guessed-size",
     "degenerate-input",
     "non-finite-output",
@@ -312,6 +313,15 @@ class Quality(Record, kw_only=True):
     unjudged: str | None = None  # Why some output has no loss, and what would give it one.
 
 
+class Target(Record, kw_only=True):
+    """The machine that ran a Case."""
+
+    address: str
+    architecture: str
+    cpu: str
+    emulated: bool
+
+
 class CaseSummary(Record, kw_only=True):
     label: str
     key: str = ""  # The same for the same model name and settings, in any result.
@@ -342,6 +352,7 @@ class CaseSummary(Record, kw_only=True):
     generation: Generation | None = None
     stream: Stream | None = None
     device: Device | None = None
+    target: Target | None = None
     processes: int = 1
     stages: list[Stage] = []
     state: dict[str, str] = {}  # The input that each output feeds.
@@ -370,6 +381,10 @@ class CaseSummary(Record, kw_only=True):
     remedy: str | None = None  # In an optimisation: the remedies that made it, joined by +.
     lossy: bool = False  # It changes the numbers.
     obstacle: str | None = None  # Why it may not win.
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.target is not None and self.target.emulated
 
 
 class MetricRatio(Record, kw_only=True):

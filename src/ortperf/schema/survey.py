@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ortperf.schema.target import LOCAL
+
 ProviderStatus = Literal["loads", "fails", "absent"]
 
 
@@ -25,3 +27,4 @@ class Survey(Struct, kw_only=True):
     library: str
     providers: list[ProviderState]
     devices: list[DeviceInfo]
+    target: str = LOCAL

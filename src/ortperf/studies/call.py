@@ -35,6 +35,11 @@ def _check_usage(declaration: Declaration, sources: list[object], options: Optio
     for axis in varied_axes(options.study.vary):
         if axis.option.field in declaration.refused and any(value != axis.value_in(options) for value in axis.values):
             raise refusal(axis.option, declaration)
+    has_target = options.session.is_remote or "target" in options.study.vary
+    if has_target and options.study.cluster:
+        raise UsageError("--target and --cluster each say where to measure. Give one of them.")
+    if has_target and options.compilation.compile_to:
+        raise UsageError("--compile writes a model for the machine that it runs on. Run that command on the target.")
     if varied_machines(options.study.vary) and not options.study.cluster:
         raise UsageError("--vary machine needs --cluster, which 'compare' and 'sweep' take.")
 

@@ -263,10 +263,14 @@ CHECK = Declaration(
     Example:
       ortperf check --against origin/main --markdown comment.md
     """,
-    options=("against", "fail_above", *_QUALITY, "max_time", "exclusive"),
+    options=("against", "fail_above", *_QUALITY, "target", "max_time", "exclusive"),
     models="suite",
     defaults={"exclusive": True},
-    default_texts={"max_time": "each benchmark's own", "fail_above": "each benchmark's own"},
+    default_texts={
+        "max_time": "each benchmark's own",
+        "fail_above": "each benchmark's own",
+        "target": "each benchmark's own",
+    },
 )
 
 # The studies that return a Result, by name.
@@ -301,6 +305,7 @@ BINDINGS = Declaration(
     options=(*_fields(InputOptions, without=("fix_dims",)), "threads", "runtime", "max_time"),
     models="optional",
     defaults={"threads": 1},
+    refused=("target",),
 )
 
 RECORD = Declaration(
@@ -330,6 +335,6 @@ PROVIDERS = Declaration(
     Example:
       ortperf providers --runtime onnxruntime-openvino
     """,
-    options=("runtime", "plugins"),
+    options=("target", "runtime", "plugins"),
     models="none",
 )

@@ -12,6 +12,7 @@ from ortperf.schema.summary import CaseSummary
 from ortperf.units import duration, in_words, percent, plural
 
 _LAUNCH_BOUND_SHARE = 0.8  # Of the computing, as in trtexec.
+_WAITING_INSIDE_RUN = ("tensorrt", "nvtensorrtrtx")  # All their computing would pass for launching.
 _COPY_BOUND_SHARE = 0.25  # Of the whole run.
 _THROTTLED_SHARE = 0.1
 _BUSY_GPU_SHARE = 0.1
@@ -22,7 +23,10 @@ def launch_bound(case: Case, summary: CaseSummary) -> str | None:
     device = summary.device
     if not device or not device.enqueue_s or not device.compute_s or captures_graph(case.session):
         return None
-    if device.enqueue_s.value <= _LAUNCH_BOUND_SHARE * device.compute_s.value:
+    if (
+        case.session.provider in _WAITING_INSIDE_RUN
+        or device.enqueue_s.value <= _LAUNCH_BOUND_SHARE * device.compute_s.value
+    ):
         return None
     option = CAPTURE_OPTIONS.get(case.session.provider)
     if summary.nodes_by_provider.get("cpu"):

@@ -38,7 +38,8 @@ def _timing_rules(seen: Evidence, needs: Needs) -> dict[FindingCode, Rule]:
         # A comparison answers with its ratio, which pairing protects from what troubles a lone Case's median.
         left_out += ["few-samples", "imprecise", "drift"]
         first_base, _ = pairs[0]
-        if seen.index != first_base:  # The Cases share a machine, so one finding about it is enough.
+        if seen.index != first_base and seen.case.session.target == seen.plan.cases[first_base].session.target:
+            # One finding about a machine is enough.
             left_out += ["noisy-machine"]
     return {code: rule for code, rule in rules.items() if code not in left_out}
 
@@ -86,7 +87,7 @@ def comparison_findings(
         base, case = (timed_rounds(replicates[index]) for index in (found.base, found.case))
         helped = plan.cases[found.case].helps
         subject = found.case if helped is None else helped
-        if not found.paired:
+        if not found.paired and not plan.share_outputs(found.base, found.case):  # Two targets cannot take turns.
             yield Finding(code="unpaired", message=comparisons.unpaired(base[0], case[0]))
         if needs.settled_ratios and (message := comparisons.imprecise(found, plan, case)):
             yield Finding(code="imprecise", message=message, case=subject)

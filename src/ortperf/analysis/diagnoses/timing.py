@@ -6,7 +6,7 @@ import numpy as np
 
 from ortperf.analysis import contention
 from ortperf.analysis.contention import NOISE_ADVICE
-from ortperf.analysis.diagnoses import device
+from ortperf.analysis.diagnoses import device, target
 from ortperf.analysis.diagnoses.evidence import ONLY_ZEROS, Evidence, Rule
 from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
@@ -225,6 +225,7 @@ def gpu_unused(seen: Evidence) -> str | None:
 
 
 RULES: dict[FindingCode, Rule] = {
+    "emulated": lambda seen: target.emulated(seen.case, seen.rounds),
     "guessed-size": guessed_size,
     "degenerate-input": degenerate_input,
     "non-finite-output": non_finite_output,
@@ -235,7 +236,7 @@ RULES: dict[FindingCode, Rule] = {
     "gpu-unused": gpu_unused,
     "launch-bound": lambda seen: device.launch_bound(seen.case, seen.summary),
     "copy-bound": lambda seen: device.copy_bound(seen.case, seen.summary),
-    "throttled": lambda seen: device.throttled(seen.rounds),
+    "throttled": lambda seen: device.throttled(seen.rounds) or target.throttled(seen.rounds),
     "pairing-effect": lambda seen: device.pairing_effect(seen.case, seen.rounds),
     "few-samples": few_samples,
     "imprecise": imprecise,

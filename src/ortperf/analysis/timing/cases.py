@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
+from ortperf.analysis.emulation import emulator_of
 from ortperf.analysis.outputs.differences import describe
 from ortperf.analysis.rounds import (
     all_blocks,
@@ -28,10 +29,10 @@ from ortperf.analysis.timing.sequences import (
     workload_of_part,
 )
 from ortperf.schema.budgets import Objective
-from ortperf.schema.measurement import Replicate
+from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Device, Estimate, Histogram
+from ortperf.schema.summary import CaseSummary, Device, Estimate, Histogram, Target
 from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
 
@@ -168,6 +169,15 @@ def _device_record(rounds: Sequence[Replicate]) -> Device | None:
     )
 
 
+def _target_record(case: Case, machine: Machine) -> Target:
+    return Target(
+        address=case.session.target,
+        architecture=machine.system.split()[-1],
+        cpu=machine.cpu,
+        emulated=emulator_of(case, machine) is not None,
+    )
+
+
 def _histogram(samples: Weighted) -> Histogram | None:
     low, high = map(samples.quantile, _HISTOGRAM_LEVELS)
     if len(samples.values) < _LEAST_HISTOGRAM_SAMPLES or high <= low:
@@ -228,6 +238,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
     )
     summary.generation = generation_record(case.workload, rounds)
     summary.device = _device_record(rounds)
+    summary.target = _target_record(case, replicates[0].machine) if replicates else None
     summary.stream = stream_record(case.workload)
     aggregators = {None: _Aggregator(case, replicates)} | _part_aggregators(case, rounds)
     for metric in METRICS.values():
@@ -243,6 +254,6 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
         summary.histogram = _histogram(aggregators[None].samples.all)
     if finished := finished_rounds(replicates):
         _add_outputs(summary, case, inspected(finished))
-    if objective and replicates:
+    if objective and replicates and not summary.is_emulated:
         summary.meets_slo = case_meets(objective, summary, rounds)
     return summary

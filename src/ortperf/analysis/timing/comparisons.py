@@ -203,10 +203,13 @@ def compare(
     if base and case:
         _add_ratios(found, plan, base, case)
     found.different_work = different_work(plan.cases[found.base], plan.cases[found.case])
-    if found.paired:
+    if plan.share_outputs(*pair):
         add_output_errors(found, plan, *(inspected(finished_rounds(replicates[index])) for index in pair))
     else:
         found.unchecked = "The two were not measured together."
+    if limit is not None and any(cases[index].is_emulated for index in pair):
+        found.gate_reason = "that is under emulation"
+        return found
     if limit is not None and found.ratio:
         _decide_gate(found, limit)
     if unsettled := unsettled_ratio(found, limit):

@@ -2,35 +2,28 @@
 
 import contextlib
 import logging
-import os
-import re
 import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from ortperf.engine.jobs import AnyJob, Round
 from ortperf.engine.machines import dask_node as cluster_node
 from ortperf.engine.machines.interface import Progress
-from ortperf.engine.machines.store import Bundle
+from ortperf.engine.machines.transfer import parcel_of, send
 from ortperf.errors import MissingExtra, OrtperfError, RuntimeFailure, UsageError, unknown_name
-from ortperf.files import sha256_of
-from ortperf.runtime.libraries import find_library
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.plan import Case
 
 T = TypeVar("T")
 _Future = Any  # Dask has no type hints.
 
-_PIECE_BYTES = 16 << 20  # Files travel in pieces, so that neither end holds a whole model in memory.
 _ANSWER_TIMEOUT_S = 10  # The longest wait for the scheduler, for its first worker, or for a finished round to arrive.
 _LOST_NODE_TIMEOUT_S = 0.01  # A round whose node has gone is not waited for.
 _CLOSE_TIMEOUT_S = 1  # A scheduler that has gone must not hold up the report.
 _POLL_S = 0.25  # A lost node does not end its round's future, so the nodes are listed again this often.
-_LIBRARY_NAME = re.compile(r"\.(so(\.[\d.]+)?|dll|dylib)$")
-_MOST_SIBLINGS = 100
 _MOST_TRIES = 4  # A round that takes its machine down must not take the whole cluster.
 
 
@@ -80,7 +73,6 @@ class Cluster:
         self._client = _connect(address)
         self._id = secrets.token_hex(8)
         self._node_by_address: dict[str, ClusterNode] = {}  # Every node that was ever seen, lost ones too.
-        self._digest = cache(sha256_of)
         try:
             self._wait_for_first_node(address)
         except BaseException:
@@ -160,8 +152,10 @@ class Cluster:
 
     def submit(self, job: AnyJob, node: ClusterNode) -> _Future:
         """Sends the files that the node lacks, and starts the round there."""
-        bundles = self._send_files(job, node.address)
-        arguments = (job, bundles, self._id)
+        parcel = parcel_of(member.case for member in job.members)
+        reserve = partial(self._call, node.address, cluster_node.reserve, self._id)
+        send(parcel, reserve, partial(self._call, node.address, cluster_node.receive, self._id))
+        arguments = (job, parcel.bundles, self._id)
         return self._client.submit(cluster_node.run_here, *arguments, workers=[node.address], pure=False)
 
     def stop_rounds(self, node: ClusterNode) -> None:
@@ -225,56 +219,6 @@ class Cluster:
             if node.kind == repr(machine.kind):
                 return node.name
         return f"{host}-{len(nodes_on_host) + 1}" if nodes_on_host else host
-
-    def _send_files(self, job: AnyJob, address: str) -> dict[str, Bundle]:
-        """Sends the files that the worker lacks. Returns the Bundle behind each path that the Job's Cases hold."""
-        bundles: dict[str, Bundle] = {}
-        file_by_digest: dict[str, str] = {}
-        for member in job.members:
-            for path in _travelling_files(member.case):
-                bundle = bundles.setdefault(path, {})
-                for name in _bundled_names(path, member.case):
-                    file = os.path.join(os.path.dirname(path), name)
-                    bundle[name] = self._digest(file)
-                    file_by_digest[bundle[name]] = file
-            runtime = member.case.session.runtime
-            if runtime and os.path.exists(runtime):
-                bundles[runtime] = bundles[find_library(runtime)]
-        for digest in self._call(address, cluster_node.reserve, self._id, list(file_by_digest)):
-            self._send_file(file_by_digest[digest], digest, address)
-        return bundles
-
-    def _send_file(self, path: str, digest: str, address: str) -> None:
-        transfer_id = secrets.token_hex(4)
-        with open(path, "rb") as file:
-            while piece := file.read(_PIECE_BYTES):
-                self._call(address, cluster_node.receive, self._id, digest, transfer_id, piece)
-        self._call(address, cluster_node.receive, self._id, digest, transfer_id, b"")
-
-
-def _travelling_files(case: Case) -> list[str]:
-    """A runtime that is a path here is sent. Any other is found, or fetched, on the worker."""
-    runtime = case.session.runtime
-    return [*case.travelling_files(), *([find_library(runtime)] if runtime and os.path.exists(runtime) else [])]
-
-
-def _sibling_libraries(path: str) -> list[str]:
-    """The libraries that a library may load from its own folder. A folder of very many is the system's."""
-    names = sorted(entry.name for entry in os.scandir(os.path.dirname(path)) if entry.is_file())
-    libraries = [name for name in names if _LIBRARY_NAME.search(name) and name != os.path.basename(path)]
-    return libraries if len(libraries) <= _MOST_SIBLINGS else []
-
-
-def _bundled_names(path: str, case: Case) -> list[str]:
-    """The files that must arrive in one folder, relative to it."""
-    external_files = {model.path: model.external_files for model in case.models}
-    if path in external_files:
-        companions = external_files[path]
-    elif path in (case.workload.file, case.workload.expected_file):
-        companions = []
-    else:
-        companions = _sibling_libraries(path)
-    return [os.path.basename(path), *companions]
 
 
 class _RunningJob(NamedTuple):

@@ -8,23 +8,20 @@ from msgspec.structs import replace
 
 import ortperf.system as system
 from ortperf.engine import nvml
+from ortperf.engine.engine_cache import EngineCache
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import AnyJob, Round
 from ortperf.engine.machines.interface import Progress
 from ortperf.engine.machines.local import LocalMachine
-from ortperf.engine.machines.store import Bundle, FileStore, configured_limit
+from ortperf.engine.machines.store import Bundle, own_store
+from ortperf.engine.machines.transfer import arrived
 from ortperf.engine.runners.process import WorkerProcess
-from ortperf.runtime.libraries import cache_folder
-from ortperf.runtime.options import with_installed_libraries
 from ortperf.schema.measurement import Machine
 from ortperf.schema.plan import Case
 
 _workers_by_client: dict[str, list[WorkerProcess]] = {}
 _stopped_clients: set[str] = set()
-
-
-def _store() -> FileStore:
-    return FileStore(cache_folder() / "cluster", configured_limit())
+_engines = EngineCache()  # It outlives a round, as the worker does.
 
 
 def _sender(client_id: str) -> str:
@@ -40,12 +37,12 @@ def identify() -> tuple[str, Machine]:
 
 def reserve(client_id: str, digests: list[str]) -> list[str]:
     """Keeps these files for the client's next round. Returns those that it must send."""
-    return _store().reserve(_sender(client_id), digests)
+    return own_store().reserve(_sender(client_id), digests)
 
 
 def receive(client_id: str, digest: str, transfer_id: str, piece: bytes) -> None:
     """Appends a piece to a file. An empty piece ends the file."""
-    _store().receive(_sender(client_id), digest, transfer_id, piece)
+    own_store().receive(_sender(client_id), digest, transfer_id, piece)
 
 
 def _worker_environment() -> dict[str, str]:
@@ -74,12 +71,11 @@ def stop_rounds(client_id: str) -> None:
 
 def run_here(job: AnyJob, bundles: dict[str, Bundle], client_id: str) -> Round:
     """Runs a round once no other runs on this host. `bundles` has the files behind each of the sender's paths."""
-    with _store().using(_sender(client_id), bundles) as local_paths, system.machine_lock("ortperf-round.lock"):
+    with own_store().using(_sender(client_id), bundles) as local_paths, system.machine_lock("ortperf-round.lock"):
         for member in job.members:
-            member.case = member.case.relocated(local_paths)
-            member.case.session = with_installed_libraries(member.case.session)
+            member.case = arrived(member.case, local_paths)
         _workers_by_client[client_id] = []
-        machine = LocalMachine(partial(_start_runner, client_id))
+        machine = LocalMachine(partial(_start_runner, client_id), engines=_engines)
         try:
             return next(machine.run([job], Progress()))
         finally:

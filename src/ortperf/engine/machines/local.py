@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ortperf.engine.clock import now_ns
+from ortperf.engine.engine_cache import EngineCache
 from ortperf.engine.host import describe_machine
 from ortperf.engine.jobs import AnyJob, Job, OutputJob, Round
 from ortperf.engine.machines.interface import Progress
@@ -25,7 +26,13 @@ if TYPE_CHECKING:
 class LocalMachine:
     """Tests give it simulated processes, and their clock."""
 
-    def __init__(self, start_runner: StartRunner = start_process, clock: Callable[[], int] = now_ns) -> None:
+    def __init__(
+        self,
+        start_runner: StartRunner = start_process,
+        clock: Callable[[], int] = now_ns,
+        engines: EngineCache | None = None,
+    ) -> None:
+        self._engines = engines or EngineCache()
         self._start_runner = start_runner
         self._clock = clock
         self._forker: Forker | None = None
@@ -40,12 +47,25 @@ class LocalMachine:
 
     def run(self, jobs: Sequence[AnyJob], progress: Progress) -> Iterator[Round]:
         for job in jobs:
-            if isinstance(job, OutputJob):
-                yield check_outputs(job, self._starter_for(job), progress.on_set_checked)
-            elif start_fork := self._fork_starter(job):
-                yield run_round(replace(job, is_forked=True), start_fork, progress.on_block, self._clock)
-            else:
-                yield run_round(job, self._starter_for(job), progress.on_block, self._clock)
+            members = []
+            builds_ns = {}
+            for member in job.members:
+                case, build_ns = self._engines.built(member.case, self._start_runner, self._clock)
+                members.append(replace(member, case=case))
+                builds_ns[member.index] = build_ns or 0
+            finished = self._run(replace(job, members=members), progress)
+            finished.untimed_ns = sum(builds_ns.values())
+            for replicate in finished.replicates:
+                if builds_ns[replicate.case]:
+                    replicate.readings["build_ns"] = builds_ns[replicate.case]
+            yield finished
+
+    def _run(self, job: AnyJob, progress: Progress) -> Round:
+        if isinstance(job, OutputJob):
+            return check_outputs(job, self._starter_for(job), progress.on_set_checked)
+        if start_fork := self._fork_starter(job):
+            return run_round(replace(job, is_forked=True), start_fork, progress.on_block, self._clock)
+        return run_round(job, self._starter_for(job), progress.on_block, self._clock)
 
     def _fork_starter(self, job: Job) -> StartRunner | None:
         if not job.may_fork or self._start_runner is not start_process:
@@ -77,6 +97,10 @@ class LocalMachine:
         self._end_kept()
         if self._forker:
             self._forker.close()
+
+    def close(self) -> None:
+        self.rest()
+        self._engines.close()
 
     def _end_kept(self) -> None:
         if self._kept:

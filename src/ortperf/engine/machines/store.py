@@ -23,6 +23,7 @@ from filelock import FileLock, Timeout
 
 from ortperf.errors import RuntimeFailure, UsageError
 from ortperf.files import sha256_of
+from ortperf.runtime.libraries import cache_folder
 from ortperf.schema.budgets import read_budget
 
 # Files that belong in one folder: each one's relative name and its SHA-256. The first is the one that is opened.
@@ -182,6 +183,11 @@ class FileStore:
             shutil.rmtree(path.rename(self._folder / f".{secrets.token_hex(8)}"))
         else:
             path.unlink()
+
+
+def own_store() -> FileStore:
+    """This machine's, for a cluster and for ssh alike."""
+    return FileStore(cache_folder() / "cluster", configured_limit())
 
 
 def _reservation_name(sender: str) -> str:

@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from ortperf.engine import clock
-from ortperf.engine.runners.interface import Hung, Reply, Runner
+from ortperf.engine.runners.interface import Channel, Hung, Refused, Reply, Runner
 from ortperf.engine.runners.process import WorkerProcess
-from ortperf.engine.runners.runtime_errors import explained
+from ortperf.engine.runners.runtime_errors import explained, with_cause
 from ortperf.errors import RuntimeFailure
 from ortperf.runtime.libraries import find_library
 from ortperf.schema.measurement import Block
 from ortperf.schema.options import SessionOptions
 from ortperf.schema.plan import Case
 from ortperf.worker import protocol
+
+Worker = TypeVar("Worker", bound=Channel, covariant=True)
 
 _LOAD_TIMEOUTS = 10  # Loading may take this many times --timeout, since providers compile then.
 _LEAST_LOAD_TIMEOUT_S = 10
@@ -77,29 +79,36 @@ def _rewording(
     return reply
 
 
-class Driver:
+class Driver(Generic[Worker]):
     """Owns a Runner, which begins to load the runtime at once. Call `wait_until_started` before any request.
 
     `timeout_s` is the time after which one inference is given up.
     """
 
-    def __init__(self, runner: Runner, session: SessionOptions, timeout_s: float | None) -> None:
+    def __init__(self, runner: Worker, session: SessionOptions, timeout_s: float | None) -> None:
         self.runner = runner
         self._timeout_s = timeout_s
         self._load_limit_s = timeout_s and max(_LEAST_LOAD_TIMEOUT_S, _LOAD_TIMEOUTS * timeout_s)
         self._steps = 1  # The inferences in a timed unit.
+        self._runtime_version: str | None = None
+        self._has_plugin = session.provider in session.plugins
         try:
-            library = find_library(session.runtime)
+            library = "" if session.is_remote else find_library(session.runtime)  # A target finds its own.
         except BaseException:
             runner.close()
             raise
         start = protocol.Start(library=library, telemetry=session.telemetry, verbose=session.verbose_log)
-        self.wait_until_started = self._submit(start)
+        self._wait_for_start = self._submit(start)
 
-    @classmethod
-    def of_new_process(cls, session: SessionOptions, timeout_s: float | None = 60) -> Self:
+    def wait_until_started(self) -> protocol.Started:
+        started = self._wait_for_start()
+        self._runtime_version = started.runtime_version
+        return started
+
+    @staticmethod
+    def of_new_process(session: SessionOptions, timeout_s: float | None = 60) -> "Driver[Runner]":
         """For a question that belongs to no Case."""
-        return cls(WorkerProcess(session), session, timeout_s)
+        return Driver(WorkerProcess(session), session, timeout_s)
 
     def __enter__(self) -> Self:
         return self
@@ -121,7 +130,7 @@ class Driver:
         """Returns the function that waits for the sessions."""
         options = msgspec.to_builtins(session)
         wait = self._submit(protocol.Load(model=models[0], more_models=list(models[1:]), options=options))
-        return _rewording(wait, RuntimeFailure, explained)
+        return _rewording(wait, RuntimeFailure, lambda error: explained(error, self._runtime_version, self._has_plugin))
 
     def load(self, models: Sequence[str], session: SessionOptions) -> protocol.Loaded:
         return self.begin_load(models, session)()
@@ -135,9 +144,10 @@ class Driver:
     def begin_runs(self, request: protocol.Request[Reply], planned_s: float, late_runs: int) -> Callable[[], Reply]:
         """For a request that starts runs for `planned_s`, of which `late_runs` may begin at the very end."""
         limit_s = self._timeout_s and planned_s + late_runs * self._steps * self._timeout_s + _REPLY_SLACK_S
-        return _rewording(self.runner.submit(request, limit_s), Hung, self._timeout_message)
+        wait = _rewording(self.runner.submit(request, limit_s), Hung, self._timeout_message)
+        return _rewording(wait, Refused, lambda error: with_cause(error, self._runtime_version, self._has_plugin))
 
-    def time(self, request: protocol.Time) -> Timing:
+    def time(self: "Driver[Runner]", request: protocol.Time) -> Timing:
         try:
             reply = self._time_without_pause(request)
         except KeyboardInterrupt:

@@ -30,14 +30,20 @@ class Hung(WorkerLost):
     """It did not answer in time, and was killed. A Runner gives the end of its log as the message."""
 
 
-class Runner(Protocol):
-    """A worker process, several that serve as one, or a test's stand-in."""
-
-    @property
-    def process_id(self) -> int: ...
+class Channel(Protocol):
+    """All that untimed runs need of a worker, which may be on another machine."""
 
     def submit(self, request: protocol.Request[Reply], limit_s: float | None) -> Callable[[], Reply]:
         """Sends a request, and returns the function that waits for its reply. That raises RuntimeFailure."""
+
+    def close(self) -> None: ...
+
+
+class Runner(Channel, Protocol):
+    """A worker process, several that serve as one, or a test's stand-in."""
+
+    @property
+    def process_ids(self) -> list[int]: ...
 
     def stop_timing(self) -> protocol.Timed | None:
         """After Ctrl-C: what the request in flight had timed, or None if that takes more than a moment."""
@@ -46,7 +52,6 @@ class Runner(Protocol):
 
     def set_suspended(self, suspended: bool) -> None: ...
 
-    def close(self) -> None: ...
-
 
 StartRunner = Callable[[Case], Runner]
+OpenChannel = Callable[[Case], Channel]

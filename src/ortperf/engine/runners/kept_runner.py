@@ -22,8 +22,8 @@ class KeptRunner:
         self.set_suspended = runner.set_suspended
 
     @property
-    def process_id(self) -> int:
-        return self._runner.process_id
+    def process_ids(self) -> list[int]:
+        return self._runner.process_ids
 
     def submit(self, request: protocol.Request[Reply], limit_s: float | None) -> Callable[[], Reply]:
         kind = type(request)

@@ -130,8 +130,8 @@ class WorkerProcess:
         return lambda: cast(Reply, self._receive(limit_s))
 
     @property
-    def process_id(self) -> int:
-        return self._process.pid
+    def process_ids(self) -> list[int]:
+        return [self._process.pid]
 
     def stop_timing(self) -> protocol.Timed | None:
         with contextlib.suppress(RuntimeFailure, ValueError, TypeError, KeyError):  # Ctrl-C may have split a reply.

@@ -89,8 +89,8 @@ class ProcessGroup:
             raise
 
     @property
-    def process_id(self) -> int:
-        return self._runners[0].process_id
+    def process_ids(self) -> list[int]:
+        return [pid for runner in self._runners for pid in runner.process_ids]
 
     def submit(self, request: protocol.Request[Reply], limit_s: float | None) -> Callable[[], Reply]:
         if isinstance(request, protocol.Time):

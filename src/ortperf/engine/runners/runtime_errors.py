@@ -16,11 +16,16 @@ _CAUSES = {
     r"driver version is insufficient": (
         "The NVIDIA driver is missing, or too old for this runtime's CUDA. Update it, or use an older --runtime."
     ),
+    rf"((?:libcuda|nvcuda){_MISSING}": (
+        r"\1 is missing, which is part of the NVIDIA driver. Install the driver and check it with 'nvidia-smi'. "
+        "In a container, pass the GPU in, as with 'docker run --gpus all'."
+    ),
+    r"cuDNN is unavailable": "cuDNN is missing, and this model needs it. Install it with: {install}",
     rf"((?:lib)?nv(?:infer|onnxparser)\w*{_MISSING}": (
         r"TensorRT's \1 is missing. Install that version of it (pip install tensorrt), or use --provider cuda."
     ),
     rf"((?:lib)?(?:cu(?:dart|blas|dnn|fft|rand)|nvrtc)\w*{_MISSING}": (
-        r'The NVIDIA library \1 is missing. Install it with: pip install "onnxruntime-gpu[cuda,cudnn]"'
+        r"The NVIDIA library \1 is missing. Install it with: {install}"
     ),
     r"(?i)cuda.*out of memory": "The GPU is out of memory. See what holds it with 'nvidia-smi'.",
     r"cannot use the graph capture feature": (
@@ -45,11 +50,27 @@ def refusal(message: str) -> Refused:
     return OutOfMemory(message) if _OUT_OF_MEMORY.search(message) else Refused(message)
 
 
-def explained(error: str) -> str:
-    """Puts the cause and the cure of a failed load before the runtime's own words, which often bury them."""
-    plain_error = _SIGNATURE.sub("", error)
+def _nvidia_install_command(runtime_version: str | None, is_plugin: bool) -> str:
+    """Each release of the runtime links one version of CUDA, so the command keeps the release."""
+    if is_plugin:
+        return 'pip install "cuda-toolkit[all]==N.*" nvidia-cudnn-cuN, where N is the 12 or 13 in the plugin\'s name'
+    release = f"=={runtime_version}" if runtime_version else ""
+    return f'pip install "onnxruntime-gpu[cuda,cudnn]{release}"'
+
+
+def with_cause(error: str, runtime_version: str | None = None, is_plugin: bool = False) -> str:
+    """Puts a known cause and its cure before the runtime's own words, which often bury them."""
     for pattern, cause in _CAUSES.items():
         if match := re.search(pattern, error):
-            return f"{match.expand(cause)}\n{plain_error}"
+            sentence = match.expand(cause).format(install=_nvidia_install_command(runtime_version, is_plugin))
+            return f"{sentence}\n{_SIGNATURE.sub('', error)}"
+    return error
+
+
+def explained(error: str, runtime_version: str | None = None, is_plugin: bool = False) -> str:
+    """For a failed load."""
+    plain_error = _SIGNATURE.sub("", error)
+    if (message := with_cause(error, runtime_version, is_plugin)) != error:
+        return message
     cures = [cure for pattern, cure in _CURES.items() if re.search(pattern, error)]
     return "\n".join([plain_error, *cures[:1]])

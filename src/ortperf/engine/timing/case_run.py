@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ortperf.engine.host import choose_threads
 from ortperf.engine.jobs import Job, Member
 from ortperf.engine.runners.driver import Driver, Timing, TimingInterrupted
-from ortperf.engine.runners.interface import DividedByZero, Refused, StartRunner
+from ortperf.engine.runners.interface import DividedByZero, Refused, Runner, StartRunner
 from ortperf.engine.runners.process_group import ProcessGroup
 from ortperf.engine.timing import lengths, node_reports, sample_cap, switches
 from ortperf.engine.timing.rotation import Rotation
@@ -43,7 +43,7 @@ class CaseRun:
         self.replicate = Replicate(
             case=member.index, round=job.round, machine=machine, model_sha256=member.case.model.sha256
         )
-        self.driver: Driver | None = None
+        self.driver: Driver[Runner] | None = None
         self.failure: OrtperfError | None = None
         self.latency_ns = member.latency_ns or 1  # The best guess so far at the mean.
         self.cold_ns = member.cold_ns
@@ -81,7 +81,7 @@ class CaseRun:
             self.close()
 
     @property
-    def live_driver(self) -> Driver:
+    def live_driver(self) -> Driver[Runner]:
         assert self.driver
         return self.driver
 

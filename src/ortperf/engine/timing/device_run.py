@@ -146,7 +146,7 @@ class DeviceRun:
         statistics = driver.ask(protocol.ReadArena())
         self._replicate.device_bytes = int(statistics.get("MaxInUse", 0)) or None
         self._replicate.arena_bytes = int(statistics.get("TotalAllocated", 0)) or None
-        self._replicate.process_device_bytes = self._gpu.process_bytes(driver.runner.process_id) if self._gpu else None
+        self._replicate.process_device_bytes = self._gpu.process_bytes(driver.runner.process_ids) if self._gpu else None
 
     def _split(self) -> None:
         repeats = max(1, min(_MOST_SPLIT_REPEATS, _SPLIT_NS // self._run.latency_ns))
@@ -170,7 +170,7 @@ class DeviceRun:
         with self._run.awake():
             with contextlib.suppress(RuntimeFailure):
                 self._read_memory()
-            if self._gpu and case.measures_energy and self._job.inspects:
+            if self._gpu and not self._gpu.is_partitioned and case.measures_energy and self._job.inspects:
                 start_ns = time.monotonic_ns()
                 self._measure_energy(self._gpu)
                 self._replicate.check_ns += time.monotonic_ns() - start_ns

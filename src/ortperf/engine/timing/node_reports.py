@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from ortperf.engine.runners.driver import Driver
+from ortperf.engine.runners.interface import Runner
 from ortperf.files import scratch_folder
 from ortperf.schema.measurement import NodeTime
 from ortperf.schema.options import SessionOptions
@@ -12,7 +13,7 @@ from ortperf.schema.plan import Case
 from ortperf.worker import protocol
 
 
-def end_profile(driver: Driver, case: Case, timed_runs: Collection[int]) -> tuple[str, list[NodeTime]]:
+def end_profile(driver: Driver[Runner], case: Case, timed_runs: Collection[int]) -> tuple[str, list[NodeTime]]:
     """The profile's file, and its nodes if the Case asks for those. Runs are numbered from the session's first."""
     files = driver.ask(protocol.EndProfile())
     if not all(files) or not case.session.read_profile:
@@ -26,7 +27,7 @@ def end_profile(driver: Driver, case: Case, timed_runs: Collection[int]) -> tupl
     return timed_files[0] if timed_files else files[0], nodes
 
 
-def read_placement(driver: Driver, case: Case, session: SessionOptions) -> protocol.Placement:
+def read_placement(driver: Driver[Runner], case: Case, session: SessionOptions) -> protocol.Placement:
     """It may replace the session, so it comes last."""
     placement = driver.ask(protocol.ReadPlacement())
     if not placement.nodes_by_provider and session.provider != "cpu" and case.workload.is_one_run:
@@ -34,7 +35,7 @@ def read_placement(driver: Driver, case: Case, session: SessionOptions) -> proto
     return placement
 
 
-def _placement_from_profile(driver: Driver, case: Case, session: SessionOptions) -> dict[str, int]:
+def _placement_from_profile(driver: Driver[Runner], case: Case, session: SessionOptions) -> dict[str, int]:
     """Before runtime 1.24 only a profile tells where nodes run, so a second session makes one."""
     from ortperf.analysis.profile.traces import nodes_by_provider
 

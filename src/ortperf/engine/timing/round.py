@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import ortperf.system as system
 from ortperf.engine.host import OtherLoad, describe_machine
 from ortperf.engine.jobs import Job, Member, Round
+from ortperf.engine.processor import ProcessorWatch
 from ortperf.engine.runners.interface import StartRunner
 from ortperf.engine.timing.case_run import CaseRun
 from ortperf.engine.timing.device_run import DeviceRun, crowded_each_other_out, fit_on_gpu_together, uses_device
@@ -47,6 +48,18 @@ def _load_together(runs: list[CaseRun]) -> None:
         with run.recording_failure():
             run.end_load()
             run.suspend()
+
+
+@contextlib.contextmanager
+def _watching_processor(run: CaseRun) -> Iterator[None]:
+    """In an open loop the processor idles between requests, so its clock says nothing."""
+    if run.driver is None or uses_device(run.case):
+        yield
+        return
+    watch = ProcessorWatch(run.driver.runner.process_ids[0])
+    yield
+    run.replicate.cpu_clocks_hz = [] if run.case.traffic.rate else watch.clocks_hz()
+    run.replicate.cpu_throttling = watch.throttling()
 
 
 class _RoundInProgress:
@@ -112,6 +125,8 @@ class _RoundInProgress:
             with contextlib.ExitStack() as watches:
                 for run in self._devices.keys() & set(prepared):
                     watches.enter_context(self._devices[run].watching())
+                for run in prepared:
+                    watches.enter_context(_watching_processor(run))
                 timer.time(quota)
         other_cores = other_load.cores(sum(run.process_cpu_ns for run in runs))
         for run in runs:

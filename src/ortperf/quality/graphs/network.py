@@ -16,7 +16,7 @@ CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity")
 
 _SHAPE_READERS = ("Shape", "Size")
 _GIVE_NO_TENSOR = ("Sequence", "Optional", "ZipMap")  # Parts of the names of operators.
-_WEIGHTS_FILE = "weights"
+WEIGHTS_FILE = "weights"
 _INLINE_BYTES = 1024  # The runtime reads shapes and axes only from the model's own file.
 _ALIGNMENT_BYTES = 4096
 
@@ -82,7 +82,7 @@ class Network:
     def with_weights_apart(cls, path: Path, folder: Path) -> "Network":
         """Copies the weights to one file in `folder`, so that each model that is derived there is a small file."""
         proto = pb.ModelProto.FromString(path.read_bytes())
-        with (folder / _WEIGHTS_FILE).open("wb") as file:
+        with (folder / WEIGHTS_FILE).open("wb") as file:
             for tensor in all_tensors(proto):
                 if tensor.data_location == pb.TensorProto.EXTERNAL:
                     data = _external_bytes(tensor, path.parent)
@@ -93,7 +93,7 @@ class Network:
                     data = tensor.raw_data
                 if len(data) > _INLINE_BYTES:
                     file.write(bytes(-file.tell() % _ALIGNMENT_BYTES))
-                    for key, value in ("location", _WEIGHTS_FILE), ("offset", file.tell()), ("length", len(data)):
+                    for key, value in ("location", WEIGHTS_FILE), ("offset", file.tell()), ("length", len(data)):
                         tensor.external_data.add(key=key, value=str(value))
                     file.write(data)
                     tensor.ClearField("raw_data")

@@ -2,6 +2,7 @@
 
 from ortperf.report.document import Document, Table
 from ortperf.schema.survey import Survey
+from ortperf.schema.target import LOCAL
 from ortperf.units import in_words
 
 _STATUS_ORDER = ("loads", "fails", "absent")
@@ -20,7 +21,8 @@ def _device_table(survey: Survey) -> Table:
 
 def _conclusion(survey: Survey) -> str:
     working = [state.name for state in survey.providers if state.status == "loads"]
-    return f"You can use {in_words(working)} here." if working else "No provider loads here."
+    place = "here" if survey.target == LOCAL else f"on {survey.target}"
+    return f"You can use {in_words(working)} {place}." if working else f"No provider loads {place}."
 
 
 def providers_document(survey: Survey) -> Document:

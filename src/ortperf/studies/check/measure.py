@@ -169,6 +169,8 @@ class _Checker:
         keywords = {key: given[key] for key in QualityOptions.__struct_fields__ if key in given} | keywords
         if not has_old_version:
             keywords.pop("max_loss", None)
+        if "target" in given:
+            keywords = keywords | {"target": given["target"]}
         if not context.budget.is_default:
             keywords = keywords | {"max_time": context.budget.limit_s}
         try:

@@ -54,11 +54,13 @@ def _refusal(path: Path, label: str, cause: str) -> ResultFileError:
 
 
 def _check_conditions(path: Path, plan: Plan, replicates: list[Replicate]) -> None:
-    """Refuses rounds that this machine would now run differently. On a cluster the engine judges each new round."""
+    """Refuses rounds that this machine would now run differently. On any other the engine judges each new round."""
     machine = describe_machine()
     runtime_version = cache(lambda runtime: probes.runtime_version(SessionOptions(runtime=runtime)))
     for replicate in replicates:
         case = plan.cases[replicate.case]
+        if case.session.is_remote:
+            continue
         _, threads = choose_threads(case.session.threads, machine)
         now = Conditions(machine, runtime_version(case.session.runtime), threads)
         if changes := changed_conditions(replicate.conditions, now):

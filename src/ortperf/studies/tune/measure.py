@@ -84,7 +84,7 @@ class _Tuner:
         self._stopping = context.options.stopping
         self._budget = context.budget
         self._model = context.models[0]
-        self._space = Space(context.options, context.machines.usual[0], _batch_key(context))
+        self._space = Space(context.options, context.machines.usual[0], _batch_key(context), context.targets.survey)
         self._costs: dict[Point, float] = {}
 
     def try_default(self) -> None:

@@ -1,11 +1,12 @@
 """The settings that tuning searches, and the order in which it tries them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import product
 from typing import TYPE_CHECKING
 
+from ortperf.engine.survey import survey
 from ortperf.errors import UsageError
 from ortperf.inputs.generated.dimensions import BATCH_ALIAS
 from ortperf.planning.options import Options
@@ -13,7 +14,8 @@ from ortperf.planning.vary import Axis, as_setting, varied_axes
 from ortperf.runtime.providers import CAPTURE_OPTIONS, device_memory_name, short_name
 from ortperf.schema.inputs import Setting
 from ortperf.schema.measurement import Machine
-from ortperf.studies.providers import survey_providers
+from ortperf.schema.options import SessionOptions
+from ortperf.schema.survey import Survey
 
 if TYPE_CHECKING:
     import optuna
@@ -59,13 +61,16 @@ def _device_options(provider: str) -> dict[str, tuple[str, ...]]:
     return capture | _DEVICE_OPTIONS.get(provider, {})
 
 
-def _providers_to_search(options: Options, asked: list[Axis], fixed_fields: set[str]) -> list[str]:
+Surveyor = Callable[[SessionOptions], Survey]
+
+
+def _providers_to_search(options: Options, asked: list[Axis], fixed_fields: set[str], look: Surveyor) -> list[str]:
     """What loads here says nothing of a cluster's machines."""
     if varied := [axis for axis in asked if axis.option.field == "provider"]:
         return [short_name(str(name)) for name in varied[0].values]
     if options.study.cluster or fixed_fields & {"provider", "provider_options"}:
         return [short_name(options.session.provider)]
-    states = survey_providers(runtime=options.session.runtime).providers
+    states = look(SessionOptions(target=options.session.target, runtime=options.session.runtime)).providers
     return [state.name for state in states if state.status == "loads"]
 
 
@@ -86,21 +91,20 @@ def _usual_values(options: Options, machine: Machine, providers: list[str]) -> d
     return values
 
 
-def _axes_to_search(options: Options, machine: Machine, batch_key: str | None) -> list[Axis]:
+def _axes_to_search(options: Options, machine: Machine, batch_key: str | None, look: Surveyor) -> list[Axis]:
     """What the user has set stays as it is, and --vary replaces or adds an axis."""
     asked = varied_axes(options.study.vary)
     batch_names = (batch_key, BATCH_ALIAS) if batch_key else ()
     varies_batch = [axis.option.field == "dims" and axis.entry in batch_names for axis in asked]
     for axis, is_batch in zip(asked, varies_batch, strict=True):
-        if (axis.group == "inputs" and not is_batch) or axis.option.field in ("rate", "arrivals"):
-            raise UsageError(
-                "Tuning varies settings, and for throughput also the batch. To vary other inputs or rates, sweep."
-            )
+        if (axis.group == "inputs" and not is_batch) or axis.option.field in ("rate", "arrivals", "target"):
+            raise UsageError("Tuning varies settings, and for throughput also the batch. To vary anything else, sweep.")
     is_batch_free = batch_key and not any(varies_batch) and not set(batch_names) & set(options.inputs.dims)
     batches = varied_axes({f"dim.{batch_key}": _BATCHES}) if is_batch_free else []
     fixed_fields = {*options.given, *(axis.option.field for axis in asked)}
     fixed_entries = {*options.session.provider_options, *(axis.entry for axis in asked)}
-    usual = varied_axes(_usual_values(options, machine, _providers_to_search(options, asked, fixed_fields)))
+    providers = _providers_to_search(options, asked, fixed_fields, look)
+    usual = varied_axes(_usual_values(options, machine, providers))
 
     def is_free(axis: Axis) -> bool:
         return axis.entry not in fixed_entries if axis.entry else axis.option.field not in fixed_fields
@@ -120,12 +124,14 @@ def _matters_on(provider: str, axis: Axis) -> bool:
 
 
 class Space:
-    def __init__(self, options: Options, machine: Machine, batch_key: str | None = None) -> None:
-        """`batch_key` names the dimension of the batch, if that may be varied."""
+    def __init__(
+        self, options: Options, machine: Machine, batch_key: str | None = None, look: Surveyor = survey
+    ) -> None:
+        """`batch_key` names the dimension of the batch, if that may be varied. `look` finds the providers."""
         self._options = options
         self._axes: list[Axis] = []  # Each has its default as its first value.
         self._allowed: list[list[int]] = []  # The indexes to search. The user may have left the default out.
-        for axis in _axes_to_search(options, machine, batch_key):
+        for axis in _axes_to_search(options, machine, batch_key, look):
             default = axis.value_in(options)
             if axis.key == "threads" and default is None:
                 default = min(machine.usable_cpus, machine.default_threads)
