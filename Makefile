@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/ortperf/runtime/*.pyx src/ortperf/runtime/*.pxd src/ortperf/runtime/*.h src/ortperf/runtime/*/*.pxi)
 WINE := $(BIN)/python tests/windows/wine.py
+ROOTS := $(BIN)/python tests/foreign/roots.py
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-gpu test-windows lint asan bench schema clean
+.PHONY: demo test test-slow test-gpu test-windows test-foreign lint asan bench schema clean
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo.onnx
@@ -26,6 +27,11 @@ test-gpu:
 test-windows: .tools/windows/compiled
 	$(WINE) install
 	$(WINE) python -B -m pytest -q -m windows -rs -p no:cacheprovider tests/windows
+
+# Needs Linux 6.7 or newer on x86-64, apt and sshd. It downloads about 1 GB.
+test-foreign: .tools/roots/prepared
+	$(ROOTS) install
+	$(BIN)/pytest -q -m foreign -rs tests/foreign
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -65,6 +71,10 @@ clean:
 
 .tools/windows/compiled: .tools/windows/prepared $(BUILD_INPUTS)
 	$(WINE) compile
+	touch $@
+
+.tools/roots/prepared: $(BUILD_INPUTS) tests/foreign/roots.py | .venv/installed-dev
+	$(ROOTS) prepare
 	touch $@
 
 $(BIN)/python:

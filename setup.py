@@ -20,5 +20,5 @@ extensions = [
 ]
 directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True, "auto_pickle": False}
 
-if __name__ == "__main__":  # tests/windows/wine.py reads the two values above for a build of its own.
+if __name__ == "__main__":  # The builds for Wine and for Debian roots in tests/ read the two values above.
     setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives))

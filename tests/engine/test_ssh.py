@@ -200,7 +200,7 @@ def test_nothing_runs_on_after_the_command_has_ended(server, chain, ending):
 
 def test_a_sweep_keeps_its_rounds_when_the_connection_is_lost_and_then_resumes(server, chain, tmp_path):
     saved = tmp_path / "s.json"
-    words = "sweep", chain, "--vary", "threads=1,2", "--target", server.target, "--duration", 2, "--save", saved
+    words = "sweep", chain, "--vary", "threads=1,2", "--target", server.target, "--duration", 2, "--json", saved
     command = start(*words)
     wait_for(lambda: any("round_ns" in file.read_text() for file in tmp_path.glob("s.json*")))
     for process in psutil.Process(server.process.pid).children():

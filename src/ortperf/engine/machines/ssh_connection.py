@@ -154,7 +154,7 @@ class SshConnection:
     def _lost(self) -> ConnectionLost:
         self._loss = self._loss or ConnectionLost(
             f"The connection to {self._target} was lost. Check that machine and the network, and run the command "
-            f"again: files that arrived are not sent twice, and a sweep with --save goes on with --resume."
+            f"again: files that arrived are not sent twice, and a sweep with --json goes on with --resume."
             f"{self._log_tail()}"
         )
         return self._loss
