@@ -9,6 +9,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import zoo
 
+import ortperf as library
+from ortperf.inputs.source import gather
+from ortperf.model.load import read_model
+from ortperf.schema.options import InputOptions, SequenceOptions
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 
@@ -80,3 +85,19 @@ def build(corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [runpy.run_path(corpus / "cases" / name) for name in ("wrong_outputs.py", "traps.py")]
     return lambda name: (files[0]["CASES"] | files[1]["CASES"])[name](tmp_path)
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    """The Workload and the data sets that a model gets from a path. The runtime has run each."""
+
+    def read(model, name, hop=None, **options):
+        path = zoo.save(model, tmp_path / "m.onnx")
+        options = InputOptions(inputs=str(tmp_path / name), **options)
+        workload, sets, _, _ = next(gather(read_model(path, path), options, sequence=SequenceOptions(hop=hop)))
+        session = library.Session(path)
+        for values in sets:
+            session.run(values)
+        return workload, sets
+
+    return read

@@ -87,6 +87,12 @@ def in_words(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """As `in_words`, with a count in place of those beyond the first few."""
+    more = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return in_words([*names[:most], *more])
+
+
 def shape_text(shape: Sequence[object] | None) -> str:
     """Such as '[batch, 3, ?]'."""
     if shape is None:

@@ -186,7 +186,6 @@ TEXT = json.dumps({"a": WANTED.tolist()}, indent=1)
         ("x.npy", lambda path: np.save(path, WANTED.astype(">f4"))),
         ("x.pb", lambda path: onnx.save_tensor(onnx.numpy_helper.from_array(WANTED, "a"), path)),
         ("x.json", lambda path: path.write_text(TEXT, "utf-8-sig", newline="\r\n")),
-        ("x.json", lambda path: path.write_text(TEXT, "utf-16")),
         ("x", lambda path: [path.mkdir(), np.save(path / "a.npy", WANTED), np.save(path / "b.npy", [1])]),
     ],
 )

@@ -1,4 +1,4 @@
-"""People's own files: text, pictures, sound and tables."""
+"""People's own files: text, pictures and sound."""
 
 import json
 
@@ -8,74 +8,15 @@ import pytest
 import soundfile
 import zoo
 from driving import codes
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
+from readers import WORDS, column, encoder, save_tokenizer, seeing
 from zoo import floats
 
 import ortperf as library
 from ortperf.errors import InputError
-from ortperf.inputs.files.cells import decimal_mark, parse_number
-from ortperf.inputs.source import gather
-from ortperf.model.load import read_model
 from ortperf.schema import limits
-from ortperf.schema.options import InputOptions, SequenceOptions
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *"abcdefghijklmnopqrstuvwxyz"]
 A, B, C = 4, 5, 6
-
-
-@pytest.fixture
-def prepare(tmp_path):
-    """The Workload and the data sets that a model gets from a path. The runtime has run each."""
-
-    def read(model, name, hop=None, **options):
-        path = zoo.save(model, tmp_path / "m.onnx")
-        options = InputOptions(inputs=str(tmp_path / name), **options)
-        workload, sets, _, _ = next(gather(read_model(path, path), options, sequence=SequenceOptions(hop=hop)))
-        session = library.Session(path)
-        for values in sets:
-            session.run(values)
-        return workload, sets
-
-    return read
-
-
-def save_tokenizer(folder, words=WORDS):
-    """It pads and cuts to 4 tokens, which is no limit of the model."""
-    settings = {
-        "version": "1.0",
-        "truncation": {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0},
-        "padding": None,
-        "added_tokens": [],
-        "normalizer": None,
-        "pre_tokenizer": {"type": "Whitespace"},
-        "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]},
-        "decoder": None,
-        "model": {
-            "type": "WordPiece",
-            "unk_token": "[UNK]",
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": {word: token for token, word in enumerate(words)},
-        },
-    }
-    folder.mkdir(exist_ok=True)
-    (folder / "tokenizer.json").write_text(json.dumps(settings))
-
-
-def encoder(shape="batch, length"):
-    """It has positions for 8 tokens."""
-    return zoo.parse(
-        f"""(int64[{shape}] input_ids, int64[{shape}] attention_mask, int64[{shape}] token_type_ids)
-            => (float[?, ?, 4] y) {{
-            e = Gather(table, input_ids) n = Shape<start=1>(input_ids) p = Slice(places, zero, n) y = Add(e, p) }}""",
-        table=floats(len(WORDS), 4), places=floats(8, 4), zero=[0],
-    )  # fmt: skip
-
-
-def column(sets, name):
-    return [values[name].tolist() for values in sets]
 
 
 @pytest.mark.parametrize(
@@ -153,8 +94,8 @@ def test_compared_models_use_their_own_tokenizer_or_else_the_firsts(tmp_path):
         ("in.txt", "a".encode("utf-16-le"), "UTF-16"),
         ("in.txt", b"\n \n", "holds no text"),
         ("in.jsonl", b'"a"\n{"text": ', "line 2, is no whole JSON"),
-        ("in.jsonl", b'{"u": "a", "v": "b"}', "has the fields u, v"),
-        ("in.csv", b"u,v\na,b", "name the one with the text"),
+        ("in.jsonl", b'{"u": "a", "v": "b"}', "has the fields u and v"),
+        ("in.csv", b"u,v\na,b", "--column"),
         ("in.png", b"", "no input of .* takes an image"),
         ("in.json", b"{}", "no arrays"),
         ("in.npz", b"PK\x05\x06" + bytes(18), "no arrays"),
@@ -183,10 +124,6 @@ def test_a_model_of_strings_gets_the_lines(prepare, tmp_path):
         zoo.parse("(string[?, 1] s) => (string[?, 1] y) { y = Identity(s) }"), "in.txt", dims={"batch": 2}
     )
     assert column(sets, "s") == [[["é, b"], ["c"]]]
-
-
-def seeing(declared):
-    return zoo.parse(f"({declared} x) => ({declared} y) {{ y = Identity(x) }}")
 
 
 def save_picture(path, width=20, height=10, colour=(255, 0, 51)):
@@ -283,68 +220,6 @@ def test_sound_is_cut_into_chunks_that_overlap_by_the_hop(prepare, tmp_path):
     assert column(sets, "x") == [[padded[start : start + 192].tolist()] for start in (0, 128, 256)]
 
 
-def tabular():
-    columns = "float[?, 1] Age_years, string[?, 1] city, int64[?, 1] n"
-    return zoo.parse(f"({columns}) => (float[?, 1] y) {{ y = Neg(Age_years) }}")
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        'Age_years,city,n\n1.5,"Rome, IT",1200\n,Oslo,3\n',
-        "\ufeffPeople, 2024;;;\r\n\r\nN;label; age (years) ;CITY\r\n1.200;x;1,5;Rome, IT\r\n;;;\r\n3;y;NA;Oslo\r\n",
-        "sep=|\ncity|n|age years\nRome, IT|1 200|1.5\nOslo|3.0|nan",
-        '\tn\tcity\tAge_years\t\n0\t"1,200"\tRome, IT\t1.5e0\t\n1\t3\tOslo\t\t',
-    ],
-)
-def test_columns_go_by_name(prepare, tmp_path, content):
-    (tmp_path / "in.csv").write_bytes(content.encode())
-    _, (values,) = prepare(tabular(), "in.csv", dims={"batch": 2})
-    np.testing.assert_equal(values["Age_years"], [[1.5], [np.nan]])
-    assert (values["city"].tolist(), values["n"].tolist()) == ([["Rome, IT"], ["Oslo"]], [[1200], [3]])
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "1.5,2,3\n4,5,-6",
-        "1,5;2;3\n4;5;\u22126",
-        "Measured 2024\n\na\tb\tc\n1.5\t2\t3\n\n4\t5\t-6\n",
-        ",0,1,2\n0,1.5,2,3\n1,4,5,-6",
-        "id,a,b,c,kind,target\n7,1.5,2,3,x,0\n8,4,5,-6,y,1",
-    ],
-)
-def test_columns_go_in_order_to_one_matrix(prepare, tmp_path, content):
-    (tmp_path / "in.csv").write_text(content, "utf-8")
-    _, sets = prepare(seeing("float[N, 3]"), "in.csv")
-    assert column(sets, "x") == [[[1.5, 2, 3]], [[4, 5, -6]]]
-
-
-@pytest.mark.parametrize(
-    ("model", "content", "message"),
-    [
-        (seeing("float[N, 3]"), "a,b,c,d\n1,2,3,4", "4 numeric columns of 4, and the input 'x' takes 3"),
-        (seeing("float[N, 3]"), "1,2,3\n4,5\n6,7,8", "line 2, has 2 cells"),
-        (seeing("float[N, 3]"), "1,2x,3\n4,5,6\n7,8,9", "line 1, column number 2: '2x' is no number"),
-        (seeing("float[N, 3]"), '"1,234",2,3', "decimal mark or a thousands separator"),
-        (seeing("float[N, 3]"), "1,5;2.5;3", "mixes decimal points and commas"),
-        (tabular(), "city,n\nOslo,3", "no column for 'Age_years'"),
-        (tabular(), "age_years,city,n\n1,Oslo,3.5", "line 2, column 'n': '3.5' does not fit"),
-    ],
-)
-def test_a_table_that_is_ambiguous_or_wrong_names_the_cause(prepare, tmp_path, model, content, message):
-    (tmp_path / "in.csv").write_text(content)
-    with pytest.raises(InputError, match=message):
-        prepare(model, "in.csv")
-
-
-@given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5), st.sampled_from([".,", ",.", ", ", ".'"]))
-def test_numbers_read_back_in_any_locale(hundredths, marks):
-    cells = [f"{number / 100:,.2f}".translate(str.maketrans(".,", marks)) for number in hundredths]
-    mark = decimal_mark(enumerate(cells), ";", None)
-    assert [parse_number(cell, mark) for cell in cells] == [number / 100 for number in hundredths]
-
-
 @pytest.mark.slow
 def test_minilm_gets_the_tokens_of_its_own_tokenizer(tmp_path):
     (tmp_path / "in.txt").write_text("Hello, Wörld!\n" + "word " * 600, "utf-8")
@@ -369,3 +244,64 @@ def test_a_text_is_a_prompt_for_a_decoder(prepare, tmp_path):
     (tmp_path / "in.txt").write_text("a b")
     workload, (values,) = prepare(zoo.parse(text, table=floats(len(WORDS), 4)), "in.txt")
     assert (values["input_ids"].shape, values["past"].shape, workload.guessed) == ((1, 4), (1, 0, 4), {})
+
+
+RAMP = np.tile(np.linspace(0, 1, 8), (8, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "picture"),
+    [
+        ("float.tiff", Image.fromarray(RAMP.astype(np.float32))),
+        ("deep.pgm", Image.fromarray((65535 * RAMP).astype(np.uint16))),
+        ("deep.png", Image.fromarray((65535 * RAMP).astype(np.uint16))),
+        ("black.png", Image.fromarray(np.dstack([0 * RAMP, 255 * (1 - RAMP)]).astype(np.uint8))),
+        ("white.png", Image.fromarray(np.dstack([255 + 0 * RAMP, 255 * RAMP]).astype(np.uint8))),
+    ],
+)
+def test_a_deep_or_transparent_picture_looks_as_in_a_viewer(prepare, tmp_path, name, picture):
+    picture.save(tmp_path / name)
+    _, (values,) = prepare(seeing("float[1, 3, 8, 8]"), name)
+    np.testing.assert_allclose(values["x"][0, 0], RAMP, atol=0.01)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_picture_with_no_known_white_is_refused(prepare, tmp_path, dtype):
+    Image.fromarray((1000 * RAMP).astype(dtype)).save(tmp_path / "in.tiff")
+    with pytest.raises(InputError, match="0 to 1000, have no known white"):
+        prepare(seeing("float[1, 3, 8, 8]"), "in.tiff")
+
+
+@pytest.mark.parametrize("folder", ["in", "in/cats"])
+def test_files_of_an_unknown_kind_are_said_to_be_left_out(prepare, tmp_path, folder):
+    save_picture(tmp_path / folder / "1.png")
+    for number in range(9):
+        (tmp_path / folder / f"{number}.HEIC").touch()
+    workload, _ = prepare(seeing("float[1, 3, 8, 8]"), "in")
+    assert workload.notes[0] == "Left out of in: 0.HEIC, 1.HEIC, 2.HEIC and 6 more."
+
+
+@pytest.mark.parametrize(
+    ("processor", "settings", "named"),
+    [
+        ("DPT", {"keep_aspect_ratio": True, "do_pad": False}, "keep_aspect_ratio in"),
+        ("Sam", {"size": {"longest_edge": 8}, "do_pad": True}, "do_pad and size"),
+        ("EfficientNet", {"include_top": True}, "include_top"),
+        ("Levit", {}, "LevitImageProcessor"),
+        ("Detr", {"do_pad": True, "format": "coco_detection"}, None),
+        ("ViT", {"processor_class": "ViTProcessor"}, None),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_named(prepare, tmp_path, processor, settings, named):
+    settings = {"image_processor_type": f"{processor}ImageProcessor", "size": {"height": 8, "width": 8}} | settings
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    save_picture(tmp_path / "in.png")
+    (note,) = prepare(seeing("float[1, 3, 8, 8]"), "in.png")[0].notes
+    assert (named or "as preprocessor_config.json says") in note
+    assert ("'ortperf record'" in note, "json says" in note) == (bool(named), not named)
+
+
+def test_a_batch_that_cannot_fit_is_refused_before_it_is_made(prepare, tmp_path):
+    (tmp_path / "in.csv").write_text("1,2,3")
+    with pytest.raises(InputError, match="batch of 1,000,000,000 holds"):
+        prepare(seeing("float[N, 3]"), "in.csv", dims={"N": 10**9})

@@ -249,8 +249,9 @@ def test_every_kind_of_trouble_is_right_or_flagged(corpus, tmp_path):
     for name, kind in cases["KINDS"].items():
         summary = library.run(zoo.save(cases["build"](kind), tmp_path / name / "m.onnx"), runs=1).summary
         (case,) = summary.cases
-        is_right = all(case.inputs[port].shape == shape for port, (shape, _) in kind.right.items())
-        assert is_right or case.guessed, name
+        for port, (shape, _) in kind.right.items():
+            wrong_sizes = {own for own, right in zip(case.inputs[port].shape, shape, strict=True) if own != right}
+            assert wrong_sizes <= set(case.guessed.values()), (name, port)
         assert not codes(summary) & {"degenerate-input", "non-finite-output"}, name
 
 
@@ -260,3 +261,35 @@ def test_published_decoders_need_no_trial(corpus):
         choice = find_sizes(Generator(read_model(path, path), InputOptions(), {}))
         assert choice.run.complete, path
         assert choice.run.conflict is None, path
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_an_expand_fixes_the_sizes_of_a_state_and_of_a_length(workload_of, batch):
+    text = """(float[batch, 6, 16] x, float[a, b, c] memory, int64[sequence] length) => (float[?, ?, ?] y, int64[?] z) {
+        h = MatMul(x, w) sizes = Shape(h) wide = Expand(memory, sizes) y = Add(h, wide)
+        first = Shape<end = 1>(x) z = Expand(length, first) }"""
+    workload = workload_of(zoo.parse(text, w=floats(16, 24)), dims={"batch": batch} if batch > 1 else {})
+    assert (workload.inputs["memory"].shape[1:], workload.inputs["length"].shape) == ([6, 24], [batch])
+    assert workload.guessed == {}
+
+
+def test_functions_that_would_inline_to_millions_of_nodes_are_refused_unread(tmp_path, monkeypatch):
+    calls = (f"y = local.f{level + 1}(x) z = local.f{level + 1}(y)" for level in range(22))
+    bodies = [*calls, "z = Neg(x)"]
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    functions = " ".join(f"{header} f{level} (x) => (z) {{ {body} }}" for level, body in enumerate(bodies))
+    model = zoo.parse(f"(float[1] x) => (float[1] y) {{ y = local.f0(x) }} {functions}", domains=', "local": 1')
+    monkeypatch.delattr("ortperf.model.graph._Reader._inline")
+    with pytest.raises(library.OrtperfError, match="2,000,000 nodes"):
+        work_out_inputs(zoo.save(model, tmp_path / "m.onnx"))
+
+
+def test_a_time_limit_counts_toward_the_limit_on_requests(add):
+    assert "more than 1,000,000,000" in ortperf("load", add, "--rate", 1e6, "--max-time", 2000, code=2).stderr
+
+
+def test_a_size_that_a_state_only_follows_is_still_a_guess(workload_of):
+    text = """(float[N, 3, H, W] x, float[B, C, h, w] memory) => (float[?, ?, ?, ?] y) {
+        c = Conv<strides = [2, 2]>(x, k) sizes = Shape(c) wide = Expand(memory, sizes) y = Add(c, wide) }"""
+    workload = workload_of(zoo.parse(text, k=floats(20, 3, 2, 2)))
+    assert (workload.inputs["memory"].shape, workload.guessed) == ([1, 20, 112, 112], {"H": 224, "W": 224})

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 from driving import ortperf
-from zoo import MINILM
 
-from ortperf.model.hub import parse_uri
+from ortperf.cli.commands import ALL
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,7 +19,7 @@ PAGES_WITH_EXAMPLES = [
     page for page in PAGES if page != TUTORIAL and re.search("```(console|python)", page.read_text())
 ]
 # Seconds, by command. The tutorial itself uses the default limits, which add up to minutes.
-TUTORIAL_TIME_LIMITS = {"run": 3, "optimize": 25, "compare": 4, "check": 4}
+TUTORIAL_TIME_LIMITS = {"run": 3, "compare": 4, "check": 4}
 
 
 def commands_in(page):
@@ -49,7 +48,7 @@ def test_the_examples_run(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_runs(tmp_path):
-    """Whether a remedy wins and whether a budget is met depend on the machine, so neither is required."""
+    """It must end with a faster model that is still right. Whether a budget is met depends on the machine."""
     shutil.copy(ROOT / "examples/sentences.txt", tmp_path)
     (suite,) = re.findall(r"```toml\n(.*?)```", TUTORIAL.read_text(), re.S)
     (tmp_path / "ortperf.toml").write_text(suite)
@@ -59,11 +58,11 @@ def test_the_tutorial_runs(tmp_path):
     for _, command, *words in commands:
         if command in TUTORIAL_TIME_LIMITS:
             words += ["--max-time", TUTORIAL_TIME_LIMITS[command]]
+        if command in ("optimize", "compare"):
+            words += ["--threads", 1]  # Other tests run beside this one.
         done = ortperf(command, *words, cwd=tmp_path, code=None)
-        assert done.returncode in exit_codes_of([command, *words]), done
-        assert done.stdout
-        if command == "optimize" and not (tmp_path / "faster.onnx").exists():
-            shutil.copy(parse_uri(MINILM).download(), tmp_path / "faster.onnx")
+        assert done.returncode in ((0,) if command == "optimize" else exit_codes_of([command, *words])), done
+        assert done.stdout.count("Passed: faster.onnx loses") == (command == "compare")
 
 
 def test_links_lead_somewhere():
@@ -81,3 +80,9 @@ def anchors_of(page):
 def test_links_to_headings_lead_to_one(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text()):
         assert anchor in anchors_of(page.parent / target if target else page), f"{target}#{anchor}"
+
+
+def test_the_help_leads_with_the_usual_commands_and_lists_all():
+    listed = re.findall(r"^  (\w+)  +[A-Z]", ortperf("--help").stdout, re.M)
+    assert listed[:5] == ["run", "compare", "optimize", "check", "record"]
+    assert sorted(listed) == sorted(command.name for command in ALL)

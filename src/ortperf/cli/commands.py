@@ -24,6 +24,14 @@ from ortperf.studies.catalog import Declaration
 from ortperf.version import VERSION
 
 _TEXT_FORMATS = ("json", "markdown", "html")
+_SECTIONS = {
+    "Start here": ("run", "compare", "optimize", "check"),
+    "If the model is inside an application": ("record",),
+    "To look closer": ("accuracy", "profile", "inputs"),
+    "For language and audio models": ("generate", "stream"),
+    "To size a service": ("tune", "sweep", "load"),
+    "Other commands": ("providers", "bindings", "show"),
+}
 _SHOW_HELP = """Show a saved result again, in any output format.
 
     \b
@@ -78,7 +86,17 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
         context.exit()
 
 
-@click.group(commands=ALL, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        """Those that most people need come first."""
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(formatter.width)) for name in names])
+
+
+@click.group(
+    cls=_Commands, commands=ALL, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.option(
     "--version",
     is_flag=True,
@@ -88,11 +106,14 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
     help="Show the versions and exit.",
 )
 def cli() -> None:
-    """Learn how fast an ONNX model runs.
+    """Learn how fast an ONNX model runs, and make it faster without spoiling its answers.
 
     \b
-    Example:
-      ortperf run model.onnx
+    Examples:
+      ortperf run model.onnx --inputs data/
+      ortperf optimize model.onnx --inputs data/ --max-loss 1% --output faster.onnx
+      ortperf compare model.onnx faster.onnx --inputs data/
+      ortperf record -- python app.py
     """
 
 

@@ -166,6 +166,33 @@ class _Scope(NamedTuple):
         return attributes
 
 
+_FunctionKey = tuple[str, str, str]
+
+
+def _refusal_of_size() -> ModelError:
+    return ModelError(f"The model's functions nest beyond {limits.NESTING} levels or {limits.NODES:,} nodes.")
+
+
+def _check_inlined_size(graph: pb.GraphProto, functions: dict[_FunctionKey, pb.FunctionProto]) -> None:
+    """Each function is counted once, so this is quick even where inlining would not end."""
+    counts: dict[_FunctionKey, int] = {}
+
+    def count(nodes: Iterable[pb.NodeProto], depth: int) -> int:
+        if depth > limits.NESTING:
+            raise _refusal_of_size()
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in counts:
+                counts[key] = count(functions[key].node, depth + 1)
+            bodies = (attribute.g for attribute in node.attribute if attribute.type == pb.AttributeProto.GRAPH)
+            total += 1 + counts.get(key, 0) + sum(count(body.node, depth + 1) for body in bodies)
+        return total
+
+    if functions and count(graph.node, 0) > limits.NODES:
+        raise _refusal_of_size()
+
+
 class _Reader:
     """Turns protobuf messages into Nodes. It inlines functions, and collects the constants."""
 
@@ -174,6 +201,7 @@ class _Reader:
         self._functions = {
             (function.domain, function.name, function.overload): function for function in model.functions
         }
+        _check_inlined_size(model.graph, self._functions)
         self._scope_count = 0
         self._node_count = 0
 
@@ -207,7 +235,7 @@ class _Reader:
     def _read_node(self, proto: pb.NodeProto, scope: _Scope) -> Node:
         self._node_count += 1
         if scope.depth > limits.NESTING or self._node_count > limits.NODES:
-            raise ModelError(f"The model's functions nest beyond {limits.NESTING} levels or {limits.NODES:,} nodes.")
+            raise _refusal_of_size()
         names = scope.names
         inputs = [names.get(name, name) for name in proto.input]
         attributes = scope.attributes_of(proto)

@@ -172,11 +172,12 @@ class RequestMaker:
         sequence = options.sequence
         arrays = sets_in_memory(options, decoder.first.model.inputs)
         most = most or self._most_sets(sequence.until_end)
-        given = prompts.read_prompts(decoder, options.inputs.inputs, arrays, sequence.chat, most, options.inputs.seed)
+        given = prompts.read_prompts(decoder, options.inputs, arrays, sequence.chat, most)
         workload = Workload(generated=not (options.inputs.inputs or arrays))
         if given:
             given = prompts.cut_to(given, sequence.prompt) if sequence.prompt else given
             workload.read_files = [str(file.absolute()) for file in given.files]
+            workload.notes += given.notes
             _note_sample(workload, len(given.chosen), given.given_count, "prompts")
         workload.batch = batch = _batch(decoder, options.inputs, given)
         others = self._other_inputs(batch, workload)

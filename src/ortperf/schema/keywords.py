@@ -47,6 +47,8 @@ class _Dims(TypedDict, total=False):
     """The values of one input: a constant, a list (1,2,3) or a range (0..99, or 0..90:10 with a step)."""
     inputs: object
     """Real data, as a file or a folder: text, pictures, sound, CSV, .npz, .npy, .pb or .json."""
+    columns: str | Sequence[str] | None
+    """A column or field of --inputs to feed. Give each in the model's order."""
     generate: bool | None
     """Generate inputs even if test data lies beside the model."""
 

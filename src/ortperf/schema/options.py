@@ -63,6 +63,16 @@ class InputOptions(Struct, kw_only=True):
             parsing.text,
         ),
     ] = None
+    columns: Annotated[
+        list[str],
+        Option(
+            "A column or field of --inputs to feed. Give each in the model's order.",
+            "NAME",
+            parsing.several(parsing.text),
+            flag="column",
+            repeats=True,
+        ),
+    ] = []
     seed: Annotated[
         int, Option("The seed of the generated inputs and of the order of runs.", "N", parsing.whole(0, limits.SEED))
     ] = 0

@@ -1,9 +1,14 @@
 """Which inputs would be used, and why?"""
 
+import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from ortperf.errors import ResultFileError
+from ortperf.files import sha256_of, write_atomically
+from ortperf.inputs.files.folders import children
+from ortperf.inputs.files.test_folders import numbered_files
 from ortperf.inputs.files.write import message_bytes, npz_bytes
 from ortperf.model.decoder_files import locate_decoder
 from ortperf.model.load import models_in
@@ -16,6 +21,7 @@ from ortperf.studies.catalog import INPUTS
 from ortperf.studies.request import read_options
 
 _OTHER_SUFFIXES = (".npy", ".pb", ".json", ".onnx", ".ort")  # A folder with such a name would be a slip.
+_LISTING = ".ortperf-saved"  # In a folder of data sets: the files that were written, with their hashes.
 
 
 def _set_folders(target: Path, set_count: int) -> list[Path]:
@@ -47,15 +53,42 @@ def _files_to_save(target: Path, sets: list[dict[str, Value]], ports: list[Port]
     return _test_data_files(target, sets, ports)
 
 
+def _stale_files(folder: Path, files: Collection[Path]) -> list[Path]:
+    """Those of an earlier --save, which would be read with the new ones. Any that ortperf did not write is refused."""
+    listing = folder / _LISTING
+    written = set(listing.read_text(encoding="utf-8").split()) if listing.is_file() else set()
+    found = [file for subfolder in children(folder)[1] for file in numbered_files(subfolder, "input")]
+    stale = [file for file in found if file not in files]
+    for file in stale:
+        if _listing_entry(file, folder) not in written or numbered_files(file.parent, "output"):
+            raise ResultFileError(
+                f"{file.parent} would be read with the new data sets, and ortperf did not write it as it is. "
+                "Move it, or save to another folder."
+            )
+    return stale
+
+
+def _listing_entry(file: Path, folder: Path) -> str:
+    return f"{file.relative_to(folder).as_posix()}:{sha256_of(file)}"
+
+
 def _save(target: Path, case: Case, ports: list[Port], guard: OutputGuard) -> None:
     files = _files_to_save(target, read_arrays(case.workload.file), ports)
-    for path in files:
+    has_subfolders = any(path.parent.parent == target for path in files)
+    stale = _stale_files(target, files) if has_subfolders and target.is_dir() else []
+    for path in (*files, *stale):
         guard.refuse(path)
     for path, content in files.items():
         if path.suffix == ".pb":
             path.parent.mkdir(parents=True, exist_ok=True)
         guard.reserve("--save", path)
         guard.write(path, content)
+    for path in stale:
+        path.unlink()
+        with contextlib.suppress(OSError):  # It holds other files.
+            path.parent.rmdir()
+    if has_subfolders:
+        write_atomically(target / _LISTING, "".join(f"{_listing_entry(path, target)}\n" for path in files).encode())
 
 
 def _file_to_show(model: object) -> object:

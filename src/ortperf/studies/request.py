@@ -65,8 +65,10 @@ def _check_stopping(stopping: Stopping, rate: float | None) -> None:
         raise UsageError("--runs and --duration each say exactly when to stop. Give one of them.")
     if not rate:
         return
-    if (stopping.runs or rate * (stopping.duration or 1)) > limits.REQUESTS:
-        raise UsageError(f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs or --duration.")
+    if (stopping.runs or rate * (stopping.duration or stopping.max_time)) > limits.REQUESTS:
+        raise UsageError(
+            f"That is more than {limits.REQUESTS:,} requests. Lower --rate, --runs, --duration or --max-time."
+        )
     if not stopping.runs and rate * (stopping.duration or stopping.max_time) < 1:
         advice = f"Give --duration {_REQUESTS_TO_ADVISE / rate:g}, or --runs."
         raise UsageError(f"--rate {rate:g} brings no request in that time. {advice}")
@@ -101,6 +103,8 @@ def read_options(declaration: Declaration, given: Mapping[str, object]) -> Optio
     keywords.refuse_the_rest()
     if "max_time" not in options.given:
         options.stopping.stretch_to = declaration.stretched_limit_s
+    if options.inputs.columns and not options.inputs.inputs and "inputs" not in options.study.vary:
+        raise UsageError("--column names a column of a file. Give that file with --inputs.")
     _check_stopping(options.stopping, options.traffic.rate)
     _check_budgets(declaration, options)
     return options

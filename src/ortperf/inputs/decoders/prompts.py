@@ -13,11 +13,11 @@ from ortperf.inputs.decoders.decoder import Decoder
 from ortperf.inputs.decoders.prompt_files import Written, read_written
 from ortperf.inputs.files.arrays import data_set_from, read_inputs
 from ortperf.inputs.files.test_data import DataSet
-from ortperf.inputs.tokenizer import Text, Tokenizer, can_tokenise
+from ortperf.inputs.tokenizer import Tokenizer, can_tokenise
 from ortperf.model.config import TOKENIZER
 from ortperf.runtime.arrays import Array
 from ortperf.runtime.ports import Port
-from ortperf.schema.options import SequenceOptions
+from ortperf.schema.options import InputOptions, SequenceOptions
 from ortperf.schema.script import PROMPT_INPUT
 
 Item = TypeVar("Item")
@@ -53,6 +53,7 @@ class Prompts(NamedTuple):
     given_count: int
     files: list[Path]
     is_chat: bool = False
+    notes: Sequence[str] = ()
 
 
 class Lengths(NamedTuple):
@@ -77,10 +78,8 @@ def sample_of(items: Sequence[Item], most: int, seed: int) -> list[Item]:
     return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), min(most, len(items))))]
 
 
-def _as_messages(content: Text | Messages) -> Messages:
-    if isinstance(content, list):
-        return content
-    return [{"role": "user", "content": content if isinstance(content, str) else "\n\n".join(content)}]
+def _as_messages(content: str | Messages) -> Messages:
+    return content if isinstance(content, list) else [{"role": "user", "content": content}]
 
 
 def _tokenised(written: list[Written], decoder: Decoder, is_chat: bool) -> list[Prompt]:
@@ -136,15 +135,17 @@ def _check_tokens(prompt: Prompt, decoder: Decoder) -> None:
 
 
 def read_prompts(
-    decoder: Decoder, path: str | None, arrays: Sequence[Mapping[str, object]] | None, chat: bool, most: int, seed: int
+    decoder: Decoder, options: InputOptions, arrays: Sequence[Mapping[str, object]] | None, chat: bool, most: int
 ) -> Prompts | None:
     """A seeded sample of them. None if the user gave none, and asked for no chat."""
+    path, seed = options.inputs, options.seed
     if not path and not arrays:
         return Prompts(_tokenised([Written("", Path(), _QUESTION)], decoder, chat), 1, [], chat) if chat else None
-    if written := read_written(Path(path)) if path and not arrays else None:
+    written, notes = read_written(Path(path), options.columns) if path and not arrays else ([], [])
+    if written:
         is_chat = chat or any(isinstance(one.content, list) for one in written)
         chosen = _tokenised(sample_of(written, most, seed), decoder, is_chat)
-        prompts = Prompts(chosen, len(written), list(dict.fromkeys(one.file for one in written)), is_chat)
+        prompts = Prompts(chosen, len(written), list(dict.fromkeys(one.file for one in written)), is_chat, notes)
     elif chat:
         raise UsageError("--chat needs prompts as text, and --inputs holds tokens.")
     else:

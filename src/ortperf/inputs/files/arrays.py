@@ -1,6 +1,5 @@
 """Reads data that is arrays already: .npz, .npy, .pb, JSON, or a folder of those. Pickles are never loaded."""
 
-import json
 import math
 import re
 import zipfile
@@ -14,6 +13,7 @@ from ortperf.inputs.casts import fit
 from ortperf.inputs.files.file_checks import check_file, check_memory, reading_files
 from ortperf.inputs.files.folders import Listing, children, find_data, kind_of, left_out_note
 from ortperf.inputs.files.labels import Labels, examples_with
+from ortperf.inputs.files.records import read_json
 from ortperf.inputs.files.sampling import Page, read_pages
 from ortperf.inputs.files.test_data import DataSet, read_set
 from ortperf.inputs.files.test_folders import numbered_files
@@ -151,7 +151,7 @@ def _read_protobuf(path: Path, model: Model) -> list[Entries]:
 
 def _read_json(path: Path, model: Model) -> list[Entries]:
     """An object is one data set, a list of objects is several, and anything else is one unnamed value."""
-    content = json.loads(path.read_bytes())
+    content = read_json(path)
     if isinstance(content, dict):
         return [content]
     if isinstance(content, list) and content and all(isinstance(item, dict) for item in content):
@@ -177,7 +177,7 @@ def _read_file(path: Path, model: Model) -> list[Entries]:
         sets = _READERS[suffix](path, model)
     except (InputError, FileNotFoundError, PermissionError):
         raise
-    except Exception as error:  # What NumPy, zipfile and json raise on a damaged file has no common base.
+    except Exception as error:  # What NumPy and zipfile raise on a damaged file has no common base.
         if re.search("(?i)pickle|object", str(error)) or path.read_bytes().startswith(_PICKLE_START):
             raise InputError(
                 f"{path} holds pickled objects, which are never loaded. Save plain arrays, and text as dtype=str."

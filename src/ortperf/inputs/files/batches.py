@@ -6,13 +6,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
+from ortperf.inputs.files.file_checks import check_memory
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.data_set import shape_of
-from ortperf.runtime.arrays import Array, Value
+from ortperf.runtime.arrays import Array, Value, size_bytes
 from ortperf.runtime.ports import is_float
 from ortperf.schema.quality import Example
 from ortperf.units import plural
+
+_ITEM_BYTES = 200  # What each place in a batch takes while that is put together, besides its data.
 
 
 def _shapes(data_set: DataSet) -> str:
@@ -118,6 +121,9 @@ def in_batches(items: Items, target: Target) -> Items:
     if size == 0:
         raise InputError("A batch of 0 cannot hold your data.")
     sets = items.sets
+    check_memory(
+        f"A batch of {size:,}", size * max(sum(map(size_bytes, one.inputs.values())) + _ITEM_BYTES for one in sets)
+    )
     lengths_differ = len(set(map(_shapes, sets))) > 1
     if lengths_differ:
         _add_masks_and_lengths(items, target)

@@ -13,13 +13,13 @@ _LFS_POINTER_START = b"version https://git-lfs"
 _LARGEST_LFS_POINTER = 1024  # In bytes, by its specification.
 
 
-def check_memory(path: Path, size_bytes: int) -> None:
+def check_memory(holder: Path | str, size_bytes: int) -> None:
     if size_bytes < limits.ALWAYS_FITTING_BYTES:
         return
     room_bytes = available_memory_bytes() * limits.INPUT_MEMORY_SHARE
     if size_bytes > room_bytes:
         raise InputError(
-            f"{path} holds {byte_size(size_bytes)}, and {byte_size(room_bytes)} is the most that fits in memory here."
+            f"{holder} holds {byte_size(size_bytes)}, and {byte_size(room_bytes)} is the most that fits in memory here."
         )
 
 

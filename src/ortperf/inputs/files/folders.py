@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ortperf.errors import InputError
 from ortperf.inputs.files.test_folders import in_number_order, numbered_files
-from ortperf.units import in_words
+from ortperf.units import listed
 
 Kind = Literal["arrays", "images", "sound", "text", "tables"]
 
@@ -36,16 +36,28 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def _is_visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX"))
+    return not name.startswith((".", "__MACOSX", "Thumbs.db", "desktop.ini"))
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    with os.scandir(folder) as scan:
+        entries = [entry for entry in scan if _is_visible(entry.name)]
+    return [Path(entry) for entry in entries if entry.is_file()], [Path(entry) for entry in entries if entry.is_dir()]
 
 
 def children(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its data files and its subfolders, each in order."""
-    with os.scandir(folder) as scan:
-        entries = [entry for entry in scan if _is_visible(entry.name)]
-    files = [Path(entry) for entry in entries if entry.is_file()]
-    subfolders = [Path(entry) for entry in entries if entry.is_dir()]
+    files, subfolders = _entries(folder)
     return in_number_order(list(filter(kind_of, files))), in_number_order(subfolders)
+
+
+def _unread(folder: Path, read: set[Path], folders_read: set[Path]) -> list[Path]:
+    """Its files that are not read. A subfolder of which nothing is read stands for all of its own."""
+    files, subfolders = _entries(folder)
+    unread = in_number_order([file for file in files if file not in read])
+    for subfolder in in_number_order([one for one in subfolders if one not in read]):
+        unread += _unread(subfolder, read, folders_read) if subfolder in folders_read else [subfolder]
+    return unread
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
@@ -70,10 +82,13 @@ def _main_files(files: list[Path]) -> list[Path]:
 
 
 def left_out_note(folder: Path, paths: list[Path]) -> list[str]:
-    names = [path.name + ("/" if path.is_dir() else "") for path in paths[:_NAMES_LISTED]]
-    if len(paths) > _NAMES_LISTED:
-        names.append(f"{len(paths) - _NAMES_LISTED:,} more")
-    return [f"Left out of {folder.name or folder}: {in_words(names)}."] if paths else []
+    names = [path.name + ("/" if path.is_dir() else "") for path in paths]
+    return [f"Left out of {folder.name or folder}: {listed(names, _NAMES_LISTED)}."] if paths else []
+
+
+def _listing(folder: Path, kind: Kind, paths: list[Path]) -> Listing:
+    folders_read = {above for parent in {path.parent for path in paths} for above in (parent, *parent.parents)}
+    return Listing(kind, paths, left_out_note(folder, _unread(folder, set(paths), folders_read)))
 
 
 def _listing_of_folder(folder: Path) -> Listing:
@@ -88,14 +103,13 @@ def _listing_of_folder(folder: Path) -> Listing:
     if own_files and len(own_files) >= len(below) and not are_only_labels:
         kind = kind_of(own_files[0])
         assert kind
-        notes = left_out_note(folder, [*(file for file in files if kind_of(file) != kind), *below])
-        return Listing(kind, own_files, notes)
+        return _listing(folder, kind, own_files)
     if not nested_files:
         raise InputError(f"The folder {folder} holds no inputs. They may be {_FORMATS}.")
     kind = kind_of(nested_files[0])
     assert kind
     paths = list(below) if kind == "arrays" else nested_files
-    return Listing(kind, paths, left_out_note(folder, files))
+    return _listing(folder, kind, paths)
 
 
 def find_data(path: Path, leaving_out: Path | None = None) -> Listing:

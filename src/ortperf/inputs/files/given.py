@@ -13,11 +13,12 @@ from ortperf.inputs.files.batches import asked_batch, in_batches, split_into_ite
 from ortperf.inputs.files.file_checks import check_file, reading_files
 from ortperf.inputs.files.folders import Listing, find_data
 from ortperf.inputs.files.labels import with_folders
+from ortperf.inputs.files.records import LINES_SUFFIXES, RECORD_SUFFIXES, read_records
 from ortperf.inputs.files.sampling import Page, pages_of, read_pages
 from ortperf.inputs.files.tables import table_items
 from ortperf.inputs.files.target import Items, Target
 from ortperf.inputs.files.test_data import DataSet
-from ortperf.inputs.files.text import RECORD_SUFFIXES, read_records, takes_text, text_items
+from ortperf.inputs.files.text import takes_text, text_items
 from ortperf.inputs.generated.encoded import encoding_of
 from ortperf.units import plural
 
@@ -28,18 +29,31 @@ def regrouped(sets: list[DataSet], target: Target) -> Items:
     return in_batches(items, target) if items else Items(sets, [])
 
 
-def _records_of_arrays(path: Path, target: Target) -> list[DataSet]:
-    """Empty unless the JSON Lines file holds the model's inputs by name, as opposed to text."""
+def _holds_arrays(path: Path, target: Target) -> bool:
+    """Whether records hold the model's inputs as they are, as opposed to texts or the cells of a table."""
+    _, first = next(read_records(path), (0, None))
+    ports = {port.name: port for port in target.model.inputs}
+    is_lines = path.suffix.lower() in LINES_SUFFIXES
+    if target.options.columns:
+        return False
+    if isinstance(first, dict) and first:
+        named = [(ports[name], value) for name, value in first.items() if name in ports]
+        if any(isinstance(value, list | dict) for _, value in named):
+            return True
+        if any(not port.shape and not (is_lines and isinstance(value, str)) for port, value in named):
+            return True  # The input is one number.
+        # Arrays under a wrong name get the error that says so.
+        return not is_lines and all(isinstance(value, list | dict) for value in first.values())
+    takes_tokens = takes_text(target) and all(port.dtype != "string" for port in ports.values())
+    return not is_lines and not (isinstance(first, str) and takes_tokens)
+
+
+def _records_of_arrays(path: Path, target: Target) -> Iterator[DataSet]:
     names = {port.name for port in target.model.inputs}
-    records = read_records(path) if path.suffix.lower() in RECORD_SUFFIXES else []
-    sets: list[DataSet] = []
-    for number, record in records:
-        if not isinstance(record, dict) or not any(not isinstance(record[name], str) for name in names & set(record)):
-            if sets:
-                raise InputError(f"{path}, line {number}, holds none of the model's inputs.")
-            break
-        sets.append(data_set_from(f"{path.name}:{number}", record, target.model, [path], target.labels))
-    return sets
+    for number, record in read_records(path):
+        if not isinstance(record, dict) or not names & set(record):
+            raise InputError(f"{path}, line {number}, holds none of the model's inputs.")
+        yield data_set_from(f"{path.name}:{number}", record, target.model, [path], target.labels)
 
 
 def _whole_files(listing: Listing, target: Target) -> Iterator[Items] | None:
@@ -58,7 +72,7 @@ def _whole_files(listing: Listing, target: Target) -> Iterator[Items] | None:
 
     return (
         Items(sets, [*notes, f"Read {plural(len(sets), 'file')}, which the model decodes itself."], share=share)
-        for sets, share, notes in read_pages(listing.paths, read, target.options.seed, least=1)
+        for sets, share, notes, *_ in read_pages(listing.paths, read, target.options.seed, least=1)
     )
 
 
@@ -83,17 +97,25 @@ def _prepared_items(listing: Listing, target: Target) -> Iterator[Items]:
 
         return sound_items(files, target, least)
     # A spreadsheet saves a table as .txt too, and a table may have a column of text.
-    is_text = takes_text(target) or files[0].suffix.lower() in RECORD_SUFFIXES
-    return text_items(files, target, least) if is_text else table_items(files, target, least)
+    return (text_items if takes_text(target) else table_items)(files, target, least)
 
 
 def _pages_of_arrays(path: Path, listing: Listing, target: Target) -> Iterator[Page[DataSet]] | None:
     """None if the data has to be prepared first."""
     seed = target.options.seed
+    first = listing.paths[0]
+    has_records = first.is_file() and first.suffix.lower() in RECORD_SUFFIXES
+    if has_records and not _holds_arrays(first, target):
+        return None
+    if target.options.columns and listing.kind not in ("text", "tables"):
+        raise InputError(f"--column is for tables and records, and {path} holds {listing.kind}.")
     if listing.kind == "arrays":
         return read_arrays_in(path, listing, target.model, seed, target.labels, target.small_files)
-    sets = [data_set for file in listing.paths for data_set in _records_of_arrays(file, target)]
-    return pages_of(sets, "record", seed, least=1) if sets else None
+    if not has_records:
+        return None
+    return pages_of(
+        lambda: (one for file in listing.paths for one in _records_of_arrays(file, target)), "record", seed, 1
+    )
 
 
 def read_given(path: Path, target: Target) -> Iterator[Items]:

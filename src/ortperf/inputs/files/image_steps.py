@@ -1,5 +1,7 @@
 """How a model wants its pictures prepared, as transformers, timm and Ultralytics record that."""
 
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,20 @@ _LEAST_UNCROPPED_SIDE = 384  # From this size on, a preprocessor with crop_pct o
 _SQUARE_PREPROCESSORS = ("deit", "beit")  # To these a lone number means both sides, and to others the shortest.
 
 
+# These do no more than their settings say.
+_PLAIN_PREPROCESSORS = re.compile(
+    "(vit|clip|chineseclip|deit|beit|bit|blip|siglip|convnext|mobilenetv[12]|mobilevit|segformer|poolformer|"
+    "(conditional|deformable|rt)?detr)(imageprocessor|featureextractor)"
+)
+_FOLLOWED_SETTINGS = re.compile(
+    "do_(resize|rescale|normalize|center_crop|convert_rgb|flip_channel_order)|(crop_|max_)?size|crop_pct|resample|"
+    "rescale_factor|image_(mean|std)"
+)
+_SETTINGS_OF_NO_EFFECT = re.compile(
+    "_.*|.*_(type|class|version)|(data_)?format|default_to_square|.*(labels|annotations)|auto_map|ocr_.*|apply_ocr"
+)
+
+
 class Steps(NamedTuple):
     source: str = ""  # The file that describes them. Empty if none does.
     filter: Resampling = Resampling.BILINEAR
@@ -28,6 +44,7 @@ class Steps(NamedTuple):
     scale: float = _BYTE_SCALE
     mean: Array | float = 0.0
     deviation: Array | float = 1.0
+    unfollowed: Sequence[str] = ()  # What the file asks for besides.
 
 
 def _by_channel(values: object, channel_count: int) -> Array:
@@ -41,10 +58,30 @@ def _side(value: object) -> int | None:
     return size_in(entries, "shortest_edge") or size_in(entries, "height")
 
 
+def _processor_name(settings: Settings) -> str:
+    return str(settings.get("image_processor_type") or settings.get("feature_extractor_type") or "")
+
+
+def _unfollowed(settings: Settings) -> list[str]:
+    """Settings that are turned on and not known here, or else a processor that has steps of its own."""
+    processor = _processor_name(settings)
+    names = [
+        name
+        for name, value in settings.items()
+        if value and not _FOLLOWED_SETTINGS.fullmatch(name) and not _SETTINGS_OF_NO_EFFECT.fullmatch(name)
+    ]
+    if "detr" in processor.lower() and not settings.get("pad_size"):  # It only pads a batch to its largest picture.
+        names = [name for name in names if name != "do_pad"]
+    if settings.get("size") and _side(settings["size"]) is None:
+        names.append("size")
+    is_plain = not processor or _PLAIN_PREPROCESSORS.match(processor.lower())
+    return names or ([] if is_plain else [f"any steps of {processor}'s own"])
+
+
 def _with_resizing(steps: Steps, settings: Settings) -> Steps:
     size = settings.get("size")
     side = _side(size)
-    kind = str(settings.get("image_processor_type") or settings.get("feature_extractor_type")).lower()
+    kind = _processor_name(settings).lower()
     names_shortest = "shortest_edge" in section(settings, "size")
     if side is None or not settings.get("do_resize", True):
         return steps
@@ -68,6 +105,7 @@ def _transformers_steps(settings: Settings, source: str, channel_count: int) -> 
         filter=Resampling(settings.get("resample", Resampling.BILINEAR)),
         reverses_channels=bool(settings.get("do_flip_channel_order")),
         scale=float(settings.get("rescale_factor", _BYTE_SCALE)) if settings.get("do_rescale", True) else 1.0,
+        unfollowed=_unfollowed(settings),
     )
     if settings.get("do_normalize", True) and settings.get("image_mean") is not None:
         steps = steps._replace(

@@ -16,7 +16,7 @@ from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.dimension_roles import channel_axis
 from ortperf.runtime.arrays import Array, numpy_dtype
 from ortperf.runtime.ports import Port, is_float
-from ortperf.units import plural
+from ortperf.units import in_words, plural
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # Pillow's names, by the number of channels.
 _RGB = 3
@@ -51,15 +51,35 @@ def _layout_of(port: Port, target: Target) -> _Layout | None:
     return _Layout(port, others[0] if len(others) == 3 else None, channels, others[-2], others[-1])
 
 
+def _in_bytes(image: Image.Image, is_16_bit: bool) -> Image.Image:
+    """Pillow would clip deeper values, and not scale them. Raises ValueError where the scale is not known."""
+    if not is_16_bit and image.mode not in ("I", "F"):
+        return image
+    values = np.asarray(image)
+    if is_16_bit:
+        return Image.fromarray((values >> 8).astype(np.uint8))
+    if image.mode == "I" or not 0 <= values.min() <= values.max() <= 1:
+        span = f"{values.min():g} to {values.max():g}"
+        raise ValueError(f"its 32-bit values, from {span}, have no known white. Save it with 8 or 16 bits, or as .npy")
+    return Image.fromarray(np.round(255 * values).astype(np.uint8))
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    """On white, unless nothing would then be seen."""
+    layer = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer)
+    is_blank = np.asarray(on_white).min() == np.iinfo(np.uint8).max
+    return Image.alpha_composite(Image.new("RGBA", layer.size, "black"), layer) if is_blank else on_white
+
+
 def _open(path: Path, mode: str) -> Image.Image:
-    """Upright, as a viewer shows it."""
+    """Upright and opaque, as a viewer shows it."""
     check_file(path)
     try:
         with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored) or stored
-            if image.mode.startswith("I;16"):  # Pillow would clip these values, and not scale them.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return image.convert(mode)
+            is_16_bit = stored.mode.startswith("I;16") or (stored.mode == "I" and stored.format in ("PPM", "PNG"))
+            image = _in_bytes(ImageOps.exif_transpose(stored) or stored, is_16_bit)
+            return (_on_background(image) if image.has_transparency_data and mode != "RGBA" else image).convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as a picture: {error}.") from None
 
@@ -130,8 +150,13 @@ class _Preparer:
         width, height = self._size
         size = f"a shortest side of {self.steps.shortest_side}" if self.sizes_differ else f"{height}x{width}"
         resized = f"Resized {plural(count, 'picture')} to {size}"
-        if not is_float(self._layout.port.dtype):
+        if not is_float(self._layout.port.dtype) and not self.steps.unfollowed:
             return f"{resized}, as bytes."
+        if unfollowed := self.steps.unfollowed:
+            return (
+                f"{resized}. ortperf does not follow {in_words(unfollowed)} in "
+                f"{self.steps.source}, so your program may feed other sizes or values. 'ortperf record' gets its own."
+            )
         if self.steps.source:
             return f"{resized}, and scaled the values, as {self.steps.source} says."
         return f"{resized}, and scaled the values to 0..1, since no preprocessor_config.json says how."
@@ -143,7 +168,7 @@ def image_items(files: list[Path], target: Target, least: int) -> Iterator[Items
     if layout is None:
         raise target.refusal("pictures", "an image")
     preparer = _Preparer(layout, target)
-    for sets, share, notes in read_pages(files, preparer.read, target.options.seed, least):
+    for sets, share, notes, *_ in read_pages(files, preparer.read, target.options.seed, least):
         items = Items(sets, [*notes, preparer.note(len(sets))], share=share)
         if layout.batch is not None:
             items.batch_axes = {layout.port.name: layout.batch}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +12,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.cells import read_cells
-from ortperf.inputs.files.plain_text import read_text
+from ortperf.inputs.files.headers import LABEL_NAMES, bare, row_with_most
+from ortperf.inputs.files.plain_text import read_lines, refuse_fence
+from ortperf.inputs.files.table import TABLE_SUFFIXES, Table, read_table
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.schema.quality import Example, Label
 from ortperf.units import plural
 
-USUAL_NAMES = ("label", "target", "labels")
-
 _MISSING = ("", "nan", "n/a", "#n/a", "null")
-_INDEX_NAMES = ("", "index", "unnamed: 0")  # As pandas saves its index.
+_PANDAS_INDEX = ("", "index", "unnamed0")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _LEADING_ZERO = re.compile(r"0\d")  # Such as a postcode, which is text.
 
@@ -36,7 +36,7 @@ def as_label(given: Any) -> Label | None:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str):
-        value = value.strip()
+        value = unicodedata.normalize("NFC", value.strip())
         if value.casefold() in _MISSING:
             return None
         if not _NUMBER.fullmatch(value) or _LEADING_ZERO.match(value):
@@ -66,19 +66,26 @@ def examples_with(given: Any, data_set: DataSet) -> tuple[Example, ...]:
     return tuple(Example(name, label=as_label(label)) for name, label in zip(names, labels, strict=True))
 
 
+def _may_be_key(table: Table, column: int, first_line: int) -> bool:
+    """A column of ids or file names suggests that the rows are not in the order of the data."""
+    values = [row.cells[column] for row in table.head if row.line >= first_line and table.spans(row)]
+    return all(values) and len(set(values)) == len(values)
+
+
 def _column_of_table(path: Path) -> list[str]:
-    rows = read_cells(path).rows
-    for index, header in enumerate(rows):
-        names = [cell.casefold() for cell in header.cells]
-        if column := [names.index(name) for name in USUAL_NAMES if name in names]:
-            if sum(name not in _INDEX_NAMES for name in names) > 1:
-                raise InputError(
-                    f"{path} has several columns. Keep only '{names[column[0]]}', in the order of the data."
-                )
-            return [row.cells[column[0]] if column[0] < len(row.cells) else "" for row in rows[index + 1 :]]
-    if any(len(row.cells) > 1 for row in rows):
-        raise InputError(f"{path} has several columns. Keep only the labels, in the order of the data.")
-    return [row.cells[0] for row in rows]
+    """An empty cell beside an index is an example without a label."""
+    table = read_table(path)
+    header = table.padded(row_with_most(LABEL_NAMES, table))
+    names = list(map(bare, header.cells))
+    named = next((column for column in table.columns if names[column] in LABEL_NAMES), None)
+    if named is None:
+        if len(table.columns) > 1:
+            raise InputError(f"{path} has several columns. Keep only the labels, in the order of the data.")
+        return [row.cells[table.columns.start] for row in table.body(0)]
+    others = [column for column in table.columns if column != named and names[column] not in _PANDAS_INDEX]
+    if any(_may_be_key(table, column, header.line + 1) for column in others):
+        raise InputError(f"{path} has several columns. Keep only '{header.cells[named]}', in the order of the data.")
+    return [row.cells[named] for row in table.body(header.line + 1)]
 
 
 def _read_file(path: Path) -> list[Any]:
@@ -88,10 +95,11 @@ def _read_file(path: Path) -> list[Any]:
             return list(np.atleast_1d(np.load(path, allow_pickle=False)))
         except (ValueError, EOFError) as error:
             raise InputError(f"{path} cannot be read as .npy: {error}.") from None
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in TABLE_SUFFIXES:
         return _column_of_table(path)
-    lines = [line for line in read_text(path).split("\n") if line.strip()]
-    return lines[1:] if lines and lines[0].strip().casefold() in USUAL_NAMES else lines
+    refuse_fence(path)
+    lines = [line for line in read_lines(path) if line.strip()]
+    return lines[1:] if lines and lines[0].strip().casefold() in LABEL_NAMES else lines
 
 
 class Labels:
@@ -111,7 +119,7 @@ class Labels:
     def column_among(self, names: Sequence[str]) -> str | None:
         """The name of the column or field that holds the labels, in any letter case."""
         by_lower_case = {name.strip().casefold(): name for name in reversed(names)}
-        wanted = USUAL_NAMES if self.column is None else (self.column.strip().casefold(),)
+        wanted = LABEL_NAMES if self.column is None else (self.column.strip().casefold(),)
         return next((by_lower_case[name] for name in wanted if name in by_lower_case), None)
 
     @cached_property
@@ -162,7 +170,7 @@ def with_folders(sets: list[DataSet], root: Path) -> list[DataSet]:
     named = []
     for data_set in sets:
         file = data_set.files[0]
-        folder = file.parent.name if root.is_dir() and file.parent != root else ""
+        folder = unicodedata.normalize("NFC", file.parent.name) if root.is_dir() and file.parent != root else ""
         name = f"{folder}/{data_set.name}" if folder else data_set.name
         (example,) = data_set.examples or (Example(name),)
         named.append(data_set._replace(examples=(replace(example, name=name, folder=folder),)))

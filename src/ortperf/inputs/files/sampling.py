@@ -1,7 +1,9 @@
 """Cuts more data than memory should hold into pages. The first page is a seeded sample, and is what gets timed."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -20,6 +22,8 @@ class Page(NamedTuple, Generic[Item]):
     items: list[Item]  # In their own order.
     share: float  # Of all the items.
     notes: list[str]
+    places: Sequence[int] = ()  # Of each among all the items, where those were counted.
+    total: int = 0
 
 
 def _page(items: list[Item], taken: int, total: int, noun: str) -> Page[Item]:
@@ -27,15 +31,33 @@ def _page(items: list[Item], taken: int, total: int, noun: str) -> Page[Item]:
     return Page(items, 1, []) if taken == total else Page(items, taken / total, [note])
 
 
-def pages_of(items: Sequence[Item], noun: str, seed: int, least: int) -> Iterator[Page[Item]]:
-    """The limit on a page's length gives way to `least`."""
-    count = min(len(items), max(limits.ITEMS, least))
-    chosen = set(random.Random(seed).sample(range(len(items)), count))
-    yield _page([items[index] for index in sorted(chosen)], count, len(items), noun)
-    rest = [item for index, item in enumerate(items) if index not in chosen]
-    for start in range(0, len(rest), max(1, count)):
-        page = rest[start : start + count]
-        yield _page(page, len(page), len(items), noun)
+def pages_of(read: Callable[[], Iterable[Item]], noun: str, seed: int, least: int) -> Iterator[Page[Item]]:
+    """Only a page is held at a time. `read` is called again for those after the first.
+
+    The limit on a page's length gives way to `least`.
+    """
+
+    def page(entries: list[tuple[int, Item]]) -> Page[Item]:
+        found = _page([item for _, item in entries], len(entries), total, noun)
+        return found._replace(places=[place for place, _ in entries], total=total)
+
+    size = max(limits.ITEMS, least)
+    draw = random.Random(seed).random
+    sample: list[tuple[int, Item]] = []
+    total = 0
+    for item in read():
+        if total < size:
+            sample.append((total, item))
+        elif (slot := int(draw() * (total + 1))) < size:
+            sample[slot] = total, item
+        total += 1
+    first = page(sorted(sample, key=itemgetter(0)))
+    del sample
+    yield first
+    taken = set(first.places)
+    rest = (entry for entry in enumerate(read() if total > size else ()) if entry[0] not in taken)
+    while entries := list(islice(rest, size)):
+        yield page(entries)
 
 
 def read_pages(

@@ -197,7 +197,7 @@ def _spectrogram_items(files: list[Path], target: Target, least: int, settings: 
     if port is None or (port.shape and isinstance(port.shape[1], int) and port.shape[1] != settings.bands):
         raise target.refusal("sound", f"a spectrogram of {settings.bands} bands")
     read = partial(_spectrogram_sets, port=port, settings=settings, has_labels=bool(target.labels.file))
-    for sets, share, notes in read_pages(files, read, target.options.seed, least):
+    for sets, share, notes, *_ in read_pages(files, read, target.options.seed, least):
         recordings = plural(len({data_set.files[0] for data_set in sets}), "recording")
         note = f"Read {recordings}, as log-mel spectrograms of {plural(len(sets), 'window')} of {settings.window_s} s."
         yield Items(sets, [*notes, note], {port.name: 0}, share=share)
@@ -212,7 +212,7 @@ def sound_items(files: list[Path], target: Target, least: int) -> Iterator[Items
     if port is None:
         raise target.refusal("sound", "samples, rather than features such as a spectrogram")
     preparer = _Preparer(port, target)
-    for sets, share, notes in read_pages(files, preparer.read, target.options.seed, least):
+    for sets, share, notes, *_ in read_pages(files, preparer.read, target.options.seed, least):
         items = Items(sets, [*notes, preparer.note(sets)], share=share)
         if len(target.shape(port)) > 1:
             items.batch_axes = {port.name: 0}

@@ -1,9 +1,9 @@
-"""A table for a tabular model. Its columns go to the inputs of their names, or in order to the only input."""
+"""A table for a tabular model: each row becomes a data set."""
 
+import contextlib
 import math
-import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,235 +12,202 @@ import numpy as np
 
 from ortperf.errors import InputError
 from ortperf.inputs.casts import cast
-from ortperf.inputs.files.cells import Row, decimal_mark, is_missing, is_number, parse_number, read_cells
-from ortperf.inputs.files.labels import Labels, as_label
+from ortperf.inputs.files.features import columns_needed, has_batch, item_shape, layout_of
+from ortperf.inputs.files.labels import as_label
+from ortperf.inputs.files.numerals import OTHER_MARK, decimal_mark, is_missing, is_number, is_quantity, parse_number
+from ortperf.inputs.files.plain_text import read_lines
+from ortperf.inputs.files.records import RECORD_SUFFIXES, record_place
 from ortperf.inputs.files.sampling import pages_of
-from ortperf.inputs.files.target import Items, Target
+from ortperf.inputs.files.table import NO_SEPARATOR, Table, column_name, read_table, split_at_spaces, table_of_records
+from ortperf.inputs.files.target import Items, Target, by_pages_of_files
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.runtime.arrays import Array
-from ortperf.runtime.ports import Port
+from ortperf.runtime.ports import Port, is_integer
 from ortperf.schema.quality import Example
-from ortperf.units import in_words, plural
+from ortperf.units import in_words, listed, plural
 
-_ROWS_TO_JUDGE = 200
-_NAMES_LISTED = 8
-_NUMBER_ADVICE = "Save the column as plain numbers, without units or currency signs"
-_NOT_FEATURES = ("", "unnamed0", "index", "id", "label", "labels", "target", "class", "y")
-
-
-class _Layout(NamedTuple):
-    """Where the data lies in a table."""
-
-    header: Row | None
-    rows: list[Row]
-    columns: dict[Port, list[int]]
-
-    def column_name(self, column: int) -> str:
-        name = self.header.cells[column] if self.header else ""
-        return f"'{name}'" if name else f"number {column + 1}"
+_CELLS_SHOWN = 8
+_CELLS_AT_ONCE = 100_000
+_JOINER = "\x01"
+_UNIT_ADVICE = "Save the column as plain numbers, without units or currency signs"
+_WORD_ADVICE = "Write it as a number or leave it empty, or name the columns to feed with --column"
 
 
-def _bare(name: str) -> str:
-    """Converters turn 'Petal width (cm)' into an input named 'petal_width__cm_'."""
-    return re.sub(r"[\W_]", "", name.casefold())
+class _Packed(NamedTuple):
+    """A row as one string, which takes a tenth of the memory of its cells."""
+
+    file: "_TableFile"
+    line: int
+    text: str
+
+    def cells(self, last: int = -2) -> list[str]:
+        """Those after `last` may be left joined."""
+        return self.text.split(_JOINER, last + 1)
 
 
-def _column_named(port: Port, header: Row, path: Path) -> int | None:
-    exact = [column for column, name in enumerate(header.cells) if name == port.name]
-    columns = exact or [column for column, name in enumerate(header.cells) if _bare(name) == _bare(port.name)]
-    if len(columns) > 1:
-        raise InputError(f"{path} has {len(columns)} columns for the input '{port.name}'. Keep one.")
-    return columns[0] if columns else None
+def _open_table(path: Path, needed: int | None) -> Table:
+    """A comma between two whole numbers may be a decimal mark, and a space may part thousands."""
+    if path.suffix.lower() in RECORD_SUFFIXES:
+        return table_of_records(path)
+    table = read_table(path)
+    if needed not in (None, 1):
+        return split_at_spaces(table)
+    first, *below = (table.separator.join(row.cells) for row in table.head)
+    if table.separator != "," or not below or not all(is_number(cell) or is_missing(cell) for cell in below):
+        return table if needed else split_at_spaces(table)
+    if "," not in first and not is_number(first):
+        return read_table(path, NO_SEPARATOR)
+    if is_number(first):
+        raise InputError(f"In {path}, '{first}' may be one number or two. Add a header that names each column.")
+    return table
 
 
-def _layout_by_name(rows: list[Row], ports: list[Port], path: Path) -> _Layout:
-    names = {_bare(port.name) for port in ports}
-    header = max(rows[:_ROWS_TO_JUDGE], key=lambda row: len(names & set(map(_bare, row.cells))))
-    columns = {port: _column_named(port, header, path) for port in ports}
-    if missing := [f"'{port.name}'" for port, column in columns.items() if column is None]:
-        raise InputError(
-            f"{path} has no column for {in_words(missing[:_NAMES_LISTED])}. Its header, line {header.line}, has "
-            f"{', '.join(header.cells[:_NAMES_LISTED])}. Name a column after each input, or give it a --value."
-        )
-    data = [row for row in rows if row.line > header.line]
-    return _Layout(header, data, {port: [column or 0] for port, column in columns.items()})
+class _TableFile:
+    def __init__(self, path: Path, target: Target) -> None:
+        self._path = path
+        self._target = target
+        self._table = _open_table(path, None if target.options.columns else columns_needed(target))
+        self._layout = layout_of(self._table, target)
+        self._header = self._layout.start.header
+        self._row_count = 0
+
+    def rows(self) -> Iterator[_Packed]:
+        self._row_count = 0
+        for line, cells in self._table.body(self._layout.start.first_line):
+            self._row_count += 1
+            yield _Packed(self, line, _JOINER.join(cells))
+        if not self._row_count:
+            raise InputError(f"{self._path} has no rows of data.")
+
+    @cached_property
+    def _mark(self) -> str:
+        layout = self._layout
+        columns = [column for port, own in layout.columns.items() if port.dtype != "string" for column in own]
+
+        def cells_with_marks() -> Iterator[tuple[int, str]]:
+            for line, cells in self._table.body(layout.start.first_line):
+                if any(map("".join(cells).__contains__, OTHER_MARK)):
+                    yield from ((line, cells[column].strip()) for column in columns)
+
+        if not self._has_marks:
+            return "."
+        try:
+            return decimal_mark(cells_with_marks(), "," if self._table.separator == ";" else ".")
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"In {self._path}, {error}.") from None
+
+    @property
+    def _has_marks(self) -> bool:
+        """Whether its numbers could be written in any but the plain way. That saves a pass over whole numbers."""
+        telling = {",": '"', ";": ",."}.get(self._table.separator, ",")
+        return any(character in line for line in read_lines(self._path) for character in telling)
+
+    def _refusal(self, row: _Packed, column: int, problem: str) -> InputError:
+        place = f"{record_place(self._path, row.line)}, column {column_name(self._header, column)}"
+        return InputError(f"{place}: '{row.cells()[column].strip()}' {problem}.")
+
+    def _numbers(self, row: _Packed, port: Port) -> list[float]:
+        cells = row.cells()
+        numbers = []
+        for column in self._layout.columns[port]:
+            cell = cells[column].strip()
+            number = parse_number(cell, self._mark)
+            if number is None and is_number(cell):
+                raise self._refusal(row, column, "shows that the file mixes decimal points and commas. Use one of them")
+            if number is None:
+                advice = _UNIT_ADVICE if is_quantity(cell) else _WORD_ADVICE
+                raise self._refusal(row, column, f"is no number, which the input '{port.name}' needs. {advice}")
+            numbers.append(number)
+        return numbers
+
+    def _parsed(self, rows: Sequence[_Packed], port: Port) -> Array:
+        if self._mark == ".":
+            dtype = np.int64 if is_integer(port.dtype) else np.float64
+            lines = [row.text for row in rows]
+            with contextlib.suppress(ValueError, OverflowError):  # Some cell is not plain.
+                return np.loadtxt(lines, dtype, None, _JOINER, usecols=self._layout.columns[port], ndmin=2)
+        return np.array([self._numbers(row, port) for row in rows])
+
+    def _matrix(self, rows: Sequence[_Packed], port: Port) -> Array:
+        """An input's values, with a row for each of the table's."""
+        columns = self._layout.columns[port]
+        if port.dtype == "string":
+            return np.array(
+                [[cells[column].strip() for column in columns] for cells in map(_Packed.cells, rows)], object
+            )
+        numbers = self._parsed(rows, port)
+        matrix = cast(numbers, port.dtype)
+        if matrix is None:
+            row, place = next(at for at in np.ndindex(numbers.shape) if cast(np.array(numbers[at]), port.dtype) is None)
+            raise self._refusal(
+                rows[row], columns[place], f"does not fit the input '{port.name}', which holds {port.dtype}"
+            )
+        return matrix
+
+    @cached_property
+    def _label_column(self) -> int | None:
+        """A column that feeds the model holds no labels."""
+        fed = set(self._layout.fed)
+        names = [
+            "" if column in fed else name for column, name in enumerate(self._header.cells if self._header else ())
+        ]
+        name = self._target.labels.column_among(names)
+        return names.index(name) if name else None
+
+    def _examples(self, rows: Sequence[tuple[int, _Packed]]) -> Iterator[Example]:
+        shown = self._layout.fed[:_CELLS_SHOWN]
+        label_column = self._label_column
+        last = max(*shown, label_column or 0)
+        name = self._path.name
+        for place, row in rows:
+            cells = row.cells(last)
+            cell = "" if label_column is None else cells[label_column].strip()
+            label = as_label(cell.replace(",", ".") if self._mark == "," and is_number(cell) else cell)
+            yield Example(
+                f"{name}:{row.line}", ", ".join(cells[column].strip() for column in shown), label, number=place
+            )
+
+    def data_sets(self, numbered_rows: Sequence[tuple[int, _Packed]]) -> list[DataSet]:
+        sets = [DataSet(one.name, {}, {}, [self._path], [], (one,)) for one in self._examples(numbered_rows)]
+        rows = [row for _, row in numbered_rows]
+        step = max(1, _CELLS_AT_ONCE // self._table.width)
+        for port, columns in self._layout.columns.items():
+            shape = item_shape(port, self._target)
+            shape = shape if math.prod(shape) == len(columns) else [1, len(columns)]
+            matrix = np.concatenate(
+                [self._matrix(rows[start : start + step], port) for start in range(0, len(rows), step)]
+            )
+            for data_set, values in zip(sets, matrix.reshape(-1, *shape), strict=True):
+                data_set.inputs[port.name] = np.asarray(values, matrix.dtype)
+        return sets
+
+    def note(self) -> str:
+        """Once all its rows have been read."""
+        fed = self._layout.fed
+        labels = [] if self._label_column is None else [self._label_column]
+        names = listed([column_name(self._header, column) for column in fed])
+        rows = f"{plural(self._row_count, 'row')} of {self._path.name}"
+        sentences = [f"Read {rows}, and fed {plural(len(fed), 'column')}: {names}."]
+        sentences += [] if self._header else ["It has no header."]
+        sentences += [f"The labels are {column_name(self._header, column)}." for column in labels]
+        if left_out := self._table.left_out(self._header, self._layout.start.first_line, {*fed, *labels}):
+            sentences.append(f"Left out: {in_words(left_out)}.")
+        return " ".join(sentences)
 
 
-def _number_columns(rows: list[Row], width: int) -> list[int]:
-    """Those that mostly hold numbers, in the table's last rows, where no title or header is."""
-    columns = []
-    for column in range(width):
-        cells = [row.cells[column] for row in rows[-_ROWS_TO_JUDGE:] if len(row.cells) == width]
-        filled = [cell for cell in cells[1:] or cells if not is_missing(cell)]
-        if 2 * sum(map(is_number, filled)) >= len(filled):
-            columns.append(column)
-    return columns
+def _pages(paths: list[Path], target: Target, least: int) -> Iterator[Items]:
+    files = [_TableFile(path, target) for path in paths]
+    batch_axes = {port.name: 0 for port in target.ports if has_batch(port, target)}
+    notes: list[str] = []
+    for page in pages_of(lambda: (row for file in files for row in file.rows()), "row", target.options.seed, least):
+        notes = notes or [file.note() for file in files]
+        by_file = groupby(zip(page.places, page.items, strict=True), key=lambda entry: entry[1].file)
+        sets = [data_set for file, rows in by_file for data_set in file.data_sets(list(rows))]
+        yield Items(sets, [*page.notes, *notes], dict(batch_axes), share=page.share, count=page.total)
 
 
-def _is_counting_header(row: Row) -> bool:
-    """pandas heads the columns of a plain matrix 0, 1, 2 and so on, after an empty cell above its index."""
-    names = row.cells if row.cells[0] else row.cells[1:]
-    return len(names) > 2 and names == [str(number) for number in range(len(names))]
-
-
-def _first_data_row(rows: list[Row], width: int, number_columns: list[int]) -> int:
-    for index, row in enumerate(rows):
-        if len(row.cells) == width and not (index + 1 < len(rows) and _is_counting_header(row)):
-            numbers = sum(is_number(row.cells[column]) for column in number_columns)
-            words = sum(not is_missing(row.cells[column]) for column in number_columns) - numbers
-            if numbers > words:
-                return index
-    return len(rows)
-
-
-def _layout_by_position(rows: list[Row], port: Port, needed: int | None, path: Path, labels: Labels) -> _Layout:
-    """`needed` is None if the model takes any number of columns."""
-    ((width, _),) = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
-    if port.dtype == "string":  # Nothing tells a header of words from a row of words, so there must be one.
-        columns = list(range(width))
-        start = 1 + next(index for index, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > width)
-    else:
-        columns = _number_columns(rows, width)
-        start = _first_data_row(rows, width, columns)
-    if len(rows) == 1 and not columns:
-        raise InputError(f"{path} has no rows of data.")
-    header = rows[start - 1] if start and len(rows[start - 1].cells) == width else None
-    if header and sum(map(bool, header.cells)) < width - 1:  # It is a title.
-        header = None
-    if header and labels.column and (label_name := labels.column_among(header.cells)):
-        columns = [column for column in columns if header.cells[column] != label_name]
-    if header and len(columns) != needed:
-        columns = [column for column in columns if _bare(header.cells[column]) not in _NOT_FEATURES]
-    if not columns or (needed and len(columns) != needed):
-        kind = "column" if port.dtype == "string" else "numeric column"
-        raise InputError(
-            f"{path} has {plural(len(columns), kind)} of {width}, and the input '{port.name}' takes "
-            f"{needed or 'at least one'}. Keep only the model's features, in the model's order."
-        )
-    return _Layout(header, rows[start:], {port: columns})
-
-
-def _item_shape(port: Port, target: Target) -> list[int]:
-    shape = target.shape(port)
-    return [1, *shape[1:]] if _has_batch(port, target) else shape
-
-
-def _has_batch(port: Port, target: Target) -> bool:
-    """One axis of a fixed size is a row's features, in a model of one input."""
-    rank = len(target.shape(port))
-    return rank > 1 or (rank == 1 and (target.key(port, 0) is not None or len(target.ports) > 1))
-
-
-def _layout(rows: list[Row], target: Target, path: Path) -> _Layout:
-    ports = target.ports
-    if not ports or any(port.kind != "tensor" for port in ports):
-        raise target.refusal("a table", "its columns")
-    widths = [math.prod(_item_shape(port, target)) for port in ports]
-    if len(ports) > 1:
-        if max(widths) > 1:
-            raise target.refusal("a table", "one column each, or all columns as the only input")
-        return _layout_by_name(rows, ports, path)
-    (port,) = ports
-    is_named = any(_bare(port.name) in map(_bare, row.cells) for row in rows[:_ROWS_TO_JUDGE])
-    if widths == [1] and is_named:
-        return _layout_by_name(rows, ports, path)
-    is_open = len(target.shape(port)) == 2 and target.is_open(port, 1)
-    return _layout_by_position(rows, port, None if is_open else widths[0], path, target.labels)
-
-
-def _matrix(layout: _Layout, port: Port, mark: str, path: Path) -> Array:
-    """An input's values, with a row for each of the table's."""
-    columns = layout.columns[port]
-    if port.dtype == "string":
-        return np.array([[row.cells[column] for column in columns] for row in layout.rows], object)
-
-    def refusal(row: Row, column: int, problem: str) -> InputError:
-        place = f"{path}, line {row.line}, column {layout.column_name(column)}"
-        return InputError(f"{place}: '{row.cells[column]}' {problem}.")
-
-    def number(row: Row, column: int) -> float:
-        value = parse_number(row.cells[column], mark)
-        if value is None:
-            raise refusal(row, column, f"is no number, which the input '{port.name}' needs. {_NUMBER_ADVICE}")
-        return value
-
-    matrix = cast(np.array([[number(row, column) for column in columns] for row in layout.rows]), port.dtype)
-    if matrix is None:
-        cells = ((row, column) for row in layout.rows for column in columns)
-        row, column = next(cell for cell in cells if cast(np.array(number(*cell)), port.dtype) is None)
-        raise refusal(row, column, f"does not fit the input '{port.name}', which holds {port.dtype}")
-    return matrix
-
-
-def _note(layout: _Layout, path: Path) -> str:
-    used = {column for columns in layout.columns.values() for column in columns}
-    unused = [layout.column_name(column) for column in range(len(layout.rows[0].cells)) if column not in used]
-    order = "by name"
-    if len(layout.columns) == 1 and len(used) > 1:
-        order = f"in their order, from {layout.column_name(min(used))} to {layout.column_name(max(used))}"
-    note = f"Read {plural(len(layout.rows), 'row')} of {path.name}, with {plural(len(used), 'column')} {order}."
-    return f"{note} Left out: {in_words(unused[:_NAMES_LISTED])}." if unused else note
-
-
-class _Table(NamedTuple):
-    path: Path
-    layout: _Layout
-    decimal_mark: str
-
-
-def _read_table(path: Path, target: Target) -> _Table:
-    rows, separator = read_cells(path)
-    layout = _layout(rows, target, path)
-    if not layout.rows:
-        raise InputError(f"{path} has no rows of data.")
-    for row in layout.rows:
-        row.require_width_of(layout.header or layout.rows[0], path)
-    number_columns = [
-        column for port, columns in layout.columns.items() if port.dtype != "string" for column in columns
-    ]
-    numbers = ((row.line, row.cells[column]) for row in layout.rows for column in number_columns)
-    return _Table(path, layout, decimal_mark(numbers, separator, path))
-
-
-def _examples(table: _Table, rows: list[Row], places: list[int], labels: Labels) -> Iterator[Example]:
-    """A column that feeds the model holds no labels."""
-    header = table.layout.header
-    fed = [column for columns in table.layout.columns.values() for column in columns]
-    names = [name if column not in fed else "" for column, name in enumerate(header.cells)] if header else []
-    label_name = labels.column_among(names)
-    for row, place in zip(rows, places, strict=True):
-        cell = row.cells[names.index(label_name)] if label_name else ""
-        label = as_label(cell.replace(table.decimal_mark, ".") if is_number(cell) else cell)
-        text = ", ".join(row.cells[column] for column in fed[:_NAMES_LISTED])
-        yield Example(f"{table.path.name}:{row.line}", text, label, number=place)
-
-
-def _items_of_rows(table: _Table, numbered_rows: list[tuple[int, Row]], target: Target) -> Items:
-    path = table.path
-    rows = [row for _, row in numbered_rows]
-    examples = _examples(table, rows, [place for place, _ in numbered_rows], target.labels)
-    layout = table.layout._replace(rows=rows)
-    sets = [DataSet(example.name, {}, {}, [path], [], (example,)) for example in examples]
-    for port, columns in layout.columns.items():
-        shape = _item_shape(port, target)
-        shape = shape if math.prod(shape) == len(columns) else [1, len(columns)]
-        for data_set, values in zip(sets, _matrix(layout, port, table.decimal_mark, path), strict=True):
-            data_set.inputs[port.name] = values.reshape(shape)
-    batch_axes = {port.name: 0 for port in layout.columns if _has_batch(port, target)}
-    return Items(sets, [_note(layout, path)], batch_axes)
-
-
-def table_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
+def table_items(paths: list[Path], target: Target, least: int) -> Iterator[Items]:
     """A page at a time. `least` is the number of items that a page must have."""
-    for some_files in pages_of(files, "file", target.options.seed, least):
-        tables = [_read_table(file, target) for file in some_files.items]
-        every_row = [(number, row) for number, table in enumerate(tables) for row in table.layout.rows]
-        for rows, share, notes in pages_of(list(enumerate(every_row)), "row", target.options.seed, least):
-            parts = [
-                _items_of_rows(tables[number], [(place, row) for place, (_, row) in own_rows], target)
-                for number, own_rows in groupby(rows, key=lambda entry: entry[1][0])
-            ]
-            sets = [data_set for part in parts for data_set in part.sets]
-            all_notes = [*some_files.notes, *notes, *(note for part in parts for note in part.notes)]
-            count = len(every_row) if some_files.share == 1 else 0
-            yield Items(sets, all_notes, parts[0].batch_axes, share=some_files.share * share, count=count)
+    return by_pages_of_files(paths, lambda some: _pages(some, target, least), target.options.seed, least)

@@ -1,13 +1,16 @@
 """What a model wants of the data that is prepared for it, and what a reader gives back."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from ortperf.errors import InputError
 from ortperf.inputs.files.arrays import SmallFiles
 from ortperf.inputs.files.labels import Labels
+from ortperf.inputs.files.sampling import pages_of
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.inputs.generated.data_set import Choice, Generator
 from ortperf.inputs.generated.size_search import find_sizes
@@ -110,3 +113,15 @@ class Target:
             f"--inputs holds {what}, and no input of {self.model.file.source} takes {wanted}. It has "
             f"{'; '.join(ports) or 'none'}. Prepare the data yourself, and save it as .npz."
         )
+
+
+def by_pages_of_files(
+    paths: list[Path], read: Callable[[list[Path]], Iterator[Items]], seed: int, least: int
+) -> Iterator[Items]:
+    """`read` gives the pages of some of the files."""
+    for files in pages_of(lambda: paths, "file", seed, least):
+        for items in read(files.items):
+            items.notes[:0] = files.notes
+            items.share *= files.share
+            items.count = items.count if files.share == 1 else 0
+            yield items

@@ -1,11 +1,11 @@
 """Finds test-data folders and their files: test_data_set_0/input_0.pb, output_0.pb and config.txt."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Literal
 
 from ortperf.errors import InputError
+from ortperf.inputs.files.plain_text import read_lines
 from ortperf.model.load import Model
 from ortperf.schema import parsing
 from ortperf.schema.options import Tolerance
@@ -55,16 +55,9 @@ def note_on_sets(names: list[str]) -> str:
 
 
 def _read_config(path: Path) -> dict[str, str]:
-    """The 'key: value' lines of a file that may be absent, and may have been saved on Windows."""
-    if not path.is_file():
-        return {}
-    content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    entries = {}
-    for line in content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines():
-        key, _, value = line.partition(":")
-        entries[key.strip()] = value
-    return entries
+    """The 'key: value' lines of a file that may be absent."""
+    entries = (line.partition(":") for line in (read_lines(path) if path.is_file() else ()))
+    return {key.strip(): value for key, _, value in entries}
 
 
 def folder_tolerance(folder: Path, given: Tolerance) -> Tolerance:

@@ -1,152 +1,27 @@
 """Text for a model: each line, record or row becomes tokens, or goes in as it is where the model takes strings."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ortperf.errors import InputError
-from ortperf.inputs.files.cells import read_cells
-from ortperf.inputs.files.labels import Labels, as_label
-from ortperf.inputs.files.plain_text import read_text
 from ortperf.inputs.files.sampling import pages_of
-from ortperf.inputs.files.target import Items, Target
-from ortperf.inputs.files.test_data import DataSet
+from ortperf.inputs.files.target import Items, Target, by_pages_of_files
+from ortperf.inputs.files.text_files import Line, TextFile
 from ortperf.inputs.generated.decoder_roles import input_roles, table_rows
 from ortperf.inputs.generated.size_search import longest_that_fits
-from ortperf.inputs.tokenizer import Encoded, Text, Tokenizer
+from ortperf.inputs.tokenizer import Encoded, Tokenizer
 from ortperf.model import config
 from ortperf.model.config import size_in
-from ortperf.runtime.arrays import Array, Value, numpy_dtype
+from ortperf.runtime.arrays import Array, numpy_dtype
 from ortperf.runtime.ports import Port, is_integer
-from ortperf.schema.quality import Example, Label
 from ortperf.units import plural
 
-RECORD_SUFFIXES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (".csv", ".tsv")
-
-# The usual names of the fields that hold text, the likeliest first. A pair goes to the model as one sequence.
-_TEXT_FIELDS = (
-    ("text", "text_pair"),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question", "context"),
-    ("query", "passage"),
-    ("query", "document"),
-    *((name,) for name in ("text", "sentence", "prompt", "content", "query", "question", "input", "document")),
-)
-_NO_LABELS = Labels()
 _SEGMENTS_NAME = re.compile("type_id|segment", re.IGNORECASE)
 _LEAST_VOCABULARY = 17  # A smaller table is for segments or categories.
-
-
-class Line(NamedTuple):
-    file: Path
-    number: int
-    text: Text
-    label: Label | None = None
-    place: int | None = None  # Among the texts of all the files.
-
-    @property
-    def name(self) -> str:
-        return f"{self.file.name}:{self.number}"
-
-    def data_set(self, inputs: dict[str, Value]) -> DataSet:
-        example = Example(
-            self.name, self.text if isinstance(self.text, str) else " / ".join(self.text), self.label, number=self.place
-        )
-        return DataSet(self.name, inputs, {}, [self.file], [], (example,))
-
-
-def _text_fields(names: list[str]) -> list[str]:
-    """Those of these names that are known to hold the text, in any letter case. Empty if none is."""
-    by_lower_case = {name.strip().lower(): name for name in names}
-    known = next((fields for fields in _TEXT_FIELDS if set(fields) <= set(by_lower_case)), ())
-    return [by_lower_case[field] for field in known]
-
-
-def _as_text(parts: list[str]) -> Text:
-    return parts[0].strip() if len(parts) == 1 else (parts[0].strip(), parts[1].strip())
-
-
-def _text_of_record(record: object, place: str) -> Text:
-    """A record is a string, a list of two, or an object with a known field or only one string."""
-    parts = [record]
-    if isinstance(record, Mapping):
-        strings = {name: value for name, value in record.items() if isinstance(value, str)}
-        fields = _text_fields(list(strings)) or list(strings)[: 1 if len(strings) == 1 else 0]
-        if not fields:
-            raise InputError(f"{place} has the fields {', '.join(record) or 'none'}. It needs a string named 'text'.")
-        parts = [strings[field] for field in fields]
-    elif isinstance(record, list) and len(record) in (1, 2):
-        parts = record
-    if not all(isinstance(part, str) for part in parts):
-        raise InputError(f'{place} holds no text. Write a record such as {{"text": "..."}}.')
-    try:
-        "".join(map(str, parts)).encode()
-    except UnicodeError as error:
-        raise InputError(f"{place} is not valid Unicode: {error}.") from None
-    return _as_text(list(map(str, parts)))
-
-
-def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
-            yield number, line.strip()
-
-
-def read_records(path: Path) -> Iterator[tuple[int, object]]:
-    """Each record of a JSON Lines file, with its line's number."""
-    for number, line in _numbered_lines(path):
-        try:
-            yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}, line {number}, is no whole JSON record: {error}.") from None
-
-
-def _lines_of_table(path: Path, labels: Labels) -> list[Line]:
-    """The header names the column with the text. A table of one column, besides any labels, needs no name for it."""
-    rows = read_cells(path).rows
-    for index, header in enumerate(rows):
-        label_name = labels.column_among(header.cells)
-        others = [name for name in header.cells if name != label_name]
-        if fields := _text_fields(others) or (others if label_name and len(others) == 1 else []):
-            lines = []
-            for row in rows[index + 1 :]:
-                row.require_width_of(header, path)
-                cells = dict(reversed(list(zip(header.cells, row.cells, strict=True))))
-                text = _as_text([cells[field] for field in fields])
-                lines.append(Line(path, row.line, text, as_label(cells[label_name]) if label_name else None))
-            return lines
-    if any(len(row.cells) > 1 for row in rows):
-        raise InputError(f"{path} has several columns. In its header, name the one with the text 'text'.")
-    return [Line(path, row.line, row.cells[0]) for row in rows]
-
-
-def _line_of_record(path: Path, number: int, record: object, labels: Labels) -> Line:
-    label = None
-    if isinstance(record, dict) and (label_name := labels.column_among(list(record))):
-        label = as_label(record.pop(label_name))
-    return Line(path, number, _text_of_record(record, f"{path}, line {number},"), label)
-
-
-def read_lines(path: Path, labels: Labels = _NO_LABELS) -> list[Line]:
-    """Empty lines are left out."""
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        lines = _lines_of_table(path, labels)
-    elif path.suffix.lower() in RECORD_SUFFIXES:
-        lines = [_line_of_record(path, number, record, labels) for number, record in read_records(path)]
-    else:
-        lines = [Line(path, number, text) for number, text in _numbered_lines(path)]
-    if not all(isinstance(line.text, str) for line in lines) and labels.in_pairs():
-        lines = [
-            line if isinstance(line.text, str) else line._replace(text=line.text[0], label=line.text[1])
-            for line in lines
-        ]
-    return [line for line in lines if line.text]
 
 
 def _token_port(target: Target) -> Port | None:
@@ -282,20 +157,22 @@ def _as_tokens(lines: list[Line], port: Port, target: Target) -> Items:
     return Items(sets, [note], inputs.batch_axes, fillers, dims=dims)
 
 
-def text_items(files: list[Path], target: Target, least: int) -> Iterator[Items]:
-    """A page at a time. `least` is the number of items that a page must have."""
+def _pages(paths: list[Path], target: Target, least: int) -> Iterator[Items]:
     string_port = _string_port(target)
     port = string_port or _token_port(target)
     if port is None:
         raise target.refusal("text", "tokens or strings")
-    for some_files in pages_of(files, "file", target.options.seed, least):
-        every_line = [line for file in some_files.items for line in read_lines(file, target.labels)]
-        every_line = [line._replace(place=place) for place, line in enumerate(every_line)]
-        if not every_line:
-            raise InputError(f"{some_files.items[0]} holds no text.")
-        for lines, share, notes in pages_of(every_line, "text", target.options.seed, least):
-            items = _as_strings(lines, port, target) if string_port else _as_tokens(lines, port, target)
-            items.notes[:0] = [*some_files.notes, *notes]
-            items.share = some_files.share * share
-            items.count = len(every_line) if some_files.share == 1 else 0
-            yield items
+    files = [TextFile(path, target.labels, target.options.columns) for path in paths]
+    notes: list[str] = []
+    for page in pages_of(lambda: (line for file in files for line in file.lines()), "text", target.options.seed, least):
+        if not page.items:
+            raise InputError(f"{paths[0]} holds no text.")
+        notes = notes or [note for file in files if (note := file.note())]
+        lines = [line._replace(place=place) for place, line in zip(page.places, page.items, strict=True)]
+        items = _as_strings(lines, port, target) if string_port else _as_tokens(lines, port, target)
+        yield replace(items, notes=[*page.notes, *items.notes, *notes], share=page.share, count=page.total)
+
+
+def text_items(paths: list[Path], target: Target, least: int) -> Iterator[Items]:
+    """A page at a time. `least` is the number of items that a page must have."""
+    return by_pages_of_files(paths, lambda some: _pages(some, target, least), target.options.seed, least)

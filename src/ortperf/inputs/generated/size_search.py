@@ -4,8 +4,11 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ortperf.inputs.generated.data_set import Choice, Generator
 from ortperf.inputs.generated.dimension_roles import BATCH, FEATURES, FRAME_CHUNK, IMAGE, SEQUENCE
+from ortperf.inputs.generated.expansions import expansions, with_expanded_sizes
 from ortperf.model.graph import Graph, Node, every_node
 from ortperf.model.shapes.inference import Conflict, DryRun
 from ortperf.model.shapes.rules import RankConflict, ShapeConflict, ceil_divide
@@ -97,6 +100,24 @@ def _hidden_batches(generator: Generator) -> list[str]:
     batch = marked.sizes[dimensions.batch] if dimensions.batch else 1
     values = list(_values_in_place_of_batch(generator.graph, marked.run, batch))
     return [suspects[name] for name in generator.graph.sources(values) if name in suspects]
+
+
+def _expanded_to_batch(generator: Generator, choice: Choice) -> list[str]:
+    """The dimensions that an Expand sets to the batch, or to the first size of a value that has no free batch."""
+    batch = generator.dimensions.batch
+    suspects = {
+        key: node
+        for key, size, node in expansions(generator, choice)
+        if generator.dimensions.roles[key] is not BATCH and size == (choice.sizes[batch] if batch else 1)
+    }
+    if batch is None:
+        producers = {key: generator.graph.producers.get(node.input(1)) for key, node in suspects.items()}
+        return [key for key, producer in producers.items() if producer and producer.op == "Shape"]
+    if not suspects or choice.sizes[batch] > 1:
+        return list(suspects)
+    free_generator = generator.for_other_set(replace(generator.options, dims={}, shapes={}), {})
+    marked = free_generator.attempt(choice.sizes | dict.fromkeys([batch, *suspects], _MARKER_SIZE), {})
+    return [key for key, size, _ in expansions(free_generator, marked) if key in suspects and size == _MARKER_SIZE]
 
 
 def _adjustments_reaching(generator: Generator, node: Node) -> list[list[str]]:
@@ -192,12 +213,17 @@ def find_sizes(generator: Generator) -> Choice:
     for _ in range(_MOST_MENDS):
         if not choice.run.conflict:
             break
-        mend = _best_mend(generator, choice, choice.run.conflict)
+        mend = with_expanded_sizes(generator, choice)
+        mend = _best_mend(generator, choice, choice.run.conflict) if mend is choice else mend
         if mend is choice:
             break
         choice = mend
     if choice.run.conflict:
         return usual
+    if batches := _expanded_to_batch(generator, choice):
+        generator.treat_as_batch(batches)
+        others = {key: size for key, size in choice.mended.items() if key not in batches}
+        choice = generator.attempt(others, {key: choice.reasons[key] for key in others})
     choice = _with_free_sides_restored(generator, choice)
     for key in _mended_sides(generator, choice):
         if generator.steps < _MOST_STEPS:

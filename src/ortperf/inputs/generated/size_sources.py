@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ortperf.inputs.generated.data_set import Choice, Generator
 from ortperf.inputs.generated.dimension_roles import BATCH, FEATURE_MAP, FEATURES, IMAGE, ITEMS, PRECEDENCE
+from ortperf.inputs.generated.expansions import expansions, with_expanded_sizes
 from ortperf.schema.guesses import OtherGuess, SizeSource
 
 _LEAST_HALVED = 4  # Half of a smaller size is 1, which fits anything by broadcasting.
@@ -21,7 +22,11 @@ def _other_sizes_that_fit(generator: Generator, choice: Choice, keys: list[str])
     if all(choice.sizes[key] >= _LEAST_HALVED for key in keys):
         options.append({key: choice.sizes[key] // 2 for key in keys})
     for sizes in options:
-        if choice.run.conflict or not generator.attempt(choice.mended | sizes, {}).run.conflict:
+        if choice.run.conflict:
+            return sizes
+        other = generator.attempt(choice.mended | sizes, {})
+        other = with_expanded_sizes(generator, other) if other.run.conflict else other
+        if not other.run.conflict and sizes.items() <= other.sizes.items():
             return sizes
     return None
 
@@ -62,6 +67,9 @@ def _most_telling(generator: Generator, choice: Choice, alternatives: list[dict[
 def size_sources(generator: Generator, choice: Choice) -> Sources:
     """A size is the graph's if neither twice nor half of it fits, alone or with the others of its kind."""
     sources = {key: _evident_source(generator, choice, key) for key in choice.sizes}
+    for key, size, _ in expansions(generator, choice):
+        if size == choice.mended.get(key):  # It follows another size, which may be a guess.
+            sources[key] = "graph"
     unexplained = [key for key, source in sources.items() if source is None]
     alternatives = []
     for adjustment in generator.dimensions.adjustable():

@@ -1,11 +1,13 @@
 """Reads a suite of benchmarks from ortperf.toml, or from [tool.ortperf] in pyproject.toml, and checks all of it."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ortperf.errors import UsageError, unknown_name
+from ortperf.errors import InputError, UsageError, unknown_name
+from ortperf.inputs.files.plain_text import lookalike_advice, read_text, refuse_fence
 from ortperf.model import hub
 from ortperf.planning.options import Options
 from ortperf.schema import parsing
@@ -110,11 +112,17 @@ def _benchmark(entry: dict[str, Any], folder: Path) -> Benchmark:
 
 def _entries(path: Path) -> list[dict[str, Any]]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        refuse_fence(path)
+        text = read_text(path)
+        content = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise UsageError(str(error)) from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        advice = lookalike_advice(text.split("\n")[int(place[1]) - 1]) if place else ""
+        raise UsageError(f"{path} is not TOML: {error}.{advice}") from None
     is_shared_file = path.name == "pyproject.toml" or "tool" in content
     if is_shared_file:
         tools = content.get("tool")
