@@ -306,3 +306,11 @@ def test_plugins_in_the_drop_in(vulkan, chain, tmp_path, words, bound):
         "no such device"
         in perf_test(*plugin, "--plugin_eps", "webgpu", "--filter_ep_devices", "a|b", "-I", chain, code=255).stderr
     )
+
+
+def test_every_process_of_a_study_gets_one_engine_cache(stand_in, add, tmp_path):
+    environment = os.environ | {"CALLS": str(tmp_path / "calls"), "REAL_RUNTIME": str(libraries.installed_library())}
+    done = ortperf("run", add, "--provider", "tensorrt", "--runtime", stand_in, "--runs", 3, env=environment)
+    folders = re.findall(r"trt_engine_cache_path=(\S+)", (tmp_path / "calls").read_text())
+    assert (len(set(folders)), len(folders) > 3, os.path.exists(folders[0])) == (1, True, False)
+    assert "built the engine" in done.stderr

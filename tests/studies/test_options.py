@@ -40,7 +40,9 @@ def test_typed_keywords_are_the_declared_options(declaration):
 
 
 def test_the_sessions_typed_keywords_are_the_session_options():
-    assert typed_keywords(library.Session.__init__) == {option.field for option in declared(SessionOptions)}
+    assert typed_keywords(library.Session.__init__) | {"target"} == {
+        option.field for option in declared(SessionOptions)
+    }
 
 
 def test_every_study_has_a_command_and_a_view():

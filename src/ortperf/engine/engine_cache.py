@@ -51,7 +51,7 @@ class EngineCache:
         """The Case that uses the cache, and the nanoseconds of building if that was done now."""
         session = case.session
         has_own_cache = any(key.startswith(_CACHE_OPTIONS) for key in session.provider_options)
-        if session.provider != "tensorrt" or has_own_cache or case.workload.error:
+        if session.provider != "tensorrt" or not session.caches_engine or has_own_cache or case.workload.error:
             return case, None
         identity = case.digests, session.provider_options, session.opt_level, session.fixed_dims, case.workload.sizes
         folder = self._folder / hashlib.sha256(repr(identity).encode()).hexdigest()[:_NAME_DIGITS]

@@ -217,6 +217,7 @@ def _check_back_end(back_end: str) -> None:
 def _session_options(arguments: Arguments) -> SessionOptions:
     custom_ops = [arguments.custom_ops, "extensions" if arguments.use_extensions else ""]
     session = SessionOptions(
+        caches_engine=False,
         threads=arguments.threads,
         inter_threads=arguments.inter_threads if arguments.parallel else None,
         parallel=arguments.parallel,

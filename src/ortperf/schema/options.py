@@ -199,6 +199,7 @@ class SessionOptions(Struct, kw_only=True):
     profile_prefix: str | None = None
     waits_for_kernels: bool = False  # Each CUDA launch returns only once its kernel has ended.
     read_profile: bool = False  # Reduce the profile to the time of each node.
+    caches_engine: bool = True  # TensorRT's, for all the processes of a study.
     from_bytes: bool = False
     telemetry: bool = False
     verbose_log: bool = False
