@@ -94,7 +94,7 @@ def test_a_table_that_is_ambiguous_or_wrong_names_the_cause(prepare, tmp_path, m
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5), st.sampled_from([".,", ",.", ", ", ".'"]))
 def test_numbers_read_back_in_any_locale(hundredths, marks):
     cells = [f"{number / 100:,.2f}".translate(str.maketrans(".,", marks)) for number in hundredths]
-    mark = decimal_mark(enumerate(cells), ",")
+    mark = decimal_mark(enumerate(cells), ",", None)
     assert [parse_number(cell, mark) for cell in cells] == [number / 100 for number in hundredths]
 
 

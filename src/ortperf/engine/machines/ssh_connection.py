@@ -70,9 +70,14 @@ def ssh_command(address: SshAddress) -> list[str]:
 class _WatchedPipe(io.RawIOBase):
     """It ends when nothing has come for too long. Counting waits, and not seconds, lets Ctrl-Z pass."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, pipe: IO[bytes]) -> None:
         self.is_watched = False  # Until then the user may be typing a password.
-        self._descriptor = descriptor
+        self._pipe = pipe
+        self._descriptor = pipe.fileno()
+
+    def close(self) -> None:
+        self._pipe.close()
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -100,11 +105,12 @@ class SshConnection:
             raise RuntimeFailure(f"'{command[0]}' cannot be started: {error.strerror}. {cure}") from None
         assert self._ssh.stdin and self._ssh.stdout
         self._requests = self._ssh.stdin
-        pipe = _WatchedPipe(self._ssh.stdout.fileno())
+        pipe = _WatchedPipe(self._ssh.stdout)
         replies = io.BufferedReader(pipe)
         try:
             self._greet(replies)
         except BaseException:
+            replies.close()
             self.close()
             raise
         pipe.is_watched = True
@@ -144,7 +150,7 @@ class SshConnection:
     def _listen(self, replies: IO[bytes]) -> None:
         """Ending ssh also frees a thread that is writing to it."""
         try:
-            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+            with replies, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
                 while True:
                     self._messages.put(read_message(replies))
         finally:

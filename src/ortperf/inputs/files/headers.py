@@ -111,9 +111,8 @@ def _headers_of_numbers(table: Table) -> tuple[list[Row], list[Row]]:
         first_cell = next(filter(None, row.cells))
         is_wide = sum(map(bool, row.cells)) >= min(2, len(table.columns)) or not row.cells[0]
         has_full_header = any(is_full(header, table) for header in headers)
-        if is_wide and (
-            _names_numbers(row, below, table) or (not has_full_header and _counts_columns(row, below, table))
-        ):
+        is_counting = not has_full_header and _counts_columns(row, below, table)
+        if is_wide and (is_counting or _names_numbers(row, below, table)):
             headers.append(row)
         elif has_full_header or is_full(row, table) or is_quantity(first_cell) or is_missing(first_cell):
             break

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ortperf.errors import InputError
 from ortperf.inputs.files.headers import LABEL_NAMES, bare, row_with_most
 from ortperf.inputs.files.plain_text import read_lines, refuse_fence
-from ortperf.inputs.files.table import TABLE_SUFFIXES, Table, read_table
+from ortperf.inputs.files.table import TABLE_SUFFIXES, Row, Table, read_table
 from ortperf.inputs.files.test_data import DataSet
 from ortperf.schema.quality import Example, Label
 from ortperf.units import plural
@@ -121,6 +121,12 @@ class Labels:
         by_lower_case = {name.strip().casefold(): name for name in reversed(names)}
         wanted = LABEL_NAMES if self.column is None else (self.column.strip().casefold(),)
         return next((by_lower_case[name] for name in wanted if name in by_lower_case), None)
+
+    def column_in(self, header: Row | None, fed: Collection[int]) -> int | None:
+        """A column that feeds the model holds no labels."""
+        names = ["" if column in fed else name for column, name in enumerate(header.cells if header else ())]
+        name = self.column_among(names)
+        return names.index(name) if name else None
 
     @cached_property
     def _listed(self) -> list[Label | None] | None:

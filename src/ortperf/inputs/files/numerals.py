@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from ortperf.errors import InputError
+
 OTHER_MARK = {".": ",", ",": "."}
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
@@ -51,18 +53,18 @@ def is_quantity(cell: str) -> bool:
     return is_number(cell) or (found is not None and is_number(unicodedata.normalize("NFKC", found["number"])))
 
 
-def decimal_mark(cells: Iterable[tuple[int, str]], usual_mark: str) -> str:
-    """That of the first number which has only one reading. Each cell comes with its line. Raises ValueError."""
+def decimal_mark(cells: Iterable[tuple[int, str]], usual_mark: str, source: object) -> str:
+    """That of the first number which has only one reading. Each cell comes with its line."""
     doubt = None
     for line, cell in cells:
         text = _plain(cell)
         if _EITHER_WAY.fullmatch(text):
             doubt = doubt or (f"'{cell}' in line {line}" if usual_mark not in text else None)
-        elif marks := [character for character in text if character in OTHER_MARK] if is_number(cell) else []:
+        elif is_number(cell) and (marks := [character for character in text if character in OTHER_MARK]):
             return OTHER_MARK[marks[0]] if len(marks) > 1 and len(set(marks)) == 1 else marks[-1]
     if doubt:
-        raise ValueError(
-            f"{doubt} may hold a decimal mark or a thousands separator. "
-            "Save the file with commas between the cells, decimal points and no thousands separators"
+        raise InputError(
+            f"In {source}, {doubt} may hold a decimal mark or a thousands separator. "
+            "Save the file with commas between the cells, decimal points and no thousands separators."
         )
     return usual_mark

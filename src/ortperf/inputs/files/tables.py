@@ -14,7 +14,7 @@ from ortperf.errors import InputError
 from ortperf.inputs.casts import cast
 from ortperf.inputs.files.features import columns_needed, has_batch, item_shape, layout_of
 from ortperf.inputs.files.labels import as_label
-from ortperf.inputs.files.numerals import OTHER_MARK, decimal_mark, is_missing, is_number, is_quantity, parse_number
+from ortperf.inputs.files.numerals import decimal_mark, is_missing, is_number, is_quantity, parse_number
 from ortperf.inputs.files.plain_text import read_lines
 from ortperf.inputs.files.records import RECORD_SUFFIXES, record_place
 from ortperf.inputs.files.sampling import pages_of
@@ -40,9 +40,9 @@ class _Packed(NamedTuple):
     line: int
     text: str
 
-    def cells(self, last: int = -2) -> list[str]:
-        """Those after `last` may be left joined."""
-        return self.text.split(_JOINER, last + 1)
+    def cells(self, most: int = -1) -> list[str]:
+        """Any after so many are left joined."""
+        return self.text.split(_JOINER, most)
 
 
 def _open_table(path: Path, needed: int | None) -> Table:
@@ -69,6 +69,7 @@ class _TableFile:
         self._table = _open_table(path, None if target.options.columns else columns_needed(target))
         self._layout = layout_of(self._table, target)
         self._header = self._layout.start.header
+        self._label_column = target.labels.column_in(self._header, set(self._layout.fed))
         self._row_count = 0
 
     def rows(self) -> Iterator[_Packed]:
@@ -79,24 +80,19 @@ class _TableFile:
         if not self._row_count:
             raise InputError(f"{self._path} has no rows of data.")
 
+    def _cells_near_marks(self) -> Iterator[tuple[int, str]]:
+        """Those that are fed as numbers, in the rows that have a point or a comma."""
+        columns = [column for port, own in self._layout.columns.items() if port.dtype != "string" for column in own]
+        for line, cells in self._table.body(self._layout.start.first_line):
+            text = "".join(cells)
+            if "." in text or "," in text:
+                yield from ((line, cells[column].strip()) for column in columns)
+
     @cached_property
     def _mark(self) -> str:
-        layout = self._layout
-        columns = [column for port, own in layout.columns.items() if port.dtype != "string" for column in own]
-
-        def cells_with_marks() -> Iterator[tuple[int, str]]:
-            for line, cells in self._table.body(layout.start.first_line):
-                if any(map("".join(cells).__contains__, OTHER_MARK)):
-                    yield from ((line, cells[column].strip()) for column in columns)
-
         if not self._has_marks:
             return "."
-        try:
-            return decimal_mark(cells_with_marks(), "," if self._table.separator == ";" else ".")
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(f"In {self._path}, {error}.") from None
+        return decimal_mark(self._cells_near_marks(), "," if self._table.separator == ";" else ".", self._path)
 
     @property
     def _has_marks(self) -> bool:
@@ -146,28 +142,17 @@ class _TableFile:
             )
         return matrix
 
-    @cached_property
-    def _label_column(self) -> int | None:
-        """A column that feeds the model holds no labels."""
-        fed = set(self._layout.fed)
-        names = [
-            "" if column in fed else name for column, name in enumerate(self._header.cells if self._header else ())
-        ]
-        name = self._target.labels.column_among(names)
-        return names.index(name) if name else None
-
     def _examples(self, rows: Sequence[tuple[int, _Packed]]) -> Iterator[Example]:
         shown = self._layout.fed[:_CELLS_SHOWN]
         label_column = self._label_column
-        last = max(*shown, label_column or 0)
+        needed = 1 + max(*shown, label_column or 0)
         name = self._path.name
         for place, row in rows:
-            cells = row.cells(last)
+            cells = row.cells(needed)
             cell = "" if label_column is None else cells[label_column].strip()
             label = as_label(cell.replace(",", ".") if self._mark == "," and is_number(cell) else cell)
-            yield Example(
-                f"{name}:{row.line}", ", ".join(cells[column].strip() for column in shown), label, number=place
-            )
+            text = ", ".join(cells[column].strip() for column in shown)
+            yield Example(f"{name}:{row.line}", text, label, number=place)
 
     def data_sets(self, numbered_rows: Sequence[tuple[int, _Packed]]) -> list[DataSet]:
         sets = [DataSet(one.name, {}, {}, [self._path], [], (one,)) for one in self._examples(numbered_rows)]

@@ -64,10 +64,8 @@ class _Lines:
 class _Rows:
     def __init__(self, path: Path, labels: Labels, asked: Sequence[str]) -> None:
         self._table, self._start, self._columns = text_columns(read_table(path), labels, asked)
-        header = self._start.header
-        names = ["" if column in self._columns else name for column, name in enumerate(header.cells if header else ())]
-        label_name = labels.column_among(names)
-        self._label_columns = [names.index(label_name)] if label_name else []
+        label_column = labels.column_in(self._start.header, self._columns)
+        self._label_columns = [] if label_column is None else [label_column]
 
     def entries(self) -> Iterator[_Entry]:
         for line, cells in self._table.body(self._start.first_line):
