@@ -14,7 +14,7 @@ import zoo
 import ortperf
 from benchmarks.harness import MACHINE_STATES, NULL_TRIALS, POWER_TRIALS, Figure, machine, paired_ratio
 from ortperf.analysis.timing.ratios import PROCESS_ALLOWANCE
-from ortperf.schema.summary import Comparison
+from ortperf.schema.comparison import Comparison
 
 NULL_S = float(os.environ.get("NULL_SECONDS", 2))
 SINGLE_ROUND_S = 0.15  # Timed on each side: so long that the allowance, and not the cycles, sets the interval.

@@ -26,7 +26,11 @@ _NAMES_BY_MODULE = {
     "schema.keywords": ["SessionKeywords"],
     "schema.plan": ["Plan", "Case"],
     "schema.measurement": ["Measurement", "Replicate", "Block"],
-    "schema.summary": ["Summary", "CaseSummary", "Comparison", "Estimate", "Finding"],
+    "schema.summary": ["Summary"],
+    "schema.case_summary": ["CaseSummary"],
+    "schema.comparison": ["Comparison"],
+    "schema.estimate": ["Estimate"],
+    "schema.findings": ["Finding"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -14,6 +14,10 @@ from ortperf.runtime.session import Session as Session
 from ortperf.schema.aliases import ModelSource as ModelSource
 from ortperf.schema.aliases import Vary as Vary
 from ortperf.schema.budgets import Objective as Objective
+from ortperf.schema.case_summary import CaseSummary as CaseSummary
+from ortperf.schema.comparison import Comparison as Comparison
+from ortperf.schema.estimate import Estimate as Estimate
+from ortperf.schema.findings import Finding as Finding
 from ortperf.schema.keywords import AccuracyKeywords as AccuracyKeywords
 from ortperf.schema.keywords import BindingsKeywords as BindingsKeywords
 from ortperf.schema.keywords import CheckKeywords as CheckKeywords
@@ -33,10 +37,6 @@ from ortperf.schema.measurement import Measurement as Measurement
 from ortperf.schema.measurement import Replicate as Replicate
 from ortperf.schema.plan import Case as Case
 from ortperf.schema.plan import Plan as Plan
-from ortperf.schema.summary import CaseSummary as CaseSummary
-from ortperf.schema.summary import Comparison as Comparison
-from ortperf.schema.summary import Estimate as Estimate
-from ortperf.schema.summary import Finding as Finding
 from ortperf.schema.summary import Summary as Summary
 from ortperf.studies.accuracy.measure import accuracy as accuracy
 from ortperf.studies.bindings.measure import Bindings as Bindings

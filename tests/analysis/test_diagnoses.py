@@ -11,8 +11,8 @@ from slow_models import attention, classifier, half, integer_conv, listed, packe
 
 import ortperf as library
 from ortperf.analysis.diagnoses.model import RULES
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.figures import change
-from ortperf.schema.summary import Estimate
 
 
 def diagnoses(summary):

@@ -9,9 +9,11 @@ from fakes import MS, World
 from msgspec.structs import fields
 
 from ortperf.schema.budgets import read_budget
+from ortperf.schema.case_summary import CaseSummary, Device, Generation, Latency, Stream
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Block
 from ortperf.schema.metrics import BUDGET_METRICS, METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Device, Estimate, Generation, Latency, Stream
 
 
 def estimate_fields(record):

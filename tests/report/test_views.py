@@ -20,8 +20,12 @@ from ortperf.report.formats.html import to_html
 from ortperf.report.formats.terminal import to_text
 from ortperf.report.layout import charts_for, document_for, remarks
 from ortperf.schema.budgets import read_budget
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import BudgetResult
+from ortperf.schema.estimate import Estimate
+from ortperf.schema.findings import Finding
 from ortperf.schema.plan import Study
-from ortperf.schema.summary import BudgetResult, CaseSummary, Estimate, Finding, Summary
+from ortperf.schema.summary import Summary
 from ortperf.studies.catalog import STUDIES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -14,7 +14,7 @@ import ortperf as library
 from ortperf import system
 from ortperf.analysis.timing.ratios import gate, verdict
 from ortperf.analysis.timing.samples import estimate
-from ortperf.schema.summary import Estimate
+from ortperf.schema.estimate import Estimate
 from ortperf.stats.intervals import paired_ratio
 
 

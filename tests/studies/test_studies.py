@@ -17,8 +17,8 @@ from ortperf.analysis.timing.open_loop import meets_objective
 from ortperf.engine.host import describe_machine
 from ortperf.report.views import tune
 from ortperf.schema.budgets import read_objective
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.summary import Estimate
 
 
 @pytest.mark.slow

@@ -7,8 +7,10 @@ from ortperf.analysis.checks import VERBS
 from ortperf.analysis.parts import Analysis
 from ortperf.schema import figures
 from ortperf.schema.budgets import Budget, read_budget
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import BudgetResult, Check, GateOutcome
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.metrics import METRICS
-from ortperf.schema.summary import BudgetResult, CaseSummary, Check, Estimate, GateOutcome
 
 _WIDEST_PROCESS_FACTOR = 3  # Another process may be this many times faster than the fastest run of a single round.
 

@@ -12,9 +12,11 @@ from ortperf.analysis.parts import Analysis
 from ortperf.analysis.rounds import has_checked_all, inspected, set_name
 from ortperf.analysis.timing.precision import LONGEST_ADVICE_S
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import Check, GateOutcome, GateResult
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.measurement import Difference, Replicate
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Check, Comparison, GateOutcome, GateResult
 from ortperf.units import given_percent, in_words, some_of
 
 VERBS: dict[GateOutcome, str] = {"pass": "meets", "fail": "misses", "undecided": "is not shown to meet"}

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from ortperf.analysis.diagnoses.evidence import Evidence
 from ortperf.analysis.diagnoses.model import different_fusions
 from ortperf.analysis.timing.comparisons import input_differences
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Comparison
 from ortperf.units import duration, plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from ortperf.analysis.budgets import judge_budget
 from ortperf.analysis.parts import Analysis
 from ortperf.schema.budgets import Objective
-from ortperf.schema.summary import CaseSummary, Check, GateOutcome
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import Check, GateOutcome
 
 
 def work_rate(case: CaseSummary) -> float:

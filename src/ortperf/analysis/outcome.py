@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from ortperf.schema.summary import Check, CheckKind, Outcome, Summary
+from ortperf.schema.checks import Check, CheckKind, Outcome
+from ortperf.schema.summary import Summary
 
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "error", "fail", "undecided", "pass")
 _GRAVEST_FIRST: tuple[CheckKind, ...] = ("runs", "outputs", "quality", "speed", "budget", "objective", "search")

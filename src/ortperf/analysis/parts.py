@@ -14,9 +14,11 @@ from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.analysis.timing.cases import summarise_case
 from ortperf.analysis.timing.chain import stages_of
 from ortperf.analysis.timing.comparisons import compare
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.findings import Finding
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Comparison, Finding
 
 _ALL_NEEDS = Needs()
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ortperf.schema.case_summary import Quality
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Case
 from ortperf.schema.quality import LOSS, Form, OutputScores, Series
-from ortperf.schema.summary import Estimate, Quality
 from ortperf.stats.examples import ratio_over_examples
 
 _NOTABLE_LOSS = 0.01

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
+from ortperf.schema.checks import Check, Outcome
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Check, Comparison, Estimate, Outcome
 from ortperf.units import WIDEST_MARGIN, in_words, plural
 
 # The question stays open while a candidate's ratio seems to be below the first, or may be below the second.

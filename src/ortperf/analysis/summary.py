@@ -9,9 +9,11 @@ from ortperf.analysis import checks, emulation
 from ortperf.analysis.budgets import applies_to, budget_check, judge_budget
 from ortperf.analysis.outcome import outcome_of, worst_first
 from ortperf.analysis.parts import Analysis, analyse
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import Check
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import MEASURED, Plan, Study
-from ortperf.schema.summary import CaseSummary, Check, Summary
+from ortperf.schema.summary import Summary
 
 
 def _common_commit(plan: Plan) -> str | None:

@@ -15,10 +15,10 @@ from ortperf.quality.causes import fp16_overflow
 from ortperf.quality.culprits.ranking import rank
 from ortperf.quality.culprits.search import HIDDEN_DANGERS, Findings, file_diagnoses, find_culprits, find_hidden_dangers
 from ortperf.quality.graphs.network import Unsearchable, name_of
+from ortperf.schema.case_summary import Quality
 from ortperf.schema.causes import Explanation
 from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import Quality
 
 _RANKED_SETS = 6
 _GROSS_ERROR = 0.5  # Of an output's largest value.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ortperf.report.document import Table
 from ortperf.schema import figures
-from ortperf.schema.summary import CaseSummary, SizeLatency
+from ortperf.schema.case_summary import CaseSummary, SizeLatency
 from ortperf.units import duration, shape_range_text, shape_text
 
 _SIZE_INPUTS_LISTED = 2

@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Comparison, Estimate, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import given_percent
 
 _NOTABLY_FASTER = 1.03

@@ -10,8 +10,9 @@ from ortperf.report.formats.image import Spec
 from ortperf.report.opening import opening_sentences
 from ortperf.report.phrases import dateline, listing
 from ortperf.report.views.inputs import input_table
+from ortperf.schema.findings import Finding
 from ortperf.schema.measurement import Machine, Measurement
-from ortperf.schema.summary import Finding, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size
 
 # These say something of their own for each Case. Past this count for one tag, the rest are only counted.

@@ -1,6 +1,7 @@
 """The sentences that open a report: its outcome, and the Checks that led to it."""
 
-from ortperf.schema.summary import Outcome, Summary
+from ortperf.schema.checks import Outcome
+from ortperf.schema.summary import Summary
 from ortperf.units import plural
 
 OUTCOME_WORDS: dict[Outcome, str] = {

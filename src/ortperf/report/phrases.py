@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from ortperf.report.document import Fact
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary, Device
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Device, Summary
+from ortperf.schema.summary import Summary
 from ortperf.schema.target import LOCAL
 from ortperf.units import byte_size, families, plural, shape_range_text, shape_text, some_of
 

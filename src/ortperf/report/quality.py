@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from ortperf.report.document import Document, Table
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Comparison, Summary
+from ortperf.schema.summary import Summary
 
 _EXAMPLES_LISTED = 5
 _EXAMPLES_ON_PAGE = 10

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
+from ortperf.schema.case_summary import Quality
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.metrics import Unit
-from ortperf.schema.summary import Estimate, Quality
 from ortperf.units import WIDEST_MARGIN, byte_size, duration, figure, margin, percent, some_of
 
 Formatter = Callable[[float], str]

@@ -5,8 +5,10 @@ To add a figure that each round gives once, add a row here, and put it in `Repli
 
 from typing import Any, Literal, NamedTuple
 
+from ortperf.schema.case_summary import PERCENTILES, CaseSummary
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.record import Record
-from ortperf.schema.summary import PERCENTILES, CaseSummary, Comparison, Estimate
 from ortperf.units import percentile_name
 
 Unit = Literal["seconds", "bytes", "per-second", "cores", "joules", "watts", "factor", "share"]

@@ -3,10 +3,11 @@
 from ortperf.analysis.identity import changed_conditions
 from ortperf.analysis.timing.comparisons import unsettled_ratio
 from ortperf.analysis.timing.precision import time_advice
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import Comparison, Estimate
 from ortperf.units import precision_text
 
 _TAIL_GAP = 1.1  # The ratio of the mean or of p90 must be shown to be this far from the main ratio to be worth a word.

@@ -6,9 +6,9 @@ from statistics import median
 from ortperf.analysis.rounds import PAIRED_TOLERANCE, inspected
 from ortperf.analysis.timing.samples import median_s
 from ortperf.runtime.providers import CAPTURE_OPTIONS, captures_graph
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary
 from ortperf.units import duration, in_words, percent, plural
 
 _LAUNCH_BOUND_SHARE = 0.8  # Of the computing, as in trtexec.

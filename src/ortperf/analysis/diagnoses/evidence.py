@@ -7,9 +7,9 @@ import numpy as np
 
 from ortperf.analysis.rounds import inspected, timed_rounds
 from ortperf.analysis.timing.data_sets import relative_latencies
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Plan, Role
-from ortperf.schema.summary import CaseSummary
 from ortperf.stats.intervals import Floats
 
 ONLY_ZEROS = "only zeros"

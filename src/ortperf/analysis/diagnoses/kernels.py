@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.diagnoses.wording import cure, stake
-from ortperf.schema.summary import CaseSummary, FindingCode, NodeShare
+from ortperf.schema.case_summary import CaseSummary, NodeShare
+from ortperf.schema.findings import FindingCode
 from ortperf.units import figure, percent, plural
 
 SLOW_SHARE = 0.25

@@ -4,7 +4,7 @@ from statistics import median
 
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.diagnoses.wording import cure
-from ortperf.schema.summary import FindingCode
+from ortperf.schema.findings import FindingCode
 from ortperf.units import byte_size, figure, plural
 
 _NOTABLE_BYTES = 50_000_000

@@ -8,7 +8,7 @@ import re
 from ortperf.analysis.diagnoses import kernels, memory
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.diagnoses.wording import cure, stake
-from ortperf.schema.summary import FindingCode
+from ortperf.schema.findings import FindingCode
 from ortperf.units import duration, percent, plural
 
 LEAST_SHARE = 0.05

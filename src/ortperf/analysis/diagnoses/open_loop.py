@@ -2,7 +2,9 @@
 
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.timing.open_loop import is_overloaded, near_capacity
-from ortperf.schema.summary import Estimate, FindingCode, Queueing
+from ortperf.schema.case_summary import Queueing
+from ortperf.schema.estimate import Estimate
+from ortperf.schema.findings import FindingCode
 from ortperf.units import duration, figure, percent, plural
 
 _SPIN_FACTOR = 2

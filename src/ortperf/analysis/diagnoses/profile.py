@@ -3,8 +3,8 @@
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.profile.device_times import nodes_forcing_copies
 from ortperf.analysis.timing.ratios import PairedRatios
+from ortperf.schema.findings import FindingCode
 from ortperf.schema.measurement import Replicate
-from ortperf.schema.summary import FindingCode
 from ortperf.units import duration, in_words, percent
 
 _NOTABLE_OVERHEAD = 0.15

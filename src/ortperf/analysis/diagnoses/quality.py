@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from ortperf.analysis.diagnoses.evidence import Evidence
 from ortperf.analysis.quality import answers_differ
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary, Quality
+from ortperf.schema.estimate import Estimate
+from ortperf.schema.findings import FindingCode
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Estimate, FindingCode, Quality
 from ortperf.units import figure, given_percent, plural
 
 _MOST_ADVISED = 1_000_000

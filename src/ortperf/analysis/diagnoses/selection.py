@@ -6,9 +6,11 @@ from typing import NamedTuple
 from ortperf.analysis.diagnoses import comparisons, model, open_loop, profile, quality, timing
 from ortperf.analysis.diagnoses.evidence import Evidence, Rule
 from ortperf.analysis.rounds import timed_rounds
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.findings import Finding, FindingCode
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Comparison, Finding, FindingCode
 
 _TOLD_IN_OPENING = ("answers-differ", "broken-output")
 _UNTIMED_CODES = ("training-mode", "degenerate-input", "non-finite-output")

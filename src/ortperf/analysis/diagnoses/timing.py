@@ -11,7 +11,8 @@ from ortperf.analysis.diagnoses.evidence import ONLY_ZEROS, Evidence, Rule
 from ortperf.analysis.rounds import LEAST_ROUNDS, ROUNDS_FOR_OWN_SPREAD, timed_rounds
 from ortperf.analysis.timing.precision import seconds_to_reach, time_advice
 from ortperf.analysis.timing.ratios import PairedRatios
-from ortperf.schema.summary import PERCENTILES, FindingCode
+from ortperf.schema.case_summary import PERCENTILES
+from ortperf.schema.findings import FindingCode
 from ortperf.stats.intervals import mean_difference
 from ortperf.stats.quantiles import samples_needed
 from ortperf.units import duration, percent, percentile_name, plural, precision_text

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from ortperf.analysis.outputs.differences import describe
 from ortperf.analysis.rounds import finished_rounds, has_checked_all, inspected, set_name
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison, ErrorPlace
 from ortperf.schema.measurement import Difference, Replicate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Comparison, ErrorPlace
 from ortperf.units import in_words
 
 _NAMES_LISTED = 4

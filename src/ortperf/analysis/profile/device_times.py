@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ortperf.analysis.rounds import run_count
 from ortperf.runtime.providers import device_memory_name
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import NodeTime, Replicate
-from ortperf.schema.summary import CaseSummary
 
 # The node times must add up to the computing within these factors, or they are not believed.
 _LEAST_COVERAGE = 0.7  # Before the waits are taken off.

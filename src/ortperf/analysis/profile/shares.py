@@ -11,16 +11,10 @@ from msgspec.structs import replace
 from ortperf.analysis.profile.device_times import device_times, is_launched
 from ortperf.analysis.rounds import all_blocks, run_count
 from ortperf.analysis.timing.ratios import PairedRatios
+from ortperf.schema.case_summary import CaseSummary, ModuleShare, NodeShare, OperatorShare, PeakNode
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import NodeTime, Replicate
 from ortperf.schema.plan import Plan, Role
-from ortperf.schema.summary import (
-    CaseSummary,
-    Estimate,
-    ModuleShare,
-    NodeShare,
-    OperatorShare,
-    PeakNode,
-)
 
 REFERENCE_SIDE = 1024  # Of the square matrices in the reference MatMul.
 BANDWIDTH_SHAPE = (4096, 8192)  # Of the weights that one row is multiplied by. At 134 MB, few caches hold them.

@@ -29,10 +29,11 @@ from ortperf.analysis.timing.sequences import (
     workload_of_part,
 )
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary, Device, Histogram, Target
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Machine, Replicate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import CaseSummary, Device, Estimate, Histogram, Target
 from ortperf.stats.intervals import ratio_of_totals, typical
 from ortperf.stats.quantiles import Pool, Weighted, quantile_interval, samples_needed
 

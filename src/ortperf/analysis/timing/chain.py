@@ -4,9 +4,10 @@ import numpy as np
 
 from ortperf.analysis.rounds import timed_rounds
 from ortperf.analysis.timing.samples import estimate
+from ortperf.schema.case_summary import CaseSummary, Stage
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Plan
-from ortperf.schema.summary import CaseSummary, Estimate, Stage
 from ortperf.stats.quantiles import Weighted, pool, quantile_interval
 
 

@@ -10,10 +10,12 @@ from ortperf.analysis.timing import ratios
 from ortperf.analysis.timing.pairs import SetPairs
 from ortperf.analysis.timing.precision import seconds_to_reach
 from ortperf.analysis.timing.ratios import PairedRatios, UnpairedRatios
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison, MetricRatio, SetToBlame, Verdict
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS, PART_RATIOS, Metric
 from ortperf.schema.plan import Case, Plan, Workload
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, MetricRatio, SetToBlame, Verdict
 from ortperf.units import shape_text
 
 _LEAST_BLAME_SHARE = 0.25  # A set to blame has this share of the added time,

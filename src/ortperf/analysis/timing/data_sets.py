@@ -9,9 +9,10 @@ from ortperf.analysis.rounds import all_blocks, naming_sets, run_count
 from ortperf.analysis.timing.pairs import set_logs
 from ortperf.analysis.timing.samples import Samples, estimate, pooled, samples_of
 from ortperf.runtime.arrays import Array
+from ortperf.schema.case_summary import CaseSummary, DataSets, SetLatency, ShapeRange, SizeLatency
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Workload
-from ortperf.schema.summary import CaseSummary, DataSets, Estimate, SetLatency, ShapeRange, SizeLatency
 from ortperf.stats.intervals import Floats, typical
 from ortperf.stats.quantiles import (
     Integers,

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from ortperf.analysis.rounds import all_blocks, requests_to_fill_queue, rounds_of_part
 from ortperf.analysis.timing.samples import estimate, weighted
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary, Queueing
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Traffic
-from ortperf.schema.summary import CaseSummary, Estimate, Queueing
 from ortperf.stats.intervals import critical_value, standard_error
 from ortperf.stats.quantiles import Pool, Weighted, pool, quantile_interval, samples_needed
 from ortperf.units import duration, percent

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortperf.analysis.rounds import LEAST_ROUNDS, rounds_of_part, timed_rounds
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.options import Stopping
 from ortperf.schema.plan import Case
-from ortperf.schema.summary import Estimate
 from ortperf.units import margin
 
 _MEAN_TOLERANCE = 3  # A mean is noisier than a median, so its ratio may be this many times less precise.

@@ -10,8 +10,10 @@ from ortperf.analysis.rounds import ROUNDS_FOR_OWN_SPREAD, all_blocks, naming_se
 from ortperf.analysis.timing import pairs
 from ortperf.analysis.timing.pairs import SetLogs, Stretch
 from ortperf.analysis.timing.samples import estimate, median_s, pooled, weighted
+from ortperf.schema.checks import GateOutcome
+from ortperf.schema.comparison import Verdict
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.summary import Estimate, GateOutcome, Verdict
 from ortperf.stats.intervals import (
     Interval,
     around,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Block, Replicate
-from ortperf.schema.summary import Estimate
 from ortperf.stats.intervals import Floats, Interval
 from ortperf.stats.quantiles import Integers, Pool, Weighted, pool
 

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from ortperf.analysis.rounds import all_blocks, naming_sets, rounds_of_part, run_count
 from ortperf.analysis.timing.data_sets import size_latencies
 from ortperf.analysis.timing.samples import estimate, samples_of
+from ortperf.schema.case_summary import Generation, PromptTime, Stream, TokenTime
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.plan import Case, Workload
 from ortperf.schema.script import PROMPT_INPUT
-from ortperf.schema.summary import Estimate, Generation, PromptTime, Stream, TokenTime
 from ortperf.stats.intervals import ratio_of_totals
 from ortperf.stats.quantiles import medians
 

@@ -22,9 +22,11 @@ from ortperf.report.document import Chart
 from ortperf.report.phrases import label_without
 from ortperf.report.text import printable
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.inputs import Setting
 from ortperf.schema.metrics import Metric
-from ortperf.schema.summary import CaseSummary, Estimate, Summary
+from ortperf.schema.summary import Summary
 
 _MOST_TICKS = 40
 _BAR_PIXELS = 12

@@ -9,7 +9,8 @@ from ortperf.report.document import Chart
 from ortperf.report.phrases import confidence
 from ortperf.report.text import printable
 from ortperf.schema.budgets import read_budget
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.summary import Summary
 
 _MOST_DOTS = 60
 _MOST_TRIALS = 12

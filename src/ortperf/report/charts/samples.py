@@ -19,8 +19,9 @@ from ortperf.report.charts.style import (
 )
 from ortperf.report.document import Chart
 from ortperf.report.text import printable
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Block, Measurement, Replicate
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 
 # These keep the page small.
 _MOST_DOTS = 900

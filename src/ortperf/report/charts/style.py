@@ -9,7 +9,7 @@ import altair as alt
 
 from ortperf.report.document import Chart
 from ortperf.report.formats.image import Spec
-from ortperf.schema.summary import Estimate
+from ortperf.schema.estimate import Estimate
 from ortperf.units import time_unit
 
 Row = Mapping[str, object]

@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import OLD_VERSION
-from ortperf.schema.summary import Estimate, Summary
+from ortperf.schema.summary import Summary
 
 _BENCHER_SCALES = {"seconds": 1e9}  # Its times are in nanoseconds.
 _GITHUB_UNITS = {"seconds": ("ms", 1e3), "bytes": ("MB", 1e-6)}

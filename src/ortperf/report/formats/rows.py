@@ -9,9 +9,12 @@ from msgspec.structs import asdict
 
 from ortperf.errors import MissingExtra
 from ortperf.report.text import printable
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.recording import RecordedModel
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
+from ortperf.schema.summary import Summary
 
 Row = dict[str, object]
 

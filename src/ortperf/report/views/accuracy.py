@@ -6,9 +6,10 @@ from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.quality import detail_tables, has_broken_base, loss_sentence, quality_cells
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import in_words, some_of
 
 _CASES_SIDE_BY_SIDE = 2

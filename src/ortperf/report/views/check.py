@@ -7,9 +7,10 @@ from ortperf.report.document import Chart, Document, Table
 from ortperf.report.quality import detail_tables
 from ortperf.report.views.compare import answer_change
 from ortperf.schema import figures
+from ortperf.schema.checks import Outcome
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import MEASURED
-from ortperf.schema.summary import Outcome, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import duration
 
 _NO_OUTCOME = "-"

@@ -8,10 +8,13 @@ from ortperf.report.data_sets import compared_size_table
 from ortperf.report.document import Chart, Document, Fact, Table, any_filled
 from ortperf.report.quality import has_other_answers, quality_cells, shows_quality, with_answers
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Comparison, Estimate, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, percent, some_of
 
 _CASES_SIDE_BY_SIDE = 3

@@ -7,11 +7,13 @@ from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.quality import detail_tables, with_answers
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary, Generation
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS
 from ortperf.schema.script import GenerationInfo
-from ortperf.schema.summary import CaseSummary, Comparison, Generation, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, figure, percent, plural
 
 _TEXT_CHARACTERS = 200

@@ -4,10 +4,11 @@ from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Table
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
 from ortperf.schema.plan import BACK_TO_BACK, MEASURED, Plan, Role
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import duration, figure
 
 _RATES_IN_CONCLUSION = 4

@@ -10,11 +10,13 @@ from ortperf.report.front import Front
 from ortperf.report.quality import detail_tables
 from ortperf.report.views.compare import disagreement_sentences, same_top_choices
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.figures import change, span
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.optimisation import SearchRecord
 from ortperf.schema.plan import Study
-from ortperf.schema.summary import CaseSummary, Comparison, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, figure, in_words, plural
 
 _WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.

@@ -9,16 +9,10 @@ from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Fact, Table
 from ortperf.report.views.compare import latency_sentence
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary, ModuleShare, NodeShare, OperatorShare
+from ortperf.schema.comparison import Comparison, TimeChange
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import (
-    CaseSummary,
-    Comparison,
-    ModuleShare,
-    NodeShare,
-    OperatorShare,
-    Summary,
-    TimeChange,
-)
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, figure
 
 

@@ -7,9 +7,10 @@ from ortperf.report import phrases
 from ortperf.report.data_sets import size_table, slowest_sets_table
 from ortperf.report.document import Chart, Document, Fact, Sparkline, Table
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.metrics import METRICS, Metric
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, plural
 
 # The report must fit in 24 lines. So the extremes share a line, as do the figures of memory, and CPU time is left out.

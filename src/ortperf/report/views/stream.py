@@ -6,8 +6,9 @@ from ortperf.report import phrases
 from ortperf.report.document import Chart, Document
 from ortperf.report.views import compare, run, sweep
 from ortperf.schema import figures
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import duration, figure
 
 _PAIRS_LISTED = 3

@@ -6,8 +6,9 @@ from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Table
 from ortperf.schema import figures
 from ortperf.schema.budgets import Objective
+from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, figure, percentile_name, plural
 
 _NOTABLE_BATCHING_GAIN = 1.1

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from ortperf.analysis.diagnoses.selection import Needs
 from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.summary import summarise, usual_checks
+from ortperf.schema.checks import Check
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Check, Summary
+from ortperf.schema.summary import Summary
 
 
 def _uncompared(analysis: Analysis) -> Iterator[Check]:

@@ -3,9 +3,10 @@
 from ortperf.analysis.objectives import are_shown_to_miss, most_productive_within_objective, objective_checks
 from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.summary import summarise, usual_checks
+from ortperf.schema.checks import Check
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.plan import BACK_TO_BACK
-from ortperf.schema.summary import Check, Summary
+from ortperf.schema.summary import Summary
 
 
 def _objective_checks(analysis: Analysis, best: int | None) -> list[Check]:

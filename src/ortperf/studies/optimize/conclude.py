@@ -10,8 +10,11 @@ from ortperf.analysis.diagnoses.selection import Needs
 from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.rounds import inspected
 from ortperf.analysis.summary import summarise
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import Check
+from ortperf.schema.findings import Finding
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Check, Finding, Summary
+from ortperf.schema.summary import Summary
 from ortperf.studies.optimize.ranking import Candidate, as_shown, judge_candidates
 
 _NEEDS = Needs(precise_medians=False, settled_ratios=False)

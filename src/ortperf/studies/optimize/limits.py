@@ -8,8 +8,8 @@ from ortperf.analysis.budgets import judge_budget
 from ortperf.analysis.outputs.agreement import cosine_shortfall
 from ortperf.analysis.parts import Analysis
 from ortperf.schema.budgets import Budget
+from ortperf.schema.comparison import Comparison
 from ortperf.schema.plan import Case, Study
-from ortperf.schema.summary import Comparison
 from ortperf.units import given_percent
 
 _BEYOND = 2.0  # For a limit that is only met or missed.

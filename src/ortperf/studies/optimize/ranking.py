@@ -10,8 +10,10 @@ from ortperf.analysis.outputs.differences import SAME_COSINE
 from ortperf.analysis.parts import Analysis
 from ortperf.analysis.rounds import inspected
 from ortperf.analysis.timing.ratios import is_shown_below
+from ortperf.schema.case_summary import Quality
+from ortperf.schema.comparison import Comparison
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.plan import Case, Study
-from ortperf.schema.summary import Comparison, Estimate, Quality
 from ortperf.studies.optimize.choices import EMBEDDING
 from ortperf.studies.optimize.limits import has_limit, used_share, uses_of_limits, why_unmeasured
 from ortperf.studies.optimize.search import MARGIN

@@ -5,8 +5,10 @@ from msgspec.structs import replace
 from ortperf.analysis.diagnoses.selection import Needs
 from ortperf.analysis.parts import analyse
 from ortperf.analysis.summary import summarise, usual_checks
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.comparison import Comparison, TimeChange
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Comparison, Summary, TimeChange
+from ortperf.schema.summary import Summary
 
 # Its rounds are few and short on purpose, and its answer is in the shares.
 _NEEDS = Needs(precise_medians=False, steady_rounds=False, settled_ratios=False)

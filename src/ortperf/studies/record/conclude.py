@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from ortperf.analysis.parts import analyse
 from ortperf.analysis.summary import summarise
+from ortperf.schema.findings import Finding
 from ortperf.schema.measurement import Measurement
 from ortperf.schema.recording import RecordedModel, Recording
-from ortperf.schema.summary import Finding, Summary
+from ortperf.schema.summary import Summary
 from ortperf.units import duration, in_words
 
 _MANY_SESSIONS = 3  # For each process.

@@ -6,8 +6,9 @@ from typing import Any
 from ortperf.analysis.objectives import most_productive_within_objective, objective_checks, work_rate
 from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.summary import by_median, summarise, usual_checks
+from ortperf.schema.estimate import Estimate
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import Estimate, SettingEffect, Summary
+from ortperf.schema.summary import SettingEffect, Summary
 
 
 def _gain(larger: Estimate, smallest: Estimate) -> Estimate:

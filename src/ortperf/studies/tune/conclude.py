@@ -7,8 +7,10 @@ from ortperf.analysis.parts import Analysis, analyse
 from ortperf.analysis.rounds import inspected
 from ortperf.analysis.summary import summarise
 from ortperf.analysis.timing.ratios import SAME_WITHIN, is_shown_below
+from ortperf.schema.case_summary import CaseSummary
+from ortperf.schema.checks import Check
 from ortperf.schema.measurement import Measurement
-from ortperf.schema.summary import CaseSummary, Check, Summary, TuningReason
+from ortperf.schema.summary import Summary, TuningReason
 
 # The roles of the two sides of the confirmation.
 DEFAULT = "default"
