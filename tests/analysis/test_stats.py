@@ -109,6 +109,18 @@ def replicates_of(times, sets):
     ]
 
 
+@pytest.mark.parametrize(("cpu_ms", "lowest"), [((1, 20), 20), ((0, 0), 100)], ids=["whole runs", "parts of a run"])
+def test_on_a_busy_machine_a_ratio_reaches_to_that_of_the_cpu_time_if_that_is_known(cpu_ms, lowest):
+    sides = [replicates_of(np.full((5, 10), wall_ms), sets=1) for wall_ms in (1, 100)]
+    for side, own_cpu_ms in zip(sides, cpu_ms, strict=True):
+        for replicate in side:
+            replicate.threads, replicate.other_cores = 1, 1000
+            for block in replicate.blocks:
+                block.cpu_ns = own_cpu_ms * MS
+    ratio = PairedRatios(*sides, same_data=True).latency()
+    assert (ratio.low, ratio.value) == pytest.approx((lowest, 100))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("sets", [1, 10])
 def test_the_ratios_are_covered_there_too(sets):

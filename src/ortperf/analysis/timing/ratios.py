@@ -74,6 +74,11 @@ def _interval(
     return with_allowance(value, *_standard_error(statistic, cycles), process_error, confidence)
 
 
+def _cpu_time_shows_its_work(replicate: Replicate) -> bool:
+    """The parts of a generation have no CPU time of their own."""
+    return replicate.threads == 1 and not replicate.machine.gpu and any(block.cpu_ns for block in replicate.blocks)
+
+
 class PairedRatios:
     """The ratios of a Case to a base that shared its rounds. Each is None if they have no round in common."""
 
@@ -99,8 +104,8 @@ class PairedRatios:
         that, so the interval reaches to its ratio.
         """
         ratio = self._wall_clock_latency()
-        has_one_thread = all(one.threads == 1 and not one.machine.gpu for pair in self._pairs for one in pair)
-        if not (ratio and ratio.low and ratio.high and self._is_busy and has_one_thread):
+        has_cpu_time = all(_cpu_time_shows_its_work(one) for pair in self._pairs for one in pair)
+        if not (ratio and ratio.low and ratio.high and self._is_busy and has_cpu_time):
             return ratio
         cpu = self._estimate(pairs.cpu_log_ratio)
         if not (cpu and cpu.low and cpu.high) or abs(math.log(cpu.value / ratio.value)) < _NOTABLE_CPU_GAP:
