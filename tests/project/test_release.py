@@ -204,10 +204,12 @@ def field_paths(item, place):
 
 
 def missing_fields(released, current, place):
-    """Values may differ, since the analysis may improve. For that reason there may also be no finding left."""
-    missing = set(field_paths(released, place)) - set(field_paths(current, place))
-    if isinstance(current, dict) and current.get("findings") == []:
-        missing = {path for path in missing if not path.startswith(f"{place}.findings[]")}
+    """Values may differ, since the analysis may improve. For that reason a list of warnings may also be empty."""
+    present = set(field_paths(current, place))
+    missing = set(field_paths(released, place)) - present
+    for warnings in (f"{place}.findings[]", f"{place}.cases[].slowest_sets[]"):
+        if not any(path.startswith(warnings) for path in present):
+            missing = {path for path in missing if not path.startswith(warnings)}
     return [f"{path} is missing" for path in sorted(missing)]
 
 

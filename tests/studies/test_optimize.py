@@ -20,7 +20,7 @@ from ortperf.remedies.context import RemedyContext
 from ortperf.report.layout import document_for
 
 WIDTH = 768
-QUICK = {"threads": 1, "runs": 60}
+QUICK = {"threads": 1, "runs": 500}
 
 
 def with_outlier():
