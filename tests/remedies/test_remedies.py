@@ -238,6 +238,36 @@ def test_int8_weights_cannot_saturate(apply, name):
     assert [(one.dtype, np.abs(one).max()) for one in weights] == [(np.int8, 64)] * 2
 
 
+@pytest.mark.parametrize("activation", ["Identity", "Relu"])
+@pytest.mark.parametrize(
+    ("layer", "shape", "weights"),
+    [("Conv", (1, 8, 8, 8), (8, 8, 1, 1)), ("Gemm", (16, 8), (8, 8))],
+    ids=["conv", "gemm"],
+)
+def test_the_runtime_does_not_quantise_a_layer_that_stays_in_float(apply, tmp_path, layer, shape, weights, activation):
+    body = f"a = {layer}(x, u) b = {layer}(a, v) c = {activation}(b) y = {layer}(c, w)"
+    model = graph(body, list(shape), u=floats(*weights), v=floats(*weights, seed=1), w=floats(*weights, seed=2))
+    target, _ = apply(model, shape, ("int8-static-mixed", {**apply.samples, "float_layers": ["b"]}))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "as_run.onnx")
+    onnxruntime.InferenceSession(target, options, providers=["CPUExecutionProvider"])
+    operators = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert sum(operator.removeprefix("Fused") == layer for operator in operators) == 1
+
+
+def test_the_output_of_a_layer_that_stays_in_float_is_not_rounded_for_its_reader(apply):
+    model = graph(
+        "a = Conv(x, v) b = Add(a, x) c = Relu(b) y = Conv(c, w)",
+        [1, 8, 8, 8],
+        v=floats(8, 8, 1, 1),
+        w=floats(8, 8, 1, 1),
+    )
+    for name in "ac":
+        target, _ = apply(model, (1, 8, 8, 8), ("int8-static-mixed", {**apply.samples, "float_layers": [name]}))
+        rounded = {node.input[0] for node in onnx.load(target).graph.node if node.op_type == "QuantizeLinear"}
+        assert "c" in rounded and rounded.isdisjoint({"a": "ab", "c": "b"}[name])
+
+
 def test_scores_do_not_share_a_scale_with_pixels(apply):
     body = "c = Conv(x, w) scores = Sigmoid(c) boxes = Mul(scores, side) y = Concat<axis=1>(boxes, scores)"
     model = graph(body, [1, 4, 8, 8], w=floats(4, 4, 1, 1), side=np.float32(640))
