@@ -67,17 +67,19 @@ def test_a_subgraph_is_not_counted_twice(tmp_path):
     }
 
 
-def test_a_stall_is_not_charged_to_the_node_that_it_hit(tmp_path):
+@pytest.mark.parametrize(
+    ("operator", "same_data", "third_us"),
+    [("FusedGemm", False, 110), ("TreeEnsemble", True, 110), ("TreeEnsemble", False, 4000)],
+)
+def test_a_stall_is_not_charged_to_the_node_that_it_hit(tmp_path, operator, same_data, third_us):
     def run(rows, length):
-        arguments = {"op_name": "Add", "input_type_shape": [{"float": [rows]}]}
+        arguments = {"op_name": operator, "input_type_shape": [{"float": [rows]}]}
         return [{"name": "a_kernel_time", "tid": 1, "ts": 0, "dur": length, "args": arguments}, {"name": "model_run"}]
 
     path = tmp_path / "t.json"
     path.write_text(json.dumps([*run(1, 100), *run(1, 110), *run(1, 4000), *run(50, 5000)]))
-    (node,) = node_times(str(path), range(4))
-    assert node.total_ns == (100 + 110 + 110 + 5000) * 1000
-    (node,) = node_times(str(path), range(4), same_data=False)
-    assert node.total_ns == (100 + 110 + 4000 + 5000) * 1000
+    (node,) = node_times(str(path), range(4), same_data)
+    assert node.total_ns == (100 + 110 + third_us + 5000) * 1000
 
 
 def test_short_names_keep_what_tells_nodes_apart():

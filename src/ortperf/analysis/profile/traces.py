@@ -31,6 +31,11 @@ _OUTPUTS_KEPT = 1
 # A node has stalled if it took this many times as long as usual, and this much more: the clock counts microseconds.
 _STALL_RATIO = 2
 _LEAST_STALL_US = 20
+# The shapes of their inputs fix the work of these. That of a tree, a loop or an unknown operator may depend on values.
+_FIXED_WORK = re.compile(
+    r"MatMul|Gemm|Conv|Pool|Norm|Softmax|Add|Sub|Mul|Div|Relu|Gelu|Sigmoid|Tanh|Cast|Quantize|Dequantize"
+    r"|Reduce|ArgM|Gather|Reshape|Transpose|Concat|Reorder|Identity|ZipMap"
+)
 _FLOAT_BYTES = 4
 # The bytes of one weight, by a word in the name of the operator.
 _PACKED_WEIGHT_BYTES = {"NBits": 0.5, "Integer": 1, "Quantize": 1, "QLinear": 1, "QGemm": 1}
@@ -233,7 +238,7 @@ def _add_peak_rises(nodes: dict[_NodeKey, NodeTime], first_run: list[Event]) -> 
 def node_times(path: str, timed_runs: Container[int], same_data: bool = True) -> list[NodeTime]:
     """Each node's totals over the runs with these numbers. The session's first run is number 0.
 
-    Stalls are left out only if all runs had the `same_data`, since other values can make more work of equal shapes.
+    Stalls are left out where the work was equal: if all runs had the `same_data`, or if values cannot change it.
     """
     runs = list(_kernels_by_run(read_events(path)))
     timed_calls = [_calls(kernels) for number, kernels in enumerate(runs) if number in timed_runs]
@@ -241,6 +246,7 @@ def node_times(path: str, timed_runs: Container[int], same_data: bool = True) ->
     for call in chain.from_iterable(timed_calls):
         _add_call(nodes, call)
     for (key, _), times_us in _times_by_work(timed_calls).items():
-        nodes[key].total_ns += 1000 * sum(_without_stalls(times_us) if same_data else times_us)
+        is_equal_work = same_data or _FIXED_WORK.search(nodes[key].op_type)
+        nodes[key].total_ns += 1000 * sum(_without_stalls(times_us) if is_equal_work else times_us)
     _add_peak_rises(nodes, runs[0] if runs else [])
     return list(nodes.values())
