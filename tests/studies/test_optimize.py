@@ -165,6 +165,23 @@ def test_a_detector_keeps_its_detections_under_a_cosine(build):
     assert summary.cases[1].quality.metrics["detections_kept"].value > 0.9
 
 
+@pytest.mark.slow
+def test_a_classifier_that_answers_in_text_may_change_a_class_within_the_limit():
+    text = """(float[1, 768] x) => (string[1] label, float[1, 768] scores) {
+        logits = MatMul(x, w)
+        scores = Softmax(logits)
+        top = ArgMax<axis=1, keepdims=0>(scores)
+        label = Gather(names, top)
+    }"""
+    names = np.array([f"class {number}" for number in range(WIDTH)], object)
+    model = zoo.parse(text, w=floats(WIDTH, WIDTH, scale=0.1), names=names)
+    options = {"inputs": [{"x": row} for row in floats(600, 1, WIDTH, seed=1)], "remedies": "int8-dynamic", **QUICK}
+    summary = library.optimize(model, max_loss="15%", **options).summary
+    assert summary.comparisons[0].output_mismatch.startswith("another text in 'label'")
+    assert (summary.cases[1].obstacle, 0 < summary.cases[1].quality.loss.value < 0.15) == (None, True)
+    assert "changes a text" in library.optimize(model, min_cosine=0.9, **options).summary.cases[1].obstacle
+
+
 def test_the_scale_must_hold_for_each_example():
     rows = floats(8, 64)
     rows[0] /= 5

@@ -69,6 +69,7 @@ class Comparison(Record, kw_only=True):
     rms_error: float | None = None  # Over the base's RMS, in the worst output.
     is_rounding: bool = False  # The order of float arithmetic could account for every difference.
     output_mismatch: str | None = None
+    mismatch_is_text: bool = False  # Only texts differ so, such as the names of classes. The loss measures that.
     gives_non_finite: bool = False  # An output holds NaN or infinity where the base's is finite.
     random_outputs: list[str] = []  # Those of the base that differ between its own runs, and are not compared.
     checked_all: bool = False  # `sets_checked` are all the data sets.

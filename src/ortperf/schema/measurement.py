@@ -105,6 +105,8 @@ class Difference(Struct, kw_only=True):
 
     reference: str = ""  # The name of the first Case's output, in a comparison.
 
+    is_text: bool = False
+
     # These describe one data set: that in which most elements differ.
     data_set: int = 0
     mismatch: str | None = None  # Of kind or shape, so that no elements were compared.

@@ -61,13 +61,18 @@ def _mismatches(differences: dict[str, Difference], name_of: SetName) -> Iterato
         if difference.mismatch:
             yield f"'{name}' {difference.mismatch}"
         elif difference.max_abs is None and difference.differing:
-            yield f"text, NaN or infinity differs in {place_text(name, name_of(difference.data_set))}"
+            what = "another text" if difference.is_text else "another value that is no finite number"
+            yield f"{what} in {place_text(name, name_of(difference.data_set))}"
 
 
 def _add_errors(found: Comparison, differences: dict[str, Difference], name_of: SetName) -> None:
     if compared := {name: difference for name, difference in differences.items() if difference.elements}:
         _add_extremes(found, compared, name_of)
-    found.output_mismatch = next(_mismatches(differences, name_of), None)
+    others = {name: one for name, one in differences.items() if one.mismatch or not one.is_text}
+    found.output_mismatch = next(_mismatches(others, name_of), None)
+    if not found.output_mismatch:
+        found.output_mismatch = next(_mismatches(differences, name_of), None)
+        found.mismatch_is_text = found.output_mismatch is not None
     found.is_rounding = bool(differences) and all(difference.is_rounding for difference in differences.values())
     errors = [one.squared_error / one.squared_size for one in differences.values() if one.squared_size]
     found.rms_error = math.sqrt(max(errors)) if errors else None

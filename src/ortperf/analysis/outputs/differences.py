@@ -246,6 +246,7 @@ def difference(
         pairs = zip(ours, theirs, strict=True) if sums.max_abs > _NEGLIGIBLE else ()
         _add_sums(found, sums, [worst_scale(one.tensor, other.tensor, batch, joined) for one, other in pairs])
     else:
+        found.is_text = bool(found.elements)
         found.is_rounding = not found.differing
     return found
 

@@ -70,6 +70,7 @@ def _add_difference(total: Difference | None, found: Difference | None) -> Diffe
         total.scale, total.scale_set = found.scale, found.scale_set
     if total.non_finite_set is None:
         total.non_finite_set = found.non_finite_set
+    total.is_text |= found.is_text
     total.is_rounding &= found.is_rounding
     total.squared_error += found.squared_error
     total.squared_size += found.squared_size

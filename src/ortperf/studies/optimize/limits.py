@@ -48,6 +48,8 @@ def uses_of_limits(analysis: Analysis, comparison: Comparison) -> Iterator[Use]:
     if min_cosine is not None and cosine_shortfall(comparison, min_cosine) and not comparison.output_mismatch:
         is_scale = comparison.cosine is None or comparison.cosine >= min_cosine
         yield Use(_BEYOND * is_scale, "it changes the scale of an output")
+    if min_cosine is not None and comparison.mismatch_is_text:
+        yield Use(_BEYOND, "it changes a text, which --min-cosine does not allow")
     for budget in _quality_budgets(planned):
         if judge_budget(budget, analysis, comparison.case).outcome == "fail":
             yield Use(_BEYOND, f"it misses {budget.text}")

@@ -51,10 +51,14 @@ class Candidate(NamedTuple):
     is_confirmed: bool = False
 
 
+def _is_incomparable(comparison: Comparison) -> bool:
+    return bool(comparison.output_mismatch) and not comparison.mismatch_is_text
+
+
 def _changes_numbers(case: Case, comparison: Comparison) -> bool:
     """Whatever its remedies claim, a candidate whose outputs differ does."""
     differs = not comparison.is_rounding and cosine_shortfall(comparison, SAME_COSINE) is not None
-    return bool(case.recipe and case.recipe.lossy) or (differs and not comparison.output_mismatch)
+    return bool(case.recipe and case.recipe.lossy) or (differs and not _is_incomparable(comparison))
 
 
 def _is_broken(quality: Quality | None, comparison: Comparison) -> bool:
@@ -96,7 +100,7 @@ def _obstacle(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
     if unallowed := [name for name in recipe.restrictions if name not in study.allow]:
         flags = " ".join(f"--allow {name}" for name in unallowed)
         return Obstacle(f"{in_words([recipe.restrictions[name] for name in unallowed])}: needs {flags}")
-    if comparison.gives_non_finite or (comparison.output_mismatch and not recipe.changes_outputs):
+    if comparison.gives_non_finite or (_is_incomparable(comparison) and not recipe.changes_outputs):
         return Obstacle(f"the copy is broken: {comparison.output_mismatch}", "broken")
     if analysis.cases[comparison.case].outputs == "differ" and not recipe.changes_outputs:
         return Obstacle("its outputs are beyond --atol and --rtol", "limit")
