@@ -174,6 +174,16 @@ def test_every_row_of_a_long_table_is_checked_once_with_its_own_label(tmp_path, 
     assert (quality.examples, quality.metrics["accuracy"].value) == (40, 1)
 
 
+def test_a_column_of_answers_is_asked_for_and_a_wide_row_is_shown_as_cut(tmp_path):
+    rows = [[*"abcdefghi", "price"], ["0,5"] * 10]
+    (tmp_path / "in.csv").write_text("\n".join(map(";".join, rows)))
+    model = zoo.parse("(float[N, 9] x) => (float[N, 1] y) { y = MatMul(x, w) }", w=np.ones((9, 1), np.float32))
+    with pytest.raises(InputError, match="name it with --labels"):
+        library.accuracy(model, inputs=tmp_path / "in.csv")
+    quality = library.accuracy(model, inputs=tmp_path / "in.csv", labels="price").summary.cases[0].quality
+    assert quality.worst[0].text == "0,5; " * 8 + "..."
+
+
 def records(*objects):
     return "\n".join(map(json.dumps, objects))
 

@@ -8,6 +8,7 @@ import pytest
 from judging import judge
 
 from ortperf.errors import InputError
+from ortperf.schema.figures import loss_clause
 from ortperf.stats.examples import ratio_over_examples
 
 # What scikit-learn, jiwer and transformers give for these arrays. Their versions are in the file.
@@ -60,6 +61,7 @@ def test_with_labels_the_loss_is_in_points_and_a_gain_is_negative():
     quality = judge("classes", [right, wrong, wrong, right], [wrong, right, right, right], [0] * 4, class_count=2)
     assert (quality.loss.value, quality.metrics["agreement"].value) == (-0.25, 0.25)
     assert (quality.worst[0].data_set, quality.worst[0].reference, quality.worst[0].answer) == ("row 0", "0", "1")
+    assert loss_clause(quality).startswith(f"gains 25.0% ({-quality.loss.high:.1%} to ")
 
 
 def test_an_unknown_class_names_its_row():

@@ -160,6 +160,16 @@ def test_the_slowest_sets_are_listed_only_if_one_stands_out(slow_factor, is_list
     assert ("Slowest data sets" in result.to_markdown()) == is_listed
 
 
+def test_a_stall_in_one_of_two_runs_is_not_a_sets_median():
+    def latency(worker):
+        seen.append(worker.data_set)
+        return MS * (1 if worker.data_set != 2 else 3 if seen.count(2) % 2 else 90)
+
+    seen = []
+    case = World(latency, sizes=[1, 1, 2, 1]).measure(runs=8, rounds=1).summary.cases[0]
+    assert [(one.runs, round(one.median_s * 1000)) for one in case.slowest_sets] == [(2, 3)]
+
+
 def test_a_run_says_at_once_that_its_outputs_differ(add, tmp_path):
     inputs = zoo.floats(10, 10)
     zoo.save_set(tmp_path / "test_data_set_0", input_0=inputs, output_0=inputs - 1)

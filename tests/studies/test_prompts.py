@@ -61,6 +61,12 @@ def test_every_prompt_is_a_data_set(model, lines, tmp_path, kind):
     assert made.text == words_of(decoders.greedy_by_rereading(PROMPTS[0], 8))
 
 
+def test_a_first_token_that_waited_is_not_set_against_the_prompts_length(model, lines):
+    result = library.generate(model, inputs=lines, tokens=4, rate=200, max_time=2, threads=1)
+    assert {case.queueing is None for case in result.summary.cases if case.generation.by_prompt} == {True}
+    assert "by the length of the prompt" in result.to_markdown()
+
+
 def test_messages_imply_the_template_and_their_last_answer_is_left_out(model, tmp_path):
     roles = "system", "user", "assistant"
     messages = [{"role": role, "content": line} for role, line in zip(roles, LINES, strict=True)]

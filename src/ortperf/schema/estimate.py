@@ -17,6 +17,10 @@ class Estimate(Record, kw_only=True):
             return None
         return (self.high - self.low) / 2 / self.value
 
+    def negated(self) -> "Estimate":
+        low, high = (None if bound is None else -bound for bound in (self.high, self.low))
+        return Estimate(value=-self.value, low=low, high=high)
+
     def times(self, factor: float) -> "Estimate":
         low, high = (None if bound is None else factor * bound for bound in (self.low, self.high))
         return Estimate(value=factor * self.value, low=low, high=high)

@@ -123,7 +123,8 @@ def loss_clause(quality: Quality) -> str:
         broken = some_of(quality.non_finite, quality.examples, "example")
         return f"gives NaN or infinity in {broken}, which is a total loss"
     examples = some_of(quality.examples, quality.of, "example")
-    clause = f"loses {with_interval(quality.loss, share)} {_LOSSES[quality.loss_metric or quality.task]}, on {examples}"
+    verb, amount = ("gains", quality.loss.negated()) if quality.loss.value < 0 else ("loses", quality.loss)
+    clause = f"{verb} {with_interval(amount, share)} {_LOSSES[quality.loss_metric or quality.task]}, on {examples}"
     agreement = quality.metrics.get("agreement")
     if quality.loss_metric == "accuracy" and agreement and (changed := round((1 - agreement.value) * quality.examples)):
         clause += f", and gives another class in {changed:,}"

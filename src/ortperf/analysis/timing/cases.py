@@ -237,7 +237,7 @@ def summarise_case(case: Case, key: str, replicates: Sequence[Replicate], object
         rounds=len(rounds),
         queueing=queueing_of(replicates, case.traffic),
     )
-    summary.generation = generation_record(case.workload, rounds)
+    summary.generation = generation_record(case, rounds)
     summary.device = _device_record(rounds)
     summary.target = _target_record(case, replicates[0].machine) if replicates else None
     summary.stream = stream_record(case.workload)

@@ -51,8 +51,9 @@ def _prompt_times(workload: Workload, rounds: Sequence[Replicate]) -> list[Promp
     ]
 
 
-def generation_record(workload: Workload, rounds: Sequence[Replicate]) -> Generation | None:
+def generation_record(case: Case, rounds: Sequence[Replicate]) -> Generation | None:
     """Its metrics are still to be filled in."""
+    workload = case.workload
     info = workload.generation
     if info is None:
         return None
@@ -62,7 +63,7 @@ def generation_record(workload: Workload, rounds: Sequence[Replicate]) -> Genera
         batch=info.batch,
         prompts=workload.sets,
         audio_s=sum(info.audio_s) or None,
-        by_prompt=_prompt_times(workload, rounds),
+        by_prompt=[] if case.traffic.rate else _prompt_times(workload, rounds),  # A wait hides the length.
         by_context=_token_times(workload, rounds),
         cache_bytes_per_token=info.cache_bytes_per_token,
         verified=info.verified,

@@ -117,6 +117,8 @@ class _Chooser:
         )
         message += f" They are {listed(names)}." if names else ""
         message += f" {listed(others)} would be words, an index or a label." if others else ""
+        if self._header and self._needed == len(numbers) - 1:
+            message += " If one holds the right answers, name it with --labels."
         return InputError(f"{message} {_ADVICE}")
 
     def features(self) -> list[int]:

@@ -147,11 +147,13 @@ class _TableFile:
         label_column = self._label_column
         needed = 1 + max(*shown, label_column or 0)
         name = self._path.name
+        separator = "; " if self._mark == "," else ", "
+        ending = f"{separator}..." if len(self._layout.fed) > len(shown) else ""
         for place, row in rows:
             cells = row.cells(needed)
             cell = "" if label_column is None else cells[label_column].strip()
             label = as_label(cell.replace(",", ".") if self._mark == "," and is_number(cell) else cell)
-            text = ", ".join(cells[column].strip() for column in shown)
+            text = separator.join(cells[column].strip() for column in shown) + ending
             yield Example(f"{name}:{row.line}", text, label, number=place)
 
     def data_sets(self, numbered_rows: Sequence[tuple[int, _Packed]]) -> list[DataSet]:

@@ -46,6 +46,10 @@ class _Entry(NamedTuple):
     label: object = None
 
 
+def _place(noun: str, names: list[str]) -> str:
+    return f"{noun}{'s' * (len(names) > 1)} {in_words(names)}"
+
+
 class _Lines:
     """Empty lines only part the others."""
 
@@ -73,7 +77,7 @@ class _Rows:
 
     def description(self) -> tuple[str, list[str]]:
         header = self._start.header
-        place = f"column {in_words([column_name(header, column) for column in self._columns])}"
+        place = _place("column", [column_name(header, column) for column in self._columns])
         place += "".join(f", with labels from {column_name(header, column)}" for column in self._label_columns)
         if header is None:
             first = self._table.head[0].cells[self._columns[0]][:_CHARACTERS_SHOWN]
@@ -124,7 +128,7 @@ class _Records:
         if not self._fields:
             return "", []
         unused = [f"'{name}'" for name in self._names if name not in (*self._fields, self._label)]
-        place = f"field {in_words([repr(field) for field in self._fields])}"
+        place = _place("field", [repr(field) for field in self._fields])
         place += f", with labels from '{self._label}'" if self._label else ""
         return place, [f"{plural(len(unused), 'field')} ({listed(unused)})"] if unused else []
 

@@ -82,6 +82,8 @@ def task_charts(measurement: Measurement, summary: Summary) -> Iterator[Chart | 
                 yield _confusion_chart(
                     scores, label, printable(summary.cases[comparison.base].label) if comparison else "label"
                 )
+            elif "rms_error" in scores.series:  # Its rise in one example has no bound, so the loss would show little.
+                yield _spread_chart(scores.series["rms_error"], f"The error of {label}, by example", "RMS error")
             elif LOSS in scores.series:
                 yield _spread_chart(
                     scores.series[LOSS], f"The loss of {label}, by example", _LOSS_TITLES.get(scores.task, "loss")

@@ -70,12 +70,12 @@ def _range_text(lowest: int, highest: int) -> str:
 
 
 def _prompt_table(generations: list[tuple[CaseSummary, Generation]]) -> list[Table]:
-    """Only Cases on the prompts of the first are in it."""
+    """Only Cases on the prompts of the first one that has this figure are in it."""
 
     def bands(made: Generation) -> list[list[str]]:
         return [[_range_text(band.shortest, band.longest), f"{band.prompts:,}"] for band in made.by_prompt]
 
-    _, first = generations[0]
+    first = next((made for _, made in generations[:_CASES_TOLD] if made.by_prompt), generations[0][1])
     alike = [(case, made) for case, made in generations[:_CASES_TOLD] if bands(made) == bands(first)]
     rows = [
         [*band, *(figures.value(made.by_prompt[place].first_token_s, duration) for _, made in alike)]
