@@ -16,6 +16,7 @@ from benchmarks.harness import Figure, paired_ratio
 
 _LINES_ON_PAGE = 16
 _PAGES = 3
+_PAIRS = 21  # One run of the program can be a fifth off.
 
 # It writes the time of a call in its quickest stretch, and how far its memory rose after the first tenth.
 _CALLER = """
@@ -84,13 +85,15 @@ def _ocr(folder: Path) -> Iterator[Figure]:
         texts.append(lines)
         return took_s
 
-    yield Figure("RapidOCR: its time with the hook / without", paired_ratio(seconds, lambda: seconds(False), 7), 1.05)
+    yield Figure(
+        "RapidOCR: its time with the hook / without", paired_ratio(seconds, lambda: seconds(False), _PAIRS), 1.05
+    )
     swaps = {}
     for model in ortperf.record(command, into=recording).summary.recording.models:
         faster = folder / f"{model.name}.fast.onnx"
         ortperf.optimize(model.path, inputs=recording / model.name, output=faster)
         swaps |= {model.path: faster} if faster.exists() else {}
-    speed = paired_ratio(seconds, lambda: seconds(swap=swaps), 3)
+    speed = paired_ratio(seconds, lambda: seconds(swap=swaps), _PAIRS)
     yield Figure(f"RapidOCR with {len(swaps)} models optimised: its speed / that before", speed, least=1.4)
     yield Figure(
         f"  runs that read other text than the first's {len(texts[0])} lines", len(texts) - texts.count(texts[0]), 0

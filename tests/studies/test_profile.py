@@ -218,3 +218,9 @@ def test_denormals_are_not_reported_where_flushing_cannot_help(tmp_path, weight,
 )
 def test_modules_are_the_models_own(node, module):
     assert _Grouping(depth=3, merges_layers=False).module_of(node) == module
+
+
+def test_stages_stay_apart_where_merging_them_would_leave_one_module():
+    result = fake_profile(World(lambda worker: MS), [("measured", None), ("profiled", 0)], runs=20)
+    give_nodes(result, 1, {f"/net/encoder/stages.{stage}/layers.0/layer/Conv": 10 for stage in range(10)})
+    assert len(result.summary.cases[0].modules) == 10

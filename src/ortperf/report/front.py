@@ -10,6 +10,7 @@ from ortperf.schema.summary import Summary
 from ortperf.units import given_percent
 
 _NOTABLY_FASTER = 1.03
+_WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
 _DIGITS_OF_LIMIT = 2
 # Nobody should be invited to accept more than this, or a cosine that is further from 1.
 _LOOSEST_LIMIT = 0.1
@@ -19,12 +20,15 @@ class Point(NamedTuple):
     case: int
     label: str
     speed: float  # Over the original's.
-    interval: tuple[float, float]
+    interval: tuple[float, float]  # Both ends are the speed, if the runs were too few.
     loss: float
 
 
-def _speeds(ratio: Estimate) -> tuple[float, tuple[float, float]]:
-    return 1 / ratio.value, (1 / (ratio.high or ratio.value), 1 / (ratio.low or ratio.value))
+def speed_interval(ratio: Estimate) -> tuple[float, float] | None:
+    """Above 1 is faster. None if the runs were too few."""
+    if not ratio.low or not ratio.high or ratio.high > _WIDEST_INTERVAL * ratio.low:
+        return None
+    return 1 / ratio.high, 1 / ratio.low
 
 
 class Front:
@@ -45,7 +49,9 @@ class Front:
             loss = self._loss(comparison)
             if comparison.ratio and loss is not None:
                 label = summary.cases[comparison.case].label
-                self.points.append(Point(comparison.case, label, *_speeds(comparison.ratio), loss))
+                speed = 1 / comparison.ratio.value
+                interval = speed_interval(comparison.ratio) or (speed, speed)
+                self.points.append(Point(comparison.case, label, speed, interval, loss))
 
     def _loss(self, comparison: Comparison) -> float | None:
         case = self._summary.cases[comparison.case]

@@ -44,10 +44,10 @@ class _Point(NamedTuple):
     y: Estimate
 
 
-def _scale_for(values: Sequence[float], log_spread: float) -> alt.Scale:
+def _scale_for(values: Sequence[float], log_spread: float, from_zero: bool = True) -> alt.Scale:
     if values and min(values) > 0 and max(values) > log_spread * min(values):
         return alt.Scale(type="log", nice=False, padding=12)
-    return alt.Scale(zero=True)
+    return alt.Scale(zero=from_zero)
 
 
 def _lines(points: Sequence[_Point], title: str, x_title: str, y_title: str, unit: float = 1) -> Chart:
@@ -59,7 +59,7 @@ def _lines(points: Sequence[_Point], title: str, x_title: str, y_title: str, uni
     x = alt.X(
         "x:Q",
         title=printable(x_title),
-        scale=_scale_for(x_values, _LOG_X_SPREAD),
+        scale=_scale_for(x_values, _LOG_X_SPREAD, from_zero=False),
         axis=exact_axis if are_settings else alt.Axis(),
     )
     has_several_lines = len({point.line for point in points}) > 1

@@ -30,7 +30,9 @@ def front_chart(front: Front) -> Chart | None:
         "value:Q",
         title=title if front.limit is None else f"{title} (the dashed line is the limit)",
         scale=alt.Scale(type="symlog", constant=_LINEAR_BELOW, domain=[0, largest], padding=14),
-        axis=alt.Axis(format="~g" if front.is_of_cosine else "~%", values=[tick for tick in _TICKS if tick <= largest]),
+        axis=alt.Axis(
+            format="~g" if front.is_of_cosine else ".1~%", values=[tick for tick in _TICKS if tick <= largest]
+        ),
     )
     speed = alt.Y("speed:Q", title="times as fast as the original", scale=alt.Scale(zero=False, padding=14))
     legend = alt.Legend(orient="bottom", direction="vertical", title=None, labelLimit=_LEGEND_LABEL_PIXELS)

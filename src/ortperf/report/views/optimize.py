@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ortperf.report import phrases
 from ortperf.report.document import Chart, Document, Fact, Table
-from ortperf.report.front import Front
+from ortperf.report.front import Front, speed_interval
 from ortperf.report.quality import detail_tables
 from ortperf.report.views.compare import disagreement_sentences, same_top_choices
 from ortperf.schema import figures
@@ -19,7 +19,6 @@ from ortperf.schema.plan import Study
 from ortperf.schema.summary import Summary
 from ortperf.units import byte_size, duration, figure, in_words, plural
 
-_WIDEST_INTERVAL = 10  # Bounds that are this many times apart say nothing.
 _FILES_LISTED = 3
 
 
@@ -28,9 +27,9 @@ def _speed(comparison: Comparison | None) -> str:
     ratio = comparison.ratio if comparison else None
     if ratio is None:
         return ""
-    if not ratio.low or not ratio.high or ratio.high > _WIDEST_INTERVAL * ratio.low:
-        return f"{1 / ratio.value:.2f}x (too few runs)"
-    return f"{1 / ratio.value:.2f}x ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})"
+    interval = speed_interval(ratio)
+    bounds = f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else "too few runs"
+    return f"{1 / ratio.value:.2f}x ({bounds})"
 
 
 def _wrappable(label: str) -> str:
