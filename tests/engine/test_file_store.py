@@ -50,11 +50,19 @@ def run(store, *jobs):
             assert Path(paths["model"]).read_bytes() == content(letters[0])
 
 
+def first_letter(path):
+    """The store goes by the time of access, so looking must not change that."""
+    before = path.stat()
+    letter = path.read_text()[0]
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    return letter
+
+
 def on_disk(folder):
     """The letter of each file that takes space, under whatever name."""
     by_inode = {path.stat().st_ino: path for path in folder.rglob("*") if path.is_file()}
     files = [path for path in by_inode.values() if not path.is_relative_to(folder / "use")]
-    return "".join(sorted(path.read_text()[0] for path in files))
+    return "".join(sorted(map(first_letter, files)))
 
 
 def age(folder):
