@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ import time
 import psutil
 import pytest
 import zoo
+from distributed.client import AllExit
 from driving import BIN, finish, gone, ortperf, start, wait_for
 
 import ortperf as library
@@ -57,6 +59,15 @@ def cluster(tmp_path):
             child.kill()
         process.kill()
         process.wait()
+
+
+def test_a_result_that_dask_loses_prints_no_traceback(cluster, caplog):
+    address, _ = cluster(None)
+    with Cluster(address):
+        assert not logging.getLogger("distributed.client").isEnabledFor(logging.WARNING)
+        for error in (AllExit(), ValueError()):
+            logging.getLogger("asyncio").error("Task exception was never retrieved", exc_info=error)
+    assert [record.exc_info[0] for record in caplog.records if record.name == "asyncio"] == [ValueError]
 
 
 def test_a_lost_workers_round_runs_again_and_rounds_never_overlap(cluster, tmp_path):

@@ -49,13 +49,25 @@ def _check_encryption(address: str, security: Any) -> None:
         raise UsageError(f"{address} needs certificates. Name them in Dask's settings, under distributed.comm.tls.")
 
 
+def _is_not_a_lost_result(record: logging.LogRecord) -> bool:
+    """If a worker goes while its result is fetched, Dask leaves a failed task behind, which asyncio then reports."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "AllExit")
+
+
+def _silence_dask() -> None:
+    """A lost round runs again, and any other failure gets our own message."""
+    for name in ("distributed", "distributed.client"):  # The second has a level of its own.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_not_a_lost_result)
+
+
 def _connect(address: str) -> Any:
     """Returns a Dask client. Dask is an optional dependency, and has no type hints."""
     try:
         import distributed
     except ImportError:
         raise MissingExtra("--cluster", "cluster") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    _silence_dask()
     client_class: Any = distributed.Client
     _check_encryption(address, distributed.Security())  # type: ignore[no-untyped-call,unused-ignore]
     try:
