@@ -43,6 +43,13 @@ def test_each_later_proposal_is_safer():
     assert (found.next_candidates(), "missed it when they were confirmed" in found.stop_reason) == ([], True)
 
 
+def test_no_proposal_is_spent_on_a_setting_that_does_hardly_better_than_one_that_missed():
+    layers = [Layer(f"layer{n}", 0.05, 1) for n in range(20)]
+    found = search(limit=2, layers=layers, refinements=["int8-dynamic-mixed"])
+    first, second = (found.standings[found.next_candidates()[-1]].error for _ in range(2))
+    assert second <= 0.7 * first
+
+
 def test_a_search_that_cannot_hold_says_why_and_offers_its_nearest():
     found = search(limit=0.001)
     nearest = found.next_candidates()[-1]

@@ -71,6 +71,7 @@ class Search:
         self._landmarks: list[Chain] = []
         self._proposals = self._all_proposals()
         self._proposed = 0
+        self._aim = MARGIN
 
     def _standing(self, chain: Chain) -> Standing:
         if chain not in self.standings:
@@ -78,6 +79,9 @@ class Search:
                 raise Stop(f"it had used its {MOST_STEPS} steps")
             self.standings[chain] = self._judge(chain)
         return self.standings[chain]
+
+    def _meets_aim(self, chain: Chain) -> bool:
+        return self._standing(chain).used <= self._aim
 
     def _smoothed(self, alpha: float) -> Chain:
         return in_order(self._plain, (Step(SMOOTH, alpha=alpha),))
@@ -105,7 +109,7 @@ class Search:
             return sum(layer.error for layer in layers[count:])
 
         while counts:
-            place = bisect_left(counts, True, key=lambda count: self._standing(mixed(count)).holds)
+            place = bisect_left(counts, True, key=lambda count: self._meets_aim(mixed(count)))
             found = counts[min(place, len(counts) - 1)]
             tried = [mixed(count) for count in counts[:place] if mixed(count) in self.standings]
             self._landmarks += [one for one in tried if self.standings[one].used <= 1][:1]  # It has no margin.
@@ -118,13 +122,13 @@ class Search:
 
     def _all_proposals(self) -> Iterator[Chain]:
         best = self._plain
-        if self._standing(best).holds:
+        if self._meets_aim(best):
             yield best
         if SMOOTH in self._refinements and self.quantiser == "int8-dynamic":
             smoothed = self._best_smoothing()
             if self._standing(smoothed).error < self._standing(best).error:
                 best = smoothed
-                if self._standing(best).holds:
+                if self._meets_aim(best):
                     yield best
                 else:
                     self._landmarks.append(best)
@@ -137,7 +141,7 @@ class Search:
         if EMBEDDING not in self._refinements or len(self.standings) >= MOST_STEPS:
             return chain
         smaller = (*chain, Step(EMBEDDING))
-        return smaller if self._standing(smaller).holds else chain
+        return smaller if self._meets_aim(smaller) else chain
 
     def next_candidates(self) -> list[Chain]:
         """One that holds the limits with a margin, and the faster ones on the way to it. Each call gives a safer one.
@@ -154,6 +158,8 @@ class Search:
                 proposals = [proposal]  # It stands, even if the next step is stopped.
                 proposals = [self._with_small_tables(proposal)]
                 self.stop_reason = "a setting held the limit, with a margin"
+                # If this one misses the limit on unseen data, so would another that does no better here.
+                self._aim = MARGIN * self.standings[proposal].used
         except Stop as stop:
             self.stop_reason = str(stop)
             if self.standings and not proposals:
