@@ -104,8 +104,7 @@ class Difference(Struct, kw_only=True):
     """How an output departs from a reference, over the data sets that were checked."""
 
     reference: str = ""  # The name of the first Case's output, in a comparison.
-
-    is_text: bool = False
+    is_text: bool = False  # The output holds text and no numbers.
 
     # These describe one data set: that in which most elements differ.
     data_set: int = 0

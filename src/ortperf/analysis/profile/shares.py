@@ -63,10 +63,10 @@ def _total_ns(nodes: Sequence[NodeTime]) -> int:
 def _choose_grouping(nodes: Sequence[NodeTime]) -> _Grouping:
     """The least depth that splits the time up. Many numbered layers merge, unless only their numbers split it."""
     usual_depth = _MODULE_DEPTHS[0]
-    unmerged_modules = _Grouping(usual_depth, merges_layers=False).module_times_ns(nodes)
-    merges_layers = len(unmerged_modules) > _MOST_UNMERGED_MODULES
+    unmerged = _Grouping(usual_depth, merges_layers=False)
+    merges_layers = len(unmerged.module_times_ns(nodes)) > _MOST_UNMERGED_MODULES
     by_depth = [_Grouping(depth, merges_layers) for depth in _MODULE_DEPTHS]
-    for grouping in [*by_depth, _Grouping(usual_depth, merges_layers=False)]:
+    for grouping in [*by_depth, unmerged]:
         if max(grouping.module_times_ns(nodes).values()) < _LARGEST_MODULE_SHARE * _total_ns(nodes):
             return grouping
     return _Grouping(usual_depth, merges_layers)

@@ -123,9 +123,10 @@ def _are_shown_slower(workload: Workload, samples: Samples, data_sets: Integers)
 
 def _slowest_sets(workload: Workload, rounds: Sequence[Replicate]) -> list[SetLatency]:
     samples = samples_of(all_blocks(rounds))
-    data_sets, starts, counts = np.unique(np.sort(samples.data_sets), return_index=True, return_counts=True)
-    in_order_s = samples.seconds[np.lexsort((samples.seconds, samples.data_sets))]
-    medians_s = in_order_s[starts + (counts - 1) // 2]  # The lower one: of two runs, one may be a stall.
+    order = np.lexsort((samples.seconds, samples.data_sets))
+    data_sets, starts, counts = np.unique(samples.data_sets[order], return_index=True, return_counts=True)
+    lower_middles = order[starts + (counts - 1) // 2]  # Of two runs, the slower may be a stall.
+    medians_s = samples.seconds[lower_middles]
     runs = np.bincount(samples.data_sets, samples.weights)
     is_slow = _are_shown_slower(workload, samples, data_sets)
     slowest_first = [place for place in np.argsort(-medians_s, kind="stable") if is_slow[place]][:_SLOWEST_SETS]
