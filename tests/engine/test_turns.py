@@ -94,6 +94,7 @@ def test_a_fork_that_is_killed_says_how_it_ended(add):
     forker = Forker()
     runner = forker.start(case)
     driver = Driver(runner, case.session, 30)
+    driver.wait_until_started()
     driver.begin_load([str(add)], case.session)()
     (parent,) = [child for child in psutil.Process().children() if "worker.forks" in " ".join(child.cmdline())]
     os.kill(parent.children()[0].pid, signal.SIGSEGV)
