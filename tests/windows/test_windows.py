@@ -53,8 +53,8 @@ def test_run(add):
 
 def test_compare_checks_the_outputs(add, tmp_path):
     other = zoo.save(zoo.add(constant=2), tmp_path / "other.onnx")
-    shown = ortperf("compare", add, other, *FEW_RUNS, code=None).stdout
-    assert "differ" in shown, shown
+    (comparison,) = summary_of("compare", add, other, *FEW_RUNS)["comparisons"]
+    assert comparison["max_abs_error"] == pytest.approx(1)
 
 
 def test_generate_gives_the_tokens_of_a_plain_loop(tmp_path):
