@@ -69,7 +69,14 @@ def test_a_subgraph_is_not_counted_twice(tmp_path):
 
 @pytest.mark.parametrize(
     ("operator", "same_data", "third_us"),
-    [("FusedGemm", False, 110), ("TreeEnsemble", True, 110), ("TreeEnsemble", False, 4000)],
+    [
+        ("FusedGemm", False, 110),
+        ("TreeEnsemble", True, 110),
+        ("TreeEnsemble", False, 4000),
+        ("StringNormalizer", False, 4000),
+        ("SparseToDenseMatMul", False, 4000),
+        ("MyOwnConv", False, 4000),
+    ],
 )
 def test_a_stall_is_not_charged_to_the_node_that_it_hit(tmp_path, operator, same_data, third_us):
     def run(rows, length):

@@ -33,8 +33,14 @@ _STALL_RATIO = 2
 _LEAST_STALL_US = 20
 # The shapes of their inputs fix the work of these. That of a tree, a loop or an unknown operator may depend on values.
 _FIXED_WORK = re.compile(
-    r"MatMul|Gemm|Conv|Pool|Norm|Softmax|Add|Sub|Mul|Div|Relu|Gelu|Sigmoid|Tanh|Cast|Quantize|Dequantize"
-    r"|Reduce|ArgM|Gather|Reshape|Transpose|Concat|Reorder|Identity|ZipMap"
+    r"""(Fused|Nhwc|QLinear|Q|DynamicQuantize)?
+    ( MatMul(Integer|IntegerToFloat|NBits)? | Gemm | Conv(Integer|Transpose)? | MultiHeadAttention
+    | (Global)?(Average|Max|Lp)Pool | (Batch|Instance|Lp|RMS|(Skip|Embed)?(Simplified)?Layer)Normalization | Normalizer
+    | (Log)?Softmax | (Leaky|P)?Relu | (Bias|Fast|Quick)?Gelu | (Hard)?Sigmoid | Tanh | Add | Sub | Mul | Div
+    | Reduce(Sum|Mean|Max|Min|Prod|L1|L2) | Arg(Max|Min) | Cast | (DynamicQuantize|Quantize|Dequantize)Linear
+    | Gather(Elements|ND|BlockQuantized)? | Reshape | Transpose | Concat | Reorder(Input|Output) | Identity | ZipMap
+    )""",
+    re.VERBOSE,
 )
 _FLOAT_BYTES = 4
 # The bytes of one weight, by a word in the name of the operator.
@@ -246,7 +252,7 @@ def node_times(path: str, timed_runs: Container[int], same_data: bool = True) ->
     for call in chain.from_iterable(timed_calls):
         _add_call(nodes, call)
     for (key, _), times_us in _times_by_work(timed_calls).items():
-        is_equal_work = same_data or _FIXED_WORK.search(nodes[key].op_type)
+        is_equal_work = same_data or _FIXED_WORK.fullmatch(nodes[key].op_type)
         nodes[key].total_ns += 1000 * sum(_without_stalls(times_us) if is_equal_work else times_us)
     _add_peak_rises(nodes, runs[0] if runs else [])
     return list(nodes.values())
