@@ -1,4 +1,4 @@
-"""The interval of a ratio that rests on three or four rounds."""
+"""The interval of a ratio that rests on two to four rounds."""
 
 import math
 from functools import cache
@@ -8,7 +8,7 @@ import pytest
 from fakes import MS, World
 from msgspec.structs import replace
 
-from ortperf.analysis.timing.ratios import PairedRatios
+from ortperf.analysis.timing.ratios import PROCESS_ALLOWANCE, PairedRatios
 
 TRUE_RATIO = 1.2
 TRIALS = 1500  # A coverage of 95% is then 3.5 standard errors above the least that passes.
@@ -23,9 +23,9 @@ def template():
     return World(lambda worker: MS).compare(runs=4, rounds=1).replicates[0]
 
 
-def process(rng, round, latency_ns, spread):
+def process(rng, round, latency_ns, spread, cycles=CYCLES):
     """One side of a round, with one run in each cycle."""
-    logs = rng.normal(0, spread) + rng.normal(0, CYCLE_NOISE, CYCLES)
+    logs = rng.normal(0, spread) + rng.normal(0, CYCLE_NOISE, cycles)
     blocks = [
         replace(template().blocks[0], cycle=cycle, count=1, samples_ns=[sample], total_ns=sample, wall_ns=sample)
         for cycle, sample in enumerate(int(latency_ns * math.exp(log)) for log in logs)
@@ -61,3 +61,12 @@ def test_the_other_figures_cover_it_too(figure):
 @pytest.mark.parametrize("rounds", [3, 4])
 def test_processes_that_agree_pay_no_allowance(rounds):
     assert np.median([ratio.half_width for ratio in intervals(rounds, 0)]) < 0.015
+
+
+@pytest.mark.parametrize("cycles", [1, CYCLES])
+def test_two_rounds_that_agree_by_luck_still_pay_the_allowance(cycles):
+    base, case = (
+        [process(np.random.default_rng(0), round, latency_ns, 0, cycles) for round in range(2)]
+        for latency_ns in (MS, TRUE_RATIO * MS)
+    )
+    assert PairedRatios(base, case, same_data=True).latency().half_width > PROCESS_ALLOWANCE

@@ -63,15 +63,19 @@ def _cycles_to_use(rounds: list[Stretch]) -> list[Stretch]:
 def _interval(
     statistic: Statistic, rounds: list[Stretch], cycles: list[Stretch], allowance: float, confidence: float
 ) -> Interval:
-    """Over the cycles where they outnumber the rounds, and else over the rounds."""
+    """Over the rounds. Too few of those get the allowance, and their cycles stand in where they are more."""
     value = math.exp(statistic(rounds))
+    if len(rounds) >= ROUNDS_FOR_OWN_SPREAD:
+        return around(value, *_standard_error(statistic, rounds), confidence)
+    process_error = allowance / math.sqrt(len(rounds))
     if len(cycles) <= len(rounds):
-        return around(value, *_standard_error(statistic, rounds), confidence) if len(rounds) > 1 else Interval(value)
+        if len(rounds) == 1:
+            return Interval(value)
+        return with_allowance(value, *_standard_error(statistic, rounds), process_error, confidence)
     # The cycles show the noise within a process. The allowance stands for how processes differ.
     round_logs = np.array([statistic([stretch]) for stretch in rounds])
     seen_error = standard_error(round_logs) if len(rounds) > 1 else 0
-    process_error = math.hypot(allowance / math.sqrt(len(rounds)), seen_error)
-    return with_allowance(value, *_standard_error(statistic, cycles), process_error, confidence)
+    return with_allowance(value, *_standard_error(statistic, cycles), math.hypot(process_error, seen_error), confidence)
 
 
 def _cpu_time_shows_its_work(replicate: Replicate) -> bool:
