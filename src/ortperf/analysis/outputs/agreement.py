@@ -61,7 +61,7 @@ def _mismatches(differences: dict[str, Difference], name_of: SetName) -> Iterato
         if difference.mismatch:
             yield f"'{name}' {difference.mismatch}"
         elif difference.max_abs is None and difference.differing:
-            what = "another text" if difference.is_text else "another value that is no finite number"
+            what = "another text" if difference.is_text else "a change to or from NaN or infinity"
             yield f"{what} in {place_text(name, name_of(difference.data_set))}"
 
 
