@@ -79,6 +79,16 @@ def test_no_lossy_remedy_wins_while_an_output_is_unchecked():
     assert "random inside" in result.summary.checks[0].message
 
 
+@pytest.mark.parametrize(
+    ("limit", "best", "code"), [({}, 1, 0), ({"min_cosine": 0.9}, 0, 5), ({"check_outputs": True}, 0, 5)]
+)
+def test_an_exact_remedy_wins_on_a_random_output_only_without_a_limit(limit, best, code):
+    draws = itertools.count(1)
+    result = optimisation(faster, output=lambda worker, _: np.float32([next(draws)]), **limit)
+    assert (result.summary.best, result.exit_code) == (best, code)
+    assert ("remove the limit" in result.summary.checks[0].message) == bool(limit)
+
+
 @pytest.mark.parametrize(("other", "is_broken"), [(0.3, False), (1.2, True)])
 def test_a_looser_limit_is_suggested_unless_the_copy_is_broken(other, is_broken):
     def output(worker, _):

@@ -111,6 +111,9 @@ def _obstacle(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
         return Obstacle("it overflows float16 on some of the data")
     if _changes_numbers(planned, comparison):
         return _obstacle_in_numbers(analysis, comparison)
+    if comparison.unchecked and (has_limit(planned, study) or study.check_outputs):
+        advice = f"{comparison.unchecked} Or remove the limit, since the remedy is exact."
+        return Obstacle("its outputs could not be held to the limit", "open", advice)
     quality = analysis.cases[comparison.case].quality
     if recipe.changes_outputs and quality and quality.loss and quality.loss.value > _BROKEN_LOSS:
         return Obstacle("the copy is broken", "broken")
