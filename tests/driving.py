@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
+HANG_S = 720  # Four times what the longest command takes, which is the tutorial's optimisation.
 
 
 def start(*words, program="ortperf", before=(), **options):
@@ -17,7 +18,7 @@ def start(*words, program="ortperf", before=(), **options):
 
 
 def finish(process, code=0):
-    out, err = process.communicate(timeout=300)
+    out, err = process.communicate(timeout=HANG_S)
     assert "Traceback" not in err, err
     assert code is None or process.returncode == code, (process.returncode, out, err)
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
