@@ -12,6 +12,7 @@ from fakes import MS, World
 import ortperf
 from ortperf.errors import ResultFileError
 from ortperf.remedies.context import RemedyContext
+from ortperf.report.front import Front
 from ortperf.schema.optimisation import Recipe
 from ortperf.schema.plan import Study
 from ortperf.studies.result import Result
@@ -89,6 +90,15 @@ def test_an_exact_remedy_wins_on_a_random_output_only_without_a_limit(limit, bes
     assert ("remove the limit" in result.summary.checks[0].message) == bool(limit)
 
 
+@pytest.mark.parametrize(("min_cosine", "best"), [(0.99, 1), (0.999999, 0)])
+def test_an_exact_remedy_is_held_to_the_cosine_too(min_cosine, best):
+    def output(worker, _):
+        return np.float32([1, 0.003 if worker.label in ("copy", "again") else 0])
+
+    summary = optimisation(faster, output=output, min_cosine=min_cosine).summary
+    assert (summary.cases[1].lossy, summary.best) == (False, best)
+
+
 @pytest.mark.parametrize(("other", "is_broken"), [(0.3, False), (1.2, True)])
 def test_a_looser_limit_is_suggested_unless_the_copy_is_broken(other, is_broken):
     def output(worker, _):
@@ -153,3 +163,23 @@ def test_a_full_disk_at_the_output_keeps_the_study(tmp_path, monkeypatch):
     assert "It is not saved" in result.to_markdown()
     assert str(tmp_path) not in result.plan.cases[1].recipe.program
     assert result.summary.cases[1].key == "m.onnx remedy=unlist-weights threads=1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "max_loss", "obstacle"), [("classes", "1%", "it loses over 1%"), ("values", "0%", None)]
+)
+def test_an_exact_remedy_is_held_to_the_loss_but_for_float_noise(task, max_loss, obstacle):
+    """The two scores tie but for rounding, which folding the Mul changes."""
+    text = """(float[1, 64, 1, 1] x) => (float[1, 2] y) {
+        plain = Conv(x, w) first = Mul(plain, factor) second = Conv(x, scaled)
+        both = Concat<axis=1>(first, second) y = Flatten(both)
+    }"""
+    weights = zoo.floats(1, 64, 1, 1)
+    model = zoo.parse(text, w=weights, factor=np.float32(1.7), scaled=weights * np.float32(1.7))
+    inputs = [{"x": row} for row in zoo.floats(100, 1, 64, 1, 1, seed=1)]
+    options = {"remedies": "fold-arithmetic", "opt_level": "none", "threads": 1, "runs": 20}
+    result = ortperf.optimize(model, inputs=inputs, task=task, max_loss=max_loss, **options)
+    candidate = result.summary.cases[1]
+    assert (candidate.lossy, candidate.quality.loss.value > 0, candidate.obstacle) == (False, True, obstacle)
+    assert (Front(result.plan, result.summary).points[1].loss > 0) == bool(obstacle)

@@ -55,8 +55,14 @@ class Front:
 
     def _loss(self, comparison: Comparison) -> float | None:
         case = self._summary.cases[comparison.case]
-        if not case.lossy:
-            return None if comparison.gives_non_finite else 0.0
+        measured = self._measured_loss(comparison)
+        misses_limit = case.obstacle and self.limit is not None and (measured or 0) > self.limit
+        if case.lossy or misses_limit:
+            return measured
+        return None if comparison.gives_non_finite else 0.0
+
+    def _measured_loss(self, comparison: Comparison) -> float | None:
+        case = self._summary.cases[comparison.case]
         if self.is_of_cosine:
             return None if comparison.cosine is None else max(0.0, 1 - comparison.cosine)
         return max(0.0, case.quality.loss.value) if case.quality and case.quality.loss else None

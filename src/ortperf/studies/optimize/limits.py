@@ -14,6 +14,7 @@ from ortperf.units import given_percent
 
 _BEYOND = 2.0  # For a limit that is only met or missed.
 _ROUNDING = 1e-9  # A loss of exactly the limit is within it.
+_FLOAT_NOISE = 1e-5  # A smaller loss that the order of float arithmetic can account for counts as none.
 
 
 class Use(NamedTuple):
@@ -42,7 +43,8 @@ def uses_of_limits(analysis: Analysis, comparison: Comparison) -> Iterator[Use]:
     quality = analysis.cases[comparison.case].quality
     min_cosine = analysis.plan.study.min_cosine
     if planned.max_loss is not None and quality and quality.loss:
-        yield Use(_share(quality.loss.value, planned.max_loss), f"it loses over {given_percent(planned.max_loss)}")
+        loss = 0 if comparison.is_rounding and quality.loss.value < _FLOAT_NOISE else quality.loss.value
+        yield Use(_share(loss, planned.max_loss), f"it loses over {given_percent(planned.max_loss)}")
     if min_cosine is not None and comparison.cosine is not None:
         yield Use(_share(1 - comparison.cosine, 1 - min_cosine), f"its cosine is below {min_cosine:g}")
     if min_cosine is not None and cosine_shortfall(comparison, min_cosine) and not comparison.output_mismatch:
@@ -53,6 +55,11 @@ def uses_of_limits(analysis: Analysis, comparison: Comparison) -> Iterator[Use]:
     for budget in _quality_budgets(planned):
         if judge_budget(budget, analysis, comparison.case).outcome == "fail":
             yield Use(_BEYOND, f"it misses {budget.text}")
+
+
+def missed_limit(analysis: Analysis, comparison: Comparison) -> str | None:
+    """The complaint about the first limit that is missed, if one is."""
+    return next((use.complaint for use in uses_of_limits(analysis, comparison) if use.share > 1), None)
 
 
 def why_unmeasured(analysis: Analysis, comparison: Comparison) -> str | None:

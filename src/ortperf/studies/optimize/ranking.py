@@ -15,7 +15,7 @@ from ortperf.schema.comparison import Comparison
 from ortperf.schema.estimate import Estimate
 from ortperf.schema.plan import Case, Study
 from ortperf.studies.optimize.choices import EMBEDDING
-from ortperf.studies.optimize.limits import has_limit, used_share, uses_of_limits, why_unmeasured
+from ortperf.studies.optimize.limits import has_limit, missed_limit, used_share, why_unmeasured
 from ortperf.studies.optimize.search import MARGIN
 from ortperf.units import in_words
 
@@ -77,7 +77,7 @@ def _obstacle_in_numbers(analysis: Analysis, comparison: Comparison) -> Obstacle
     is_limited = has_limit(planned, study)
     if is_limited and planned.recipe.lowers_precision and study.search.data_shortage:
         return Obstacle("lowers the precision, which this data cannot judge", "open", study.search.data_shortage)
-    missed = [use.complaint for use in uses_of_limits(analysis, comparison) if use.share > 1]
+    missed = missed_limit(analysis, comparison)
     is_on_real_data = not planned.workload.generated
     if (missed or (not is_limited and is_on_real_data)) and _is_broken(
         analysis.cases[comparison.case].quality, comparison
@@ -86,9 +86,25 @@ def _obstacle_in_numbers(analysis: Analysis, comparison: Comparison) -> Obstacle
     if not is_limited:
         return Obstacle("changes the numbers: needs --max-loss or --min-cosine")
     if missed:
-        return Obstacle(missed[0], "limit")
+        return Obstacle(missed, "limit")
     if reason := why_unmeasured(analysis, comparison):
         return Obstacle("changes the numbers, and its error could not be measured", "open", reason)
+    return None
+
+
+def _obstacle_of_exact(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
+    """It needs no limit, but must keep one that was given: even rounding can change a class."""
+    planned = analysis.plan.cases[comparison.case]
+    study = analysis.plan.study
+    assert planned.recipe
+    quality = analysis.cases[comparison.case].quality
+    if planned.recipe.changes_outputs and quality and quality.loss and quality.loss.value > _BROKEN_LOSS:
+        return Obstacle("the copy is broken", "broken")
+    if missed := missed_limit(analysis, comparison):
+        return Obstacle(missed, "limit")
+    if comparison.unchecked and (has_limit(planned, study) or study.check_outputs):
+        advice = f"{comparison.unchecked} Or remove the limit, since the remedy is exact."
+        return Obstacle("its outputs could not be held to the limit", "open", advice)
     return None
 
 
@@ -111,13 +127,7 @@ def _obstacle(analysis: Analysis, comparison: Comparison) -> Obstacle | None:
         return Obstacle("it overflows float16 on some of the data")
     if _changes_numbers(planned, comparison):
         return _obstacle_in_numbers(analysis, comparison)
-    if comparison.unchecked and (has_limit(planned, study) or study.check_outputs):
-        advice = f"{comparison.unchecked} Or remove the limit, since the remedy is exact."
-        return Obstacle("its outputs could not be held to the limit", "open", advice)
-    quality = analysis.cases[comparison.case].quality
-    if recipe.changes_outputs and quality and quality.loss and quality.loss.value > _BROKEN_LOSS:
-        return Obstacle("the copy is broken", "broken")
-    return None
+    return _obstacle_of_exact(analysis, comparison)
 
 
 def _saves_load_time(comparison: Comparison, analysis: Analysis) -> bool:
