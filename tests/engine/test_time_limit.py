@@ -166,7 +166,7 @@ def advice(summary):
 
 def test_a_precision_out_of_reach_is_called_that():
     message = advice(World(noisy(2 * MS), process_spread=0.4).measure(precision=0.005).summary)
-    assert "cannot reach that precision" in message
+    assert "cannot reach the needed precision" in message
     assert max(map(int, re.findall(r"--max-time (\d+)", message))) <= 600
 
 

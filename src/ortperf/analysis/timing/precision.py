@@ -97,7 +97,7 @@ def time_advice(seconds: int, reached: float | None, rounds: Sequence[Replicate]
         in_place = " in place of --duration"
     if seconds <= LONGEST_ADVICE_S or reached is None or len(rounds) < _ROUNDS_TO_EXTRAPOLATE:
         return f"Try --max-time {seconds}{in_place}."
-    refusal = "This machine cannot reach that precision in ten minutes"
+    refusal = "This machine cannot reach the needed precision in ten minutes"
     if _spent_s(rounds) > _FALLBACK_ADVICE_S / 2:
         return f"{refusal}. Use a quieter one, or settle for this interval."
     reachable = math.sinh(math.asinh(reached) * math.sqrt(_spent_s(rounds) / _FALLBACK_ADVICE_S))
