@@ -183,3 +183,12 @@ def test_an_exact_remedy_is_held_to_the_loss_but_for_float_noise(task, max_loss,
     candidate = result.summary.cases[1]
     assert (candidate.lossy, candidate.quality.loss.value > 0, candidate.obstacle) == (False, True, obstacle)
     assert (Front(result.plan, result.summary).points[1].loss > 0) == bool(obstacle)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("budget", "outcomes"), [("accuracy>90%", ["undecided"]), ("agreement>90%", [])])
+def test_a_kept_original_is_spared_only_the_budgets_that_compare_with_it(budget, outcomes):
+    """There are no labels, and on generated inputs no quantised copy may win."""
+    options = {"remedies": "int8-dynamic", "task": "classes", "threads": 1, "runs": 10}
+    summary = ortperf.optimize(zoo.chain(1), budgets=[budget], **options).summary
+    assert (summary.best, [one.outcome for one in summary.budgets]) == (0, outcomes)

@@ -65,11 +65,12 @@ def summarise(
     """
     plan = analysis.plan
     measured = plan.with_role(MEASURED)
+    judged = measured if judged is None else judged
     budgets = [
         judge_budget(budget, analysis, index)
-        for index in (measured if judged is None else judged)
+        for index in judged
         for budget in plan.cases[index].budgets
-        if applies_to(budget, analysis, index)
+        if applies_to(budget, analysis, index, judged)
     ]
     all_checks = worst_first(
         [
