@@ -82,9 +82,9 @@ def some_of(count: int, total: int, noun: str) -> str:
     return f"the only {noun}" if total == 1 else f"all {plural(total, noun)}"
 
 
-def in_words(items: Sequence[str]) -> str:
+def in_words(items: Sequence[str], conjunction: str = "and") -> str:
     """Such as 'a, b and c'."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

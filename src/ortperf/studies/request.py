@@ -18,6 +18,7 @@ from ortperf.schema.options import (
     StudyOptions,
 )
 from ortperf.studies.catalog import STUDIES, Declaration
+from ortperf.units import in_words
 
 _REQUESTS_TO_ADVISE = 10  # A rate too low for its time is told the duration that brings this many requests.
 
@@ -81,7 +82,7 @@ def _check_budgets(declaration: Declaration, options: Options) -> None:
         holder = budget.metric.holder
         givers = [study.name for study in STUDIES.values() if holder in study.figures]
         if givers and declaration.name not in givers:
-            commands = " or ".join(f"'ortperf {name}'" for name in givers)
+            commands = in_words([f"'ortperf {name}'" for name in givers], "or")
             raise UsageError(f"The budget {budget.text} needs {commands}.")
         if not declaration.times_runs and holder != "quality" and budget.metric.aggregation != "file-size":
             raise UsageError(
