@@ -7,7 +7,7 @@ import re
 import decoders
 import pytest
 import zoo
-from onnx import helper
+from onnx import TensorProto, helper
 
 import ortperf
 from ortperf.report.formats import terminal
@@ -94,6 +94,9 @@ def end_in(ending, command, folder):
     if ending == "nothing to compare":
         options |= {"check": {"baseline": "gone.onnx"}, "optimize": {"min_cosine": 0.5}}.get(command, {"atol": 0.1})
         model = made_random(model) if command in ("compare", "accuracy", "optimize", "tune") else model
+    if ending == "nothing to compare" and command == "optimize":  # A gain that no noise can hide.
+        model.graph.input.append(helper.make_tensor_value_info("w0", TensorProto.FLOAT, [256, 256]))
+        options |= {"remedies": "unlist-weights"}
     if ending == "nothing to compare" and command == "tune":
         options |= {"opt_level": "none"}
     if ending == "a failed case" and command in ("generate", "stream"):  # These try the model before they time it.
