@@ -1,7 +1,6 @@
 """Judges budgets on intervals: one is met or missed only if the whole interval says so."""
 
 import math
-from collections.abc import Container
 
 from ortperf.analysis import emulation
 from ortperf.analysis.checks import VERBS
@@ -53,15 +52,10 @@ def _quality_outcome(budget: Budget, case: CaseSummary) -> GateOutcome:
     return "undecided" if outcome == "pass" and case.quality.unjudged else outcome
 
 
-def applies_to(budget: Budget, analysis: Analysis, index: int, judged: Container[int]) -> bool:
-    """The first Case has no figure that compares answers with its own.
-
-    A figure that no Case has is missing for another reason, which one of the `judged` Cases must report.
-    """
-    if budget.metric.holder != "quality" or budget.metric.of(analysis.cases[index]) is not None:
-        return True
-    partners = [comparison.case for comparison in analysis.comparisons if comparison.base == index]
-    return not any(other in judged or budget.metric.of(analysis.cases[other]) is not None for other in partners)
+def applies_to(budget: Budget, analysis: Analysis, index: int) -> bool:
+    """The first Case has no figure that compares answers with its own."""
+    is_base = any(comparison.base == index for comparison in analysis.comparisons)
+    return not (is_base and budget.metric.is_against_base)
 
 
 def _is_of_emulation(budget: Budget, case: CaseSummary) -> bool:

@@ -65,12 +65,11 @@ def summarise(
     """
     plan = analysis.plan
     measured = plan.with_role(MEASURED)
-    judged = measured if judged is None else judged
     budgets = [
         judge_budget(budget, analysis, index)
-        for index in judged
+        for index in (measured if judged is None else judged)
         for budget in plan.cases[index].budgets
-        if applies_to(budget, analysis, index, judged)
+        if applies_to(budget, analysis, index)
     ]
     all_checks = worst_first(
         [

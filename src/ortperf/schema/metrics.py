@@ -52,6 +52,7 @@ class Metric(NamedTuple):
     level: float | None = None  # Of a quantile.
     part: str | None = None  # It is of this part of each Block.
     is_gain: bool = False  # More is better, as it is for every rate.
+    is_against_base: bool = False  # It compares answers with the first Case's, which therefore has no such figure.
 
     @property
     def better(self) -> Direction:
@@ -124,6 +125,10 @@ def _of_device(name: str, label: str, unit: Unit, source: str, **more: Any) -> M
 
 def _of_quality(name: str, label: str, unit: Unit = "share", is_gain: bool = True) -> Metric:
     return Metric(name, label, unit, "scored", (name,), "quality", budget=name, is_gain=is_gain)
+
+
+def _of_likeness(name: str, label: str, unit: Unit = "share", is_gain: bool = True) -> Metric:
+    return _of_quality(name, label, unit, is_gain)._replace(is_against_base=True)
 
 
 # The order is that of the CSV's columns, so a new row goes last.
@@ -231,15 +236,15 @@ _ROWS = [
     _of_quality("accuracy", "accuracy"),
     _of_quality("error_rate", "error rate", is_gain=False),
     _of_quality("recall", "recall"),
-    _of_quality("recall_in_first_index", "recall in the first's index"),
+    _of_likeness("recall_in_first_index", "recall in the first's index"),
     _of_quality("rms_error", "RMS error", "factor", is_gain=False),
     _of_quality("perplexity", "perplexity", "factor", is_gain=False),
     _of_quality("own_metric", "your metric"),
-    _of_quality("agreement", "agreement"),
-    _of_quality("detections_kept", "detections kept"),
-    _of_quality("neighbours_kept", "neighbours kept"),
-    _of_quality("relative_error", "relative error", is_gain=False),
-    _of_quality("kl", "KL divergence", "factor", is_gain=False),
+    _of_likeness("agreement", "agreement"),
+    _of_likeness("detections_kept", "detections kept"),
+    _of_likeness("neighbours_kept", "neighbours kept"),
+    _of_likeness("relative_error", "relative error", is_gain=False),
+    _of_likeness("kl", "KL divergence", "factor", is_gain=False),
     Metric("held_rss_bytes", "memory held", "bytes", "peak", ("held_rss_bytes",), budget="held_memory"),
     _of_tokens(
         "first_token_p90_s",

@@ -9,6 +9,7 @@ from ortperf.report.views.compare import answer_change
 from ortperf.schema import figures
 from ortperf.schema.checks import Outcome
 from ortperf.schema.measurement import Measurement
+from ortperf.schema.metrics import METRICS
 from ortperf.schema.plan import MEASURED
 from ortperf.schema.summary import Summary
 from ortperf.units import duration
@@ -47,6 +48,10 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
         yield ["median", figures.with_error(case.latency_s.median, duration), _NO_OUTCOME]
     if comparison and planned.max_loss is None and case.quality and case.quality.loss:
         yield ["loss", figures.with_interval(case.quality.loss, figures.share), _NO_OUTCOME]
+    for metric in METRICS.values():
+        is_unlimited = metric.holder == "quality" and all(budget.metric != metric for budget in planned.budgets)
+        if is_unlimited and not metric.is_against_base and (estimate := metric.of(case)):
+            yield [metric.label, figures.with_interval(estimate, figures.FORMATTERS[metric.unit]), _NO_OUTCOME]
     if planned.standing and planned.old_version != "unknown":
         yield ["the model", planned.standing, _NO_OUTCOME]
 
@@ -54,9 +59,11 @@ def _rows_of(measurement: Measurement, summary: Summary, index: int) -> Iterator
 def _changed_answers(measurement: Measurement, summary: Summary) -> Iterator[str]:
     """A limit on speed alone passes a model that gives other answers."""
     for comparison in summary.comparisons:
+        planned = measurement.plan.cases[comparison.case]
         is_held = (
             measurement.plan.requires_check(comparison.case)
-            or measurement.plan.cases[comparison.case].max_loss is not None
+            or planned.max_loss is not None
+            or any(budget.metric.holder == "quality" for budget in planned.budgets)
         )
         if not is_held and (how := answer_change(measurement, comparison)):
             label = summary.cases[comparison.case].label

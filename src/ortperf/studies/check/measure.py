@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from msgspec.structs import replace
 
-from ortperf.analysis.rounds import inspected
 from ortperf.engine.host import describe_machine
 from ortperf.engine.watcher import Watcher
 from ortperf.errors import ModelError, OrtperfError, ResultFileError, RuntimeFailure, ScratchError, UsageError, cause_of
@@ -20,11 +19,13 @@ from ortperf.schema.aliases import PathLike
 from ortperf.schema.budgets import Objective
 from ortperf.schema.keywords import CheckKeywords
 from ortperf.schema.measurement import Measurement, Replicate
+from ortperf.schema.metrics import Metric
 from ortperf.schema.options import QualityOptions
 from ortperf.schema.plan import BACK_TO_BACK, MEASURED, OLD_VERSION, Case, ModelFile, OldVersionState, Plan
 from ortperf.studies.call import MeasureStudy, run_study
 from ortperf.studies.catalog import CHECK, LOAD
 from ortperf.studies.check.old_versions import OldVersion, OldVersions
+from ortperf.studies.check.repairs import broken_pairs, without_old_versions
 from ortperf.studies.check.suite import Benchmark, default_file, read_suite
 from ortperf.studies.check.versions import digests, measure_versions
 from ortperf.studies.result import Interrupted, MeasurementError, Result
@@ -99,25 +100,17 @@ class _NoComparison(NamedTuple):
     standing: str  # It follows the words "its model".
 
 
+def _with_budgets(benchmark: Benchmark, is_kept: Callable[[Metric], bool]) -> dict[str, object]:
+    """Its keywords, with only the budgets on these metrics."""
+    budgets = [budget.text for budget in benchmark.options.study.budgets if is_kept(budget.metric)]
+    return benchmark.keywords | {"budgets": budgets or None}
+
+
 def _closed_loop_keywords(benchmark: Benchmark) -> dict[str, object]:
-    """Two versions cannot share one queue, so those of a load test are compared back to back."""
+    """Two versions cannot share one queue, so those of a load test are compared back to back, as are their answers."""
     vary = {key: values for key, values in benchmark.options.study.vary.items() if key not in _OPEN_LOOP_KEYS}
-    keywords = {key: value for key, value in benchmark.keywords.items() if key not in (*_OPEN_LOOP_KEYS, "budgets")}
-    return keywords | {"vary": vary or None}
-
-
-def _why_broken(result: Result) -> str | None:
-    """What is wrong with an old version, if the new one does not share the fault."""
-    by_case = result.by_case()
-    for old, new in result.plan.study.pairs:
-        if error := next(filter(None, (replicate.error for replicate in by_case[old])), None):
-            return error
-        if by_case[old] and by_case[new] and not result.summary.cases[new].error:
-            old_outputs, new_outputs = (inspected(by_case[index]).outputs for index in (old, new))
-            is_repaired = new_outputs and not any(output.non_finite for output in new_outputs)
-            if is_repaired and any(output.non_finite for output in old_outputs):
-                return "it gives NaN or infinity."
-    return None
+    keywords = _with_budgets(benchmark, lambda metric: metric.holder == "quality")
+    return {key: value for key, value in keywords.items() if key not in _OPEN_LOOP_KEYS} | {"vary": vary or None}
 
 
 class _Checker:
@@ -189,7 +182,7 @@ class _Checker:
         self._context.study.notes.append(f"{name} is broken, so the budgets alone decide: {cause}")
         return _NoComparison("broken", f"was broken ({self._origin(benchmark)})")
 
-    def _compare(self, benchmark: Benchmark) -> Result | _NoComparison:
+    def _compare(self, benchmark: Benchmark) -> Measurement | _NoComparison:
         new_digests = digests([benchmark.model, *benchmark.options.study.then], benchmark.declaration)
         sources = self._old_sources(benchmark)
         if isinstance(sources, _NoComparison):
@@ -212,22 +205,36 @@ class _Checker:
                 return self._broken(benchmark, str(error))
             return _NoComparison("unknown", f"has an old version that cannot be used ({str(error).rstrip('.')})")
         has_ended_early = result.plan.study.interrupted or result.plan.study.errors
-        if not has_ended_early and (cause := _why_broken(result)):
-            return self._broken(benchmark, cause)
+        causes = {} if has_ended_early else broken_pairs(result)
         for case in result.plan.cases:
             case.check_outputs = result.plan.study.check_outputs and case.role == MEASURED
             case.standing = self._origin(benchmark) if case.role == OLD_VERSION else ""
-        return result
+        if not causes:
+            return result
+        broken = self._broken(benchmark, next(iter(causes.values())))
+        is_wholly_broken = len(causes) == len(result.plan.study.pairs)
+        return broken if is_wholly_broken else without_old_versions(result, list(causes), broken.standing)
 
     def _alone(self, benchmark: Benchmark, why: _NoComparison | None) -> Measurement:
-        measurement = _held_to_objective(benchmark, self._run(benchmark, benchmark.keywords, has_old_version=False))
-        has_max_loss = benchmark.options.quality.max_loss is not None
+        keywords = _with_budgets(benchmark, lambda metric: not metric.is_against_base)
+        measurement = _held_to_objective(benchmark, self._run(benchmark, keywords, has_old_version=False))
+        limits_answers = benchmark.options.quality.max_loss is not None or any(
+            budget.metric.is_against_base for budget in benchmark.options.study.budgets
+        )
         first = measurement.plan.cases[0]
         has_tolerance = measurement.plan.study.check_outputs and not first.workload.expected_file
         if why:
             first.old_version, first.standing = why
-        elif benchmark.fail_above is not None or benchmark.min_cosine or has_tolerance or has_max_loss:
+        elif benchmark.fail_above is not None or benchmark.min_cosine or has_tolerance or limits_answers:
             first.standing = "is not compared without --against or a baseline"
+        return measurement
+
+    def _under_load(self, benchmark: Benchmark) -> Measurement:
+        """Its answers have been judged beside the old version's."""
+        keywords = _with_budgets(benchmark, lambda metric: metric.holder != "quality")
+        measurement = _held_to_objective(benchmark, self._run(benchmark, keywords, has_old_version=False))
+        for case in measurement.plan.cases:
+            case.quality = None
         return measurement
 
     def _parts(self, benchmark: Benchmark) -> Iterator[Measurement]:
@@ -241,9 +248,7 @@ class _Checker:
             return
         yield compared
         if benchmark.declaration is LOAD and not self._context.study.interrupted:
-            measurement = self._alone(benchmark, None)
-            measurement.plan.cases[0].standing = ""
-            yield measurement
+            yield self._under_load(benchmark)
 
     def measure(self, benchmark: Benchmark) -> list[Measurement]:
         study = self._context.study
