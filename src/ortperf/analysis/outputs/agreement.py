@@ -182,3 +182,13 @@ def add_output_errors(found: Comparison, plan: Plan, base: Replicate, case: Repl
     found.unchecked = _why_unchecked(planned_base.label, base, case)
     found.random_outputs = [check.name for check in base.outputs if check.random]
     _add_errors(found, compared_differences(found, case), partial(set_name, planned_base.workload, case))
+
+
+def add_errors_seen_apart(found: Comparison, plan: Plan, base: Replicate, case: Replicate) -> None:
+    """For Cases whose outputs were never side by side. Only what each held is known."""
+    found.unchecked = "The two were not measured together."
+    is_base_finite = bool(base.outputs) and not any(check.non_finite for check in base.outputs)
+    spoilt = [check.name for check in case.outputs if check.non_finite]
+    if spoilt and is_base_finite and plan.cases[found.case].has_data_of(plan.cases[found.base]):
+        found.gives_non_finite = True
+        found.output_mismatch = f"NaN or infinity in {_quoted(spoilt)}"

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ortperf.analysis.identity import varied_inputs
-from ortperf.analysis.outputs.agreement import add_output_errors
+from ortperf.analysis.outputs.agreement import add_errors_seen_apart, add_output_errors
 from ortperf.analysis.rounds import finished_rounds, inspected, rounds_of_part, timed_rounds
 from ortperf.analysis.timing import ratios
 from ortperf.analysis.timing.pairs import SetPairs
@@ -205,10 +205,11 @@ def compare(
     if base and case:
         _add_ratios(found, plan, base, case)
     found.different_work = different_work(plan.cases[found.base], plan.cases[found.case])
+    checked = [inspected(finished_rounds(replicates[index])) for index in pair]
     if plan.share_outputs(*pair):
-        add_output_errors(found, plan, *(inspected(finished_rounds(replicates[index])) for index in pair))
+        add_output_errors(found, plan, *checked)
     else:
-        found.unchecked = "The two were not measured together."
+        add_errors_seen_apart(found, plan, *checked)
     if limit is not None and any(cases[index].is_emulated for index in pair):
         found.gate_reason = "that is under emulation"
         return found

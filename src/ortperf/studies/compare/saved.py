@@ -65,6 +65,16 @@ def _all_pairs(names: list[str], parts: list[Measurement]) -> list[Pair]:
     return pairs
 
 
+def _require_same_partners(names: list[str], parts: list[Measurement]) -> None:
+    """A Case with a partner in one result would otherwise pass for those that lack it."""
+    base = parts[0].plan.cases
+    partnered = [{first for first, _ in _partners(base, part.plan.cases)} for part in parts[1:]]
+    for name, found in zip(names[1:], partnered, strict=True):
+        if lacking := set().union(*partnered) - found:
+            key = case_keys(base)[min(lacking)]
+            raise UsageError(f"{name} has no partner for {key}. With --fail-above, compare the results two at a time.")
+
+
 def saved_results(sources: Sequence[object]) -> list[PathLike | Result]:
     """Those of a comparison's arguments that are results, and not models."""
     paths_and_results = [source for source in sources if isinstance(source, str | os.PathLike | Result)]
@@ -82,6 +92,8 @@ def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measuremen
     study.pairs = _all_pairs(names, parts)
     if not study.pairs:
         raise UsageError("Give two saved results or more.")
+    if study.fail_above is not None:
+        _require_same_partners(names, parts)
     for name, part in zip(short_names(names), parts, strict=True):
         part.plan.cases = [
             replace(
@@ -92,6 +104,7 @@ def side_by_side(saved: Sequence[PathLike | Result], study: Study) -> Measuremen
                 check_outputs=False,
                 min_cosine=None,
                 quality=None,
+                budgets=[budget for budget in case.budgets if budget.metric.holder != "quality"],
                 label=name if len(part.plan.cases) == 1 else f"{name}: {case.label}",
                 workload=replace(case.workload, read_files=[*case.workload.read_files, *names]),
             )
