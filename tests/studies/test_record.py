@@ -202,6 +202,14 @@ def test_a_swap_is_shown_beside_the_earlier_recording():
     assert library.Result.load("r.json").summary == result.summary
 
 
+def test_a_swap_that_reorders_the_outputs_says_so():
+    for name, ports in (("det.onnx", "yz"), ("new.onnx", "zy")):
+        outputs = ", ".join(f"float[n, 4] {port}" for port in ports)
+        zoo.save(zoo.parse(f"(float[n, 4] x) => ({outputs}) {{ y = Relu(x) z = Neg(x) }}"), name)
+    result = record('ort.InferenceSession("det.onnx").run(None, {"x": rows(1)})', swap={"det.onnx": "new.onnx"})
+    assert "in another order" in result.summary.notes[0]
+
+
 def test_the_folder_is_private_and_ignored_and_nothing_of_the_users_is_lost():
     subprocess.run(["git", "init", "-q"], check=True)
     body = 'session = ort.InferenceSession("det.onnx"); [session.run(None, {"x": rows(1, n)}) for n in range(%d)]'

@@ -9,7 +9,7 @@ from ortperf.schema.case_summary import CaseSummary
 from ortperf.schema.comparison import Comparison
 from ortperf.schema.measurement import Replicate
 from ortperf.schema.metrics import METRICS
-from ortperf.schema.plan import Plan
+from ortperf.schema.plan import Case, Plan
 from ortperf.units import duration, plural
 
 _NOTICED_STRETCH = 1.2  # A measurement may pass its limit by a little without having been stretched.
@@ -87,6 +87,16 @@ def case_notes(plan: Plan, replicates: list[list[Replicate]], cases: list[CaseSu
         yield from _notes(seen)
 
 
+def output_order_note(base: Case, case: Case, base_checked: Replicate, checked: Replicate) -> str | None:
+    base_names, names = ([check.name for check in side.outputs] for side in (base_checked, checked))
+    if names == base_names or sorted(names) != sorted(base_names):
+        return None
+    return (
+        f"{case.label} has the outputs of {base.label} in another order. They are compared by name, "
+        "but a program that takes them by position gets the wrong ones."
+    )
+
+
 def _pair_notes(found: Comparison, base: Evidence, case: Evidence) -> Iterator[str]:
     labels = f"{base.case.label} and {case.case.label}"
     if found.different_work:
@@ -107,6 +117,8 @@ def _pair_notes(found: Comparison, base: Evidence, case: Evidence) -> Iterator[s
             effect = ", and is not compared" if side is base else ""
             listed = ", ".join(names[:_NAMES_LISTED])
             yield f"{side.case.label} is random inside: {listed} differs between its own runs{effect}."
+    if note := output_order_note(base.case, case.case, base.inspected, case.inspected):
+        yield note
     if note := different_fusions(base, case):
         yield note
     if found.max_abs_error and base.case.workload.generated and not base.summary.operators:  # A profile omits errors.

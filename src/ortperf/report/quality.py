@@ -42,7 +42,8 @@ def loss_sentence(plan: Plan, summary: Summary, comparison: Comparison) -> str:
         cause = case.quality.unjudged if case.quality else comparison.unchecked
         return f"The answers of {case.label} cannot be compared with those of {base}. {cause or ''}".strip()
     generated = " These inputs are generated." if plan.cases[comparison.base].workload.generated else ""
-    return f"Against {base}, {case.label} {figures.loss_clause(case.quality)}.{generated}"
+    unjudged = f" That leaves some out: {case.quality.unjudged}" if case.quality.unjudged else ""
+    return f"Against {base}, {case.label} {figures.loss_clause(case.quality)}.{unjudged}{generated}"
 
 
 def quality_cells(case: CaseSummary, with_intervals: bool = True) -> dict[str, str]:

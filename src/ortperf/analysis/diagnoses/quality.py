@@ -35,7 +35,7 @@ def few_examples(planned: Case, case: CaseSummary, quality: Quality, judged_shar
         # Without any event, an interval narrows with the count, and otherwise with its root.
         needed = _ADVICE_MARGIN * quality.examples / judged_share * (growth if estimate.value in (0, 1) else growth**2)
         advice = (
-            f"About {figure(needed, 2)} would settle it."
+            f"About {figure(math.ceil(needed), 2)} would settle it."
             if needed <= _MOST_ADVISED
             else "It is too near the limit for more to settle it."
         )

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from ortperf.analysis.parts import analyse
+from ortperf.analysis.notes import output_order_note
+from ortperf.analysis.parts import Analysis, analyse
+from ortperf.analysis.rounds import inspected
 from ortperf.analysis.summary import summarise
 from ortperf.schema.findings import Finding
 from ortperf.schema.measurement import Measurement
@@ -56,11 +58,21 @@ def _findings(recording: Recording) -> Iterator[Finding]:
         yield Finding(code="spinning-pools", message=message)
 
 
+def _order_notes(analysis: Analysis) -> Iterator[str]:
+    cases = analysis.plan.cases
+    for base, case in analysis.plan.study.pairs:
+        checked = [inspected(rounds) for index in (base, case) if (rounds := analysis.replicates[index])]
+        if len(checked) == 2 and (note := output_order_note(cases[base], cases[case], *checked)):
+            yield note
+
+
 def conclude(measurement: Measurement) -> Summary:
     recording = measurement.plan.study.recording
     if recording is None:
         raise ValueError("it has no recording")
     analysis = analyse(measurement)
     on_answers = [finding for finding in analysis.findings if finding.code in _FINDINGS_ON_ANSWERS]
-    analysis = analysis._replace(findings=[*on_answers, *_findings(recording)], notes=recording.notes)
+    analysis = analysis._replace(
+        findings=[*on_answers, *_findings(recording)], notes=[*_order_notes(analysis), *recording.notes]
+    )
     return summarise(analysis, [], recording=recording)
