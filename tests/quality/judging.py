@@ -14,7 +14,7 @@ from ortperf.schema.quality import Example, SetExamples, Task
 def judge(kind, references, answers=None, labels=None, inputs=None, **task):
     """Each of `references` and `answers` is one example. Without answers, the references are judged."""
     tasks = {"y": Task(kind=kind, uses_labels=labels is not None, **task)}
-    sides = [Scoring(tasks, None), Scoring(tasks, None)]
+    sides = [Scoring(tasks, None, {}), Scoring(tasks, None, {})]
     for index, reference in enumerate(references):
         rows = SetExamples(1, [Example(f"row {index}", label=labels[index] if labels else None)])
         fed = {name: np.asarray(values[index])[None] for name, values in (inputs or {}).items()}

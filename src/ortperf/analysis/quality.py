@@ -84,6 +84,8 @@ def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Qualit
     ]
     loss, worst = max(losses, key=lambda entry: entry[0].value, default=(None, deciding[0]))
     steady = [scores for scores in checked.scores if scores.output not in random_outputs]
+    # The examples that have an answer would flatter the rest. A metric of the user's hides why some have none.
+    with_figures = [scores for scores in steady if not scores.non_finite and not (own_metric and scores.unjudged)]
     reasons = (_why_unjudged(scores, random_outputs) for scores in deciding)
     all_sets = checked.sets_checked if checked.checked_all else case.workload.all_sets
     left_out = len(case.quality.left_out) if case.quality else 0
@@ -93,7 +95,7 @@ def quality_of(case: Case, checked: Replicate, base: Replicate | None) -> Qualit
         output=worst.output,
         examples=worst.examples,
         of=round(worst.examples / share_scored),
-        metrics=_metrics([scores for scores in steady if not scores.non_finite]),  # The rest of those would flatter.
+        metrics=_metrics(with_figures),
         loss_metric=next((name for name in worst.series if name in _LABELLED_METRICS), None),
         loss=loss,
         worst=worst.worst[:_WORST_SHOWN] if worst in steady else [],

@@ -65,7 +65,7 @@ class _Side:
             return None
         from ortperf.quality.scoring import Scoring
 
-        return Scoring(order.tasks, order.metric)
+        return Scoring(order.tasks, order.metric, self.case.quality.class_orders if self.case.quality else {})
 
     @cached_property
     def _inputs(self) -> list[RawOutputs]:

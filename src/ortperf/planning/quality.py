@@ -147,22 +147,45 @@ def _unknown_task_note(tasks: dict[str, Task]) -> list[str]:
     return [f"Nothing tells what {in_words(names)} means, so it is judged as plain values. {advice}"] if names else []
 
 
-def _plan_group(context: Context, plan: Plan, base: Case, others: list[Case]) -> None:
+def _joined_scores_notes(tasks: dict[str, Task]) -> list[str]:
+    return [
+        f"'{name}' is joined from parts, and only its scores are judged. For the rest, give --min-cosine or --atol too."
+        for name, task in tasks.items()
+        if task.kind == "scores" and task.joined_axis is not None
+    ]
+
+
+def _class_orders(context: Context, case: Case, base: Case, tasks: dict[str, Task]) -> dict[str, list[str]]:
+    named = {name: task for name, task in tasks.items() if task.classes and task.kind in ("classes", "sequence")}
+    if not named or case.model.path == base.model.path or case.workload.error or not case.workload.is_one_run:
+        return {}
+    model = context.preparer.model_of(case)
+    own_tasks = recognise_tasks(model, _given_for(model, {name: task.kind for name, task in named.items()}))
+    return {
+        name: own.classes
+        for name, task in named.items()
+        if (own := own_tasks.get(name)) and own.classes != task.classes and sorted(own.classes) == sorted(task.classes)
+    }
+
+
+def _plan_group(context: Context, plan: Plan, base: Case, others: list[Case], is_base: bool) -> None:
+    """`others` have the data of `base`. It `is_base` if any Case is compared with it."""
     options = context.options
     notes: list[str] = []
     tasks = _tasks_with_labels(context, base, notes)
     if base.workload.is_chain:
         tasks = _chain_tasks(context, base, tasks)
     if options.judges_quality and not options.quality.metric:
-        notes += _unknown_task_note(tasks)
+        notes += _unknown_task_note(tasks) + _joined_scores_notes(tasks)
     plan.study.notes += [note for note in notes if note not in plan.study.notes]
     finds_texts = any(task.kind == "embedding" and task.uses_labels for task in tasks.values())
     for case in (base, *others):
         case.quality = QualityPlan(
             tasks=tasks if case is base else {},
+            class_orders=_class_orders(context, case, base, tasks),
             is_asked=options.judges_quality,
             examples=options.quality.examples,
-            max_loss=None if others and case is base else options.quality.max_loss,
+            max_loss=None if is_base and case is base else options.quality.max_loss,
             documents=_documents(context, case, base) if finds_texts and not case.workload.error else None,
         )
 
@@ -173,14 +196,16 @@ def with_quality(context: Context, plan: Plan) -> Plan:
     if isinstance(metric, str):
         context.guard.protect_read([str(metric_file(metric))])
     context.metric = load_metric(metric) if metric else None
-    compared = {case for _, case in plan.study.pairs}
+    on_same_data = [(base, case) for base, case in plan.study.pairs if plan.cases[case].has_data_of(plan.cases[base])]
+    compared = {case for _, case in on_same_data}
+    bases = {base for base, _ in plan.study.pairs}
     for index in plan.main_cases():
-        others = [plan.cases[case] for base, case in plan.study.pairs if base == index]
+        others = [plan.cases[case] for base, case in on_same_data if base == index]
         if (
             index not in compared
             and plan.cases[index].role != BACK_TO_BACK
             and (others or context.options.judges_quality)
             and not plan.cases[index].workload.error
         ):
-            _plan_group(context, plan, plan.cases[index], others)
+            _plan_group(context, plan, plan.cases[index], others, index in bases)
     return plan

@@ -58,7 +58,7 @@ def _labelled_output(tasks: dict[str, Task]) -> str | None:
 
 
 def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str, Task]:
-    """A classifier's label and its probabilities are one answer, so only the first of the two is then judged."""
+    """Marks the output that they are for. Raises InputError for a label that it could not give."""
     output = _labelled_output(tasks)
     assert output
     task = tasks[output]
@@ -71,7 +71,4 @@ def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str
             except UnsuitableLabel as problem:
                 raise InputError(f"{example.name} {problem}.") from None
     task.uses_labels = True
-    classifying = [name for name, other in tasks.items() if other.kind == "classes"]
-    gives_label = any(tasks[name].gives_label for name in classifying)
-    twins = set(classifying) - {output} if len(classifying) == 2 and gives_label else set()
-    return {name: other for name, other in tasks.items() if name not in twins}
+    return tasks

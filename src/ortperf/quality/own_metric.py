@@ -27,11 +27,21 @@ def load_metric(given: str | OwnMetric) -> OwnMetric:
         raise UsageError(f"--metric is FILE.py:FUNCTION, and {given} names no file.")
     try:
         function: OwnMetric | None = runpy.run_path(str(path)).get(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{path}, which --metric names, raised {error!r}.") from None
     if not callable(function):
         raise UsageError(f"{path} has no function '{name}'. Write def {name}(outputs, reference, label).")
     return function
+
+
+def _copy_of(outputs: Mapping[str, Any], rows: SetExamples) -> dict[str, Any]:
+    """Without the rows that only pad the batch."""
+
+    def unpadded(value: Any) -> Any:
+        lengths = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+        return value[: len(rows.examples)] if lengths[:1] == (rows.batch,) else value
+
+    return {name: copy.deepcopy(unpadded(value)) for name, value in outputs.items()}
 
 
 def own_score(metric: OwnMetric, outputs: Mapping[str, Any], reference: Mapping[str, Any], rows: SetExamples) -> float:
@@ -41,8 +51,8 @@ def own_score(metric: OwnMetric, outputs: Mapping[str, Any], reference: Mapping[
     subject = f"--metric {getattr(metric, '__name__', 'function')}"
     place = rows.examples[0].name
     try:
-        score = metric(copy.deepcopy(dict(outputs)), copy.deepcopy(dict(reference)), label)
-    except Exception as error:
+        score = metric(_copy_of(outputs, rows), _copy_of(reference, rows), label)
+    except (Exception, SystemExit) as error:
         batch = " That is a batch, so its labels are a list." if isinstance(label, list) and rows.batch > 1 else ""
         raise InputError(f"{subject} raised {error!r} on {place}.{batch}") from None
     number = score.item() if hasattr(score, "item") and getattr(score, "size", 1) == 1 else score

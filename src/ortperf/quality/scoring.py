@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ortperf.errors import InputError
 from ortperf.quality.own_metric import OwnMetric, own_score
@@ -77,15 +78,20 @@ def _as_named_in(reference: Mapping[str, Value], outputs: Mapping[str, Value]) -
 
 
 class Scoring:
-    """`tasks` are by the names of the first Case's outputs."""
+    """`tasks` and this Case's own `class_orders` are by the names of the first Case's outputs."""
 
-    def __init__(self, tasks: Mapping[str, Task], metric: OwnMetric | None) -> None:
+    def __init__(
+        self, tasks: Mapping[str, Task], metric: OwnMetric | None, class_orders: Mapping[str, list[str]]
+    ) -> None:
         self.scored: dict[str, list[Scored]] = {}
         self._tasks = tasks
+        self._own_tasks = {
+            name: replace(task, classes=class_orders.get(name, task.classes)) for name, task in tasks.items()
+        }
         self._metric = metric
 
     def _read(self, name: str, outputs: Mapping[str, Any], inputs: Mapping[str, Value], batch: int) -> list[Any]:
-        task = self._tasks[name]
+        task = self._own_tasks[name]
         if name not in outputs or (task.boxes and task.boxes not in outputs):
             return [Incomparable("is missing")] * batch
         rows = _rows(np.concatenate([outputs[name], outputs[task.boxes]], -1) if task.boxes else outputs[name], batch)
@@ -114,10 +120,11 @@ class Scoring:
     def _add_own_score(self, data_set: int, rows: SetExamples, answers: Answers, reference: Answers | None) -> None:
         assert answers.own_score is not None
         own = answers.own_score
-        score = Score({"own_metric": Term(own)}, badness=1 - own, answer=f"{own:.3g}")
+        weight = len(rows.examples)
+        score = Score({"own_metric": Term(own * weight, weight)}, badness=1 - own, answer=f"{own:.3g}")
         if reference and reference.own_score is not None:
             score.badness = reference.own_score - own
-            score.terms[LOSS] = Term(score.badness, figure=CHANGE_OF_SHARE)
+            score.terms[LOSS] = Term(score.badness * weight, weight, CHANGE_OF_SHARE)
             score.reference = f"{reference.own_score:.3g}"
         self.scored.setdefault(OWN_METRIC, []).append(Scored(rows.examples[0], data_set, score))
 
@@ -132,6 +139,7 @@ class Scoring:
         """`reference` is what this returned for the first Case. Raises InputError for a wrong label or metric."""
         outputs = _as_named_in(reference.outputs, outputs) if reference else outputs
         by_output = {name: self._read(name, outputs, inputs, rows.batch) for name in self._tasks}
+        is_spoilt = False
         for name, task in self._tasks.items():
             own = by_output[name]
             references = reference.by_output[name] if reference else [None] * len(own)
@@ -139,15 +147,12 @@ class Scoring:
                 own = [Incomparable("has another number of rows than the first case's")] * len(references)
             examples = rows.examples if len(own) == rows.batch else [Example(rows.examples[0].name)]
             for example, answer, first_answer in zip(examples, own, references, strict=False):
-                self.scored.setdefault(name, []).append(self._scored(task, example, data_set, answer, first_answer))
+                scored = self._scored(task, example, data_set, answer, first_answer)
+                self.scored.setdefault(name, []).append(scored)
+                is_spoilt |= scored.is_non_finite
         if self._metric is None:
             return Answers(outputs, by_output, None)
-        has_non_finite = any(isinstance(answer, _NonFinite) for answers in by_output.values() for answer in answers)
         compared = reference.outputs if reference else outputs
-        answers = Answers(
-            outputs,
-            by_output,
-            0.0 if has_non_finite and reference else own_score(self._metric, outputs, compared, rows),
-        )
+        answers = Answers(outputs, by_output, 0.0 if is_spoilt else own_score(self._metric, outputs, compared, rows))
         self._add_own_score(data_set, rows, answers, reference)
         return answers

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from ortperf.quality.scoring import OWN_METRIC, Scored
 from ortperf.quality.tasks.catalog import SCORERS
 from ortperf.quality.tasks.interface import Score, Term
+from ortperf.quality.twins import without_twin
 from ortperf.schema.quality import LOSS, AnswerCount, OutputScores, Series, Task, WorstExample
 
 _WORST_KEPT = 10
@@ -75,7 +76,7 @@ def _output_scores(
     found = OutputScores(
         output=output,
         task=task.kind if task else "metric",
-        examples=len(scored),
+        examples=len(scored) if task else round(sum(score.terms["own_metric"].weight for score in scores)),
         series={name: _series([score.terms[name] for score in scores if name in score.terms]) for name in names},
         worst=_worst(output, scored),
         non_finite=sum(one.is_non_finite for one in scored),
@@ -111,5 +112,5 @@ def add_up(
         _output_scores(name, None, examples, ())
         if name == OWN_METRIC
         else _output_scores(name, tasks[name], examples, documents.get(name, ()) if tasks[name].uses_labels else ())
-        for name, examples in scored.items()
+        for name, examples in without_twin(tasks, scored).items()
     ]

@@ -217,6 +217,7 @@ class QualityPlan(Struct, kw_only=True):
     """How a Case's answers are judged."""
 
     tasks: dict[str, Task] = {}  # By output. A Case that is compared goes by those of its base.
+    class_orders: dict[str, list[str]] = {}  # By output, where its model has the base's classes in another order.
     is_asked: bool = False  # Otherwise only the data sets that the output pass runs anyway are scored.
     examples: int | None = None  # The data sets to judge, if the user said.
     left_out: list[int] = []  # The data sets that serve another purpose, and are not scored.
