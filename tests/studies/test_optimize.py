@@ -84,10 +84,10 @@ def test_the_search_finds_the_layer_and_reports_the_loss_on_unseen_data(tmp_path
     summary = result.summary
     winner = summary.cases[summary.best]
     assert result.plan.cases[summary.best].recipe.settings == {"int8-dynamic-mixed": {"float_layers": ["m0"]}}
-    assert (summary.cases[1].obstacle, winner.quality.examples) == ("the copy is broken", 9)
+    assert (summary.cases[1].obstacle, winner.quality.examples) == ("the copy is broken", 36)
     confirming, earlier = set(seen[-18:]), set(seen[:-18])
     assert (len(confirming), len(earlier), confirming & earlier) == (9, 7, set())
-    assert "on all 9 examples. The search never saw those." in opening(result)
+    assert "on all 36 examples. The search never saw those." in opening(result)
     assert summary.comparison_of(summary.best).ratio == summary.confirmation.ratio
 
     onnx.checker.check_model(tmp_path / "out.onnx")
