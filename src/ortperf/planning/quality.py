@@ -10,7 +10,7 @@ from ortperf.inputs.decoders.script import LOGITS
 from ortperf.inputs.files.labels import as_label
 from ortperf.model.load import Model
 from ortperf.planning.context import Context
-from ortperf.quality.labels import names_a_class, why_of_no_use, with_labels
+from ortperf.quality.labels import mark_labelled_output, names_a_class, why_of_no_use
 from ortperf.quality.own_metric import load_metric, metric_file
 from ortperf.quality.recognition import ALL_OUTPUTS, recognise_tasks
 from ortperf.schema.plan import BACK_TO_BACK, Case, Plan, QualityPlan, Workload
@@ -110,7 +110,8 @@ def _tasks_with_labels(context: Context, case: Case, notes: list[str]) -> dict[s
             return tasks
         if not options.judges_quality and any(task.kind == "embedding" for task in tasks.values()):
             return tasks  # To find the labels, it would have to run on all of them.
-        return with_labels(tasks, examples)
+        mark_labelled_output(tasks, examples)
+        return tasks
     except InputError as error:
         if options.quality.metric:  # The user's own function may know what to do with them.
             return tasks

@@ -57,8 +57,8 @@ def _labelled_output(tasks: dict[str, Task]) -> str | None:
     return min(suitable, key=lambda name: _TAKING_LABELS.index(tasks[name].kind), default=None)
 
 
-def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str, Task]:
-    """Marks the output that they are for. Raises InputError for a label that it could not give."""
+def mark_labelled_output(tasks: dict[str, Task], examples: Sequence[Example]) -> None:
+    """Raises InputError for a label that this output could not give."""
     output = _labelled_output(tasks)
     assert output
     task = tasks[output]
@@ -71,4 +71,3 @@ def with_labels(tasks: dict[str, Task], examples: Sequence[Example]) -> dict[str
             except UnsuitableLabel as problem:
                 raise InputError(f"{example.name} {problem}.") from None
     task.uses_labels = True
-    return tasks

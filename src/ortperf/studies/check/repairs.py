@@ -1,13 +1,12 @@
 """Finds the old versions that are broken, so that a repair is not held to them."""
 
 from ortperf.analysis.rounds import inspected
-from ortperf.schema.measurement import Measurement
+from ortperf.schema.measurement import Measurement, Replicate
 from ortperf.studies.result import Result
 
 
-def _gives_nan_alone(result: Result, old: int, new: int) -> bool:
+def _gives_nan_alone(result: Result, by_case: list[list[Replicate]], old: int, new: int) -> bool:
     """A masked class or an ignored output spoils no answer. And the answers that remain may still show a loss."""
-    by_case = result.by_case()
     if not by_case[old] or not by_case[new] or result.summary.cases[new].error:
         return False
     old_outputs, new_outputs = (inspected(by_case[index]).outputs for index in (old, new))
@@ -21,11 +20,12 @@ def _gives_nan_alone(result: Result, old: int, new: int) -> bool:
 
 def broken_pairs(result: Result) -> dict[tuple[int, int], str]:
     """What is wrong with each old version, if the new one does not share the fault."""
+    by_case = result.by_case()
     causes = {}
     for old, new in result.plan.study.pairs:
-        if error := next(filter(None, (replicate.error for replicate in result.by_case()[old])), None):
+        if error := next(filter(None, (replicate.error for replicate in by_case[old])), None):
             causes[old, new] = error
-        elif _gives_nan_alone(result, old, new):
+        elif _gives_nan_alone(result, by_case, old, new):
             causes[old, new] = "it gives NaN or infinity."
     return causes
 
